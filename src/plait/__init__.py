@@ -1,0 +1,62 @@
+"""Variational inference in structured models, where a dynamic program is just a factor."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from plait.errors import InputError as InputError
+    from plait.factors.all_on import AllOn as AllOn
+    from plait.factors.chain import Chain as Chain
+    from plait.factors.table import Table as Table
+    from plait.graph.factor_graph import FactorGraph as FactorGraph
+    from plait.graph.structure import Structure as Structure
+    from plait.graph.variables import Booleans as Booleans
+    from plait.graph.variables import Variables as Variables
+    from plait.inference.belief_propagation import belief_propagation as belief_propagation
+    from plait.inference.exact import exact as exact
+    from plait.inference.icm import icm as icm
+    from plait.inference.mean_field import mean_field as mean_field
+    from plait.kernels.threads import set_threads as set_threads
+    from plait.learning.likelihood import Lesson as Lesson
+    from plait.learning.training import Training as Training
+    from plait.learning.training import learn as learn
+    from plait.learning.weights import Weights as Weights
+    from plait.tasks import load as load
+
+# Names are imported on first use, so that `plait --help` does not wait for Numba.
+_HOMES = {
+    "AllOn": "factors.all_on",
+    "Booleans": "graph.variables",
+    "Chain": "factors.chain",
+    "FactorGraph": "graph.factor_graph",
+    "InputError": "errors",
+    "Lesson": "learning.likelihood",
+    "Structure": "graph.structure",
+    "Table": "factors.table",
+    "Training": "learning.training",
+    "Variables": "graph.variables",
+    "Weights": "learning.weights",
+    "belief_propagation": "inference.belief_propagation",
+    "exact": "inference.exact",
+    "icm": "inference.icm",
+    "learn": "learning.training",
+    "load": "tasks",
+    "mean_field": "inference.mean_field",
+    "set_threads": "kernels.threads",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "tasks":
+        return import_module("plait.tasks")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'plait' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"plait.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "tasks"]

@@ -1,0 +1,11 @@
+"""The error for input that the user can correct."""
+
+
+class InputError(ValueError):
+    """A file or a setting is at fault. The message is one line: file, line number and cause, as far as known."""
+
+    def __init__(self, cause: str, source: object = None, line: int | None = None) -> None:
+        places = [] if source is None else [str(source)]
+        if line is not None:
+            places.append(f"line {line}")
+        super().__init__(f"{', '.join(places)}: {cause}" if places else cause)

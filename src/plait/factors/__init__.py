@@ -1,0 +1,1 @@
+"""Factors: one a file or folder, its class and then its kernels."""

@@ -1,0 +1,184 @@
+"""A score that counts only when several Booleans are all on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import as_scores
+from plait.graph.factor import LocalFactor, Summary
+from plait.graph.values import Values
+from plait.graph.variables import Booleans
+from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.elementary import exp, log
+from plait.kernels.logspace import log_add
+from plait.kernels.threads import spread
+
+_ROW_COST = 100
+# Log-odds and scores up to this size can be exponentiated, and three of them multiplied, within float64.
+_MODERATE = 200.0
+
+
+class _Rows(NamedTuple):
+    scores: Floats  # (R,)
+    members: Ints  # (n, R): each row's Booleans, as rows of their blocks
+    offsets: Ints  # (n,): where each slot's block starts in the flat values
+
+
+class AllOn(LocalFactor):
+    """Adds `scores` wherever all of the given Booleans are on: a table that is 0 but for its last entry.
+
+    The views have equal rank and broadcast to one shape. `scores` has that shape, with size 1 on shared axes, or is one
+    number. Flat views of shape (F,) make a ragged list of factors with no padding.
+    """
+
+    def __init__(self, scores: ArrayLike, *booleans: Booleans) -> None:
+        super().__init__(booleans)
+        if not all(view.block.boolean for view in booleans):
+            raise TypeError("AllOn takes Booleans; for categorical variables use a Table")
+        self._row_entries, read = self._entries(np.shape(scores))
+        self.scores = as_scores(scores, "scores", read)
+        self._row_scores = self.scores.reshape(-1)[self._row_entries]
+
+    def _layout(self, values: Values) -> _Rows:
+        return _Rows(self._row_scores, self.members, values.offsets(self.scope))
+
+    def _gradient(self, entries: Ints, all_on: Floats) -> Floats:
+        return np.bincount(entries, all_on, self.scores.size).astype(np.float64, copy=False).reshape(self.scores.shape)
+
+    def new_messages(self) -> Floats:
+        """One log odds ratio for each Boolean of each row, which is added to the belief in "on"."""
+        return np.zeros(self.members.shape[::-1])
+
+    def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
+        layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
+        spread(lambda shard: _send(layout, shard, *state), rows, _ROW_COST, self.row_items)
+
+    def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
+        layout, (log_z, all_on) = self._layout(beliefs), np.zeros((2, len(self.row_items)))
+        spread(
+            lambda rows: _bethe_terms(layout, rows, beliefs.flat, messages, log_z, all_on),
+            self.rows_of(weights != 0),
+            _ROW_COST,
+        )
+        return Summary(log_z, {"scores": self._gradient(self._row_entries, all_on * weights[self.row_items])})
+
+    def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
+        _add_expected(self._layout(marginals), rows, slot, marginals.flat, fields.flat)
+
+    def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
+        expected, all_on = _expected_terms(self._layout(marginals), marginals.flat)
+        return Summary(expected, {"scores": self._gradient(self._row_entries, all_on * weights[self.row_items])})
+
+    def row_table(self, row: int) -> Floats:
+        table = np.zeros((2,) * len(self.scope))
+        table.reshape(-1)[-1] = self._row_scores[row]
+        return table
+
+    def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
+        return self._gradient(self._row_entries[rows], tables.reshape(len(rows), 2 ** len(self.scope))[:, -1])
+
+
+@inline
+def _off(layout: _Rows, slot: int, row: int) -> int:
+    """Where a row's Boolean has its "off" entry in the flat values. "On" is the next."""
+    return layout.offsets[slot] + 2 * layout.members[slot, row]
+
+
+@kernel
+def _split(layout: _Rows, row: int, left_out: int, beliefs: Floats, messages: Floats) -> tuple[float, float]:
+    """The log incoming weight of "not all on" and of "all on". The first is summed, never found by subtraction."""
+    some_off, all_on = -np.inf, 0.0
+    for slot in range(len(layout.offsets)):
+        if slot != left_out:
+            off = beliefs[_off(layout, slot, row)]
+            on = beliefs[_off(layout, slot, row) + 1] - messages[row, slot]
+            some_off = log_add(some_off + log_add(off, on), all_on + off)
+            all_on += on
+    return some_off, all_on
+
+
+@inline
+def _incoming_log_odds(layout: _Rows, slot: int, row: int, beliefs: Floats, messages: Floats) -> float:
+    """NaN or infinite for a Boolean that has lost a state, which the callers leave to `_split`."""
+    off = _off(layout, slot, row)
+    return beliefs[off + 1] - beliefs[off] - messages[row, slot] if beliefs[off] > -np.inf else np.inf
+
+
+@kernel
+def _send(layout: _Rows, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float) -> None:
+    arity = len(layout.offsets)
+    outgoing = np.empty(arity)
+    for row in rows:
+        score = layout.scores[row]
+        first = second = np.inf
+        if arity == 2:
+            first = _incoming_log_odds(layout, 0, row, source, messages)
+            second = _incoming_log_odds(layout, 1, row, source, messages)
+        if first < _MODERATE and second < _MODERATE and abs(score) < _MODERATE:
+            outgoing[0] = log((1.0 + exp(score + second)) / (1.0 + exp(second)))
+            outgoing[1] = log((1.0 + exp(score + first)) / (1.0 + exp(first)))
+        else:
+            for slot in range(arity):
+                some_off, all_on = _split(layout, row, slot, source, messages)
+                total = log_add(some_off, all_on)
+                outgoing[slot] = log_add(some_off - total, all_on - total + score) if total > -np.inf else 0.0
+        for slot in range(arity):
+            change = (1.0 - damping) * (outgoing[slot] - messages[row, slot])
+            beliefs[_off(layout, slot, row) + 1] += change
+            if change > -np.inf:
+                messages[row, slot] += change
+
+
+@kernel
+def _bethe_terms(
+    layout: _Rows, rows: Ints, beliefs: Floats, messages: Floats, log_z: Floats, marginals: Floats
+) -> None:
+    for row in rows:
+        score = layout.scores[row]
+        first = second = np.inf
+        if len(layout.offsets) == 2:
+            first = _incoming_log_odds(layout, 0, row, beliefs, messages)
+            second = _incoming_log_odds(layout, 1, row, beliefs, messages)
+        if first < _MODERATE and second < _MODERATE and score < _MODERATE:
+            both = exp(score + first + second)
+            total = 1.0 + exp(first) + exp(second) + both
+            log_z[row] = beliefs[_off(layout, 0, row)] + beliefs[_off(layout, 1, row)] + log(total)
+            marginals[row] = both / total
+        else:
+            some_off, all_on = _split(layout, row, -1, beliefs, messages)
+            log_z[row] = log_add(some_off, all_on + score)
+            if log_z[row] > -np.inf:
+                marginals[row] = math.exp(all_on + score - log_z[row])
+
+
+@inline
+def _all_on(layout: _Rows, row: int, left_out: int, marginals: Floats) -> float:
+    """The product of P(on), which is 0 only if one of them is, so that a forbidding score is always felt."""
+    product = 1.0
+    for slot in range(len(layout.offsets)):
+        if slot != left_out:
+            on = marginals[_off(layout, slot, row) + 1]
+            if on == 0.0:
+                return 0.0
+            product = max(product * on, 1e-300)
+    return product
+
+
+@kernel
+def _add_expected(layout: _Rows, rows: Ints, slot: int, marginals: Floats, fields: Floats) -> None:
+    for row in rows:
+        others = _all_on(layout, row, slot, marginals)
+        if others > 0.0:
+            fields[_off(layout, slot, row) + 1] += others * layout.scores[row]
+
+
+@kernel
+def _expected_terms(layout: _Rows, marginals: Floats) -> tuple[Floats, Floats]:
+    expected, all_on = np.zeros(len(layout.scores)), np.empty(len(layout.scores))
+    for row in range(len(all_on)):
+        all_on[row] = _all_on(layout, row, -1, marginals)
+        if all_on[row] > 0.0:
+            expected[row] = all_on[row] * layout.scores[row]
+    return expected, all_on

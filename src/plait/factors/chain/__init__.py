@@ -1,0 +1,178 @@
+"""The linear chain."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.factors.chain import forward_backward, paths
+from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
+from plait.graph.factor import Summary
+from plait.graph.structure import Solution, Structure
+from plait.graph.variables import Variables
+from plait.kernels import Floats, Ints
+from plait.kernels.logspace import Matrices, scaled_matrices
+from plait.kernels.threads import spread, spread_sum
+
+_NOT_WANTED = np.empty((0, 0, 0))
+
+
+class Chain(Structure):
+    """A sequence of categorical variables with a score for each pair of neighbours.
+
+    The distribution of a linear-chain CRF (Lafferty, McCallum and Pereira 2001) or of an HMM's hidden states.
+
+    Args:
+        scores: (B, T, K), or `Variables` of shape (B, T).
+        transition: [previous, next]. (K, K), or (B, T-1, K, K) where B and T-1 may each be 1 to share.
+        lengths: (B,). By default every position, or every one that the variables' mask leaves.
+    """
+
+    has_exact_messages = True
+
+    def __init__(self, scores: Variables | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else np.shape(scores)
+        if len(shape) != 3:
+            raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
+        items, longest, states = shape
+        super().__init__(scores, np.arange(longest) < as_lengths(lengths, items, longest)[:, None])
+        live = self.variables.mask
+        if (live[:, 1:] > live[:, :-1]).any():
+            raise ValueError("a Chain's padding must come after its live positions; index the variables to close gaps")
+        self.lengths: Ints = live.sum(axis=1, dtype=np.int64)
+
+        given, steps = np.shape(transition), max(longest - 1, 0)
+        leading = given[:-2] or (1, 1)
+        if (
+            given[-2:] != (states, states)
+            or len(leading) != 2
+            or leading[0] not in (1, items)
+            or leading[1] not in (1, steps)
+        ):
+            raise ValueError(
+                f"transition must have shape {(states, states)} or {(items, steps, states, states)}, not {given}"
+            )
+        shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
+        read = live[:, 1:].any(axis=shared_axes, keepdims=True) if len(given) == 4 else None
+        self.transition = as_scores(transition, "transition", read)
+        # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
+        self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
+        self._item_cost = longest * states * (states + 20)
+
+    def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
+        return self._marginals(self._checked(scores), self.row_items)
+
+    def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
+        return self._best(self._checked(scores))
+
+    @cached_property
+    def transition_marginals(self) -> Floats:
+        """Expected counts of each pair of neighbours, in the shape of `transition`."""
+        return self._alone.gradients["transition"]
+
+    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
+        """(B, count, T): independent draws."""
+        uniforms = np.random.default_rng(seed).random((len(self.lengths), count, self.variables.shape[1]))
+        tags = np.full(uniforms.shape, -1)
+        model = (self._unary, self.lengths, self._stack, self._strides)
+        spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
+        return tags
+
+    def top_k(self, k: int) -> tuple[Ints, Floats]:
+        """The k best sequences (B, k, T) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}")
+        tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
+        best = np.full(tags.shape[:2], -np.inf)
+        model = (self._unary, self.lengths, _transposed(self._stack), self._strides)
+        spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
+        return tags, best
+
+    @property
+    def _stack(self) -> Floats:
+        return self.transition.reshape(-1, *self.transition.shape[-2:])
+
+    @cached_property
+    def _matrices(self) -> Matrices:
+        return scaled_matrices(self._stack)
+
+    def _checked(self, scores: ArrayLike) -> Floats:
+        require_shape(np.asarray(scores), "scores", self._unary.shape)
+        return as_scores(scores, "scores", self.variables.mask)
+
+    def _run(
+        self,
+        incoming: Floats,
+        items: Ints,
+        log_z: Floats,
+        marginals: Floats,
+        counts: Floats,
+        weights: Floats,
+        logs: bool,
+    ) -> None:
+        model = (incoming, self.lengths, self._matrices, self._strides)
+        unsafe = forward_backward.scaled(*model, items, weights, logs, log_z, marginals, counts)
+        if len(unsafe):
+            forward_backward.in_log_space(*model, unsafe, weights, logs, log_z, marginals, counts)
+
+    def _without_counts(self, incoming: Floats, items: Ints, marginals: Floats, logs: bool) -> tuple[Floats, Floats]:
+        log_z = np.zeros(len(incoming))
+        spread(
+            lambda shard: self._run(incoming, shard, log_z, marginals, _NOT_WANTED, log_z, logs),
+            items,
+            2 * self._item_cost,
+        )
+        return log_z, marginals
+
+    def _log_z(self, incoming: Floats, items: Ints) -> Floats:
+        return self._without_counts(incoming, items, _NOT_WANTED, logs=False)[0]
+
+    def _marginals(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=False)
+
+    def _log_marginals(self, incoming: Floats, items: Ints) -> Floats:
+        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=True)[1]
+
+    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
+        log_z, marginals = np.zeros(len(incoming)), np.zeros(incoming.shape)
+        counts = spread_sum(
+            lambda shard, counts: self._run(incoming, shard, log_z, marginals, counts, weights, False),
+            np.flatnonzero(weights),
+            3 * self._item_cost,
+            self._stack.shape,
+            shared=self._strides[0] == 0,
+        )
+        return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape)})
+
+    def _expected_inner_score(self) -> Floats:
+        if self._strides[0]:
+            return expectation(self.transition_marginals, self.transition)
+        # Shared transitions have their counts summed over the batch, and the entropy needs them item by item.
+        total, items = np.zeros(len(self.lengths)), len(self.lengths)
+        log_z, marginals, ones = np.zeros(items), np.zeros(self._unary.shape), np.ones(items)
+        for item in range(items):
+            counts = np.zeros(self._stack.shape)
+            self._run(self._unary, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
+            total[item] = expectation(counts, self._stack).sum()
+        return total
+
+    def _viterbi(self, incoming: Floats, stack: Floats) -> tuple[Floats, Ints]:
+        best, tags = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
+        model = (incoming, self.lengths, _transposed(stack), self._strides)
+        spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
+        return best, tags
+
+    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+        return self._viterbi(incoming, self._stack)
+
+    def _least_risk(self, gains: Floats) -> Ints:
+        return self._viterbi(gains, np.where(self._stack > -np.inf, 0.0, -np.inf))[1]
+
+    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+        counts = np.zeros(self._stack.shape)
+        score = paths.score(one_hot, self.lengths, self._stack, self._strides, weights, counts)
+        return Summary(score, {"transition": counts.reshape(self.transition.shape)})
+
+
+def _transposed(stack: Floats) -> Floats:
+    return np.ascontiguousarray(stack.transpose(0, 2, 1))

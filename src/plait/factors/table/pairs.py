@@ -1,0 +1,100 @@
+"""Fast table kernels for two variables, where a message is one vector-matrix product of scaled weights."""
+
+import math
+
+import numpy as np
+
+from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
+from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.elementary import log
+from plait.kernels.logspace import Matrices, log_sum, scale
+from plait.kernels.products import sum_product
+
+
+@inline
+def _log_product(incoming: Floats, scores: Floats, terms: Floats, outgoing: Floats) -> None:
+    """The safe path: outgoing[j] = log of the sum over i of exp(incoming[i] + scores[i, j])."""
+    for j in range(len(outgoing)):
+        for i in range(len(incoming)):
+            terms[i] = incoming[i] + scores[i, j]
+        outgoing[j] = log_sum(terms)
+
+
+@kernel
+def send(
+    layout: TableRows, matrices: Matrices, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
+) -> None:
+    height, size = layout.sizes[0], messages.shape[1]
+    incoming, weights, outgoing = np.empty(size), np.empty(size), np.empty(size)
+    first, second = slice(0, height), slice(height, size)
+    for row in rows:
+        table, message = layout.row_tables[row], messages[row]
+        divide_out(states_of(layout, 0, row, source), message[first], incoming[first])
+        divide_out(states_of(layout, 1, row, source), message[second], incoming[second])
+        shift = scale(incoming[first], weights[first]) + scale(incoming[second], weights[second])
+        if math.isnan(shift + matrices.shifts[table]):
+            _log_product(incoming[first], matrices.scores[table], weights[first], outgoing[second])
+            _log_product(incoming[second], matrices.scores[table].T, weights[second], outgoing[first])
+        else:
+            sum_product(weights[first], matrices.weights[table], outgoing[second])
+            sum_product(weights[second], matrices.transposed[table], outgoing[first])
+            for k in range(size):
+                outgoing[k] = log(outgoing[k])
+        absorb(states_of(layout, 0, row, beliefs), message[first], incoming[first], outgoing[first], damping)
+        absorb(states_of(layout, 1, row, beliefs), message[second], incoming[second], outgoing[second], damping)
+
+
+@kernel
+def bethe_terms(
+    layout: TableRows,
+    matrices: Matrices,
+    rows: Ints,
+    beliefs: Floats,
+    messages: Floats,
+    weights: Floats,
+    log_z: Floats,
+    counts: Floats,
+) -> Ints:
+    """Returns the rows that it leaves to the kernel in log space."""
+    height, width = layout.sizes[0], layout.sizes[1]
+    first, second, reaching = np.empty(height), np.empty(width), np.empty(width)
+    unsafe, unsafe_count = np.empty(len(rows), dtype=np.int64), 0
+    for row in rows:
+        table = layout.row_tables[row]
+        divide_out(states_of(layout, 0, row, beliefs), messages[row, :height], first)
+        divide_out(states_of(layout, 1, row, beliefs), messages[row, height:], second)
+        shift = scale(first, first) + scale(second, second) + matrices.shifts[table]
+        if math.isnan(shift):
+            unsafe[unsafe_count] = row
+            unsafe_count += 1
+            continue
+        sum_product(first, matrices.weights[table], reaching)
+        total = 0.0
+        for j in range(width):
+            total += reaching[j] * second[j]
+        log_z[row] = shift + log(total)
+        if total > 0.0:
+            tally = counts[table].reshape(height, width)
+            for i in range(height):
+                share = weights[row] * first[i] / total
+                for j in range(width):
+                    tally[i, j] += share * matrices.weights[table, i, j] * second[j]
+    return unsafe[:unsafe_count]
+
+
+@kernel
+def add_expected(layout: TableRows, facing: Floats, rows: Ints, slot: int, marginals: Floats, fields: Floats) -> None:
+    """`facing` holds the tables with the other variable first."""
+    expected = np.empty(layout.sizes[slot])
+    for row in rows:
+        table, other = facing[layout.row_tables[row]], states_of(layout, 1 - slot, row, marginals)
+        field = states_of(layout, slot, row, fields)
+        sum_product(other, table, expected)
+        for j in range(len(field)):
+            # NaN comes from 0 times -inf, which must count as 0.
+            if math.isnan(expected[j]):
+                expected[j] = 0.0
+                for i in range(len(other)):
+                    if other[i] > 0.0:
+                        expected[j] += other[i] * table[i, j]
+            field[j] += expected[j]

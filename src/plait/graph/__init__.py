@@ -1,0 +1,1 @@
+"""Variables, the factor protocol, graphs and the results of inference."""

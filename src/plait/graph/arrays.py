@@ -1,0 +1,72 @@
+"""Where arrays enter: each is checked and copied once, and everything behind this point trusts it."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.kernels import Bools, Floats, Ints
+
+
+def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats:
+    """A float64 copy with 0 in the padding. `live` covers the leading axes."""
+    scores = np.array(values, dtype=np.float64, order="C")
+    if live is not None and not live.all():
+        scores[~live] = 0.0
+    # The maximum is NaN if any entry is, so one pass finds both faults.
+    if scores.size and not scores.max() < np.inf:
+        where = np.argwhere(~(scores < np.inf))[0].tolist()
+        raise ValueError(f"{name}{where} is {scores[tuple(where)]}; a score is a finite number, or -inf to forbid")
+    return scores
+
+
+def as_integers(values: ArrayLike, name: str) -> Ints:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biu" and not (
+        array.dtype.kind == "f" and (np.isfinite(array) & (array == array.round())).all()
+    ):
+        raise ValueError(f"{name} must hold whole numbers")
+    return array.astype(np.int64, order="C")
+
+
+def as_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> Bools:
+    if mask is None:
+        return np.ones(shape, dtype=bool)
+    live = np.array(mask, dtype=bool, order="C")
+    require_shape(live, "mask", shape)
+    return live
+
+
+def as_lengths(lengths: ArrayLike | None, items: int, longest: int) -> Ints:
+    if lengths is None:
+        return np.full(items, longest, dtype=np.int64)
+    array = as_integers(lengths, "lengths")
+    require_shape(array, "lengths", (items,))
+    require_range(array, "lengths", 0, longest)
+    return array
+
+
+def require_shape(array: np.ndarray, name: str, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")
+
+
+def require_range(array: Ints, name: str, lowest: int, highest: int) -> None:
+    if array.size and not lowest <= array.min() <= array.max() <= highest:
+        where = np.argwhere((array < lowest) | (array > highest))[0].tolist()
+        raise ValueError(f"{name}{where} is {array[tuple(where)]}, outside the range {lowest} to {highest}")
+
+
+def sum_to_shape(array: Floats, shape: tuple[int, ...]) -> Floats:
+    """Undo broadcasting: sum over the axes that `shape` lacks or holds at size 1."""
+    padded = (1,) * (array.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != array.shape[axis])
+    return (array.sum(axis=axes) if axes else array).reshape(shape)
+
+
+def sum_by_item(values: Floats, items: Ints, count: int) -> Floats:
+    return np.bincount(items, values, minlength=count).astype(np.float64, copy=False)
+
+
+def expectation(probabilities: Floats, scores: Floats) -> Floats:
+    """Sum of probability times score over all but the first axis, where 0 times -inf is 0."""
+    products = np.multiply(probabilities, scores, out=np.zeros(probabilities.shape), where=probabilities > 0)
+    return products.sum(axis=tuple(range(1, products.ndim)))

@@ -1,0 +1,134 @@
+"""What the algorithms ask of a factor.
+
+A factor object is a block of *rows*, each of them one node of the factor graph. A `Structure` has one row an item, which
+touches all of that item's variables. A `LocalFactor` has any number of rows, each over a few variables.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.graph.values import Values
+from plait.graph.variables import Variables
+from plait.kernels import Bools, Floats, Ints
+
+
+class Summary(NamedTuple):
+    """A number for each row of a factor, and its gradient with respect to each of the factor's score arrays.
+
+    Methods that return one take `weights` (B,). The gradient is of the weighted sum over items, and the rows of an
+    item with weight 0 may be skipped.
+    """
+
+    by_row: Floats
+    gradients: dict[str, Floats]
+
+
+class Factor(ABC):
+    scope: tuple[Variables, ...]
+    row_items: Ints  # (R,), ascending: the item of each row
+    # False if messages lose precision on a peaked posterior, so that one pass over a tree may not be enough.
+    has_exact_messages = True
+
+    @property
+    @abstractmethod
+    def scope_rows(self) -> tuple[Ints, ...]:
+        """For each view of the scope, (R, n): the rows of its block that each factor row touches, or -1."""
+
+    @abstractmethod
+    def new_messages(self) -> Floats:
+        """Messages that say nothing: zeros of shape (R, ...), in whatever layout `send` uses."""
+
+    @abstractmethod
+    def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
+        """Renew the messages of these rows, in order, and add their change to the log `beliefs`.
+
+        What comes in to a row is the belief in `source` less the row's last message. A belief of -inf stays -inf:
+        belief propagation rules a state out only if no configuration has it, so nothing needs dividing out there.
+        """
+
+    @abstractmethod
+    def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
+        """Each row's log Z under what comes in to it."""
+
+    @abstractmethod
+    def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
+        """Each row's own score at an assignment."""
+
+    def rows_of(self, items: Bools) -> Ints:
+        return np.flatnonzero(items[self.row_items])
+
+
+class LocalFactor(Factor):
+    """Rows over a few variables each, one from every view of the scope. The views broadcast against each other."""
+
+    def __init__(self, scope: tuple[Variables, ...]) -> None:
+        name = type(self).__name__
+        if not scope or not all(isinstance(view, Variables) for view in scope):
+            raise TypeError(f"{name} takes its scores, then one or more Variables or Booleans")
+        shapes = [view.shape for view in scope]
+        if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {1}) > 1 for sizes in zip(*shapes)):
+            raise ValueError(f"{name}'s variables need equal rank, and only axes of size 1 broadcast; got {shapes}")
+        self.scope = scope
+        self.shape = np.broadcast_shapes(*shapes)
+
+        members = np.stack([np.broadcast_to(view.rows, self.shape).reshape(-1) for view in scope])
+        # Flat positions in `shape` of the rows that touch no padding.
+        self.positions = np.flatnonzero(members.min(axis=0) >= 0)
+        if len(self.positions) < members.shape[1]:
+            members = members[:, self.positions]
+        items = [rows // max(view.block.per_item, 1) for rows, view in zip(members, scope)]
+        for slot in range(1, len(scope)):
+            self._refuse(items[slot] != items[0], "joins variables of two different items")
+            for earlier in range(slot):
+                if scope[slot].block is scope[earlier].block:
+                    self._refuse(members[slot] == members[earlier], "names one variable twice")
+        self.row_items = items[0]
+        if (self.row_items[1:] < self.row_items[:-1]).any():
+            order = np.argsort(self.row_items, kind="stable")
+            members, self.positions, self.row_items = members[:, order], self.positions[order], self.row_items[order]
+        self.members = np.ascontiguousarray(members)  # (arity, R): each row's variables, as rows of their blocks
+
+    def _refuse(self, faulty: Bools, fault: str) -> None:
+        if faulty.any():
+            where = [int(i) for i in np.unravel_index(self.positions[faulty.argmax()], self.shape)]
+            raise ValueError(f"{type(self).__name__} {fault} at {where}")
+
+    def _entries(self, leading: tuple[int, ...]) -> tuple[Ints, Bools]:
+        """For scores whose leading axes have this shape: each row's flat entry, and which entries are read."""
+        if leading and (len(leading) != len(self.shape) or any(a not in (1, b) for a, b in zip(leading, self.shape))):
+            raise ValueError(
+                f"{type(self).__name__}'s scores have leading axes {leading}, but its variables have shape "
+                f"{self.shape}: give every axis or none, and size 1 to share"
+            )
+        read = np.zeros(leading, dtype=bool)
+        entries = self.positions
+        if leading != self.shape:
+            entries = np.broadcast_to(np.arange(read.size).reshape(leading), self.shape).reshape(-1)[entries]
+        read.reshape(-1)[entries] = True
+        return entries, read
+
+    @cached_property
+    def scope_rows(self) -> tuple[Ints, ...]:
+        return tuple(self.members[:, :, None])
+
+    @abstractmethod
+    def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
+        """Add to the variable in `slot` of each row the row's score, averaged over its other variables."""
+
+    @abstractmethod
+    def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
+        """Each row's score, averaged over independent variables with these marginals."""
+
+    def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
+        return self.expected_terms(one_hot, weights)
+
+    @abstractmethod
+    def row_table(self, row: int) -> Floats:
+        """One row's scores as a table (K1, ..., Kn)."""
+
+    @abstractmethod
+    def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
+        """The gradient of the scores, given these rows' joint marginals (len(rows), K1, ..., Kn)."""

@@ -1,0 +1,118 @@
+"""A batch of models: factors, the variables they share, and any evidence."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import as_integers, require_range, require_shape
+from plait.graph.factor import Factor, LocalFactor
+from plait.graph.structure import Structure
+from plait.graph.values import Selection, Values
+from plait.graph.variables import Block, Variables
+from plait.kernels import Floats, Ints, kernel
+
+
+class FactorGraph:
+    """The product of the given factors and of their variables' unary scores.
+
+    Variables that no factor touches can be listed among the factors.
+    """
+
+    def __init__(self, *parts: Factor | Variables) -> None:
+        if not parts or not all(isinstance(part, Factor | Variables) for part in parts):
+            raise TypeError("FactorGraph takes one or more factors or variables, as separate arguments")
+        self.factors = tuple(part for part in parts if isinstance(part, Factor))
+        if len(set(self.factors)) < len(self.factors):
+            raise ValueError("the same factor is listed twice")
+        self.structures = tuple(factor for factor in self.factors if isinstance(factor, Structure))
+        self.local_factors = tuple(factor for factor in self.factors if isinstance(factor, LocalFactor))
+        views = [view for part in parts for view in (part.scope if isinstance(part, Factor) else [part])]
+        self.blocks = tuple(dict.fromkeys(view.block for view in views))
+
+        sizes = sorted({block.shape[0] for block in self.blocks})
+        if len(sizes) > 1:
+            raise ValueError(f"all variables of a graph need the same batch size, but these have {sizes}")
+        self.items = sizes[0]
+        made = {structure.variables.block for structure in self.structures if structure.made_variables}
+        for block in self.blocks:
+            if block.maker and block not in made:
+                raise ValueError(f"the graph uses the variables of a {block.maker}, so it must hold that {block.maker}")
+        self.unary = Values.unary_scores(self.blocks)
+
+    def observe(self, variables: Variables | Structure, values: ArrayLike) -> "FactorGraph":
+        """A new graph in which `variables` have these states; -1 leaves one unobserved.
+
+        A Boolean array with one more axis gives the set of states that each variable may take. With a structure in
+        place of variables, `values` is a configuration, in the form of its `argmax`.
+        """
+        if isinstance(variables, Structure):
+            variables, values = variables.variables, variables._states(values)
+        observed = copy.copy(self)
+        observed.unary = self.unary.copy()
+        scores, array = observed.unary[variables.block], np.asarray(values)
+        if array.dtype == bool and array.shape == (*variables.shape, variables.states):
+            *where, states = np.nonzero(~array & variables.mask[..., None])
+            scores[variables.rows[tuple(where)], states] = -np.inf
+        else:
+            require_shape(array, "the observation", variables.shape)
+            chosen = as_integers(np.where(variables.mask, array, -1), "the observation")
+            require_range(chosen, "observation", -1, variables.states - 1)
+            _forbid_others(scores, variables.rows.reshape(-1), chosen.reshape(-1))
+        return observed
+
+    @cached_property
+    def live(self) -> Selection:
+        """Every variable that is not padding."""
+        return {block: np.flatnonzero(block.live) for block in self.blocks}
+
+    @cached_property
+    def first_numbers(self) -> dict[Block, int]:
+        """Variables are numbered through the whole graph: a block's first number plus the row in that block."""
+        return dict(zip(self.blocks, np.cumsum([0, *(block.live.size for block in self.blocks)]).tolist()))
+
+    @property
+    def variable_count(self) -> int:
+        return sum(block.live.size for block in self.blocks)
+
+    def numbers(self, factor: Factor) -> Ints:
+        """(R, n): the numbers of the variables of each of a factor's rows, and -1 for padding."""
+        parts = zip(factor.scope, factor.scope_rows)
+        return np.hstack([np.where(rows < 0, -1, rows + self.first_numbers[view.block]) for view, rows in parts])
+
+    def by_block(self, by_number: np.ndarray) -> dict[Block, np.ndarray]:
+        """Views into an array that has an entry for each variable's number."""
+        return {block: by_number[first : first + block.live.size] for block, first in self.first_numbers.items()}
+
+    def count_touches(self, factors: tuple[Factor, ...]) -> dict[Block, Ints]:
+        """For each variable, how many rows of these factors touch it."""
+        counts = {block: np.zeros(block.live.size, dtype=np.int64) for block in self.blocks}
+        for factor in factors:
+            for view, rows in zip(factor.scope, factor.scope_rows):
+                _count(rows.reshape(-1), counts[view.block])
+        return counts
+
+    @cached_property
+    def degrees(self) -> dict[Block, Ints]:
+        return self.count_touches(self.factors)
+
+
+def as_graph(graph: FactorGraph | Factor) -> FactorGraph:
+    return graph if isinstance(graph, FactorGraph) else FactorGraph(graph)
+
+
+@kernel
+def _forbid_others(scores: Floats, rows: Ints, states: Ints) -> None:
+    for i in range(len(rows)):
+        if states[i] >= 0:
+            kept = scores[rows[i], states[i]]
+            scores[rows[i], :] = -np.inf
+            scores[rows[i], states[i]] = kept
+
+
+@kernel
+def _count(rows: Ints, counts: Ints) -> None:
+    for row in rows:
+        if row >= 0:
+            counts[row] += 1

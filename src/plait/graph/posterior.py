@@ -1,0 +1,139 @@
+"""What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.graph.arrays import sum_by_item
+from plait.graph.factor import Factor, Summary
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.graph.variables import Block, Variables
+from plait.kernels import Bools, Floats, Ints
+
+
+class Estimate(NamedTuple):
+    """log Z of each item, and its gradient with respect to the factors' own score arrays."""
+
+    log_z: Floats
+    gradients: dict[Factor, dict[str, Floats]]
+
+    @classmethod
+    def from_terms(cls, base: Floats, summaries: dict[Factor, Summary]) -> "Estimate":
+        for factor, summary in summaries.items():
+            base = base + sum_by_item(summary.by_row, factor.row_items, len(base))
+        return cls(base, {factor: summary.gradients for factor, summary in summaries.items()})
+
+
+def score_assignment(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Estimate:
+    """The score of one configuration an item, which is log Z when nothing else is allowed, and its counts."""
+    unary = np.where(feasible, one_hot.expect(graph.unary), -np.inf)
+    weights = feasible.astype(np.float64)
+    return Estimate.from_terms(unary, {factor: factor.score_terms(one_hot, weights) for factor in graph.factors})
+
+
+class Result:
+    """Marginals, or one-hot states, for every variable of a graph. `converged` and `iterations` are (B,)."""
+
+    def __init__(self, graph: FactorGraph, values: Values, feasible: Bools, converged: Bools, iterations: Ints) -> None:
+        values.assign(0.0, ~feasible)
+        self.converged = converged
+        self.iterations = iterations
+        self._graph = graph
+        self._values = values
+        self._feasible = feasible
+
+    def _likeliest(self, block: Block, threshold: float = 0.5) -> Ints:
+        marginals = self._values[block]
+        states = (marginals[:, 1] > threshold).astype(np.int64) if block.boolean else marginals.argmax(axis=1)
+        return np.where(block.live & np.repeat(self._feasible, block.per_item), states, -1)
+
+    @staticmethod
+    def _present(part: Variables | Structure, states_of: Callable[[Block], Ints]) -> Ints:
+        view = part.variables if isinstance(part, Structure) else part
+        states = view.take(states_of(view.block), padding=-1)
+        return part._configuration(states) if isinstance(part, Structure) else states
+
+
+class Assignment(Result):
+    """One configuration of each item."""
+
+    @cached_property
+    def score(self) -> Floats:
+        """(B,): the configuration's total score, or -inf if none was found."""
+        return score_assignment(self._graph, self._values, self._feasible).log_z
+
+    def decode(self, part: Variables | Structure) -> Ints:
+        """The state of each variable, or a structure's configuration; -1 in padding."""
+        return self._present(part, self._likeliest)
+
+
+class Posterior(Result):
+    """A distribution over the variables of a graph. log Z and the factors' marginals are computed when first read."""
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        marginals: Values,
+        feasible: Bools,
+        converged: Bools,
+        iterations: Ints,
+        estimate: Callable[[], Estimate],
+    ) -> None:
+        super().__init__(graph, marginals, feasible, converged, iterations)
+        self._compute_estimate = estimate
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        return self._compute_estimate()
+
+    @property
+    def log_partition(self) -> Floats:
+        """(B,): exact, Bethe or the ELBO, by the algorithm. It is -inf where nothing feasible was found."""
+        return np.where(self._feasible, self._estimate.log_z, -np.inf)
+
+    def marginals(self, part: Variables | Factor, name: str = "scores") -> Floats:
+        """The marginals of variables, or of a factor: the gradient of log Z with respect to its scores.
+
+        `name` picks another of a factor's score arrays, as in `q.marginals(chain, "transition")`.
+        """
+        if isinstance(part, Variables):
+            return part.present(self._values.get(part)).copy()
+        if part not in self._graph.factors:
+            raise ValueError(f"this {type(part).__name__} is not in the graph")
+        if isinstance(part, Structure) and name == "scores":
+            return self.marginals(part.variables)
+        if name not in self._estimate.gradients[part]:
+            raise ValueError(f"{type(part).__name__} has no scores named {name!r}")
+        return self._estimate.gradients[part][name].copy()
+
+    def decode(self, part: Variables | Structure, threshold: float = 0.5) -> Ints:
+        """Minimum-risk states of variables, or a structure's configuration in the form of its `argmax`.
+
+        The structure that owns the variables gives its feasible configuration with the largest sum of marginals.
+        Variables with no single owner take their likeliest states. A Boolean is worth P(on) - `threshold`.
+        """
+        return self._present(part, lambda block: self._least_risk(block, threshold))
+
+    def _least_risk(self, block: Block, threshold: float = 0.5) -> Ints:
+        states = self._likeliest(block, threshold)
+        for owner in self._owners(block):
+            view = owner.variables
+            gains = self._values.get(view)
+            if block.boolean:
+                gains = np.stack([np.zeros(view.shape), gains[..., 1] - threshold], axis=-1)
+            chosen = owner._least_risk(np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf))
+            chosen[~self._feasible] = -1
+            states[view.rows[view.mask]] = chosen[view.mask]
+        return states
+
+    def _owners(self, block: Block) -> list[Structure]:
+        structures = tuple(each for each in self._graph.structures if each.variables.block is block)
+        owners = [each for each in structures if each.made_variables]
+        if not owners:
+            shared = self._graph.count_touches(structures)[block] > 1
+            owners = [each for each in structures if not each.variables.take(shared).any()]
+        return [each for each in owners if type(each).max_over is not Structure.max_over]

@@ -1,0 +1,253 @@
+"""A structure: a factor over all of an item's variables, summed over by a dynamic program."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import as_integers, expectation, require_range, require_shape
+from plait.graph.factor import Factor, Summary
+from plait.graph.log_odds import best_over_pairs, sum_over_pairs
+from plait.graph.values import Values
+from plait.graph.variables import Booleans, Variables
+from plait.kernels import Floats, Ints, kernel
+
+# Marginals are multiplied by this for minimum-risk decoding, so that a structure's inner scores only break ties.
+_OVERWHELMING = 2.0**36
+
+
+class Solution(NamedTuple):
+    log_z: Floats  # (B,)
+    marginals: Floats  # (B, ..., K)
+    gradients: dict[str, Floats]  # for the structure's own score arrays, such as a chain's transitions
+
+
+class Structure(Factor):
+    """Base class for structures. Alone, a structure is an exact distribution; in a graph, it is a factor.
+
+    A subclass defines `sum_over`, and `max_over` if it can. It takes `Variables`, `Booleans` or raw scores, from which
+    it makes its own variables: categorical ones, or Booleans if the class sets `boolean = True`.
+
+    The methods with a leading underscore are what the algorithms call. They pass `incoming` scores with one entry for
+    every state, (B, ..., K), so a Boolean is an (off, on) pair and can be certainly on. Each has a default in terms of
+    `sum_over` or `max_over`, which the built-in structures replace with something faster or more precise.
+    """
+
+    boolean = False
+    has_exact_messages = False
+
+    def __init__(self, variables: Variables | ArrayLike, mask: ArrayLike | None = None) -> None:
+        self.made_variables = not isinstance(variables, Variables)
+        if not isinstance(variables, Variables):
+            variables = (Booleans if self.boolean else Variables)(variables, mask)
+            variables.block.maker = type(self).__name__
+        elif mask is not None and not np.all(np.asarray(mask, dtype=bool) | ~variables.mask):
+            variables = variables.where(np.asarray(mask, dtype=bool))
+        if not variables.is_whole:
+            _check_view(variables, type(self).__name__)
+        self.variables: Variables = variables
+        self.scope = (variables,)
+        self.row_items = np.arange(variables.shape[0])
+
+    @abstractmethod
+    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
+        """log Z (B,) and the marginals, in the shape of `scores`, when the variables have these scores."""
+
+    def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
+        """The best score (B,), and the configuration that has it: a state for each variable."""
+        raise NotImplementedError(f"{type(self).__name__} does not define max_over, so it has no best configuration")
+
+    @cached_property
+    def log_partition(self) -> Floats:
+        """(B,): log Z, or -inf for an item with no feasible configuration."""
+        return self._alone.log_z
+
+    @cached_property
+    def marginals(self) -> Floats:
+        """The gradient of log Z with respect to the scores."""
+        return self.variables.present(self._alone.marginals)
+
+    @cached_property
+    def argmax(self) -> Ints:
+        """The most probable configuration."""
+        return self._configuration(self._best(self._unary)[1])
+
+    @cached_property
+    def entropy(self) -> Floats:
+        """(B,), in nats. A subclass with scores of its own adds their expectation in `_expected_inner_score`."""
+        mean_score = expectation(self._alone.marginals, self._unary) + self._expected_inner_score()
+        return np.maximum(self._alone.log_z - mean_score, 0.0)
+
+    def log_prob(self, configuration: ArrayLike) -> Floats:
+        """(B,): the log probability of one configuration an item, -inf if it is not feasible."""
+        states = self._states(configuration)
+        require_shape(states, "the configuration", self.variables.shape)
+        require_range(np.where(self.variables.mask, states, 0), "configuration", -1, self.variables.states - 1)
+        one_hot = self._one_hot(states)
+        score = expectation(one_hot, self._unary) + self._inner_score(one_hot, np.ones(len(states))).by_row
+        score[(self.variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
+        log_z = self._alone.log_z
+        return np.minimum(score - np.where(log_z > -np.inf, log_z, np.inf), 0.0)
+
+    @cached_property
+    def _unary(self) -> Floats:
+        return self.variables.take(self.variables.block.scores)
+
+    @cached_property
+    def _alone(self) -> Solution:
+        return self._solve(self._unary, np.ones(len(self.row_items)))
+
+    def _expected_inner_score(self) -> Floats | float:
+        return 0.0
+
+    def _configuration(self, states: Ints) -> Ints:
+        """A state for each variable, in the form that users see. `_states` is the inverse."""
+        return states
+
+    def _states(self, configuration: ArrayLike) -> Ints:
+        return as_integers(configuration, "the configuration")
+
+    def _one_hot(self, states: Ints) -> Floats:
+        chosen = states[..., None] == np.arange(self.variables.states)
+        return (chosen & self.variables.mask[..., None]).astype(np.float64)
+
+    def _one_state_in_padding(self, incoming: Floats) -> Floats:
+        only_first = np.where(np.arange(self.variables.states) == 0, 0.0, -np.inf)
+        return np.where(self.variables.mask[..., None], incoming, only_first)
+
+    def _sum_over_states(self, scores: Floats) -> tuple[Floats, Floats]:
+        """`sum_over`, with its answer checked, since a subclass may be anyone's."""
+        log_z, marginals = (np.array(part, dtype=np.float64) for part in self.sum_over(scores))
+        require_shape(log_z, f"the log Z from {type(self).__name__}.sum_over", scores.shape[:1])
+        require_shape(marginals, f"the marginals from {type(self).__name__}.sum_over", scores.shape)
+        marginals[log_z == -np.inf] = 0.0
+        if np.isnan(log_z).any() or np.isnan(marginals).any():
+            raise ValueError(f"{type(self).__name__}.sum_over returned NaN; it must allow for scores of -inf")
+        return log_z, marginals
+
+    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
+        """Everything about the distribution under `incoming`. Items with weight 0 may be skipped."""
+        scores = self._one_state_in_padding(incoming)
+        if self.variables.block.boolean:
+            log_z, marginals = sum_over_pairs(self._sum_over_states, scores)
+        else:
+            log_z, marginals = self._sum_over_states(scores)
+        return Solution(log_z, marginals * self.variables.mask[..., None], {})
+
+    def _log_z(self, incoming: Floats, items: Ints) -> Floats:
+        """log Z alone. Here and below, only the listed items of the result are read."""
+        return self._solve(incoming, np.ones(len(incoming))).log_z
+
+    def _marginals(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+        return self._solve(incoming, np.ones(len(incoming)))[:2]
+
+    def _log_marginals(self, incoming: Floats, items: Ints) -> Floats:
+        """The logs of the marginals, which are -inf only for a state that no configuration has."""
+        log_z, marginals = self._marginals(incoming, items)
+        # A marginal of 0 may be an underflow, and 1 - P(on) may be rounding noise. A small floor leaves the state
+        # alive, so a later round can correct the message when other factors favour it.
+        marginals = np.maximum(marginals, 1e-300)
+        if self.variables.block.boolean:
+            marginals[..., 0][marginals[..., 0] < 1e-9] = 1e-13
+        logs = np.log(marginals)
+        logs[log_z == -np.inf] = -np.inf
+        return logs
+
+    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+        """The best score, and a state for each variable: -1 in padding and where nothing is feasible."""
+
+        def best_states(scores: Floats) -> tuple[Floats, Ints]:
+            best, configuration = self.max_over(scores)
+            return np.array(best, dtype=np.float64), self._states(configuration)
+
+        scores = self._one_state_in_padding(incoming)
+        best, states = best_over_pairs(best_states, scores) if self.variables.block.boolean else best_states(scores)
+        states[best == -np.inf] = -1
+        return best, np.where(self.variables.mask, states, -1)
+
+    def _least_risk(self, gains: Floats) -> Ints:
+        """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
+        return self._best(gains * _OVERWHELMING)[1]
+
+    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+        """What the structure itself adds to a configuration's score: -inf if it is not feasible."""
+        solution = self._solve(np.where(one_hot > 0, 0.0, -np.inf), weights)
+        return Summary(solution.log_z, solution.gradients)
+
+    @cached_property
+    def scope_rows(self) -> tuple[Ints, ...]:
+        rows = self.variables.rows
+        return (rows.reshape(len(rows), int(np.prod(rows.shape[1:]))),)
+
+    def new_messages(self) -> Floats:
+        return np.zeros((*self.scope_rows[0].shape, self.variables.states))
+
+    def _incoming(self, beliefs: Values, messages: Floats, items: Ints) -> Floats:
+        incoming = np.zeros(messages.shape)
+        _divide_out(beliefs[self.variables.block], self.scope_rows[0], messages, items, incoming)
+        return incoming.reshape(*self.variables.shape, self.variables.states)
+
+    def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
+        incoming = self._incoming(source, messages, rows)
+        log_marginals = self._log_marginals(incoming, rows).reshape(messages.shape)
+        own_beliefs = beliefs[self.variables.block]
+        _absorb(
+            own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping
+        )
+
+    def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
+        solution = self._solve(self._incoming(beliefs, messages, self.row_items), weights)
+        return Summary(solution.log_z, solution.gradients)
+
+    def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
+        return self._inner_score(one_hot.get(self.variables), weights)
+
+
+def _check_view(view: Variables, name: str) -> None:
+    where = np.nonzero(view.mask) if view.shape else None
+    if (
+        where is None
+        or view.shape[0] != view.block.shape[0]
+        or (view.rows[where] // max(view.block.per_item, 1) != where[0]).any()
+    ):
+        raise ValueError(f"{name}'s variables must keep the batch as their first axis, with every item in its place")
+    if len(np.unique(view.rows[where])) < len(where[0]):
+        raise ValueError(f"{name} names one variable twice")
+
+
+@kernel
+def _divide_out(beliefs: Floats, rows: Ints, messages: Floats, items: Ints, incoming: Floats) -> None:
+    for item in items:
+        for i in range(rows.shape[1]):
+            row = rows[item, i]
+            if row >= 0:
+                for k in range(beliefs.shape[1]):
+                    belief = beliefs[row, k]
+                    incoming[item, i, k] = belief - messages[item, i, k] if belief > -np.inf else belief
+
+
+@kernel
+def _absorb(
+    beliefs: Floats, rows: Ints, messages: Floats, items: Ints, incoming: Floats, log_marginals: Floats, damping: float
+) -> None:
+    for item in items:
+        for i in range(rows.shape[1]):
+            row = rows[item, i]
+            if row < 0:
+                continue
+            # The likeliest state gets a message of 0, so that no constant builds up from round to round.
+            top, shift = -np.inf, 0.0
+            for k in range(beliefs.shape[1]):
+                if log_marginals[item, i, k] > top and incoming[item, i, k] > -np.inf:
+                    top = log_marginals[item, i, k]
+                    shift = top - incoming[item, i, k]
+            for k in range(beliefs.shape[1]):
+                if log_marginals[item, i, k] > -np.inf and incoming[item, i, k] > -np.inf:
+                    message = log_marginals[item, i, k] - incoming[item, i, k] - shift
+                    change = (1.0 - damping) * (message - messages[item, i, k])
+                    messages[item, i, k] += change
+                    beliefs[row, k] += change
+                else:
+                    beliefs[row, k] = -np.inf

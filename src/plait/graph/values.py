@@ -1,0 +1,131 @@
+"""One number for each state of each variable of a graph: scores, beliefs or marginals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plait.graph.arrays import sum_by_item
+from plait.graph.variables import Block, Variables
+from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.logspace import first_largest, softmax
+
+# For each block, the rows of some of its variables.
+Selection = dict[Block, Ints]
+
+
+class Values:
+    """The blocks lie end to end in one flat array, so that a kernel reaches any variable from an offset."""
+
+    def __init__(self, flat: Floats, starts: dict[Block, int], items: int) -> None:
+        self.flat = flat
+        self.starts = starts
+        self.items = items
+
+    @classmethod
+    def unary_scores(cls, blocks: Sequence[Block]) -> "Values":
+        starts = np.cumsum([0, *(block.scores.size for block in blocks)]).tolist()
+        flat = np.concatenate([block.scores.reshape(-1) for block in blocks])
+        return cls(flat, dict(zip(blocks, starts)), blocks[0].shape[0])
+
+    def like(self, flat: Floats) -> "Values":
+        return Values(flat, self.starts, self.items)
+
+    def copy(self) -> "Values":
+        return self.like(self.flat.copy())
+
+    def zeros(self) -> "Values":
+        return self.like(np.zeros(len(self.flat)))
+
+    def __getitem__(self, block: Block) -> Floats:
+        """A block's part, (rows, K), to read or write."""
+        if block not in self.starts:
+            raise ValueError("these variables are not in the graph")
+        start = self.starts[block]
+        return self.flat[start : start + block.scores.size].reshape(block.scores.shape)
+
+    def by_item(self, block: Block) -> Floats:
+        """A block's part, (B, rows of one item, K), to read or write."""
+        return self[block].reshape(self.items, block.per_item, block.states)
+
+    def offsets(self, scope: Sequence[Variables]) -> Ints:
+        return np.array([self.starts[view.block] for view in scope])
+
+    def get(self, view: Variables) -> Floats:
+        """The numbers of a view, (..., K), to read only."""
+        return view.take(self[view.block])
+
+    def set(self, view: Variables, values: Floats, items: Ints) -> None:
+        """Write the given items of a view that has the batch first."""
+        if view.is_whole and len(items) == self.items:
+            self.get(view)[...] = values
+        else:
+            rows = view.rows[items]
+            self[view.block][rows[rows >= 0]] = values[items][rows >= 0]
+
+    def assign(self, other: "Values | float", items: Bools) -> None:
+        """Overwrite whole items."""
+        if items.any():
+            for block in self.starts:
+                self.by_item(block)[items] = other.by_item(block)[items] if isinstance(other, Values) else other
+
+    def normalise(self, selection: Selection, out: "Values", copies: dict[Block, Ints] | None = None) -> Floats:
+        """Write the selected variables' softmax to `out`, and return each item's sum of log normalisers.
+
+        `copies` counts a variable's normaliser several times. One variable with no state makes the sum -inf.
+        """
+        total = np.zeros(self.items)
+        for block, rows in selection.items():
+            log_z = _softmax_rows(self[block], rows, out[block])
+            if copies is not None:
+                np.multiply(log_z, copies[block][rows], out=log_z, where=log_z > -np.inf)
+            total += sum_by_item(log_z, rows // max(block.per_item, 1), self.items)
+        return total
+
+    def maximise(self, selection: Selection, out: "Values") -> Floats:
+        """As `normalise`, with all the mass on each variable's best state."""
+        total = np.zeros(self.items)
+        for block, rows in selection.items():
+            best = _one_hot_rows(self[block], rows, out[block])
+            total += sum_by_item(best, rows // max(block.per_item, 1), self.items)
+        return total
+
+    def expect(self, scores: "Values") -> Floats:
+        """Each item's expected total of `scores` under these marginals, where 0 times -inf is 0."""
+        total = np.zeros(self.items)
+        for block in self.starts:
+            _add_expectation(self.by_item(block), scores.by_item(block), total)
+        return total
+
+
+def of_items(selection: Selection, items: Bools) -> Selection:
+    if items.all():
+        return selection
+    return {block: rows[items[rows // max(block.per_item, 1)]] for block, rows in selection.items()}
+
+
+@kernel
+def _softmax_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
+    log_z = np.empty(len(rows))
+    for i, row in enumerate(rows):
+        log_z[i] = softmax(scores[row], out[row])
+    return log_z
+
+
+@kernel
+def _one_hot_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
+    best = np.empty(len(rows))
+    for i, row in enumerate(rows):
+        state = first_largest(scores[row])
+        best[i] = scores[row, state]
+        out[row, :] = 0.0
+        out[row, state] = best[i] > -np.inf
+    return best
+
+
+@kernel
+def _add_expectation(marginals: Floats, scores: Floats, total: Floats) -> None:
+    for item in range(len(marginals)):
+        for row in range(marginals.shape[1]):
+            for k in range(marginals.shape[2]):
+                if marginals[item, row, k] > 0.0:
+                    total[item] += marginals[item, row, k] * scores[item, row, k]

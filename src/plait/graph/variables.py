@@ -1,0 +1,106 @@
+"""Variables come in blocks, and every `Variables` object is a view of one."""
+
+import math
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import as_mask, as_scores
+from plait.kernels import Bools, Floats, Ints
+
+
+class Block:
+    """The storage behind views: one row of state scores for each variable. A Boolean's states are (off, on)."""
+
+    def __init__(self, scores: Floats, live: Bools, boolean: bool) -> None:
+        self.shape = live.shape
+        self.states = scores.shape[-1]
+        self.scores = scores.reshape(live.size, self.states)
+        self.live = live.reshape(-1)
+        self.boolean = boolean
+        self.per_item = math.prod(self.shape[1:])
+        # The kind of structure that made this block. A reference would be a cycle, and keep large arrays alive.
+        self.maker: str | None = None
+
+    @cached_property
+    def rows(self) -> Ints:
+        """Each variable's row in `scores`, in the block's shape, and -1 for padding."""
+        return np.where(self.live, np.arange(self.live.size), -1).reshape(self.shape)
+
+
+class Variables:
+    """Categorical variables with their unary scores.
+
+    `scores` is (B, ..., K), and `mask` (B, ...) is false for padding. Indexing gives a view, as it would on an array
+    of shape (B, ...), and each element of a view remembers which item it belongs to.
+    """
+
+    def __init__(self, scores: ArrayLike, mask: ArrayLike | None = None) -> None:
+        shape = np.shape(scores)
+        if len(shape) < 2 or shape[-1] == 0:
+            raise ValueError(f"scores must have shape (B, ..., K) with at least one state, not {shape}")
+        live = as_mask(mask, shape[:-1])
+        self._view(Block(as_scores(scores, "scores", live), live, boolean=False))
+
+    def _view(self, block: Block, rows: Ints | None = None) -> Self:
+        self.block = block
+        self.is_whole = rows is None
+        self.rows = block.rows if rows is None else rows
+        return self
+
+    def _select(self, rows: Ints) -> Self:
+        return object.__new__(type(self))._view(self.block, np.array(rows, order="C", copy=None))
+
+    def __getitem__(self, index: Any) -> Self:
+        return self._select(self.rows[index])
+
+    def where(self, mask: Bools) -> Self:
+        """The same view, with padding wherever `mask` is false."""
+        return self._select(np.where(mask, self.rows, -1))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+    @property
+    def states(self) -> int:
+        return self.block.states
+
+    @property
+    def mask(self) -> Bools:
+        return self.rows >= 0
+
+    @property
+    def scores(self) -> Floats:
+        return self.present(self.take(self.block.scores)).copy()
+
+    def take(self, by_row: np.ndarray, padding: float = 0) -> np.ndarray:
+        """This view's share of an array that has one entry for each row of the block. It may be no copy."""
+        if self.is_whole:
+            return by_row.reshape(self.shape + by_row.shape[1:])
+        return np.where(self.mask.reshape(self.shape + (1,) * (by_row.ndim - 1)), by_row[self.rows], padding)
+
+    def present(self, by_state: Floats) -> Floats:
+        """An array (..., K) in the form that users see."""
+        return by_state
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, states={self.states})"
+
+
+class Booleans(Variables):
+    """On-or-off variables. `log_odds` is (B, ...), and marginals are P(on) in the same shape."""
+
+    def __init__(self, log_odds: ArrayLike, mask: ArrayLike | None = None) -> None:
+        shape = np.shape(log_odds)
+        if not shape:
+            raise ValueError("log_odds must have shape (B, ...), with the batch first")
+        live = as_mask(mask, shape)
+        pairs = np.zeros((*shape, 2))
+        pairs[..., 1] = as_scores(log_odds, "scores", live)
+        self._view(Block(pairs, live, boolean=True))
+
+    def present(self, by_state: Floats) -> Floats:
+        return by_state[..., 1]

@@ -1,0 +1,1 @@
+"""Inference algorithms, one a file."""

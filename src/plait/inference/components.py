@@ -1,0 +1,80 @@
+"""The order of updates for coordinate ascent: each structure, then the remaining variables colour by colour."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.graph.factor import LocalFactor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.structure import Structure
+from plait.graph.values import Selection, Values
+from plait.kernels import Bools, Ints, kernel
+
+
+class Component(NamedTuple):
+    """Variables that can be updated together, because no local factor touches two of them."""
+
+    structure: Structure | None
+    members: Selection
+    inputs: list[tuple[LocalFactor, int, Ints]]  # the factor rows that touch a member, and in which slot
+
+    def add_inputs(self, marginals: Values, fields: Values, items: Bools) -> None:
+        """Add to the members' `fields` the expected scores of the factors that cross to other components."""
+        for factor, slot, rows in self.inputs:
+            wanted = rows if items.all() else rows[items[factor.row_items[rows]]]
+            factor.add_expected_scores(marginals, fields, slot, wanted)
+
+
+def component_of(graph: FactorGraph, structure: Structure | None, is_member: Bools) -> Component:
+    """The component of the variables whose numbers are marked in `is_member`."""
+    marked = graph.by_block(is_member)
+    members = {block: np.flatnonzero(marks) for block, marks in marked.items() if marks.any()}
+    inputs = [
+        (factor, slot, np.flatnonzero(marked[view.block][factor.members[slot]]))
+        for factor in graph.local_factors
+        for slot, view in enumerate(factor.scope)
+        if view.block in members
+    ]
+    return Component(structure, members, [entry for entry in inputs if len(entry[2])])
+
+
+def components(graph: FactorGraph, algorithm: str) -> list[Component]:
+    advice = f"{algorithm} cannot treat them as independent components; use belief_propagation"
+    owners = np.full(graph.variable_count, -1)
+    for index, structure in enumerate(graph.structures):
+        numbers = graph.numbers(structure)
+        numbers = numbers[numbers >= 0]
+        if (owners[numbers] >= 0).any():
+            raise ValueError(f"two structures share variables, and {advice}")
+        owners[numbers] = index
+
+    neighbours = [np.empty((0, 2), dtype=np.int64)]
+    for factor in graph.local_factors:
+        numbers = graph.numbers(factor)
+        for slot in range(numbers.shape[1]):
+            for earlier in range(slot):
+                first, second = owners[numbers[:, earlier]], owners[numbers[:, slot]]
+                if ((first == second) & (first >= 0)).any():
+                    raise ValueError(f"a {type(factor).__name__} joins two variables of one structure, and {advice}")
+                neighbours.append(numbers[(first < 0) & (second < 0)][:, [earlier, slot]])
+
+    is_free = (owners < 0) & np.concatenate([block.live for block in graph.blocks])
+    colours = np.where(is_free, 0, -1)
+    pairs = np.sort(np.concatenate(neighbours), axis=1)
+    if len(pairs):
+        _colour(pairs[np.argsort(pairs[:, 1], kind="stable")], colours)
+    return [
+        *(component_of(graph, structure, owners == index) for index, structure in enumerate(graph.structures)),
+        *(component_of(graph, None, colours == colour) for colour in range(colours.max(initial=-1) + 1)),
+    ]
+
+
+@kernel
+def _colour(pairs: Ints, colours: Ints) -> None:
+    """Give each variable, in order, the first colour that no earlier neighbour has. `pairs` are (earlier, later)."""
+    taken_for = np.full(len(colours) + 1, -1)
+    for edge in range(len(pairs)):
+        variable = pairs[edge, 1]
+        taken_for[colours[pairs[edge, 0]]] = variable
+        while taken_for[colours[variable]] == variable:
+            colours[variable] += 1

@@ -1,0 +1,111 @@
+"""Exact inference for a structure joined to a few other variables: try each joint state of those in turn."""
+
+import numpy as np
+
+from plait.graph.arrays import sum_by_item
+from plait.graph.factor import Factor, LocalFactor, Summary
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Estimate
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.inference.components import component_of
+from plait.kernels import Bools, Floats, Ints
+
+MOST_CASES = 4096
+# A case with a smaller posterior changes no marginal in float64, so its backward pass is skipped.
+_NEGLIGIBLE = 1e-18
+
+
+class Conditioning:
+    """Once the *held* variables have states, every other factor touches at most one free variable of the structure.
+
+    It then acts as a unary score, and the structure's dynamic program is exact.
+    """
+
+    def __init__(self, graph: FactorGraph, factors: tuple[Factor, ...]) -> None:
+        self.graph = graph
+        structures = [factor for factor in factors if isinstance(factor, Structure)]
+        self.inner = max(structures, key=lambda each: each.variables.mask.sum() * np.log(each.variables.states))
+        self.others = [factor for factor in factors if factor is not self.inner]
+
+        # The last entry of these marks stands for padding, whose number is -1.
+        is_inner, is_held = np.zeros((2, graph.variable_count + 1), dtype=bool)
+        is_inner[graph.numbers(self.inner)] = True
+        is_inner[-1] = False
+        scopes = {factor: graph.numbers(factor) for factor in self.others}
+        for factor, numbers in scopes.items():
+            may_stay = is_inner[numbers] & (is_inner[numbers].cumsum(axis=1) == 1) & isinstance(factor, LocalFactor)
+            is_held[numbers[~may_stay]] = True
+        is_free = is_inner & ~is_held
+        self.free = component_of(graph, self.inner, is_free[:-1])
+        self.rows_all_held = {factor: ~is_free[numbers].any(axis=1) for factor, numbers in scopes.items()}
+        self.is_inner = graph.by_block(is_inner)
+        self.held = {block: np.flatnonzero(marks) for block, marks in graph.by_block(is_held).items() if marks.any()}
+        self._number_cases()
+
+    def _number_cases(self) -> None:
+        """A case is a number whose digits are the held variables' choices among the states that they may take."""
+        self.allowed = {block: self.graph.unary[block][rows] > -np.inf for block, rows in self.held.items()}
+        self.place_values: dict[object, Ints] = {}
+        log_cases = np.zeros(self.graph.items)
+        for block, rows in self.held.items():
+            digits = np.zeros((self.graph.items, block.per_item))
+            digits.reshape(-1)[rows] = np.log2(np.maximum(self.allowed[block].sum(axis=1), 1))
+            before = (log_cases[:, None] + digits.cumsum(axis=1) - digits).reshape(-1)[rows]
+            log_cases += digits.sum(axis=1)
+            if log_cases.max(initial=0.0) > np.log2(MOST_CASES + 0.5):
+                raise ValueError(
+                    f"exact inference would run the {type(self.inner).__name__} for each of at least "
+                    f"2^{log_cases.max():.1f} joint states of the variables joined to it, and the limit is "
+                    f"{MOST_CASES}; use belief_propagation or mean_field"
+                )
+            self.place_values[block] = np.rint(2.0**before).astype(np.int64)
+        self.cases = np.rint(2.0**log_cases).astype(np.int64)
+
+    def _enter(self, case: int, items: Bools) -> tuple[Values, Floats, Floats]:
+        """The held variables as one-hot states, the structure's scores, and the unary scores of those outside it."""
+        one_hot, fields = self.graph.unary.zeros(), self.graph.unary.copy()
+        outside = np.zeros(self.graph.items)
+        for block, rows in self.held.items():
+            allowed = self.allowed[block]
+            digit = case // self.place_values[block] % np.maximum(allowed.sum(axis=1), 1)
+            chosen = allowed & (allowed.cumsum(axis=1) == digit[:, None] + 1)
+            one_hot[block][rows] = chosen
+            fields[block][rows] = scores = np.where(chosen, fields[block][rows], -np.inf)
+            counted = np.where(self.is_inner[block][rows], 0.0, scores.max(axis=1))
+            outside += sum_by_item(counted, rows // block.per_item, self.graph.items)
+        self.free.add_inputs(one_hot, fields, items)
+        return one_hot, fields.get(self.inner.variables), outside
+
+    def _case_log_z(self, case: int) -> Floats:
+        items = case < self.cases
+        one_hot, incoming, total = self._enter(case, items)
+        for factor, all_held in self.rows_all_held.items():
+            if all_held.any():
+                by_row = factor.score_terms(one_hot, items.astype(np.float64)).by_row
+                total += sum_by_item(by_row[all_held], factor.row_items[all_held], len(total))
+        items &= total > -np.inf
+        return np.where(items, total + self.inner._log_z(incoming, np.flatnonzero(items)), -np.inf)
+
+    def solve(self, weights: Floats, marginals: Values) -> Estimate:
+        by_case = np.array([self._case_log_z(case) for case in range(self.cases.max(initial=1))])
+        log_z = np.logaddexp.reduce(by_case, axis=0)
+        shares = np.exp(by_case - np.where(log_z > -np.inf, log_z, 0.0))
+        shares[shares < _NEGLIGIBLE] = 0.0
+        shares /= np.maximum(shares.sum(axis=0), _NEGLIGIBLE)
+
+        gradients: dict[Factor, dict[str, Floats]] = {factor: {} for factor in (self.inner, *self.others)}
+        # Case 0 always runs, so that every gradient exists even if nothing is feasible.
+        for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
+            share = shares[case]
+            within, incoming, _ = self._enter(case, share > 0)
+            solution = self.inner._solve(incoming, share * weights)
+            within.set(self.inner.variables, solution.marginals, self.inner.row_items)
+            for block in {self.inner.variables.block, *self.held}:
+                total = marginals.by_item(block)
+                np.minimum(total + share[:, None, None] * within.by_item(block), 1.0, out=total)
+            terms = {factor: factor.score_terms(within, share * weights) for factor in self.others}
+            for factor, summary in {**terms, self.inner: Summary(solution.log_z, solution.gradients)}.items():
+                for name, gradient in summary.gradients.items():
+                    gradients[factor][name] = gradients[factor].get(name, 0.0) + gradient
+        return Estimate(log_z, gradients)

@@ -1,0 +1,113 @@
+"""The loop that mean field and ICM share: improve one component at a time, holding the others fixed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import as_integers, require_range, require_shape
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Result
+from plait.graph.structure import Structure
+from plait.graph.values import Values, of_items
+from plait.graph.variables import Variables
+from plait.inference.components import Component, components
+from plait.inference.feasible import find_feasible
+from plait.kernels import Bools, Floats
+
+Start = Result | Mapping[Variables | Structure, ArrayLike] | None
+
+
+class CoordinateAscent:
+    """`marginals` holds each component's distribution, and `fields` the scores that it was last updated with.
+
+    A `hard` update puts all of a component's mass on its best configuration.
+    """
+
+    def __init__(self, graph: FactorGraph, hard: bool, init: Start) -> None:
+        self.graph, self.hard = graph, hard
+        self.components = components(graph, "icm" if hard else "mean field")
+        self.fields, self.marginals = graph.unary.copy(), graph.unary.zeros()
+        self.feasible = np.ones(graph.items, dtype=bool)
+        self.converged = np.zeros(graph.items, dtype=bool)
+        self.iterations = np.zeros(graph.items, dtype=np.int64)
+        for component in self.components:
+            self._respond(component, self.feasible)
+        if init is not None:
+            _start_from(init, self.marginals)
+
+    def run(self, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
+        self._iterate(self.feasible.copy(), max_iterations, tolerance, periods)
+        # Hard zeros can leave a component with no state. From a feasible assignment that cannot happen again.
+        if not self.feasible.all():
+            one_hot, found = find_feasible(self.graph, ~self.feasible)
+            self.marginals.assign(one_hot, found)
+            self.feasible |= found
+            self.iterations[found] = 0
+            self._iterate(found, max_iterations, tolerance, periods)
+
+    def _iterate(self, active: Bools, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
+        for iteration in range(max_iterations):
+            if not active.any():
+                break
+            self.iterations += active
+            before = self.marginals.copy()
+            due = [each for each in self.components if not each.structure or iteration % periods[each.structure] == 0]
+            for component in due:
+                for block, rows in of_items(component.members, active).items():
+                    self.fields[block][rows] = self.graph.unary[block][rows]
+                component.add_inputs(self.marginals, self.fields, active)
+                self.feasible &= ~active | (self._respond(component, active) > -np.inf)
+                active = active & self.feasible
+            if len(due) == len(self.components):
+                settled = self._largest_change(before) <= tolerance
+                self.converged |= active & settled
+                active = active & ~settled
+
+    def _respond(self, component: Component, items: Bools) -> Floats:
+        """Set the component to the best response to its fields. The result is -inf where it has no state."""
+        if component.structure is None:
+            respond = self.fields.maximise if self.hard else self.fields.normalise
+            return respond(of_items(component.members, items), self.marginals)
+        structure, chosen = component.structure, np.flatnonzero(items)
+        incoming = self.fields.get(structure.variables)
+        if self.hard:
+            total, states = structure._best(incoming)
+            marginals = structure._one_hot(states)
+        else:
+            total, marginals = structure._marginals(incoming, chosen)
+        self.marginals.set(structure.variables, marginals, chosen)
+        return total
+
+    def _largest_change(self, before: Values) -> Floats:
+        change = before.like(np.abs(self.marginals.flat - before.flat))
+        return np.max([change.by_item(block).max(axis=(1, 2), initial=0.0) for block in self.graph.blocks], axis=0)
+
+
+def _start_from(init: Result | Mapping[Variables | Structure, ArrayLike], marginals: Values) -> None:
+    if isinstance(init, Result):
+        if [(block.shape, block.states) for block in init._values.starts] != [
+            (block.shape, block.states) for block in marginals.starts
+        ]:
+            raise ValueError("`init` comes from a graph with other variables")
+        marginals.assign(marginals.like(init._values.flat), init._feasible)
+        return
+    if not isinstance(init, Mapping):
+        raise TypeError("`init` takes an earlier result, or a dict from variables to their states or marginals")
+    for part, given in init.items():
+        view, array = (
+            (part.variables, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(given))
+        )
+        if view.block.boolean and array.dtype.kind == "f":
+            array = np.stack([1.0 - array, array], axis=-1)
+        if array.shape == view.shape:
+            states = as_integers(np.where(view.mask, array, -1), "init")
+            require_range(states, "init", -1, view.states - 1)
+            marginals[view.block][view.rows[states >= 0]] = states[states >= 0, None] == np.arange(view.states)
+        else:
+            require_shape(array, "init", (*view.shape, view.states))
+            live = array[view.mask]
+            if not ((live >= 0).all() and np.allclose(live.sum(axis=-1), 1.0, atol=1e-3)):
+                raise ValueError("the marginals in `init` must be probabilities that sum to 1 for each variable")
+            marginals[view.block][view.rows[view.mask]] = live

@@ -1,0 +1,72 @@
+"""Exact inference: each connected part of the graph goes to the method that suits it."""
+
+import numpy as np
+
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph, as_graph
+from plait.graph.posterior import Estimate, Posterior
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.inference.conditioning import Conditioning
+from plait.inference.elimination import Elimination
+from plait.kernels import Floats
+
+
+def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
+    """True marginals and log Z, or a ValueError, before any work, that says what they would take.
+
+    It solves a lone structure, tables whose elimination needs at most `memory_limit` bytes an item, and a structure
+    joined to a few other variables, by conditioning on them.
+    """
+    graph = as_graph(graph)
+    solvers = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)]
+    untouched = {block: np.flatnonzero(block.live & (graph.degrees[block] == 0)) for block in graph.blocks}
+
+    def solve(weights: Floats) -> tuple[Values, Estimate]:
+        marginals, gradients = graph.unary.zeros(), {}
+        log_z = graph.unary.normalise(untouched, marginals)
+        for solver in solvers:
+            part = solver.solve(weights, marginals)
+            log_z += part.log_z
+            gradients.update(part.gradients)
+        return marginals, Estimate(log_z, gradients)
+
+    marginals, estimate = solve(np.ones(graph.items))
+    feasible = estimate.log_z > -np.inf
+
+    def final_estimate() -> Estimate:
+        # An item that one part finds infeasible must leave no counts in the others.
+        return estimate if feasible.all() else solve(feasible.astype(np.float64))[1]
+
+    return Posterior(graph, marginals, feasible, np.ones_like(feasible), np.ones(graph.items, np.int64), final_estimate)
+
+
+class _Alone:
+    def __init__(self, graph: FactorGraph, structure: Structure) -> None:
+        self.structure = structure
+        self.scores = graph.unary.get(structure.variables)
+
+    def solve(self, weights: Floats, marginals: Values) -> Estimate:
+        solution = self.structure._solve(self.scores, weights)
+        marginals.set(self.structure.variables, solution.marginals, self.structure.row_items)
+        return Estimate(solution.log_z, {self.structure: solution.gradients})
+
+
+def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Alone | Conditioning | Elimination:
+    if len(factors) == 1 and isinstance(factors[0], Structure):
+        return _Alone(graph, factors[0])
+    if any(isinstance(factor, Structure) for factor in factors):
+        return Conditioning(graph, factors)
+    return Elimination(graph, [factor for factor in graph.local_factors if factor in factors], memory_limit)
+
+
+def _connected_parts(graph: FactorGraph) -> list[tuple[Factor, ...]]:
+    """Factors grouped so that no two groups share a block."""
+    groups = {block: {block} for block in graph.blocks}
+    for factor in graph.factors:
+        merged = set().union(*(groups[view.block] for view in factor.scope))
+        groups.update(dict.fromkeys(merged, merged))
+    parts: dict[int, list[Factor]] = {}
+    for factor in graph.factors:
+        parts.setdefault(id(groups[factor.scope[0].block]), []).append(factor)
+    return [tuple(part) for part in parts.values()]

@@ -1,0 +1,53 @@
+"""Mean field: naive over single variables, and structured where the graph holds structures (Saul and Jordan 1996)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from plait.graph.factor import Factor, Summary
+from plait.graph.factor_graph import FactorGraph, as_graph
+from plait.graph.posterior import Estimate, Posterior
+from plait.inference.coordinate_ascent import CoordinateAscent, Start
+from plait.inference.settings import check_stopping, periods
+
+
+def mean_field(
+    graph: FactorGraph,
+    max_iterations: int = 100,
+    tolerance: float = 1e-6,
+    init: Start = None,
+    every: Mapping[Factor, int] | None = None,
+) -> Posterior:
+    """The best product of independent components that coordinate ascent finds, and its ELBO, a lower bound on log Z.
+
+    The components are the graph's structures, in order, and then the remaining single variables.
+
+    Args:
+        tolerance: an item has converged when an iteration that updates every component moves no marginal by more.
+        init: an earlier result, or a dict from variables to their marginals or states. By default each component
+            starts from its own scores alone.
+        every: `{structure: n}` updates a slow structure only in iterations 1, n + 1, 2n + 1, ...
+    """
+    graph = as_graph(graph)
+    check_stopping(max_iterations, tolerance)
+    state = CoordinateAscent(graph, hard=False, init=init)
+    state.run(max_iterations, tolerance, periods(graph, every))
+    return Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, lambda: _elbo(state))
+
+
+def _elbo(state: CoordinateAscent) -> Estimate:
+    """A component's entropy plus its expected own score is its log Z, less the expectation of what was added to it."""
+    graph, fields, marginals = state.graph, state.fields, state.marginals
+    weights = state.feasible.astype(np.float64)
+    added = fields.zeros()
+    np.subtract(fields.flat, graph.unary.flat, out=added.flat, where=marginals.flat > 0)
+    total = -marginals.expect(added)
+
+    terms: dict[Factor, Summary] = {factor: factor.expected_terms(marginals, weights) for factor in graph.local_factors}
+    for structure, members, _ in state.components:
+        if structure is None:
+            total += fields.normalise(members, out=added)
+        else:
+            solution = structure._solve(fields.get(structure.variables), weights)
+            terms[structure] = Summary(solution.log_z, solution.gradients)
+    return Estimate.from_terms(total, terms)

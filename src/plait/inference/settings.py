@@ -1,0 +1,23 @@
+"""Checks on the arguments that the iterative algorithms share."""
+
+from collections.abc import Mapping
+
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
+
+
+def check_stopping(max_iterations: int, tolerance: float) -> None:
+    if max_iterations < 1:
+        raise ValueError(f"max_iterations must be at least 1, not {max_iterations}")
+    if not tolerance >= 0:
+        raise ValueError(f"tolerance must be at least 0, not {tolerance}")
+
+
+def periods(graph: FactorGraph, every: Mapping[Factor, int] | None) -> dict[Factor, int]:
+    """For each factor, the number of iterations from one of its updates to the next."""
+    for factor, period in (every or {}).items():
+        if factor not in graph.factors:
+            raise ValueError(f"`every` names a {type(factor).__name__} that is not a factor of the graph")
+        if period < 1 or period != int(period):
+            raise ValueError(f"`every` takes whole numbers from 1 up, not {period}")
+    return {factor: int((every or {}).get(factor, 1)) for factor in graph.factors}

@@ -1,0 +1,122 @@
+"""Sums of exponentials, and the guarded step from scores to scaled weights that the fast paths start with."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Floats, inline, kernel
+from plait.kernels.elementary import exp
+
+# A fast path keeps every non-zero weight above TINY, so a product of three cannot underflow. Then each zero is a true
+# zero and each result has full relative precision. When a weight falls below, the item is redone in log space.
+TINY = 1e-100
+LOG_TINY = math.log(TINY)
+
+
+@inline
+def largest(values: Floats) -> float:
+    top = -np.inf
+    for k in range(len(values)):
+        top = values[k] if values[k] > top else top
+    return top
+
+
+@inline
+def first_largest(values: Floats) -> int:
+    """The lowest index that holds the maximum."""
+    best = 0
+    for k in range(1, len(values)):
+        if values[k] > values[best]:
+            best = k
+    return best
+
+
+@inline
+def log_add(a: float, b: float) -> float:
+    high, low = (a, b) if a > b else (b, a)
+    return high if low == -np.inf else high + math.log1p(math.exp(low - high))
+
+
+@kernel
+def log_sum(scores: Floats) -> float:
+    top = largest(scores)
+    if top == -np.inf:
+        return top
+    total = 0.0
+    for k in range(len(scores)):
+        total += exp(scores[k] - top)
+    return top + math.log(total)
+
+
+@kernel
+def softmax(scores: Floats, out: Floats) -> float:
+    """Write the probabilities (zeros if every score is -inf), and return the log of the normaliser."""
+    top = largest(scores)
+    if top == -np.inf:
+        out[:] = 0.0
+        return top
+    total = 0.0
+    for k in range(len(scores)):
+        out[k] = exp(scores[k] - top)
+        total += out[k]
+    for k in range(len(scores)):
+        out[k] = min(out[k] / total, 1.0)
+    return top + math.log(total)
+
+
+@kernel
+def draw(scores: Floats, uniform: float) -> int:
+    """The index that a uniform number in [0, 1) selects, with probability in proportion to exp(score)."""
+    log_z = log_sum(scores)
+    chosen = -1
+    for k in range(len(scores)):
+        probability = math.exp(scores[k] - log_z)
+        if probability > 0.0:
+            chosen = k
+            uniform -= probability
+            if uniform < 0.0:
+                break
+    return chosen
+
+
+@inline
+def exp_in_place(shifted: Floats) -> bool:
+    """Exponentiate scores that are at most 0. False if a weight is positive but under TINY."""
+    lost = False
+    for k in range(len(shifted)):
+        lost |= (shifted[k] < LOG_TINY) & (shifted[k] > -np.inf)
+        shifted[k] = exp(shifted[k])
+    return not lost
+
+
+@kernel
+def scale(scores: Floats, out: Floats) -> float:
+    """Write exp(scores - shift) and return the shift, or NaN if the scores spread too far for a fast path."""
+    top = largest(scores)
+    shift = top if top > -np.inf else 0.0
+    for k in range(len(scores)):
+        out[k] = scores[k] - shift
+    return shift if exp_in_place(out) else np.nan
+
+
+class Matrices(NamedTuple):
+    """A stack of score matrices, in log space for the safe path and as scaled weights for the fast one."""
+
+    scores: Floats  # (M, K1, K2)
+    weights: Floats  # exp(scores - shift)
+    transposed: Floats  # (M, K2, K1): the weights again
+    shifts: Floats  # (M,), NaN for a matrix that only the safe path may use
+
+
+def scaled_matrices(scores: Floats) -> Matrices:
+    count, height, width = scores.shape
+    weights, shifts = np.empty_like(scores), np.empty(count)
+    _scale_rows(scores.reshape(count, height * width), weights.reshape(count, height * width), shifts)
+    return Matrices(scores, weights, np.ascontiguousarray(weights.transpose(0, 2, 1)), shifts)
+
+
+@kernel
+def _scale_rows(scores: Floats, weights: Floats, shifts: Floats) -> None:
+    for row in range(len(scores)):
+        shifts[row] = scale(scores[row], weights[row])

@@ -1,0 +1,100 @@
+"""Vector-matrix products: the inner loop of chains and pairwise tables.
+
+The Python functions say what is computed, and run when the JIT is off. Compiled kernels get the LLVM code below, which
+holds a tile of the result in vector registers while it walks down the matrix. The compiler's own vectoriser goes back
+to memory at every row, which costs several times more at the sizes of tag sets.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from plait.kernels import Floats
+
+
+def sum_product(vector: Floats, matrix: Floats, out: Floats) -> None:
+    """out[j] = sum over i of vector[i] * matrix[i, j]. `matrix` and `out` are contiguous."""
+    out[:] = vector @ matrix
+
+
+def max_sum(vector: Floats, matrix: Floats, out: Floats) -> None:
+    """out[j] = max over i of vector[i] + matrix[i, j]. `matrix` and `out` are contiguous."""
+    out[:] = np.max(vector[:, None] + matrix, axis=0)
+
+
+def _multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(total, builder.fmul(a, b, flags=("contract",)), flags=("contract",))
+
+
+def _add_max(builder: Any, best: Any, a: Any, b: Any) -> Any:
+    candidate = builder.fadd(a, b)
+    return builder.select(builder.fcmp_ordered(">", best, candidate), best, candidate)
+
+
+def _tile(width: int, start: float, step: Callable[..., Any]) -> Any:
+    """An intrinsic that fills out[column : column + width]."""
+    lanes = ir.VectorType(ir.DoubleType(), width)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kinds, column = signature.args[:3], arguments[3]
+        arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, arguments)]
+
+        def address(which: int, *index: Any) -> Any:
+            return cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
+
+        total = cgutils.alloca_once_value(builder, ir.Constant(lanes, [start] * width))
+        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
+            first = builder.insert_element(
+                lanes(ir.Undefined), builder.load(address(0, loop.index)), cgutils.int32_t(0)
+            )
+            spread = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, width)(None))
+            row = builder.load(builder.bitcast(address(1, loop.index, column), lanes.as_pointer()), align=8)
+            builder.store(step(builder, builder.load(total), spread, row), total)
+        builder.store(builder.load(total), builder.bitcast(address(2, column), lanes.as_pointer()), align=8)
+
+    @intrinsic
+    def tile(_: Any, vector: Any, matrix: Any, out: Any, column: Any) -> Any:
+        if matrix.layout == out.layout == "C" and vector.dtype == matrix.dtype == out.dtype == types.float64:
+            return types.void(vector, matrix, out, types.intp), generate
+        return None
+
+    return tile
+
+
+def _compile_tiled(function: Callable[..., None], start: float, step: Callable[..., Any]) -> None:
+    tile_32, tile_24, tile_16, tile_8, tile_4, tile_1 = (_tile(width, start, step) for width in (32, 24, 16, 8, 4, 1))
+
+    def tiled(vector: Floats, matrix: Floats, out: Floats) -> None:
+        size, column = len(out), 0
+        while column < size:
+            # A last tile that would stick out is moved left instead, and computes a few columns again.
+            left = size - column
+            if left > 24 and size >= 32:
+                tile_32(vector, matrix, out, min(column, size - 32))
+                column += 32
+            elif left > 16 and size >= 24:
+                tile_24(vector, matrix, out, min(column, size - 24))
+                column += 24
+            elif left > 8 and size >= 16:
+                tile_16(vector, matrix, out, min(column, size - 16))
+                column += 16
+            elif left > 4 and size >= 8:
+                tile_8(vector, matrix, out, min(column, size - 8))
+                column += 8
+            elif size >= 4:
+                tile_4(vector, matrix, out, min(column, size - 4))
+                column += 4
+            else:
+                tile_1(vector, matrix, out, column)
+                column += 1
+
+    overload(function, strict=False, jit_options={"forceinline": True})(lambda vector, matrix, out: tiled)
+
+
+_compile_tiled(sum_product, 0.0, _multiply_add)
+_compile_tiled(max_sum, -np.inf, _add_max)

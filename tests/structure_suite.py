@@ -1,0 +1,225 @@
+"""The tests that every structure inherits. A subclass says how to build it, and how to enumerate it."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import Enumeration, finite_difference, random_scores
+
+import plait
+
+SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
+
+
+class StructureSuite:
+    longest = 4
+    has_top_k = True
+    has_sample = True
+
+    def shape(self, length):
+        """The shape of one item's scores."""
+        raise NotImplementedError
+
+    def build(self, scores, lengths=None):
+        raise NotImplementedError
+
+    def configurations(self, length):
+        """Every configuration, in the form of an unpadded row of `argmax`."""
+        raise NotImplementedError
+
+    def indicator(self, configuration, length):
+        """1 at the scores that a configuration collects, in the shape of one item's scores."""
+        raise NotImplementedError
+
+    def inner_score(self, configuration):
+        return 0.0
+
+    def live(self, length):
+        return tuple(slice(size) for size in self.shape(length))
+
+    def enumerate(self, scores, length):
+        own = scores[self.live(length)]
+        return Enumeration(
+            self.configurations(length),
+            lambda each: own[self.indicator(each, length) > 0].sum() + self.inner_score(each),
+        )
+
+    def expected_marginals(self, truth, length):
+        padded = np.zeros(self.shape(self.longest))
+        padded[self.live(length)] = truth.mean(lambda each: self.indicator(each, length))
+        return padded
+
+    def padded(self, configuration):
+        template = np.full(np.shape(next(iter(self.configurations(self.longest)))), -1)
+        template[tuple(slice(size) for size in np.shape(configuration))] = configuration
+        return template
+
+    def batch(self, seed, scale=1.0, forbidden=0.0):
+        """Scores with NaN in the padding, for every length and then some, and each item's enumeration."""
+        rng = np.random.default_rng(seed)
+        lengths = np.array([*range(self.longest + 1), self.longest, self.longest])
+        scores = np.full((len(lengths), *self.shape(self.longest)), np.nan)
+        for item, length in enumerate(lengths):
+            scores[item][self.live(length)] = random_scores(rng, self.shape(length), scale, forbidden)
+        return scores, lengths, [self.enumerate(row, length) for row, length in zip(scores, lengths)]
+
+    @pytest.mark.parametrize("forbidden", [0.0, 0.3])
+    @pytest.mark.parametrize("scale", SCALES)
+    @pytest.mark.parametrize("seed", range(4))
+    def test_matches_enumeration(self, seed, scale, forbidden):
+        scores, lengths, truths = self.batch(seed, scale, forbidden)
+        structure = self.build(scores, lengths)
+        assert ((structure.marginals >= 0) & (structure.marginals <= 1)).all()
+        log_probs = structure.log_prob(structure.argmax)
+        assert (log_probs <= 0).all()
+        for item, (truth, length) in enumerate(zip(truths, lengths)):
+            assert_allclose(structure.log_partition[item], truth.log_z, rtol=1e-12, atol=1e-10)
+            assert_allclose(structure.marginals[item], self.expected_marginals(truth, length), atol=1e-8)
+            assert_allclose(structure.entropy[item], truth.entropy, atol=1e-8 + scale * 1e-12)
+            if truth.feasible:
+                assert_array_equal(structure.argmax[item], self.padded(truth.configurations[truth.scores.argmax()]))
+                assert_allclose(log_probs[item], truth.scores.max() - truth.log_z, atol=1e-7)
+            else:
+                assert (structure.argmax[item] == -1).all()
+                assert log_probs[item] == -np.inf
+
+    def test_log_prob_of_every_configuration(self):
+        scores, _, truths = self.batch(1)
+        truth = truths[-1]
+        structure = self.build(np.repeat(scores[-1:], len(truth.scores), axis=0))
+        assert_allclose(structure.log_prob(np.array(truth.configurations)), truth.scores - truth.log_z, atol=1e-10)
+
+    def test_marginals_are_the_gradient(self, rng):
+        scores = rng.normal(size=(1, *self.shape(self.longest)))
+        gradient = finite_difference(lambda nudged: self.build(nudged).log_partition[0], scores)
+        assert_allclose(self.build(scores).marginals, gradient, atol=1e-7)
+
+    @pytest.mark.parametrize("scale", [1.0, 1e3])
+    def test_an_item_is_the_same_alone(self, scale):
+        scores, lengths, _ = self.batch(2, scale)
+        scores[-2][self.live(self.longest)] = -np.inf
+        together = self.build(scores, lengths)
+        assert together.log_partition[0] == 0
+        assert together.log_partition[-2] == -np.inf
+        for item, length in enumerate(lengths):
+            alone = self.build(scores[item][self.live(length)][None])
+            assert alone.log_partition[0] == together.log_partition[item]
+            assert_array_equal(alone.marginals[0], together.marginals[item][self.live(length)])
+            assert_array_equal(self.padded(alone.argmax[0]), together.argmax[item])
+
+    def test_thread_count_changes_nothing(self, rng, on_threads, monkeypatch):
+        monkeypatch.setattr("plait.kernels.threads._SHARD_COST", 100)
+        scores = rng.normal(size=(40, *self.shape(self.longest)))
+
+        def run():
+            structure = self.build(scores)
+            return structure.log_partition, structure.marginals, structure.argmax
+
+        for one, many in zip(on_threads(1, run), on_threads(3, run)):
+            assert_array_equal(one, many)
+
+    def test_equal_scores_give_one_valid_configuration(self):
+        structure = self.build(np.zeros((3, *self.shape(self.longest))))
+        assert (structure.log_prob(structure.argmax) > -np.inf).all()
+        assert (structure.argmax == structure.argmax[0]).all()
+
+    def test_an_empty_batch(self):
+        structure = self.build(np.zeros((0, *self.shape(self.longest))))
+        assert structure.log_partition.shape == structure.entropy.shape == (0,)
+        assert len(structure.marginals) == len(structure.argmax) == 0
+
+    @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
+    def test_narrow_input_is_computed_wide(self, rng, dtype):
+        scores = (3 * rng.normal(size=(2, *self.shape(self.longest)))).astype(dtype)
+        assert_array_equal(self.build(scores).marginals, self.build(scores.astype(float)).marginals)
+
+    def test_input_is_neither_changed_nor_kept(self):
+        scores, lengths, truths = self.batch(3)
+        original = scores.copy()
+        structure = self.build(scores, lengths)
+        assert len(structure.argmax) == len(scores)
+        assert_array_equal(scores, original)
+        scores[...] = 0
+        assert_allclose(structure.log_partition, [truth.log_z for truth in truths])
+
+    @pytest.mark.parametrize("bad", [np.nan, np.inf])
+    def test_a_bad_live_score_is_located(self, bad):
+        scores = np.zeros((2, *self.shape(self.longest)))
+        used = self.indicator(next(iter(self.configurations(self.longest))), self.longest)
+        where = [1, *np.argwhere(used)[0].tolist()]
+        scores[tuple(where)] = bad
+        with pytest.raises(ValueError, match=str(where).replace("[", r"\[")):
+            self.build(scores)
+
+    @pytest.mark.parametrize("scale", [1.0, 1e3])
+    def test_samples_follow_the_distribution(self, scale):
+        if not self.has_sample:
+            pytest.skip("this structure does not sample")
+        scores, lengths, truths = self.batch(5, scale, forbidden=0.15)
+        structure, count = self.build(scores, lengths), 4000
+        samples = structure.sample(count, seed=0)
+        assert_array_equal(samples, structure.sample(count, seed=0))
+        for drawn, truth in zip(samples, truths):
+            seen = Counter(each.tobytes() for each in drawn)
+            for configuration, probability in zip(truth.configurations, truth.probabilities):
+                frequency = seen.pop(self.padded(configuration).tobytes(), 0) / count
+                assert abs(frequency - probability) < 4.5 * np.sqrt(probability / count) + 1 / count
+            assert not seen if truth.feasible else (drawn == -1).all()
+
+    @pytest.mark.parametrize("k", [1, 7])
+    def test_top_k(self, k):
+        if not self.has_top_k:
+            pytest.skip("this structure has no top_k")
+        scores, lengths, truths = self.batch(6, forbidden=0.15)
+        for found, found_scores, truth in zip(*self.build(scores, lengths).top_k(k), truths):
+            order = np.argsort(-truth.scores)[:k]
+            assert_allclose(found_scores, [*truth.scores[order], *[-np.inf] * (k - len(order))], atol=1e-10)
+            for rank, index in enumerate(order):
+                assert_array_equal(found[rank], self.padded(truth.configurations[index]))
+            assert (found[len(order) :] == -1).all()
+
+    def with_side_scores(self, seed, scale, forbidden):
+        """The structure, with half of its scores arriving from a table instead: still a tree, and the same model."""
+        scores, lengths, truths = self.batch(seed, scale, forbidden)
+        side = np.random.default_rng(seed).normal(size=scores.shape) * scale
+        structure = self.build(scores - side, lengths)
+        if isinstance(structure.variables, plait.Booleans):
+            return structure, plait.AllOn(side, structure.variables), lengths, truths
+        return structure, plait.Table(side, structure.variables), lengths, truths
+
+    @pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
+    @pytest.mark.parametrize(("scale", "forbidden"), [(1.0, 0.0), (1.0, 0.3), (40.0, 0.0), (1e3, 0.2)])
+    def test_as_a_factor(self, infer, scale, forbidden):
+        structure, side, lengths, truths = self.with_side_scores(7, scale, forbidden)
+        q = infer(plait.FactorGraph(structure, side))
+        assert_allclose(q.log_partition, [truth.log_z for truth in truths], atol=1e-7)
+        for item, (truth, length) in enumerate(zip(truths, lengths)):
+            assert q.converged[item] or not truth.feasible
+            for part in (structure, structure.variables, side):
+                assert_allclose(q.marginals(part)[item], self.expected_marginals(truth, length), atol=1e-7)
+
+    def test_as_a_component_of_icm(self):
+        structure, side, _, truths = self.with_side_scores(8, 1.0, 0.2)
+        best = plait.icm(plait.FactorGraph(structure, side))
+        assert_allclose(best.score, [truth.scores.max(initial=-np.inf) for truth in truths], atol=1e-10)
+
+    @pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
+    def test_observing_a_configuration_leaves_its_score(self, infer):
+        scores, lengths, truths = self.batch(9)
+        structure = self.build(scores, lengths)
+        chosen = np.array([self.padded(truth.configurations[-1]) for truth in truths])
+        q = infer(plait.FactorGraph(structure).observe(structure, chosen))
+        assert_allclose(q.log_partition, [truth.scores[-1] for truth in truths], atol=1e-8)
+        assert_array_equal(q.decode(structure), chosen)
+
+    def test_decoding_is_minimum_risk(self):
+        scores, lengths, truths = self.batch(10, forbidden=0.1)
+        structure = self.build(scores, lengths)
+        decoded = plait.exact(plait.FactorGraph(structure)).decode(structure)
+        worth = structure.marginals - (0.5 if isinstance(structure.variables, plait.Booleans) else 0.0)
+        for item, (truth, length) in enumerate(zip(truths, lengths)):
+            if truth.feasible:
+                own = worth[item][self.live(length)]
+                best = max(truth.configurations, key=lambda each: (own * self.indicator(each, length)).sum())  # noqa: B023
+                assert_array_equal(decoded[item], self.padded(best))
