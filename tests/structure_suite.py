@@ -221,5 +221,5 @@ class StructureSuite:
         for item, (truth, length) in enumerate(zip(truths, lengths)):
             if truth.feasible:
                 own = worth[item][self.live(length)]
-                best = max(truth.configurations, key=lambda each: (own * self.indicator(each, length)).sum())  # noqa: B023
+                best = max(truth.configurations, key=lambda each: (own * self.indicator(each, length)).sum())
                 assert_array_equal(decoded[item], self.padded(best))

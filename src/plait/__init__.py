@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from plait.inference.mean_field import mean_field as mean_field
     from plait.kernels.threads import set_threads as set_threads
     from plait.learning.likelihood import Lesson as Lesson
-    from plait.learning.training import Training as Training
+    from plait.learning.settings import Training as Training
     from plait.learning.training import learn as learn
     from plait.learning.weights import Weights as Weights
     from plait.tasks import load as load
@@ -35,7 +35,7 @@ _HOMES = {
     "Lesson": "learning.likelihood",
     "Structure": "graph.structure",
     "Table": "factors.table",
-    "Training": "learning.training",
+    "Training": "learning.settings",
     "Variables": "graph.variables",
     "Weights": "learning.weights",
     "belief_propagation": "inference.belief_propagation",

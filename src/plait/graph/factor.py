@@ -1,7 +1,7 @@
 """What the algorithms ask of a factor.
 
-A factor object is a block of *rows*, each of them one node of the factor graph. A `Structure` has one row an item, which
-touches all of that item's variables. A `LocalFactor` has any number of rows, each over a few variables.
+A factor object is a block of *rows*, each of them one node of the factor graph. A `Structure` has one row an item,
+which touches all of that item's variables. A `LocalFactor` has any number of rows, each over a few variables.
 """
 
 from abc import ABC, abstractmethod

@@ -48,7 +48,7 @@ class FactorGraph:
         place of variables, `values` is a configuration, in the form of its `argmax`.
         """
         if isinstance(variables, Structure):
-            variables, values = variables.variables, variables._states(values)
+            return self.observe(variables.variables, variables._states(values))
         observed = copy.copy(self)
         observed.unary = self.unary.copy()
         scores, array = observed.unary[variables.block], np.asarray(values)

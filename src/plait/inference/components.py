@@ -48,7 +48,7 @@ def components(graph: FactorGraph, algorithm: str) -> list[Component]:
             raise ValueError(f"two structures share variables, and {advice}")
         owners[numbers] = index
 
-    neighbours = [np.empty((0, 2), dtype=np.int64)]
+    neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for factor in graph.local_factors:
         numbers = graph.numbers(factor)
         for slot in range(numbers.shape[1]):

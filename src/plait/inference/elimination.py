@@ -33,7 +33,7 @@ class _Model(NamedTuple):
     def open_variables(self, scope: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(variable for variable in scope if variable not in self.fixed)
 
-    def index(self, scope: tuple[int, ...]) -> tuple[int | slice, ...]:
+    def cut(self, scope: tuple[int, ...]) -> tuple[int | slice, ...]:
         return tuple(self.fixed.get(variable, slice(None)) for variable in scope)
 
 
@@ -61,9 +61,9 @@ class Elimination:
                 continue
             rank = {variable: place for place, variable in enumerate(cliques)}
             for variable in model.unary:
-                out[variable][model.index((variable,))] = _marginal(model.open_variables((variable,)), beliefs, rank)
+                out[variable][model.cut((variable,))] = _marginal(model.open_variables((variable,)), beliefs, rank)
             for factor, row, scope in model.rows:
-                joint[factor][row][model.index(scope)] = weights[item] * _marginal(
+                joint[factor][row][model.cut(scope)] = weights[item] * _marginal(
                     model.open_variables(scope), beliefs, rank
                 )
         gradients: dict[Factor, dict[str, Floats]] = {
@@ -124,9 +124,9 @@ def _calibrate(model: _Model, cliques: dict[int, tuple[int, ...]]) -> tuple[floa
             constants.append(float(potential.table))
 
     for variable, scores in model.unary.items():
-        file(_Potential(model.open_variables((variable,)), scores[model.index((variable,))]))
+        file(_Potential(model.open_variables((variable,)), scores[model.cut((variable,))]))
     for factor, row, scope in model.rows:
-        file(_Potential(model.open_variables(scope), factor.row_table(row)[model.index(scope)]))
+        file(_Potential(model.open_variables(scope), factor.row_table(row)[model.cut(scope)]))
 
     # On the way up, each clique keeps its variable's distribution given the rest of the clique.
     beliefs = {}
@@ -156,4 +156,5 @@ def _marginal(variables: tuple[int, ...], beliefs: dict[int, _Potential], rank: 
     if not variables:
         return np.ones(())
     clique, table = beliefs[min(variables, key=rank.__getitem__)]
-    return np.minimum(np.einsum(table, range(len(clique)), [clique.index(variable) for variable in variables]), 1.0)
+    axes: Any = [clique.index(variable) for variable in variables]
+    return np.minimum(np.einsum(table, np.arange(len(clique)), axes), 1.0)

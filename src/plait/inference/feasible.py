@@ -32,7 +32,7 @@ def find_feasible(graph: FactorGraph, items: Bools) -> tuple[Values, Bools]:
         searching &= ~clean
 
         dead_ends = np.zeros(graph.items, dtype=bool)
-        for item in np.flatnonzero(searching):
+        for item in np.flatnonzero(searching).tolist():
             decision = _decide(state.beliefs, marginals, suspects, item) if alive[item] else None
             if decision is not None:
                 trails[item].append(decision)

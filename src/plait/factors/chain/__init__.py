@@ -53,7 +53,7 @@ class Chain(Structure):
                 f"transition must have shape {(states, states)} or {(items, steps, states, states)}, not {given}"
             )
         shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
-        read = live[:, 1:].any(axis=shared_axes, keepdims=True) if len(given) == 4 else None
+        read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
         self.transition = as_scores(transition, "transition", read)
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
         self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))

@@ -1,7 +1,7 @@
 """Forward-backward, twice: fast on scaled probabilities (Rabiner 1989), and safe in log space.
 
-Both write each item's `log_z` and `marginals` (as logs if asked), and add `weights[item]` times its transition marginals
-to `counts`. They skip an output that is empty.
+Both write each item's `log_z` and `marginals` (as logs if asked), and add `weights[item]` times its transition
+marginals to `counts`. They skip an output that is empty.
 """
 
 import math

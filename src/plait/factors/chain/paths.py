@@ -1,7 +1,7 @@
 """Single paths through a chain: the best, the k best, random ones, and the score of a given one.
 
-The searches first work out the best score from each state to the end, then choose from left to right. So among tied paths
-they find the one that comes first in dictionary order. They take the transitions `transposed`, as [next, previous].
+The searches first work out the best score from each state to the end, then choose from left to right. So among tied
+paths they find the first in dictionary order. They take the transitions `transposed`, as [next, previous].
 """
 
 import numpy as np

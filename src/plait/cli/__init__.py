@@ -1,0 +1,25 @@
+"""The `plait` command. Nothing here imports Numba until a command needs it."""
+
+import os
+import sys
+
+from plait.errors import InputError
+
+
+def main() -> None:
+    from plait.cli.commands import app
+    from plait.cli.display import printable
+
+    try:
+        app(prog_name="plait")
+    except BrokenPipeError:
+        # Python flushes standard output on the way out, and would complain once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except InputError as error:
+        sys.exit(f"plait: {printable(str(error))}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"plait: {printable(place + (error.strerror or str(error)))}")
+    except MemoryError:
+        sys.exit("plait: out of memory")

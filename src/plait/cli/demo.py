@@ -1,0 +1,34 @@
+"""`plait demo`."""
+
+from importlib.resources import as_file, files
+from typing import Annotated
+
+from rich.text import Text
+from typer import Argument
+
+import plait
+from plait.cli.display import console, note, printable
+
+_UNSEEN = [
+    "How to go from Santa Barbara to Los Angeles?",
+    "Noodle house near Santa Barbara",
+    "How long does it take to bike to Golden Gate Park?",
+    "Is there much traffic on Highway 17 tonight?",
+    "How far is Sacramento from Lake Tahoe?",
+]
+
+
+def demo(
+    queries: Annotated[list[str] | None, Argument(help="Your own queries, in place of the built-in ones.")] = None,
+) -> None:
+    """Train the intent model on bundled map queries, then parse queries that it has not seen."""
+    note("Training on the bundled, model-labelled map queries. A first run also compiles the kernels.")
+    with as_file(files("plait.cli") / "map_queries.jsonl") as path:
+        model = plait.tasks.IntentModel().fit(path)
+    out = console()
+    for parsed in model.predict(queries or _UNSEEN):
+        out.print(Text(f"\n{printable(parsed['text'])}", style="bold"))
+        rows = [("intent", parsed["intent"], parsed["intent_probability"])]
+        rows += [(slot["type"], slot["text"], slot["probability"]) for slot in parsed["slots"]]
+        for name, value, probability in rows:
+            out.print(Text.assemble((f"  {name:<13}", "cyan"), f"{printable(value):<24} {probability:.2f}"))

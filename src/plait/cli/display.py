@@ -1,0 +1,88 @@
+"""What the commands show. Results go to standard output, and progress to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Column, Table
+
+from plait.learning.settings import Progress
+
+_ACRONYMS = {"f1", "uas", "las", "aer"}
+
+
+def console(stderr: bool = False) -> Console:
+    """Labels and file names are the user's text, so nothing in them is read as markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """With line breaks and terminal control codes spelled out."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal, and a line for each finished epoch everywhere."""
+    errors = console(stderr=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    with Bar(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("preparing (a first run also compiles)", total=None)
+
+        def show(progress: Progress) -> None:
+            bar.update(task, description=progress.stage, completed=progress.epoch, total=progress.epochs)
+            if progress.ends_epoch:
+                dev = "" if progress.dev_score is None else f"  dev {progress.dev_score:.2f}"
+                errors.print(f"{progress.stage} {progress.epoch:.0f}/{progress.epochs}  loss {progress.loss:.4f}{dev}")
+
+        yield show
+
+
+def show_json(document: Mapping[str, Any]) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def _heading(key: str) -> str:
+    return key.upper() if key in _ACRONYMS else key.replace("_", " ")
+
+
+def _number(value: Any) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else f"{value:,}"
+
+
+def show_report(report: Mapping[str, Any], title: str = "") -> None:
+    """Its parts, its table by label, and last, where the eye lands, its overall figures."""
+    for key, value in report.items():
+        if key == "labels" and value:
+            columns = [Column(_heading(each), justify="right", no_wrap=True) for each in next(iter(value.values()))]
+            table = Table(Column(printable(title) or "label", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
+            for label, figures in value.items():
+                table.add_row(printable(label), *map(_number, figures.values()))
+            console().print(table)
+        elif key == "targets":
+            for name, part in value.items():
+                show_report(part, name)
+        elif isinstance(value, Mapping) and value:
+            show_report(value, _heading(key))
+    figures = [f"{_heading(key)} {_number(value)}" for key, value in report.items() if isinstance(value, int | float)]
+    print(printable(f"{title}: " if title else "") + "  ".join(figures))
+
+
+def show_description(description: Mapping[str, Any], indent: str = "") -> None:
+    for key, value in description.items():
+        if isinstance(value, Mapping):
+            print(f"{indent}{printable(key)}:")
+            show_description(value, indent + "  ")
+        else:
+            text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            print(f"{indent}{printable(key)}: {printable(text)}")

@@ -1,0 +1,73 @@
+"""Arguments and flags that mean the same in every command."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import plait
+from plait.errors import InputError
+
+
+def _set_threads(count: int | None) -> None:
+    if count is not None:
+        plait.set_threads(count)
+
+
+def _learning(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Learning", show_default=False)
+
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A file that plait saved.", show_default=False)]
+ModelOutput = Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")]
+Output = Annotated[str, Option("--output", "-o", metavar="OUT", help='Where to write; "-" is standard output.')]
+Dev = Annotated[str | None, Option(metavar="FILE", help="Held-out data. Training stops when its score stops rising.")]
+Threads = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", callback=_set_threads, help="By default, one for each core.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+MissCost = Annotated[float, Option(help="The margin by which a span must beat O in training. Lower it for precision.")]
+
+# The fields of `Training`. One that is left as None gets the task's default.
+LEARNING = {
+    "optimizer": Annotated[Literal["adagrad", "lbfgs"] | None, _learning("Online (the default) or batch.")],
+    "epochs": Annotated[int | None, _learning("The most passes over the data. The default follows its size.")],
+    "batch_size": Annotated[int | None, _learning("Examples in each AdaGrad step.")],
+    "learning_rate": Annotated[float | None, _learning("The size of AdaGrad's steps.")],
+    "l2": Annotated[float | None, _learning("The precision of the Gaussian prior.")],
+    "patience": Annotated[int | None, _learning("With --dev, stop after this many checks without a new best.")],
+    "seed": Annotated[int | None, _learning("Orders the examples.")],
+}
+
+
+def given_to(method: Callable[..., Any], task: str, **flags: Any) -> dict[str, Any]:
+    """The flags that the user set, each of which the model's method must take."""
+    given = {name: value for name, value in flags.items() if value is not None and value is not False}
+    if unknown := given.keys() - inspect.signature(method).parameters.keys():
+        raise InputError(f"--{min(unknown).replace('_', '-')} has no meaning for this model, whose task is {task}")
+    return given
+
+
+def check_output(output: str, *inputs: str | None) -> None:
+    """Fail now, not after the work, if `output` cannot be written or would take the place of an input."""
+    path = Path(output)
+    if output == "-":
+        return
+    if path.is_dir():
+        raise InputError("this is a folder; name a file to write", output)
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}", output)
+    if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):
+        raise InputError("no permission to write there", output)
+    for source in inputs:
+        if source is not None and path.is_file() and Path(source).exists() and path.samefile(source):
+            raise InputError("the output would replace this input; choose another name", output)
+
+
+def check_model_output(output: str, *inputs: str | None) -> None:
+    if output == "-":
+        raise InputError("a model cannot go to standard output; name a file")
+    check_output(output, *inputs)

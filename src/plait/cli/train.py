@@ -1,0 +1,78 @@
+"""`plait train`: one command for each task."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option, Typer
+
+import plait
+from plait.cli import options
+from plait.cli.display import note, progress_bar
+
+if TYPE_CHECKING:
+    from plait.tasks.model import TaskModel
+
+train = Typer(help="Train a model and save it.", no_args_is_help=True)
+
+_Builder = Callable[..., "TaskModel"]
+
+
+def _task(corpus_help: str) -> Callable[[_Builder], None]:
+    """Make a command of a function that builds a model from the task's own flags, adding those that all tasks share."""
+
+    def register(build: _Builder) -> None:
+        def command(corpus: str, output: str, dev: str | None, threads: int | None, **flags: Any) -> None:
+            options.check_model_output(output, corpus, dev)
+            model = build(**flags)
+            with progress_bar() as progress:
+                model.fit(corpus, dev, progress)
+            model.save(output)
+            note(f"saved {output}")
+
+        corpus = Annotated[str, Argument(metavar="TRAIN", help=corpus_help, show_default=False)]
+        required = {"corpus": corpus, "output": options.ModelOutput}
+        optional = {"dev": options.Dev, "threads": options.Threads, **options.LEARNING}
+        named = Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [
+            *(Parameter(name, named, annotation=kind) for name, kind in required.items()),
+            *(each for each in signature(build).parameters.values() if each.kind is named),
+            *(Parameter(name, named, annotation=kind, default=None) for name, kind in optional.items()),
+        ]
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        train.command(build.__name__, help=build.__doc__)(command)
+
+    return register
+
+
+@_task("CoNLL columns or CoNLL-U.")
+def tagger(
+    targets: Annotated[
+        list[str] | None,
+        Option("--target", metavar="COLUMN", help="A column to predict; repeatable. By default the last, or UPOS."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="COLUMN", help="A column to read, words first. By default all others, or FORM."),
+    ] = None,
+    inference: Annotated[
+        Literal["bp", "mean-field", "independent"], Option(help="How several targets inform each other.")
+    ] = "bp",
+    miss_cost: options.MissCost = 3.0,
+    **learning: Any,
+) -> "TaskModel":
+    """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field."""
+    return plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, **learning)
+
+
+@_task("A folder of seq.in, seq.out and label, or JSON Lines.")
+def intent(
+    inference: Annotated[
+        Literal["bp", "mean-field", "exact", "independent"], Option(help="How intent and slots inform each other.")
+    ] = "bp",
+    miss_cost: options.MissCost = 3.0,
+    **learning: Any,
+) -> "TaskModel":
+    """Query understanding: an intent for each query, and the spans that fill its slots."""
+    return plait.tasks.IntentModel(inference, miss_cost, **learning)

@@ -1,0 +1,109 @@
+"""Span tags: reading spans from any of the usual schemes, and writing them in a given one."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+OUTSIDE = "O"
+_SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
+_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+
+
+class Span(NamedTuple):
+    start: int
+    end: int  # one past the last word
+    type: str
+
+
+class Scheme(NamedTuple):
+    """The prefixes of a span's first, inner and last words, and of a span of one word."""
+
+    begin: str
+    inside: str
+    end: str
+    single: str
+    # IOB1 and IOE1 mark a boundary only where it parts two spans of one type.
+    after_same_type: str = ""
+    before_same_type: str = ""
+
+
+SCHEMES = {
+    "IOB2": Scheme("B", "I", "I", "B"),
+    "BIOES": Scheme("B", "I", "E", "S"),
+    "BILOU": Scheme("B", "I", "L", "U"),
+    "BMES": Scheme("B", "M", "E", "S"),
+    "IO": Scheme("I", "I", "I", "I"),
+    "IOB1": Scheme("I", "I", "I", "I", after_same_type="B"),
+    "IOE2": Scheme("I", "I", "E", "E"),
+    "IOE1": Scheme("I", "I", "I", "I", before_same_type="E"),
+}
+
+
+@lru_cache(maxsize=4096)
+def parse_tag(tag: str) -> tuple[str, str]:
+    """The role (B, I, E, S or O) and the type. Only the first hyphen separates: B-ARG-TMP has type ARG-TMP."""
+    match = _SPAN_TAG.fullmatch(tag)
+    return (_ROLES[match[1]], match[2] or "") if match else (OUTSIDE, "")
+
+
+def is_span_tag(tag: str) -> bool:
+    return tag == OUTSIDE or parse_tag(tag)[0] != OUTSIDE
+
+
+def join_tag(prefix: str, span_type: str) -> str:
+    return f"{prefix}-{span_type}" if span_type else prefix
+
+
+def read_spans(tags: Sequence[str], strict: Scheme | None = None) -> list[Span]:
+    """The spans as conlleval sees them, where I-X with no B-X starts one. `strict` drops the ill-formed ones."""
+    spans, start, open_type = [], 0, None
+    for position, tag in enumerate(tags):
+        role, span_type = parse_tag(tag)
+        if open_type is not None and (role in "BSO" or span_type != open_type):
+            spans.append(Span(start, position, open_type))
+            open_type = None
+        if role != OUTSIDE and open_type is None:
+            start, open_type = position, span_type
+        if role in "ES":
+            spans.append(Span(start, position + 1, span_type))
+            open_type = None
+    if open_type is not None:
+        spans.append(Span(start, len(tags), open_type))
+    if strict:
+        proper = write_tags(spans, len(tags), strict)
+        return [span for span in spans if proper[span.start : span.end] == list(tags[span.start : span.end])]
+    return spans
+
+
+def write_tags(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
+    """The tags of a sentence that holds these spans, which are in order and do not overlap."""
+    tags, previous = [OUTSIDE] * length, Span(-1, -1, "")
+    for span in spans:
+        start, end, span_type = span
+        if end - start == 1:
+            tags[start] = join_tag(scheme.single, span_type)
+        else:
+            tags[start:end] = [join_tag(scheme.inside, span_type)] * (end - start)
+            tags[start], tags[end - 1] = join_tag(scheme.begin, span_type), join_tag(scheme.end, span_type)
+        if previous.end == start and previous.type == span_type:
+            if scheme.after_same_type:
+                tags[start] = join_tag(scheme.after_same_type, span_type)
+            if scheme.before_same_type:
+                tags[start - 1] = join_tag(scheme.before_same_type, span_type)
+        previous = span
+    return tags
+
+
+def detect_scheme(sentences: Sequence[Sequence[str]], tags: Iterable[str]) -> str | None:
+    """The scheme that writes the most sentences back as they are, or None if `tags` are not span tags."""
+    used = set(tags) - {OUTSIDE}
+    if not used or not all(map(is_span_tag, used)):
+        return None
+    prefixes = {tag[0] for tag in used}
+    sample = [(list(each), read_spans(each)) for each in sentences[:: len(sentences) // 500 + 1]]
+
+    def fit(name: str) -> int:
+        return sum(write_tags(spans, len(each), SCHEMES[name]) == each for each, spans in sample)
+
+    return max((name for name, scheme in SCHEMES.items() if prefixes <= set(scheme)), key=fit, default="BIOES")

@@ -1,0 +1,49 @@
+"""Taking a stream of records in chunks: large for speed, but never waiting on a pipe while there is work in hand."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from plait.formats.files import PathLike
+
+_Record = TypeVar("_Record")
+
+_CHUNK = 20_000
+_END = object()
+
+
+def chunks(
+    records: Iterable[_Record], size_of: Callable[[_Record], int], source: PathLike | None = None
+) -> Iterator[list[_Record]]:
+    """Consecutive lists of about 20,000 words. `source` is the file that the records are being read from."""
+    may_stall = source is not None and not Path(source).is_file()
+    chunk: list[_Record] = []
+    size = 0
+    for record, more_is_ready in _read_ahead(records) if may_stall else ((each, True) for each in records):
+        chunk.append(record)
+        size += size_of(record) + 1
+        if size >= _CHUNK or not more_is_ready:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _read_ahead(records: Iterable[_Record]) -> Iterator[tuple[_Record, bool]]:
+    ready: queue.Queue[Any] = queue.Queue(maxsize=1000)
+
+    def read() -> None:
+        try:
+            for record in records:
+                ready.put(record)
+            ready.put(_END)
+        except Exception as error:
+            ready.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while (record := ready.get()) is not _END:
+        if isinstance(record, Exception):
+            raise record
+        yield record, not ready.empty()

@@ -1,0 +1,1 @@
+"""Linear scorers, the two trainers, and model files."""

@@ -1,0 +1,59 @@
+"""The model file: safetensors arrays, with one JSON document in the metadata. Reading one runs no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from plait.errors import InputError
+from plait.formats.files import PathLike, replacing
+
+FORMAT_VERSION = 1
+
+
+class Saved(NamedTuple):
+    task: str
+    settings: dict[str, Any]
+    arrays: Mapping[str, np.ndarray]
+
+    def array(self, name: str, dtype: type, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """An array, checked: kernels do not test bounds, so they must never see a shape that a file made up."""
+        array = self.arrays[name]
+        if array.dtype != dtype or array.shape != (shape if shape is not None else (array.size,)):
+            raise ValueError(f"array {name} has the wrong type or shape")
+        return array
+
+    def strings(self, name: str) -> list[str]:
+        values = self.settings[name]
+        if not isinstance(values, list) or not values or not all(isinstance(value, str) for value in values):
+            raise ValueError(f"{name} must be a list of strings")
+        return values
+
+
+def write(path: PathLike, saved: Saved) -> None:
+    header = json.dumps({"format_version": FORMAT_VERSION, "task": saved.task, "settings": saved.settings})
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(dict(saved.arrays), metadata={"plait": header}))
+
+
+def read(path: PathLike) -> Saved:
+    # safetensors would report a folder or a missing file as a fault of its own.
+    Path(path).open("rb").close()
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = json.loads((file.metadata() or {})["plait"])
+            version = header["format_version"]
+            if version != FORMAT_VERSION:
+                cause = (
+                    f"the model has format version {version!r}, and this plait reads {FORMAT_VERSION}; upgrade plait"
+                )
+                raise InputError(cause, path)
+            return Saved(str(header["task"]), header["settings"], {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
+    except (KeyError, TypeError, RecursionError, json.JSONDecodeError):
+        raise InputError("a safetensors file, but not a plait model", path) from None

@@ -1,0 +1,46 @@
+"""What a user can choose about training, and what training reports back."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from plait.errors import InputError
+
+
+@dataclass(frozen=True)
+class Training:
+    """
+    Attributes:
+        optimizer: "adagrad" steps after each mini-batch; "lbfgs" after each pass over all examples.
+        epochs: the most passes of AdaGrad, or iterations of L-BFGS.
+        batch_size, learning_rate: for AdaGrad.
+        l2: the precision of the Gaussian prior. The summed loss gains l2 / 2 times the squared weights.
+        patience: with a dev score, stop after this many checks without a new best.
+        seed: orders the examples.
+    """
+
+    optimizer: Literal["adagrad", "lbfgs"] = "adagrad"
+    epochs: int = 20
+    batch_size: int = 16
+    learning_rate: float = 0.1
+    l2: float = 0.1
+    patience: int = 3
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in ("adagrad", "lbfgs"):
+            raise InputError(f"optimizer must be adagrad or lbfgs, not {self.optimizer!r}")
+        for name, least in [("epochs", 1), ("batch_size", 1), ("patience", 1), ("seed", 0), ("l2", 0)]:
+            if not least <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be a number from {least} up, not {getattr(self, name)}")
+        if not 0 < self.learning_rate <= 1000:
+            raise InputError(f"learning_rate must be above 0 and at most 1000, not {self.learning_rate}")
+
+
+class Progress(NamedTuple):
+    epoch: float  # passes or iterations done, with the fraction of the present one
+    epochs: int
+    loss: float  # for each example, so far in this pass
+    dev_score: float | None  # set when one has just been taken
+    ends_epoch: bool = False
+    stage: str = "training"

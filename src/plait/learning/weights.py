@@ -1,0 +1,98 @@
+"""Trainable arrays, and scores that are linear in them."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.graph.arrays import require_range, require_shape
+from plait.kernels import Floats, Ints, kernel
+from plait.kernels.threads import spread
+
+
+class Weights:
+    """An array that `learn` changes in place. float32 stays float32, and anything else becomes float64.
+
+    Use `values` directly as scores (a transition matrix), or `select` rows by sparse features.
+    """
+
+    def __init__(self, values: ArrayLike) -> None:
+        array = np.asarray(values)
+        self.values: Floats = np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64, order="C")
+        if not np.isfinite(self.values).all():
+            raise ValueError("weights must be finite; add -inf to the scores instead")
+
+    @property
+    def matrix(self) -> Floats:
+        """`values` with one row for each feature."""
+        return self.values.reshape(math.prod(self.values.shape[:1]), math.prod(self.values.shape[1:]))
+
+    def select(self, features: ArrayLike, strengths: ArrayLike | None = None) -> "Linear":
+        """Sums of rows. `features` is (..., M) row numbers, -1 for none, each times its entry of `strengths`."""
+        return Linear(self, features, strengths)
+
+    def whole(self) -> "Linear":
+        return Linear(self, np.arange(len(self.matrix))[:, None], None)
+
+
+class Linear:
+    """Scores of shape (..., *weights.shape[1:]), and the features that they came from."""
+
+    def __init__(self, weights: Weights, features: ArrayLike, strengths: ArrayLike | None) -> None:
+        rows = np.asarray(features)
+        if rows.ndim == 0 or rows.dtype.kind not in "iu":
+            raise ValueError("features must be an integer array (..., M) of row numbers")
+        require_range(rows, "features", -1, len(weights.matrix) - 1)
+        self.weights = weights
+        self.shape = rows.shape[:-1] + weights.values.shape[1:]
+        self.features = np.ascontiguousarray(rows, dtype=np.int32).reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+        self.strengths = np.empty((0, 0), dtype=np.float32)
+        if strengths is not None:
+            require_shape(np.asarray(strengths), "strengths", rows.shape)
+            self.strengths = np.ascontiguousarray(strengths, dtype=np.float32).reshape(self.features.shape)
+
+    @property
+    def scores(self) -> Floats:
+        matrix = self.weights.matrix
+        scores = np.zeros((len(self.features), matrix.shape[1]), dtype=matrix.dtype)
+        # Nearly every row that is read comes from main memory.
+        cost = self.features.shape[1] * (matrix.shape[1] + 20)
+        spread(
+            lambda places: _sum_rows(matrix, self.features, self.strengths, places, scores),
+            np.arange(len(scores)),
+            cost,
+        )
+        return scores.reshape(self.shape)
+
+    def flatten(self, gradient: Floats) -> Floats:
+        """A gradient with respect to the scores, with one row for each row of `features`."""
+        shape = (len(self.features), self.weights.matrix.shape[1])
+        if gradient.size != math.prod(shape):
+            raise ValueError(f"scores of shape {self.shape} cannot be the source of a part of shape {gradient.shape}")
+        return np.ascontiguousarray(gradient, dtype=self.weights.values.dtype).reshape(shape)
+
+    def add_gradient(self, gradient: Floats, total: Floats) -> None:
+        """Turn a gradient of the scores into one of the weights, and add it to `total`, shaped like their matrix."""
+        _add_rows(self.flatten(gradient), self.features, self.strengths, total)
+
+
+@kernel
+def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
+    for place in places:
+        for m in range(features.shape[1]):
+            row = features[place, m]
+            if row >= 0:
+                strength = strengths[place, m] if len(strengths) else np.float32(1.0)
+                for k in range(matrix.shape[1]):
+                    scores[place, k] += strength * matrix[row, k]
+
+
+@kernel
+def _add_rows(gradient: Floats, features: Ints, strengths: Floats, total: Floats) -> None:
+    for place in range(len(features)):
+        for m in range(features.shape[1]):
+            row = features[place, m]
+            if row >= 0:
+                strength = strengths[place, m] if len(strengths) else np.float32(1.0)
+                for k in range(total.shape[1]):
+                    total[row, k] += strength * gradient[place, k]

@@ -1,0 +1,36 @@
+"""Ready models: features in, a graph to the engine, a decoding out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from plait.errors import InputError
+from plait.formats.files import PathLike
+
+if TYPE_CHECKING:
+    from plait.tasks.intent import IntentModel as IntentModel
+    from plait.tasks.model import TaskModel
+    from plait.tasks.tagger import Tagger as Tagger
+
+# A task's name is also its module's, which is imported only when it is asked for.
+_CLASSES = {"tagger": "Tagger", "intent": "IntentModel"}
+__all__ = [*_CLASSES.values(), "load"]
+
+
+def __getattr__(name: str) -> Any:
+    for task, class_name in _CLASSES.items():
+        if class_name == name:
+            return getattr(import_module(f"plait.tasks.{task}"), name)
+    raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")
+
+
+def load(path: PathLike) -> "TaskModel":
+    """The trained model in a file, of whichever task."""
+    from plait.learning import model_file
+
+    saved = model_file.read(path)
+    if saved.task not in _CLASSES:
+        raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
+    try:
+        return __getattr__(_CLASSES[saved.task]).from_saved(saved)
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None

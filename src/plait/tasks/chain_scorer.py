@@ -1,0 +1,77 @@
+"""From the sparse features of words to a `Chain`: the part that the tagger and the intent model share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.kernels import Ints
+from plait.learning.likelihood import Source
+from plait.learning.model_file import Saved
+from plait.learning.weights import Weights
+from plait.tasks.features.templates import Words
+from plait.tasks.tagset import Tagset
+
+# Rare features are left out until the weights fit. Training keeps up to three float32 copies of them.
+MOST_WEIGHTS = 60_000_000
+
+
+class Batch(NamedTuple):
+    lengths: Ints
+    positions: Ints  # (B, T): each word's place among all the words, and -1 for padding
+
+    @classmethod
+    def of(cls, words: Words, sentences: Ints) -> "Batch":
+        lengths = words.lengths[sentences]
+        steps = np.arange(max(lengths.max(), 1))
+        return cls(lengths, np.where(steps < lengths[:, None], words.starts[sentences, None] + steps, -1))
+
+    def take(self, by_word: Ints) -> Ints:
+        """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
+        padded = np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)
+        padded[self.positions >= 0] = by_word[self.positions[self.positions >= 0]]
+        return padded
+
+
+class ChainScorer:
+    def __init__(self, tagset: Tagset, emission: Weights, transition: Weights) -> None:
+        self.tagset, self.emission, self.transition = tagset, emission, transition
+
+    @classmethod
+    def untrained(cls, tagset: Tagset, features: int) -> "ChainScorer":
+        return cls(tagset, zeros(features, len(tagset)), zeros(len(tagset), len(tagset)))
+
+    @classmethod
+    def from_saved(cls, saved: Saved, prefix: str, tagset: Tagset, features: int) -> "ChainScorer":
+        emission = saved_weights(saved, f"{prefix}.emission", features, len(tagset))
+        return cls(tagset, emission, saved_weights(saved, f"{prefix}.transition", len(tagset), len(tagset)))
+
+    def weights(self, prefix: str) -> dict[str, Weights]:
+        return {f"{prefix}.emission": self.emission, f"{prefix}.transition": self.transition}
+
+    def build(self, features: Ints, lengths: Ints, miss_costs: np.ndarray | None = None) -> tuple[Chain, list[Source]]:
+        """`miss_costs` (B, T) are added to the score of the tag O."""
+        words = self.emission.select(features)
+        scores = words.scores
+        if self.tagset.scheme:
+            scores[:, 0] += self.tagset.first
+            scores[np.arange(len(lengths)), lengths - 1] += self.tagset.last
+            if miss_costs is not None:
+                scores[..., 0] += miss_costs
+        chain = Chain(scores, self.transition.values + self.tagset.transition, lengths)
+        return chain, [(words, chain), (self.transition, chain, "transition")]
+
+
+def check_cost(miss_cost: float) -> float:
+    if not 0 <= miss_cost <= 100:
+        raise InputError(f"miss_cost must be from 0 to 100, not {miss_cost}")
+    return miss_cost
+
+
+def zeros(*shape: int) -> Weights:
+    return Weights(np.zeros(shape, dtype=np.float32))
+
+
+def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
+    return Weights(saved.array(name, np.float32, shape))

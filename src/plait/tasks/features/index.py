@@ -1,0 +1,45 @@
+"""The features that a model knows, and the row of its weights that each one has."""
+
+import numpy as np
+
+from plait.kernels import Ints, kernel
+from plait.tasks.features.hashing import ABSENT, Hashes
+
+
+class FeatureIndex:
+    """Sorted hashes. They are spread evenly, so their leading bits say where to look, and nothing is built on load."""
+
+    def __init__(self, keys: Hashes) -> None:
+        if (keys[1:] <= keys[:-1]).any():
+            raise ValueError("feature keys are out of order")
+        self.keys = keys
+        bits = max(len(keys).bit_length(), 1)
+        self._shift = np.uint64(64 - bits)
+        in_bucket = np.bincount((keys >> self._shift).astype(np.int64), minlength=2**bits)
+        self._starts = np.concatenate([[0], in_bucket.cumsum()]).astype(np.int32)
+
+    @classmethod
+    def of(cls, hashes: Hashes, most: int) -> "FeatureIndex":
+        """Every feature that occurs; or, if those are more than `most`, the ones that occur often enough to fit."""
+        keys, counts = np.unique(hashes, return_counts=True)
+        counts[keys == ABSENT] = 0
+        too_rare = np.partition(counts, -most - 1)[-most - 1] if len(keys) > most else 0
+        return cls(keys[counts > too_rare])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def rows(self, hashes: Hashes) -> Ints:
+        """Row numbers in the shape of `hashes`, and -1 for a feature that is not known."""
+        return _find(self.keys, self._starts, self._shift, hashes.reshape(-1)).reshape(hashes.shape)
+
+
+@kernel
+def _find(keys: Hashes, starts: Ints, shift: np.uint64, hashes: Hashes) -> Ints:
+    rows = np.full(len(hashes), -1, dtype=np.int32)
+    for i, key in enumerate(hashes):
+        bucket = np.int64(key >> shift)
+        for row in range(starts[bucket], starts[bucket + 1]):
+            if keys[row] == key:
+                rows[i] = row
+    return rows

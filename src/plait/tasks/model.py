@@ -1,0 +1,102 @@
+"""What every task model offers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any, ClassVar, Self
+
+from plait.errors import InputError
+from plait.formats.files import PathLike, writing
+from plait.formats.metrics import Report
+from plait.inference.belief_propagation import belief_propagation
+from plait.inference.exact import exact
+from plait.inference.mean_field import mean_field
+from plait.learning import model_file
+from plait.learning.likelihood import Inference
+from plait.learning.model_file import Saved
+from plait.learning.settings import Progress, Training
+
+OnProgress = Callable[[Progress], None] | None
+
+_STEPS = 3_000
+_LBFGS = {"epochs": 100, "l2": 0.5}
+
+
+class TaskModel(ABC):
+    """Keyword arguments that a task does not name itself are the fields of `Training`."""
+
+    task: ClassVar[str]
+
+    def __init__(self, **training: Any) -> None:
+        self._choices = {name: value for name, value in training.items() if value is not None}
+        self.training = Training(**self._choices)
+        self.is_trained = False
+
+    @abstractmethod
+    def fit(self, train: Any, dev: Any = None, progress: OnProgress = None) -> Self:
+        """Train from scratch, stopping early if `dev` is given."""
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def evaluate(self, gold: Any) -> Report:
+        """Scores in percent."""
+
+    def predict_file(self, source: PathLike, output: PathLike = "-", **options: Any) -> None:
+        """Stream a file through the model. `output` is replaced only once it is complete, so it may be `source`."""
+        self._require_training()
+        with writing(output) as out:
+            self._write_predictions(source, out, **options)
+
+    def save(self, path: PathLike) -> None:
+        self._require_training()
+        model_file.write(path, self._to_saved())
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The model's settings and sizes."""
+
+    @classmethod
+    @abstractmethod
+    def from_saved(cls, saved: Saved) -> Self: ...
+
+    @abstractmethod
+    def _to_saved(self) -> Saved: ...
+
+    @abstractmethod
+    def _write_predictions(self, source: PathLike, out: IO[str]) -> None: ...
+
+    def _require_training(self) -> None:
+        if not self.is_trained:
+            raise ValueError(f"this {type(self).__name__} is not trained: call fit, or load one with plait.load")
+
+    def _settle_training(self, defaults: Training) -> Training:
+        """The task's defaults, which may depend on the data, under the user's own choices."""
+        for_optimizer: dict[str, Any] = _LBFGS if self._choices.get("optimizer") == "lbfgs" else {}
+        self.training = replace(defaults, **{**for_optimizer, **self._choices})
+        return self.training
+
+
+def default_training(examples: int, has_dev: bool) -> Training:
+    """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
+    batch_size = min(max(examples // 250, 2), 16)
+    epochs = min(max(math.ceil(_STEPS * batch_size / examples), 6), 30)
+    return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def engine(inference: str, iterations: int) -> Inference:
+    """The algorithm behind a task's `inference` setting."""
+    if inference == "bp":
+        return partial(belief_propagation, max_iterations=iterations, tolerance=0.05)
+    if inference == "mean-field":
+        return partial(mean_field, max_iterations=iterations, tolerance=0.01)
+    return exact

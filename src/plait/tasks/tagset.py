@@ -1,0 +1,92 @@
+"""The states of one chain, and how they stand for the tags of a file."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.formats.spans import OUTSIDE, SCHEMES, detect_scheme, join_tag, parse_tag, read_spans, write_tags
+from plait.kernels import Floats, Ints
+
+MOST_STATES = 2_000
+
+
+class Tagset:
+    """Plain tags are their own states. Span tags, in whatever scheme, become BIOES states and are written back in it.
+
+    Knowing where a span ends is worth a few tenths of F1, and one set of constraints then keeps every scheme valid.
+    """
+
+    def __init__(self, states: Sequence[str], scheme: str | None) -> None:
+        if not states or not all(isinstance(state, str) for state in states):
+            raise ValueError("a tag set needs tags")
+        if len(states) > MOST_STATES:
+            raise InputError(f"{len(states):,} different tags, and the limit is {MOST_STATES:,}")
+        self.states, self.scheme_name = list(states), scheme
+        self.scheme = SCHEMES[scheme] if scheme else None
+        size = len(self.states)
+        self.transition: Floats = np.zeros((size, size))
+        self.first: Floats = np.zeros(size)
+        self.last: Floats = np.zeros(size)
+        self._written = np.array([self.states] * 3, dtype=object)
+        self._types = np.zeros(size, dtype=np.int64)
+        if self.scheme:
+            self._constrain_spans()
+
+    @classmethod
+    def fit(cls, sentences: Sequence[Sequence[str]], spans: bool = False) -> tuple["Tagset", Ints]:
+        """The tag set of these sentences, and all their words' states. `spans` counts tags that are all O as spans."""
+        scheme = detect_scheme(sentences, itertools.chain.from_iterable(sentences)) or ("IOB2" if spans else None)
+        if scheme:
+            sentences = [write_tags(read_spans(tags), len(tags), SCHEMES["BIOES"]) for tags in sentences]
+        tags = list(itertools.chain.from_iterable(sentences))
+        # With O, a sentence of any length has a valid tagging.
+        states = sorted({*tags, OUTSIDE} if scheme else set(tags), key=lambda tag: (tag != OUTSIDE, tag))
+        numbers = {state: number for number, state in enumerate(states)}
+        return cls(states, scheme), np.fromiter(map(numbers.__getitem__, tags), np.int64, len(tags))
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def _constrain_spans(self) -> None:
+        assert self.scheme
+        roles, types = zip(*map(parse_tag, self.states))
+        goes_on, came_in = np.isin(roles, ["B", "I"]), np.isin(roles, ["I", "E"])
+        self._types = np.where(np.isin(roles, [OUTSIDE]), -1, np.unique(types, return_inverse=True)[1])
+        same_type = self._types[:, None] == self._types
+        allowed = np.where(goes_on[:, None], came_in & same_type, ~came_in)
+        if self.scheme_name == "IO":
+            allowed &= ~(same_type & ~came_in & (self._types >= 0))
+        self.transition[~allowed], self.first[came_in], self.last[goes_on] = -np.inf, -np.inf, -np.inf
+
+        prefixes = dict(zip("BIES", self.scheme))
+        for state, (role, span_type) in enumerate(zip(roles, types)):
+            if role != OUTSIDE:
+                after = self.scheme.after_same_type if role in "BS" else ""
+                before = self.scheme.before_same_type if role in "ES" else ""
+                self._written[:, state] = [join_tag(each or prefixes[role], span_type) for each in ("", after, before)]
+
+    def tags(self, states: Ints, lengths: Ints) -> list[list[str]]:
+        """The tags of a padded batch of states (B, T)."""
+        context = np.zeros_like(states)
+        if self.scheme and (self.scheme.after_same_type or self.scheme.before_same_type):
+            same = (self._types[states[:, 1:]] == self._types[states[:, :-1]]) & (states[:, 1:] >= 0)
+            if self.scheme.after_same_type:
+                context[:, 1:][same] = 1
+            else:
+                context[:, :-1][same] = 2
+        return [row[:length] for row, length in zip(self._written[context, states].tolist(), lengths.tolist())]
+
+    def same_tag(self) -> Floats:
+        """(K, K): 1 where two states are written as the same tag."""
+        return (self._written[0][:, None] == self._written[0]).astype(np.float64)
+
+    def describe(self) -> dict[str, Any]:
+        if not self.scheme:
+            return {"labels": self.states}
+        return {"scheme": self.scheme_name, "labels": sorted({parse_tag(each)[1] for each in self.states[1:]})}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"states": self.states, "scheme": self.scheme_name}
