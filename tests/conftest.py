@@ -3,6 +3,7 @@ import pytest
 from hypothesis import settings
 
 import plait
+from plait.cli import main
 
 # The first call of a kernel compiles it, so no deadline makes sense.
 settings.register_profile("plait", deadline=None, derandomize=True, max_examples=40, database=None)
@@ -27,3 +28,27 @@ def on_threads():
             plait.set_threads(previous)
 
     return call
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs `plait` in a scratch folder and returns its output. With `fails`, returns its one line of complaint."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["plait", *map(str, arguments)])
+        previous = plait.set_threads(2)
+        with pytest.raises(SystemExit) as stop:
+            main()
+        plait.set_threads(previous)
+        output, errors = capsys.readouterr()
+        run.errors = errors
+        if not fails:
+            assert not stop.value.code, (stop.value.code, errors)
+            return output
+        assert isinstance(stop.value.code, str)
+        assert stop.value.code.isprintable()
+        return stop.value.code
+
+    return run

@@ -1,6 +1,7 @@
 """Slow and obvious answers, which share no code with plait."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 from hypothesis import strategies
@@ -53,3 +54,19 @@ def path_score(tags, scores, transition):
     steps = np.broadcast_to(transition, (max(len(scores) - 1, 0), *transition.shape[-2:]))
     unary = sum(scores[t, tag] for t, tag in enumerate(tags))
     return unary + sum(steps[t, a, b] for t, (a, b) in enumerate(itertools.pairwise(tags)))
+
+
+@cache
+def all_trees(length, projective, single_root):
+    """Heads, with -1 first."""
+
+    def ancestors(heads, word):
+        return [word := heads[word] if word else 0 for _ in range(length)]
+
+    def is_tree(heads):
+        if (single_root and heads.count(0) > 1) or any(ancestors(heads, word)[-1] for word in range(1, length + 1)):
+            return False
+        between = [(h, w) for d, h in enumerate(heads) if d for w in range(min(h, d) + 1, max(h, d))]
+        return not projective or all(head in ancestors(heads, word) for head, word in between)
+
+    return list(filter(is_tree, ((-1, *heads) for heads in all_states(*[length + 1] * length))))

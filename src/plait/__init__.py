@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from plait.errors import InputError as InputError
     from plait.factors.all_on import AllOn as AllOn
     from plait.factors.chain import Chain as Chain
+    from plait.factors.dependency_tree import DependencyTree as DependencyTree
     from plait.factors.table import Table as Table
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
@@ -30,6 +31,7 @@ _HOMES = {
     "AllOn": "factors.all_on",
     "Booleans": "graph.variables",
     "Chain": "factors.chain",
+    "DependencyTree": "factors.dependency_tree",
     "FactorGraph": "graph.factor_graph",
     "InputError": "errors",
     "Lesson": "learning.likelihood",

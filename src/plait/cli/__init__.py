@@ -1,5 +1,6 @@
 """The `plait` command. Nothing here imports Numba until a command needs it."""
 
+import gc
 import os
 import sys
 
@@ -10,6 +11,8 @@ def main() -> None:
     from plait.cli.commands import app
     from plait.cli.display import printable
 
+    # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="plait")
     except BrokenPipeError:

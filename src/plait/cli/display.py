@@ -19,7 +19,9 @@ _ACRONYMS = {"f1", "uas", "las", "aer"}
 
 def console(stderr: bool = False) -> Console:
     """Labels and file names are the user's text, so nothing in them is read as markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    # In a file or a pipe, a wrapped label could not be searched for.
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:

@@ -29,7 +29,9 @@ Threads = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", callback=_set_threads, help="By default, one for each core.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-MissCost = Annotated[float, Option(help="The margin by which a span must beat O in training. Lower it for precision.")]
+MissCost = Annotated[
+    float | None, Option(help="Trades precision for recall of spans. By default 3 times the share of words tagged O.")
+]
 
 # The fields of `Training`. One that is left as None gets the task's default.
 LEARNING = {

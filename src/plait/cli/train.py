@@ -59,7 +59,7 @@ def tagger(
     inference: Annotated[
         Literal["bp", "mean-field", "independent"], Option(help="How several targets inform each other.")
     ] = "bp",
-    miss_cost: options.MissCost = 3.0,
+    miss_cost: options.MissCost = None,
     **learning: Any,
 ) -> "TaskModel":
     """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field."""
@@ -71,7 +71,7 @@ def intent(
     inference: Annotated[
         Literal["bp", "mean-field", "exact", "independent"], Option(help="How intent and slots inform each other.")
     ] = "bp",
-    miss_cost: options.MissCost = 3.0,
+    miss_cost: options.MissCost = None,
     **learning: Any,
 ) -> "TaskModel":
     """Query understanding: an intent for each query, and the spans that fill its slots."""

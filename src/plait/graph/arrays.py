@@ -8,7 +8,11 @@ from plait.kernels import Bools, Floats, Ints
 
 def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats:
     """A float64 copy with 0 in the padding. `live` covers the leading axes."""
-    scores = np.array(values, dtype=np.float64, order="C")
+    return clean_scores(np.array(values, dtype=np.float64, order="C"), name, live)
+
+
+def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
+    """`as_scores`, in place."""
     if live is not None and not live.all():
         scores[~live] = 0.0
     # The maximum is NaN if any entry is, so one pass finds both faults.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import as_mask, as_scores
+from plait.graph.arrays import as_mask, as_scores, clean_scores
 from plait.kernels import Bools, Floats, Ints
 
 
@@ -47,8 +47,12 @@ class Variables:
     def _view(self, block: Block, rows: Ints | None = None) -> Self:
         self.block = block
         self.is_whole = rows is None
-        self.rows = block.rows if rows is None else rows
+        self._rows = rows
         return self
+
+    @property
+    def rows(self) -> Ints:
+        return self.block.rows if self._rows is None else self._rows
 
     def _select(self, rows: Ints) -> Self:
         return object.__new__(type(self))._view(self.block, np.array(rows, order="C", copy=None))
@@ -62,7 +66,7 @@ class Variables:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rows.shape
+        return self.block.shape if self.is_whole else self.rows.shape
 
     @property
     def states(self) -> int:
@@ -70,7 +74,7 @@ class Variables:
 
     @property
     def mask(self) -> Bools:
-        return self.rows >= 0
+        return self.block.live.reshape(self.shape).copy() if self.is_whole else self.rows >= 0
 
     @property
     def scores(self) -> Floats:
@@ -99,7 +103,9 @@ class Booleans(Variables):
             raise ValueError("log_odds must have shape (B, ...), with the batch first")
         live = as_mask(mask, shape)
         pairs = np.zeros((*shape, 2))
-        pairs[..., 1] = as_scores(log_odds, "scores", live)
+        pairs[..., 1] = log_odds
+        if not (live.all() and pairs.max(initial=0.0) < np.inf):
+            clean_scores(pairs[..., 1], "scores", live)
         self._view(Block(pairs, live, boolean=True))
 
     def present(self, by_state: Floats) -> Floats:

@@ -16,19 +16,27 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # `fastmath=True` would add "ninf" and "nnan", and -inf is how a score forbids.
 _FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
-_COMMON = {"nogil": True, "error_model": "numpy"}
+
+
+def _compiled(function: Any, **options: Any) -> Any:
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if compiled is not function:
+        # Numba would compile the function again for each constant that another kernel passes to it.
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda kinds, named: resolve(tuple(map(numba.types.unliteral, kinds)), named)
+    return compiled
 
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    return numba.njit(cache=True, fastmath=_FAST_MATH, **_COMMON)(function)
+    return _compiled(function, cache=True, fastmath=_FAST_MATH)
 
 
 def inline(function: _Function) -> _Function:
-    """Compile a small helper into each kernel that calls it."""
-    return numba.njit(forceinline=True, fastmath=_FAST_MATH, **_COMMON)(function)
+    """Compile a small helper into each kernel that calls it. Python cannot call the result."""
+    return _compiled(function, forceinline=True, no_cpython_wrapper=True, fastmath=_FAST_MATH)
 
 
 def inline_in_order(function: _Function) -> _Function:
     """As `inline`, for arithmetic that is only right in the order written."""
-    return numba.njit(forceinline=True, fastmath={"contract"}, **_COMMON)(function)
+    return _compiled(function, forceinline=True, fastmath={"contract"})

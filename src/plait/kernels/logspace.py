@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, inline, kernel
-from plait.kernels.elementary import exp
+from plait.kernels.elementary import exp, log
+from plait.kernels.memory import flat
 
 # A fast path keeps every non-zero weight above TINY, so a product of three cannot underflow. Then each zero is a true
 # zero and each result has full relative precision. When a weight falls below, the item is redone in log space.
@@ -98,6 +99,28 @@ def scale(scores: Floats, out: Floats) -> float:
     for k in range(len(scores)):
         out[k] = scores[k] - shift
     return shift if exp_in_place(out) else np.nan
+
+
+@inline
+def copy_into(source: Floats, target: Floats) -> None:
+    """For contiguous arrays. Numba takes seconds to compile `target[:] = source`, for the sake of its error message."""
+    from_flat, to_flat = flat(source), flat(target)
+    for i in range(len(from_flat)):
+        to_flat[i] = from_flat[i]
+
+
+@kernel
+def exp_into(source: Floats, target: Floats) -> None:
+    from_flat, to_flat = flat(source), flat(target)
+    for i in range(len(from_flat)):
+        to_flat[i] = exp(from_flat[i])
+
+
+@kernel
+def log_into(source: Floats, target: Floats) -> None:
+    from_flat, to_flat = flat(source), flat(target)
+    for i in range(len(from_flat)):
+        to_flat[i] = log(from_flat[i])
 
 
 class Matrices(NamedTuple):

@@ -18,20 +18,20 @@ from plait.kernels import Floats
 
 
 def sum_product(vector: Floats, matrix: Floats, out: Floats) -> None:
-    """out[j] = sum over i of vector[i] * matrix[i, j]. `matrix` and `out` are contiguous."""
-    out[:] = vector @ matrix
+    """out[j] = sum over i of vector[i] * matrix[i, j]. `matrix` and `out` are contiguous; the matrix may be larger."""
+    out[:] = vector @ matrix[: len(vector), : len(out)]
 
 
 def max_sum(vector: Floats, matrix: Floats, out: Floats) -> None:
-    """out[j] = max over i of vector[i] + matrix[i, j]. `matrix` and `out` are contiguous."""
-    out[:] = np.max(vector[:, None] + matrix, axis=0)
+    """out[j] = max over i of vector[i] + matrix[i, j]. `matrix` and `out` are contiguous; the matrix may be larger."""
+    out[:] = np.max(vector[:, None] + matrix[: len(vector), : len(out)], axis=0, initial=-np.inf)
 
 
-def _multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:
+def multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:
     return builder.fadd(total, builder.fmul(a, b, flags=("contract",)), flags=("contract",))
 
 
-def _add_max(builder: Any, best: Any, a: Any, b: Any) -> Any:
+def add_max(builder: Any, best: Any, a: Any, b: Any) -> Any:
     candidate = builder.fadd(a, b)
     return builder.select(builder.fcmp_ordered(">", best, candidate), best, candidate)
 
@@ -96,5 +96,5 @@ def _compile_tiled(function: Callable[..., None], start: float, step: Callable[.
     overload(function, strict=False, jit_options={"forceinline": True})(lambda vector, matrix, out: tiled)
 
 
-_compile_tiled(sum_product, 0.0, _multiply_add)
-_compile_tiled(max_sum, -np.inf, _add_max)
+_compile_tiled(sum_product, 0.0, multiply_add)
+_compile_tiled(max_sum, -np.inf, add_max)

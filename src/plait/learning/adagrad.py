@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
+from plait.kernels.memory import prefetch
 from plait.learning.likelihood import Loss
 from plait.learning.weights import Linear, Weights
 
@@ -72,6 +73,9 @@ def _update(
 ) -> None:
     """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot 0."""
     for slot, row in enumerate(rows):
+        ahead = rows[min(slot + 8, len(rows) - 1)]
+        prefetch(matrix, ahead)
+        prefetch(squares, ahead)
         owed = np.float32(decay * (step - last_steps[row]))
         last_steps[row] = step
         for k in range(matrix.shape[1]):

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from plait.graph.arrays import require_range, require_shape
 from plait.kernels import Floats, Ints, kernel
+from plait.kernels.memory import prefetch
 from plait.kernels.threads import spread
 
 
@@ -79,7 +80,9 @@ class Linear:
 @kernel
 def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
     for place in places:
+        ahead = min(place + 1, len(features) - 1)
         for m in range(features.shape[1]):
+            prefetch(matrix, features[ahead, m])
             row = features[place, m]
             if row >= 0:
                 strength = strengths[place, m] if len(strengths) else np.float32(1.0)

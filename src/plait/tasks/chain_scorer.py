@@ -6,7 +6,7 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
-from plait.kernels import Ints
+from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
@@ -29,8 +29,10 @@ class Batch(NamedTuple):
 
     def take(self, by_word: Ints) -> Ints:
         """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
-        padded = np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)
-        padded[self.positions >= 0] = by_word[self.positions[self.positions >= 0]]
+        if not len(by_word):
+            return np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)
+        padded = by_word.take(self.positions, axis=0)
+        padded[self.positions < 0] = -1
         return padded
 
 
@@ -50,23 +52,29 @@ class ChainScorer:
     def weights(self, prefix: str) -> dict[str, Weights]:
         return {f"{prefix}.emission": self.emission, f"{prefix}.transition": self.transition}
 
-    def build(self, features: Ints, lengths: Ints, miss_costs: np.ndarray | None = None) -> tuple[Chain, list[Source]]:
-        """`miss_costs` (B, T) are added to the score of the tag O."""
+    def build(self, features: Ints, lengths: Ints, costs: Floats | None = None) -> tuple[Chain, list[Source]]:
+        """`costs` (B, T) are added to the score of the tag O."""
         words = self.emission.select(features)
         scores = words.scores
         if self.tagset.scheme:
             scores[:, 0] += self.tagset.first
             scores[np.arange(len(lengths)), lengths - 1] += self.tagset.last
-            if miss_costs is not None:
-                scores[..., 0] += miss_costs
+            if costs is not None:
+                scores[..., 0] += costs
         chain = Chain(scores, self.transition.values + self.tagset.transition, lengths)
         return chain, [(words, chain), (self.transition, chain, "transition")]
 
 
-def check_cost(miss_cost: float) -> float:
-    if not 0 <= miss_cost <= 100:
+def check_cost(miss_cost: float | None) -> float | None:
+    if miss_cost is not None and not 0 <= miss_cost <= 100:
         raise InputError(f"miss_cost must be from 0 to 100, not {miss_cost}")
     return miss_cost
+
+
+def miss_costs(states: Ints, miss_cost: float | None) -> Floats:
+    """For each word, what is added to the score of O in training. By default it grows as spans become rare."""
+    in_span = states > 0
+    return in_span * (3.0 * (1.0 - in_span.mean()) if miss_cost is None else miss_cost)
 
 
 def zeros(*shape: int) -> Weights:

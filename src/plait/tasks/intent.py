@@ -24,7 +24,7 @@ from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import MOST_WEIGHTS, Batch, ChainScorer, check_cost, saved_weights, zeros
+from plait.tasks.chain_scorer import MOST_WEIGHTS, Batch, ChainScorer, check_cost, miss_costs, saved_weights, zeros
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.templates import Features, Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
@@ -35,7 +35,7 @@ Corpus = PathLike | Iterable[Mapping[str, Any]]
 
 _SLOT_TEMPLATES = [*tagging_templates(1), "word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
 # Each fires at every word, and the intent's score is their sum over the query.
-_INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "start4[0]"]
+_INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "start4[0]", "word[-1] word[1]"]
 _ITERATIONS = 2
 _BATCH_WORDS = 1_000
 
@@ -54,12 +54,12 @@ class IntentModel(TaskModel):
     Args:
         inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
             the intent and the slots uncoupled.
-        miss_cost: as for `Tagger`.
+        miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
     """
 
     task = "intent"
 
-    def __init__(self, inference: str = "bp", miss_cost: float = 3.0, **training: Any) -> None:
+    def __init__(self, inference: str = "bp", miss_cost: float | None = None, **training: Any) -> None:
         super().__init__(**training)
         self.inference = check_choice("inference", inference, ("bp", "mean-field", "exact", "independent"))
         self.miss_cost = check_cost(miss_cost)
@@ -82,10 +82,14 @@ class IntentModel(TaskModel):
         self.intent_weights = zeros(len(self.intent_features), len(self.intents))
         self.coupling = zeros(len(self.intents), len(tagset))
 
+        slot_costs = miss_costs(gold_states, self.miss_cost)
+        intent_costs = _intent_costs(gold_intents) * (self.miss_cost != 0)
+
         def lesson(chosen: Ints) -> Lesson:
             batch = Batch.of(words, chosen)
             states = batch.take(gold_states)
-            graph, intent, chain, sources = self._graph(batch, features, self.miss_cost * (states > 0))
+            costs = batch.take(slot_costs), intent_costs[gold_intents[chosen, None]]
+            graph, intent, chain, sources = self._graph(batch, features, *costs)
             return Lesson(graph, graph.observe(chain, states).observe(intent, gold_intents[chosen, None]), sources)
 
         def dev_score() -> float:
@@ -95,6 +99,7 @@ class IntentModel(TaskModel):
         training = self._settle_training(default_training(len(queries), has_dev=dev is not None))
         weights = list(self._weights().values())
         learn(weights, lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress)
+        self.slot_features.prune(self.slots.emission)
         self.is_trained = True
         return self
 
@@ -122,11 +127,15 @@ class IntentModel(TaskModel):
         return self.slot_features.rows(words), self.intent_features.rows(words)
 
     def _graph(
-        self, batch: Batch, features: tuple[Ints, Ints], miss_costs: Floats | None = None
+        self,
+        batch: Batch,
+        features: tuple[Ints, Ints],
+        slot_costs: Floats | None = None,
+        intent_costs: Floats | int = 0,
     ) -> tuple[FactorGraph, Variables, Chain, list[Source]]:
-        chain, sources = self.slots.build(batch.take(features[0]), batch.lengths, miss_costs)
+        chain, sources = self.slots.build(batch.take(features[0]), batch.lengths, slot_costs)
         bag = self.intent_weights.select(batch.take(features[1]).reshape(len(batch.lengths), 1, -1))
-        intent = Variables(bag.scores)
+        intent = Variables(bag.scores + intent_costs)
         if self.inference == "independent":
             return FactorGraph(chain, intent), intent, chain, [*sources, (bag, intent)]
         agree = Table(self.coupling.values, intent, chain.variables)
@@ -226,6 +235,12 @@ class IntentModel(TaskModel):
         model.coupling = saved_weights(saved, "coupling", len(model.intents), len(tagset))
         model.is_trained = True
         return model
+
+
+def _intent_costs(gold: Ints) -> Floats:
+    """[right, rival]: the margin by which an intent must win in training. A rare one must beat a common one by more."""
+    log_counts = np.log(np.bincount(gold))
+    return 3.0 * (1 - np.eye(len(log_counts))) + (log_counts - log_counts[:, None]) / 2
 
 
 def _name(corpus: Corpus) -> str | None:

@@ -20,7 +20,7 @@ from plait.learning.settings import Progress, Training
 
 OnProgress = Callable[[Progress], None] | None
 
-_STEPS = 3_000
+_STEPS = 2_500
 _LBFGS = {"epochs": 100, "l2": 0.5}
 
 
@@ -83,7 +83,7 @@ class TaskModel(ABC):
 def default_training(examples: int, has_dev: bool) -> Training:
     """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
     batch_size = min(max(examples // 250, 2), 16)
-    epochs = min(max(math.ceil(_STEPS * batch_size / examples), 6), 30)
+    epochs = min(max(math.ceil(_STEPS * batch_size / examples), 5), 30)
     return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
 
 

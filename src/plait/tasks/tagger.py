@@ -16,13 +16,13 @@ from plait.formats.files import PathLike
 from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Ints
+from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import MOST_WEIGHTS, Batch, ChainScorer, check_cost, saved_weights, zeros
+from plait.tasks.chain_scorer import MOST_WEIGHTS, Batch, ChainScorer, check_cost, miss_costs, saved_weights, zeros
 from plait.tasks.columns import Column, Columns
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.templates import Features, Templates, Words, tagging_templates
@@ -44,7 +44,8 @@ class Tagger(TaskModel):
             target is the last column and the inputs are all others; for CoNLL-U, UPOS from FORM.
         inference: for several targets: "bp", "mean-field", or "independent" to leave them uncoupled.
         miss_cost: in training, a word inside a span must beat the tag O by this margin, which trades precision for
-            recall (softmax-margin; Gimpel and Smith 2010). With 0 the objective is plain likelihood.
+            recall (softmax-margin; Gimpel and Smith 2010). The default is 3 times the share of words tagged O, and
+            with 0 the objective is plain likelihood.
     """
 
     task = "tagger"
@@ -54,7 +55,7 @@ class Tagger(TaskModel):
         targets: Column | Sequence[Column] = (),
         inputs: Column | Sequence[Column] = (),
         inference: str = "bp",
-        miss_cost: float = 3.0,
+        miss_cost: float | None = None,
         **training: Any,
     ) -> None:
         super().__init__(**training)
@@ -71,10 +72,12 @@ class Tagger(TaskModel):
         self.scorers = [ChainScorer.untrained(tagset, len(self.features)) for tagset in tagsets]
         self.couplings = {(a, b): zeros(len(tagsets[a]), len(tagsets[b])) for a, b in self._coupled_pairs()}
 
+        costs = [miss_costs(states, self.miss_cost) for states in gold]
+
         def lesson(sentences: Ints) -> Lesson:
             batch = Batch.of(words, sentences)
             states = [batch.take(each) for each in gold]
-            graph, chains, sources = self._graph(batch, features, [self.miss_cost * (each > 0) for each in states])
+            graph, chains, sources = self._graph(batch, features, [batch.take(each) for each in costs])
             observed = graph
             for chain, each in zip(chains, states):
                 observed = observed.observe(chain, each)
@@ -87,6 +90,7 @@ class Tagger(TaskModel):
         training = self._settle_training(default_training(len(words.lengths), has_dev=dev is not None))
         weights = list(self._weights().values())
         learn(weights, lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress)
+        self.features.prune(*(scorer.emission for scorer in self.scorers))
         self.is_trained = True
         return self
 
@@ -118,11 +122,11 @@ class Tagger(TaskModel):
             out.flush()
 
     def _graph(
-        self, batch: Batch, features: Ints, miss_costs: Sequence[np.ndarray] | None = None
+        self, batch: Batch, features: Ints, costs: Sequence[Floats] | None = None
     ) -> tuple[FactorGraph, list[Chain], list[Source]]:
         padded, chains, sources = batch.take(features), [], []
         for target, scorer in enumerate(self.scorers):
-            chain, own = scorer.build(padded, batch.lengths, miss_costs[target] if miss_costs else None)
+            chain, own = scorer.build(padded, batch.lengths, costs[target] if costs else None)
             chains.append(chain)
             sources += own
         tables = [

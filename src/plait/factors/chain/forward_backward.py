@@ -11,6 +11,7 @@ import numpy as np
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import TINY, Matrices, exp_in_place, largest, log_sum
+from plait.kernels.memory import flat
 from plait.kernels.products import sum_product
 
 
@@ -39,13 +40,13 @@ def scaled(
         log_z[item] = _forward(scores[item, :length], transitions, first, step, emission, alpha, totals)
         safe = not math.isnan(log_z[item])
         if safe and length > 0 and len(marginals) > 0:
-            out = marginals[item, :length].reshape(-1)
+            out = flat(marginals[item, :length])
             if log_z[item] == -np.inf:
                 out[:] = -np.inf if logs else 0.0
                 continue
             safe = _backward(length, transitions, first, step, emission, alpha, totals, beta)
             if safe:
-                _multiply(alpha.reshape(-1), beta.reshape(-1), logs, out)
+                _multiply(flat(alpha), flat(beta), logs, out)
                 if len(counts) > 0:
                     _count(length, transitions, first, step, alpha, emission, weights[item], scratch, counts)
         if not safe:
@@ -68,7 +69,7 @@ def _forward(
         log_z += top
         for k in range(states):
             emission[t, k] = scores[t, k] - top
-    if not exp_in_place(emission.reshape(-1)[: length * states]):
+    if not exp_in_place(flat(emission)[: length * states]):
         return np.nan
 
     for t in range(length):

@@ -1,0 +1,80 @@
+"""Measuring and reporting. Import this first: it holds every library to one thread."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
+    os.environ[name] = "1"
+
+HERE = Path(__file__).parent
+
+
+class Run(NamedTuple):
+    seconds: float  # CPU time of the whole process and its children, start-up included
+    megabytes: float
+    output: str
+
+
+def run(*command):
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
+        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+
+
+def plait(*arguments):
+    return run(sys.executable, "-m", "plait", *arguments)
+
+
+def peer(script, *arguments):
+    return run(sys.executable, HERE / "peers" / script, *arguments)
+
+
+def evaluate(model, gold, *flags):
+    return json.loads(plait("evaluate", model, gold, "--json", *flags).output)
+
+
+def best_times(*functions, rounds=7, seconds=0.15):
+    """Each function's CPU seconds a call. They take turns, so that a slow spell of the machine hits all alike."""
+    best = [float("inf")] * len(functions)
+    for function in functions:
+        function()
+    for _ in range(rounds):
+        for index, function in enumerate(functions):
+            calls, start = 0, time.process_time()
+            while (spent := time.process_time() - start) < seconds:
+                function()
+                calls += 1
+            best[index] = min(best[index], spent / calls)
+    return best
+
+
+def table(title, header, rows):
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    sys.stdout.flush()
+
+
+def main(*parts):
+    """Run the named parts, or all. Each takes the folder of corpora and a scratch folder."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("data", type=Path, help="the folder of corpora")
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            by_name[name](arguments.data, Path(scratch))

@@ -1,0 +1,77 @@
+"""The tagger and the intent model, with default settings."""
+
+import harness
+from harness import best_times, evaluate, table
+
+
+def conlleval_f1(sentences, predictions):
+    import conlleval
+
+    lines = []
+    for rows, tags in zip(sentences, predictions):
+        lines += [f"{row[0]} {row[-1]} {tag}" for row, tag in zip(rows, tags)] + [""]
+    return 100 * conlleval.evaluate(lines)["overall"]["chunks"]["evals"]["f1"]
+
+
+def chunking(data, scratch):
+    from peers import crfsuite
+
+    import plait
+
+    train, test = data / "conll2000/train.txt.gz", data / "conll2000/test.txt.gz"
+    # Fills Numba's cache, so that the timed run does not compile.
+    harness.plait("train", "tagger", test, "-o", scratch / "plait", "--epochs", 1)
+    runs = {
+        "plait": harness.plait("train", "tagger", train, "-o", scratch / "plait"),
+        "CRFsuite, 100 L-BFGS iterations": harness.peer("crfsuite.py", "lbfgs", train, scratch / "lbfgs"),
+        "CRFsuite, 10 perceptron passes": harness.peer("crfsuite.py", "ap", train, scratch / "ap"),
+    }
+    taggers = [plait.load(scratch / "plait").predict, *(crfsuite.tagger(scratch / name) for name in ("lbfgs", "ap"))]
+    gold = crfsuite.read(test)
+    inputs, words = [[row[:2] for row in rows] for rows in gold], sum(map(len, gold))
+    times = best_times(*(lambda tag=tag: tag(inputs) for tag in taggers), rounds=5)
+    rows = [
+        [name, conlleval_f1(gold, tag(inputs)), f"{run.seconds:.1f}", round(run.megabytes), f"{words / spent:,.0f}"]
+        for (name, run), tag, spent in zip(runs.items(), taggers, times)
+    ]
+    table("CoNLL-2000 chunks, with POS", ["", "F1", "Training (s)", "Peak (MB)", "Words a second"], rows)
+    assert abs(evaluate(scratch / "plait", test)["f1"] - rows[0][1]) < 1e-9, "evaluate disagrees with conlleval"
+
+
+def factorial(data, scratch):
+    rows = []
+    for inference in ("bp", "mean-field", "independent"):
+        flags = ["--target", 2, "--target", 3, "--inference", inference]
+        run = harness.plait("train", "tagger", data / "conll2000/train.txt.gz", "-o", scratch / "model", *flags)
+        report = evaluate(scratch / "model", data / "conll2000/test.txt.gz")
+        pos, chunks = report["targets"].values()
+        rows.append([inference, pos["accuracy"], chunks["f1"], report["joint_accuracy"], round(run.seconds)])
+    header = ["Inference", "POS accuracy", "Chunk F1", "Joint accuracy", "Training (s)"]
+    table("CoNLL-2000 POS and chunks, from words alone", header, rows)
+
+
+def other_tags(data, scratch):
+    rows = []
+    for name, train, test, measure in [
+        ("EWT UPOS accuracy", "ud-en-ewt/en_ewt-ud-train.conllu", "ud-en-ewt/en_ewt-ud-test.conllu", "accuracy"),
+        ("WNUT-17 entity F1", "wnut17/wnut17train.conll", "wnut17/emerging.test.annotated", "f1"),
+    ]:
+        run = harness.plait("train", "tagger", data / f"{train}.gz", "-o", scratch / "model")
+        rows.append([name, evaluate(scratch / "model", data / f"{test}.gz")[measure], round(run.seconds)])
+    table("Parts of speech and names", ["", "Score", "Training (s)"], rows)
+
+
+def intents(data, scratch):
+    rows = []
+    for corpus in ("snips", "atis", "top-navigation"):
+        for inference in ("bp", "independent"):
+            model = scratch / "model"
+            run = harness.plait("train", "intent", data / corpus / "train", "-o", model, "--inference", inference)
+            report = evaluate(model, data / corpus / "test")
+            scores = [report[key] for key in ("f1", "intent_accuracy", "joint_accuracy")]
+            rows.append([corpus, inference, *scores, round(run.seconds)])
+    table("Intents and slots", ["Corpus", "Inference", "Slot F1", "Intent", "Whole query", "Training (s)"], rows)
+
+
+if __name__ == "__main__":
+    harness.main(chunking, factorial, other_tags, intents)

@@ -1,0 +1,60 @@
+"""Pictures as SVG, with no script, font or other file."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from html import escape
+from itertools import accumulate
+
+_INK = "#1f4e9c"
+_LETTER = 8.5
+
+
+def _width(text: str) -> float:
+    return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
+
+
+def _plain(text: str) -> str:
+    """XML cannot hold control characters, even escaped."""
+    return escape("".join(each if each.isprintable() else repr(each)[1:-1] for each in text))
+
+
+def _text(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" {style}>{_plain(text)}</text>'
+
+
+def _document(width: float, height: float, parts: Iterable[str]) -> str:
+    size = f'width="{width:.0f}" height="{height:.0f}"'
+    view = f'viewBox="0 0 {width:.0f} {height:.0f}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {view} font-family="sans-serif">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def _centres(widths: Sequence[float], margin: float = 10.0) -> list[float]:
+    return [margin + end - width / 2 for end, width in zip(accumulate(widths), widths)]
+
+
+def draw_arcs(words: Sequence[str], arcs: Sequence[tuple[int, int, str, float]]) -> str:
+    """`arcs` are (head, dependent, label, probability), with words counted from 1 and 0 for the root."""
+    widths = [max(_width(word) + 16, 64) for word in words]
+    centres = [0.0, *_centres(widths)]
+    # An arc goes one level above the highest of the shorter arcs that it overlaps.
+    skyline, levels = [0] * (len(words) + 1), {}
+    for head, word, _, _ in sorted((arc for arc in arcs if arc[0]), key=lambda arc: abs(arc[0] - arc[1])):
+        low, high = sorted((head, word))
+        levels[head, word] = max(skyline[low:high]) + 1
+        skyline[low:high] = [levels[head, word]] * (high - low)
+    top = max(skyline) + 1
+    floor = 26 * top + 20
+    parts = [_text(x, floor + 20, word) for x, word in zip(centres[1:], words)]
+    for head, word, label, probability in arcs:
+        end, y = centres[word], floor - 26 * levels.get((head, word), top)
+        start = centres[head] + (8 if word > head else -8) if head else end
+        path = f"M{start:.1f} {floor}V{y}H{end:.1f}V{floor - 6}" if head else f"M{end:.1f} {y}V{floor - 6}"
+        parts += [
+            f'<g opacity="{0.15 + 0.85 * probability:.2f}"><title>{head} → {word}: {probability:.3f}</title>',
+            f'<path d="{path}" fill="none" stroke="{_INK}" stroke-width="1.5" stroke-linejoin="round"/>',
+            f'<path d="M{end:.1f} {floor}l-4 -8h8z" fill="{_INK}"/>',
+            _text((start + end) / 2, y - 4, label, size=11),
+            "</g>",
+        ]
+    return _document(sum(widths) + 20, floor + 32, parts)

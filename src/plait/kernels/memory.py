@@ -1,0 +1,61 @@
+"""Two things about memory that Numba does not offer: a free flat view, and asking for a row ahead of its use."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from plait.kernels import Floats
+
+_CACHE_LINE = 64
+# The processor sees a longer read coming by itself.
+_MOST_BYTES = 512
+
+
+def flat(array: Floats) -> Floats:
+    """A contiguous array as a vector. In a kernel, `reshape` calls out to C, which costs more than a short loop."""
+    return array.reshape(-1)
+
+
+@intrinsic
+def _flat_view(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        view = context.make_array(signature.return_type)(context, builder)
+        layout = {"shape": [whole.nitems], "strides": [whole.itemsize], "itemsize": whole.itemsize}
+        context.populate_array(view, data=whole.data, meminfo=whole.meminfo, **layout)
+        context.nrt.incref(builder, signature.return_type, view._getvalue())
+        return view._getvalue()
+
+    return (array.copy(ndim=1)(array), generate) if array.layout == "C" else None
+
+
+overload(flat, strict=False, jit_options={"forceinline": True})(lambda array: lambda array: _flat_view(array))
+
+
+def prefetch(matrix: Floats, row: int) -> None:
+    """Start loading a row of a contiguous matrix. This changes no result, and `row` may be out of range."""
+
+
+@intrinsic
+def _prefetch_byte(_: Any, matrix: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        for_reading, every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, every_cache, as_data])
+
+    return types.void(matrix, types.intp), generate
+
+
+def _prefetch_row(matrix: Floats, row: int) -> None:
+    size = matrix.strides[0]
+    for offset in range(0, min(size + _CACHE_LINE - matrix.itemsize, _MOST_BYTES), _CACHE_LINE):
+        _prefetch_byte(matrix, row * size + min(offset, size - 1))
+
+
+overload(prefetch, strict=False, jit_options={"forceinline": True})(lambda matrix, row: _prefetch_row)

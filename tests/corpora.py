@@ -1,0 +1,59 @@
+"""Small corpora from a toy grammar, so that the right answers are known and learnable."""
+
+import gzip
+
+import numpy as np
+
+WORDS = {
+    "DET": ["the", "a", "every"],
+    "ADJ": ["small", "grün", "quiet"],
+    "NOUN": ["dog", "cat", "bird", "#tag", "_", "#", "河"],
+    "VERB": ["sees", "follows", "likes"],
+}
+
+
+def clauses(count, seed=0):
+    """Sentences of [word, part of speech, IOB2 chunk] rows: a noun phrase, a verb, a noun phrase, a stop."""
+    rng = np.random.default_rng(seed)
+
+    def phrase(label, tags):
+        return [[str(rng.choice(WORDS[tag])), tag, f"{'I' if i else 'B'}-{label}"] for i, tag in enumerate(tags)]
+
+    def nouns():
+        return phrase("NP", ["DET"] * rng.integers(2) + ["ADJ"] * rng.integers(3) + ["NOUN"])
+
+    return [nouns() + phrase("VP", ["VERB"]) + nouns() + [[".", "PUNCT", "O"]] for _ in range(count)]
+
+
+def columns(sentences, keep=slice(None), separator=" "):
+    return "".join("".join(separator.join(row[keep]) + "\n" for row in rows) + "\n" for rows in sentences)
+
+
+def conllu(sentences):
+    """Modifiers hang from the next noun, and everything else from the verb."""
+    lines = []
+    for number, rows in enumerate(sentences):
+        tags = [row[1] for row in rows]
+        verb = tags.index("VERB") + 1
+        lines.append(f"# sent_id = {number}")
+        for i, (word, tag, _) in enumerate(rows, 1):
+            head = tags.index("NOUN", i) + 1 if tag in ("DET", "ADJ") else 0 if tag == "VERB" else verb
+            noun = "nsubj" if i < verb else "obj"
+            relation = {"DET": "det", "ADJ": "amod:attr", "VERB": "root", "PUNCT": "punct", "NOUN": noun}[tag]
+            lines.append(f"{i}\t{word}\t_\t{tag}\t_\t_\t{head}\t{relation}\t_\t_")
+        lines.append("")
+    return "\n".join(lines) + "\n"
+
+
+def as_people_save_it(text, folder, name):
+    """Paths of files that must all read as `text` does."""
+    variants = {
+        f"crlf-{name}": text.replace("\n", "\r\n").encode(),
+        f"bom-{name}": text.encode("utf-8-sig"),
+        f"unended-{name}": text.rstrip("\n").encode(),
+        f"tab-{name}": text.replace("\n\n", "\n\t\n").encode(),
+        f"schön-{name}.gz": gzip.compress(text.encode()),
+    }
+    for variant, content in variants.items():
+        (folder / variant).write_bytes(content)
+    return [folder / variant for variant in variants]

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import finite_difference
+
+import plait
+from plait.learning.likelihood import negative_log_likelihood
+
+
+class TwoChains:
+    """Coupled chains on random features, with some labels hidden if asked."""
+
+    def __init__(self, rng, hidden=0.0, examples=12):
+        self.features = rng.integers(-1, 6, (examples, 3, 2))
+        self.strengths = rng.choice([0.5, 1.0, 2.0], self.features.shape)
+        self.labels = np.where(rng.random((2, examples, 3)) < hidden, -1, rng.integers(0, 2, (2, examples, 3)))
+        self.lengths = rng.integers(1, 4, examples)
+        self.weights = [plait.Weights(rng.normal(size=shape) / 3) for shape in [(6, 2), (6, 2), (2, 2), (2, 2)]]
+
+    def lesson(self, batch):
+        *emissions, transition, coupling = self.weights
+        scorers = [each.select(self.features[batch], self.strengths[batch]) for each in emissions]
+        chains = [plait.Chain(each.scores, transition.values, self.lengths[batch]) for each in scorers]
+        table = plait.Table(coupling.values, *(chain.variables for chain in chains))
+        observed = graph = plait.FactorGraph(*chains, table)
+        for chain, labels in zip(chains, self.labels):
+            observed = observed.observe(chain.variables, labels[batch])
+        shared = [(transition, chain, "transition") for chain in chains]
+        return plait.Lesson(graph, observed, [*zip(scorers, chains), *shared, (coupling, table)])
+
+    def loss(self, inference=plait.exact):
+        return negative_log_likelihood(self.lesson(np.arange(len(self.lengths))), inference)
+
+    def gradient(self, weights, inference=plait.exact):
+        total = np.zeros(weights.matrix.shape)
+        for linear, gradient in self.loss(inference).gradients:
+            if linear.weights is weights:
+                linear.add_gradient(gradient, total)
+        return total
+
+    def objective(self, l2):
+        return self.loss().value + l2 / 2 * sum((each.values**2).sum() for each in self.weights)
+
+    def learn(self, dev_score=None, **settings):
+        return plait.learn(self.weights, self.lesson, self.lengths, plait.exact, plait.Training(**settings), dev_score)
+
+
+@pytest.mark.parametrize("hidden", [0.0, 0.4])
+@pytest.mark.parametrize("algorithm", [plait.exact, plait.belief_propagation, plait.mean_field])
+def test_gradient_is_expected_minus_observed_counts(rng, algorithm, hidden):
+    model = TwoChains(rng, hidden, examples=3)
+    inference = algorithm if algorithm is plait.exact else lambda graph: algorithm(graph, tolerance=1e-10)
+    for weights in model.weights[1:]:
+        start, expected = weights.values.copy(), model.gradient(weights, inference)
+
+        def loss(values, weights=weights):
+            weights.values[...] = values
+            return model.loss(inference).value
+
+        assert_allclose(expected, finite_difference(loss, start), atol=1e-5)
+        weights.values[...] = start
+
+
+def test_both_optimisers_reach_the_optimum_with_its_prior():
+    batch, online = (TwoChains(np.random.default_rng(1)) for _ in range(2))
+    batch.learn(optimizer="lbfgs", epochs=200, l2=2.0)
+    for weights in batch.weights:
+        assert_allclose(batch.gradient(weights), -2.0 * weights.values, atol=2e-3)
+    online.learn(epochs=60, batch_size=4, l2=2.0, learning_rate=0.2)
+    assert online.objective(2.0) == pytest.approx(batch.objective(2.0), rel=0.01)
+
+
+def test_the_seed_decides_the_result():
+    def trained(seed):
+        model = TwoChains(np.random.default_rng(2))
+        model.learn(epochs=2, batch_size=2, seed=seed)
+        return model.weights[0].values
+
+    assert_array_equal(trained(0), trained(0))
+    assert not np.array_equal(trained(0), trained(1))
+
+
+def test_training_stops_early_and_keeps_the_best_weights(rng):
+    model, scores, seen = TwoChains(rng), iter([1, 5, 4, 3, 9]), []
+
+    def dev_score():
+        seen.append(model.weights[0].values.copy())
+        return next(scores)
+
+    history = model.learn(dev_score, epochs=5, patience=2)
+    assert [each.dev_score for each in history] == [1, 5, 4, 3]
+    assert_array_equal(model.weights[0].values, seen[1])
+
+
+def test_forbidden_labels_are_refused():
+    weights = plait.Weights(np.zeros((1, 2)))
+
+    def lesson(batch):
+        scorer = weights.select([[0]])
+        variables = plait.Variables(scorer.scores + np.array([0, -np.inf]))
+        graph = plait.FactorGraph(variables)
+        return plait.Lesson(graph, graph.observe(variables, [1]), [(scorer, variables)])
+
+    with pytest.raises(ValueError, match="forbids what is observed"):
+        plait.learn([weights], lesson, 1)
+
+
+def test_features_out_of_range_are_refused():
+    with pytest.raises(ValueError, match="outside the range -1 to 2"):
+        plait.Weights(np.zeros((3, 2))).select([[3]])
+
+
+@pytest.mark.parametrize("setting", [{"epochs": 0}, {"l2": np.nan}, {"learning_rate": 0}, {"optimizer": "sgd"}])
+def test_bad_settings_are_named(setting):
+    with pytest.raises(plait.InputError, match=next(iter(setting))):
+        plait.Training(**setting)

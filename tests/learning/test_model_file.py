@@ -1,0 +1,62 @@
+import errno
+import json
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from corpora import clauses
+
+import plait
+from plait.learning import model_file
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    return plait.tasks.Tagger(epochs=1).fit(clauses(10))
+
+
+@pytest.fixture
+def path(tagger, tmp_path):
+    tagger.save(tmp_path / "mödel")
+    return tmp_path / "mödel"
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_failed_save_leaves_the_old_file(tagger, path, monkeypatch, fault):
+    path.write_bytes(b"the old model")
+
+    def fail(_):
+        raise fault
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(type(fault)):
+        tagger.save(path)
+    assert path.read_bytes() == b"the old model"
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda data: b"", "cut off"),
+        (lambda data: pickle.dumps({"weights": [1.0]}), "not a plait model"),
+        (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a plait model"),
+        (lambda data: safetensors.numpy.save({}, {"plait": json.dumps({"format_version": 99})}), "version 99"),
+    ],
+)
+def test_a_foreign_file_is_named(path, damage, cause):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(plait.InputError, match=f"mödel: .*{cause}"):
+        plait.load(path)
+
+
+def test_every_array_and_setting_is_checked(path):
+    saved = model_file.read(path)
+    shortened = [saved._replace(arrays={**saved.arrays, name: array[1:]}) for name, array in saved.arrays.items()]
+    wrong = [saved._replace(settings={**saved.settings, name: "?"}) for name in saved.settings]
+    for damaged in shortened + wrong:
+        model_file.write(path, damaged)
+        with pytest.raises(plait.InputError, match="damaged"):
+            plait.load(path)
