@@ -9,3 +9,7 @@ class InputError(ValueError):
         if line is not None:
             places.append(f"line {line}")
         super().__init__(f"{', '.join(places)}: {cause}" if places else cause)
+
+
+class InputWarning(UserWarning):
+    """The input can be used, but the user should know how."""

@@ -3,18 +3,22 @@
 import gc
 import os
 import sys
+import warnings
 
-from plait.errors import InputError
+from plait.errors import InputError, InputWarning
 
 
 def main() -> None:
     from plait.cli.commands import app
-    from plait.cli.display import printable
+    from plait.cli.display import note, printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)
     try:
-        app(prog_name="plait")
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", InputWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"plait: warning: {message}")
+            app(prog_name="plait")
     except BrokenPipeError:
         # Python flushes standard output on the way out, and would complain once more.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,6 +9,8 @@ from plait.cli import options
 from plait.cli.demo import demo
 from plait.cli.display import show_description, show_json, show_report
 from plait.cli.train import train
+from plait.errors import InputError
+from plait.formats.files import display_name, writing
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -37,16 +39,37 @@ def _plait(
 @app.command()
 def predict(
     model: options.Model,
-    source: Annotated[str, Argument(metavar="INPUT", help='"-" is standard input.', show_default=False)],
+    source: options.Input,
     output: options.Output = "-",
     tokenized: Annotated[bool, Option("--tokenized", help="Intent: split queries on spaces only.")] = False,
+    decode: options.Decode = None,
+    keep_arcs: Annotated[bool, Option("--keep-arcs", help="Parser: keep each HEAD that the input gives.")] = False,
+    probabilities: Annotated[bool, Option("--probabilities", help="Parser: write each arc's to MISC.")] = False,
     threads: options.Threads = None,
 ) -> None:
     """Run a model over a file."""
     options.check_output(output, model)
     loaded = plait.load(model)
-    flags = options.given_to(loaded._write_predictions, loaded.task, tokenized=tokenized)
-    loaded.predict_file(source, output, **flags)
+    flags = {"tokenized": tokenized, "decode": decode, "keep_arcs": keep_arcs, "probabilities": probabilities}
+    loaded.predict_file(source, output, **options.given_to(loaded._write_predictions, loaded.task, **flags))
+
+
+@app.command()
+def draw(
+    model: options.Model,
+    source: options.Input,
+    output: options.Output = "-",
+    sentence: Annotated[int, Option(min=1, metavar="N", help="Which one, counting from 1.")] = 1,
+) -> None:
+    """Draw one prediction as SVG, shaded by probability."""
+    options.check_output(output, model, source)
+    count = 0
+    for count, prediction in enumerate(plait.load(model)._drawable(source), 1):
+        if count == sentence:
+            with writing(output) as out:
+                out.write(prediction.to_svg())
+            return
+    raise InputError(f"there is no sentence {sentence}: the input has {count}", display_name(source))
 
 
 @app.command()
@@ -55,11 +78,12 @@ def evaluate(
     gold: Annotated[str, Argument(metavar="GOLD", help="Data in the format of training.", show_default=False)],
     as_json: options.AsJson = False,
     strict: Annotated[bool, Option("--strict", help="Spans: count only those that are well formed.")] = False,
+    decode: options.Decode = None,
     threads: options.Threads = None,
 ) -> None:
     """Score a model against right answers, in percent."""
     loaded = plait.load(model)
-    report = loaded.evaluate(gold, **options.given_to(loaded.evaluate, loaded.task, strict=strict))
+    report = loaded.evaluate(gold, **options.given_to(loaded.evaluate, loaded.task, strict=strict, decode=decode))
     (show_json if as_json else show_report)(report)
 
 

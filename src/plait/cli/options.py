@@ -29,6 +29,10 @@ Threads = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", callback=_set_threads, help="By default, one for each core.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Input = Annotated[str, Argument(metavar="INPUT", help='"-" is standard input.', show_default=False)]
+Decode = Annotated[
+    Literal["min-risk", "map"] | None, Option(help="Parser: the most heads right (the default), or the likeliest tree.")
+]
 MissCost = Annotated[
     float | None, Option(help="Trades precision for recall of spans. By default 3 times the share of words tagged O.")
 ]

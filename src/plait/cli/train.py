@@ -76,3 +76,21 @@ def intent(
 ) -> "TaskModel":
     """Query understanding: an intent for each query, and the spans that fill its slots."""
     return plait.tasks.IntentModel(inference, miss_cost, **learning)
+
+
+@_task("CoNLL-U. A HEAD of _ is unknown, and is summed over.")
+def parser(
+    order: Annotated[int, Option(min=1, max=2, help="1: single arcs, exact. 2: siblings and grandparents too.")] = 2,
+    projective: Annotated[
+        bool | None, Option(help="Whether to rule out crossing arcs. By default the treebank decides.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option(
+            "--input", metavar="FIELD", help="LEMMA, UPOS, XPOS or FEATS; repeatable. By default all that are filled."
+        ),
+    ] = None,
+    **learning: Any,
+) -> "TaskModel":
+    """A labelled dependency parser."""
+    return plait.tasks.Parser(order, projective, inputs or (), **learning)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import as_scores
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
-from plait.graph.variables import Booleans
+from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_add
@@ -33,7 +33,7 @@ class AllOn(LocalFactor):
     number. Flat views of shape (F,) make a ragged list of factors with no padding.
     """
 
-    def __init__(self, scores: ArrayLike, *booleans: Booleans) -> None:
+    def __init__(self, scores: ArrayLike, *booleans: Variables) -> None:
         super().__init__(booleans)
         if not all(view.block.boolean for view in booleans):
             raise TypeError("AllOn takes Booleans; for categorical variables use a Table")

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from plait.errors import InputError
@@ -41,7 +41,7 @@ class Sentence:
             lines[place] = ("\t" if "\t" in line or len(row) == 1 else " ").join([line, *values])
         return "\n".join(lines) + "\n"
 
-    def with_fields(self, columns: dict[int, Sequence[str]]) -> str:
+    def with_fields(self, columns: Mapping[int, Sequence[str]]) -> str:
         """The text, with these CoNLL-U fields replaced."""
         lines = self.lines.copy()
         for word, (place, row) in enumerate(zip(self.places, self.rows)):

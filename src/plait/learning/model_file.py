@@ -27,6 +27,11 @@ class Saved(NamedTuple):
             raise ValueError(f"array {name} has the wrong type or shape")
         return array
 
+    def flag(self, name: str) -> bool:
+        if not isinstance(self.settings[name], bool):
+            raise ValueError(f"{name} must be true or false")
+        return self.settings[name]
+
     def strings(self, name: str) -> list[str]:
         values = self.settings[name]
         if not isinstance(values, list) or not values or not all(isinstance(value, str) for value in values):

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from plait.graph.arrays import require_range, require_shape
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.memory import prefetch
+from plait.kernels.memory import flat, prefetch
 from plait.kernels.threads import spread
 
 
@@ -58,8 +58,9 @@ class Linear:
         scores = np.zeros((len(self.features), matrix.shape[1]), dtype=matrix.dtype)
         # Nearly every row that is read comes from main memory.
         cost = self.features.shape[1] * (matrix.shape[1] + 20)
+        add_up = _sum_numbers if matrix.shape[1] == 1 and not len(self.strengths) else _sum_rows
         spread(
-            lambda places: _sum_rows(matrix, self.features, self.strengths, places, scores),
+            lambda places: add_up(matrix, self.features, self.strengths, places, scores),
             np.arange(len(scores)),
             cost,
         )
@@ -88,6 +89,19 @@ def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, s
                 strength = strengths[place, m] if len(strengths) else np.float32(1.0)
                 for k in range(matrix.shape[1]):
                     scores[place, k] += strength * matrix[row, k]
+
+
+@kernel
+def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
+    """`_sum_rows` for rows of one number and no strengths, where a loop over the row would cost more than the sum."""
+    numbers = flat(matrix)
+    for place in places:
+        total = numbers.dtype.type(0)
+        for m in range(features.shape[1]):
+            row = features[place, m]
+            if row >= 0:
+                total += numbers[row]
+        scores[place, 0] = total
 
 
 @kernel

@@ -12,9 +12,7 @@ from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.templates import Words
 from plait.tasks.tagset import Tagset
-
-# Rare features are left out until the weights fit. Training keeps up to three float32 copies of them.
-MOST_WEIGHTS = 60_000_000
+from plait.tasks.weights import saved_weights, zeros
 
 
 class Batch(NamedTuple):
@@ -75,11 +73,3 @@ def miss_costs(states: Ints, miss_cost: float | None) -> Floats:
     """For each word, what is added to the score of O in training. By default it grows as spans become rare."""
     in_span = states > 0
     return in_span * (3.0 * (1.0 - in_span.mean()) if miss_cost is None else miss_cost)
-
-
-def zeros(*shape: int) -> Weights:
-    return Weights(np.zeros(shape, dtype=np.float32))
-
-
-def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
-    return Weights(saved.array(name, np.float32, shape))

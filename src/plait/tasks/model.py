@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import IO, Any, ClassVar, Self
@@ -20,7 +20,6 @@ from plait.learning.settings import Progress, Training
 
 OnProgress = Callable[[Progress], None] | None
 
-_STEPS = 2_500
 _LBFGS = {"epochs": 100, "l2": 0.5}
 
 
@@ -69,6 +68,10 @@ class TaskModel(ABC):
     @abstractmethod
     def _write_predictions(self, source: PathLike, out: IO[str]) -> None: ...
 
+    def _drawable(self, source: PathLike) -> Iterator[Any]:
+        """The predictions for a file, one by one, as objects with `to_svg`."""
+        raise InputError(f"there is nothing to draw for this model, whose task is {self.task}")
+
     def _require_training(self) -> None:
         if not self.is_trained:
             raise ValueError(f"this {type(self).__name__} is not trained: call fit, or load one with plait.load")
@@ -80,11 +83,15 @@ class TaskModel(ABC):
         return self.training
 
 
-def default_training(examples: int, has_dev: bool) -> Training:
+def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5) -> Training:
     """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
     batch_size = min(max(examples // 250, 2), 16)
-    epochs = min(max(math.ceil(_STEPS * batch_size / examples), 5), 30)
+    epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), 30)
     return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
+
+
+def in_stage(stage: str, progress: OnProgress) -> OnProgress:
+    return progress and (lambda state: progress(state._replace(stage=stage)))
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:

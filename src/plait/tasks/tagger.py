@@ -22,12 +22,13 @@ from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import MOST_WEIGHTS, Batch, ChainScorer, check_cost, miss_costs, saved_weights, zeros
+from plait.tasks.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
 from plait.tasks.columns import Column, Columns
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.templates import Features, Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
 from plait.tasks.tagset import Tagset
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
 
 # A file, or sentences in which each word is its row of columns.
 Corpus = PathLike | Iterable[Sequence[str | Sequence[str]]]

@@ -6,7 +6,7 @@ attribute's name means must never change.
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,10 +21,13 @@ _BEYOND_THE_SENTENCE = np.uint64(1)
 
 
 class Words:
-    """The words of many sentences end to end, with any other input columns."""
+    """The words of many sentences end to end, with any other input columns, by number or `named`."""
 
-    def __init__(self, columns: Sequence[Sequence[str]], lengths: Ints) -> None:
-        self.columns, self.lengths = columns, lengths
+    def __init__(
+        self, columns: Sequence[Sequence[str]], lengths: Ints, named: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self.lengths = lengths
+        self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
         self.starts = np.cumsum(lengths) - lengths
         self._forms = Strings.of(columns[0])
 
@@ -36,7 +39,23 @@ class Words:
     def _shaped(self) -> Strings:
         return self._forms.shaped()
 
+    def attributes(self, names: Sequence[str]) -> Hashes:
+        """(words, names). A name such as tag[-1] looks at a neighbour."""
+        split = [name.removesuffix("]").partition("[") for name in names]
+        own = {name: self.attribute(name) for name in {name for name, _, _ in split}}
+        places = np.arange(self.lengths.sum())
+        before = places - np.repeat(self.starts, self.lengths)
+        after = np.repeat(self.lengths, self.lengths) - before
+        table = np.empty((len(places), len(names)), dtype=np.uint64)
+        for column, (name, _, offset) in enumerate(split):
+            at = int(offset or 0)
+            within = (-before <= at) & (at < after)
+            table[:, column] = np.where(within, own[name].take(places + at, mode="clip"), _BEYOND_THE_SENTENCE)
+        return table
+
     def attribute(self, name: str) -> Hashes:
+        if name in self._columns:
+            return Strings.of(self._columns[name]).whole()
         kind = name.rstrip("0123456789")
         number = int(name[len(kind) :] or 0)
         match kind:
@@ -53,7 +72,7 @@ class Words:
             case "suffix" | "end":
                 return self._folded.affix(-number, or_whole=kind == "end")
             case _:
-                return Strings.of(self.columns[number - 1]).whole()
+                raise ValueError(f"unknown attribute {name!r}")
 
 
 class Templates:
@@ -89,12 +108,7 @@ class Features:
         return len(self.index)
 
     def prune(self, *weights: Weights) -> None:
-        """Drop the features that training barely moved, and their rows. That is about half, and costs no accuracy."""
-        sizes = np.max([np.maximum(each.values.max(axis=1), -each.values.min(axis=1)) for each in weights], axis=0)
-        kept = sizes >= min(0.04, sizes.max(initial=0.0) / 100)
-        self.index = FeatureIndex(self.index.keys[kept])
-        for each in weights:
-            each.values = each.values[kept]
+        self.index = self.index.pruned(*weights)
 
     def rows(self, words: Words) -> Ints:
         """(words, templates): rows of the weights, and -1 for a feature that is not known."""

@@ -1,0 +1,94 @@
+"""The trees in CoNLL-U: reading and checking heads, and attachment scores."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from plait.errors import InputError
+from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
+from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.metrics import LabelCounts, Report, percent
+
+FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
+MOST_WORDS = 1_000
+
+# A file, or sentences in which a word is its form, or a mapping from field names in either case to values.
+Treebank = PathLike | Iterable[Sequence[str | Mapping[str, Any]]]
+
+
+def source_name(treebank: Treebank) -> str:
+    return display_name(treebank) if isinstance(treebank, str | os.PathLike) else "the given sentences"
+
+
+def read_treebank(treebank: Treebank) -> Iterator[Sentence]:
+    name = source_name(treebank)
+    lines = read_lines(treebank) if isinstance(treebank, str | os.PathLike) else _as_lines(treebank)
+    for sentence in read_conllu(lines, name):
+        if len(sentence) > MOST_WORDS:
+            cause = f"this sentence has {len(sentence):,} words, and the limit is {MOST_WORDS:,}"
+            raise InputError(cause, name, sentence.line_of(0))
+        yield sentence
+
+
+def _as_lines(sentences: Iterable[Sequence[str | Mapping[str, Any]]]) -> Iterator[str]:
+    for words in sentences:
+        if isinstance(words, str):
+            raise InputError("a sentence must be a list of words, not one string")
+        for number, word in enumerate(words, 1):
+            fields = {"FORM": word} if isinstance(word, str) else {key.upper(): word[key] for key in word}
+            if unknown := fields.keys() - set(CONLLU_FIELDS):
+                raise InputError(f"{min(unknown)} is not a CoNLL-U field")
+            values = ("_" if fields.get(name) is None else str(fields[name]) for name in CONLLU_FIELDS[1:])
+            yield "\t".join([str(number), *values])
+        yield ""
+
+
+def read_heads(sentence: Sentence, source: str) -> list[int]:
+    """-1 for the root itself, then each word's head, or -1 where it is not given."""
+    heads = [-1]
+    for word, text in enumerate(sentence.column(HEAD)):
+        if text != "_" and not (text.isdecimal() and len(text) < 9 and int(text) <= len(sentence)):
+            cause = f"HEAD is {text!r}, but must be _ or a number from 0 to {len(sentence)}"
+            raise InputError(cause, source, sentence.line_of(word))
+        heads.append(-1 if text == "_" else int(text))
+    reached_from = [0] * len(heads)
+    for start in range(1, len(heads)):
+        word = start
+        while word > 0 and not reached_from[word]:
+            reached_from[word], word = start, heads[word]
+        if word > 0 and reached_from[word] == start:
+            raise InputError(f"the heads form a cycle through word {word}", source, sentence.line_of(word - 1))
+    return heads
+
+
+def with_note(misc: str, key: str, value: str) -> str:
+    others = [each for each in misc.split("|") if each not in ("_", "") and not each.startswith(f"{key}=")]
+    return "|".join([*others, f"{key}={value}"])
+
+
+class AttachmentScorer:
+    """UAS and LAS as the CoNLL 2018 scorer has them: punctuation counts, and subtypes of relations do not."""
+
+    def __init__(self) -> None:
+        self.sentences = self.words = self.right_heads = 0
+        self.counts = LabelCounts()
+
+    def add(self, heads: Sequence[int], labels: Sequence[str], gold: Sequence[int], gold_labels: Sequence[str]) -> None:
+        """A word with no gold head is left out."""
+        known = [word for word, head in enumerate(gold) if head >= 0]
+        self.sentences += bool(known)
+        self.words += len(known)
+        self.right_heads += sum(heads[word] == gold[word] for word in known)
+        self.counts.add(
+            [(word, heads[word], labels[word].partition(":")[0]) for word in known],
+            [(word, gold[word], gold_labels[word].partition(":")[0]) for word in known],
+        )
+
+    def report(self) -> Report:
+        return {
+            "sentences": self.sentences,
+            "words": self.words,
+            "uas": percent(self.right_heads, self.words),
+            "las": percent(self.counts.correct.total(), self.words),
+            "labels": self.counts.by_label(),
+        }

@@ -1,0 +1,78 @@
+"""CoNLL-U sentences as arrays. Each begins with the root, as if it were a word."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.formats.conll import CONLLU_FIELDS, Sentence
+from plait.kernels import Ints
+from plait.tasks.features.hashing import Hashes, Strings
+from plait.tasks.features.templates import Words
+
+INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
+# Words of these kinds make an arc that passes over them more or less likely.
+LANDMARKS = {"verbs": ("VERB", "AUX"), "marks": ("PUNCT",), "joins": ("CCONJ", "SCONJ"), "nouns": ("NOUN", "PROPN")}
+_ROOT = "\troot"
+
+
+@lru_cache(maxsize=65536)
+def _morphology(feats: str) -> dict[str, str]:
+    return {key: value for key, _, value in (each.partition("=") for each in feats.split("|")) if value}
+
+
+def present_fields(sentences: Sequence[Sentence]) -> list[str]:
+    rows = [row for sentence in sentences for row in sentence.rows]
+    columns = {field: CONLLU_FIELDS.index(field) for field in INPUT_FIELDS}
+    return [field for field, at in columns.items() if field == "FORM" or any(row[at] != "_" for row in rows)]
+
+
+def common_features(sentences: Sequence[Sentence], most: int) -> list[str]:
+    """The names in FEATS, such as Case, that most words have."""
+    column = CONLLU_FIELDS.index("FEATS")
+    counts = Counter(key for sentence in sentences for row in sentence.rows for key in _morphology(row[column]))
+    return [key for key, _ in counts.most_common() if key.isalnum()][:most]
+
+
+class Encoded(NamedTuple):
+    """The words of many sentences end to end."""
+
+    lengths: Ints  # words, without the root
+    starts: Ints  # where each root is
+    attributes: Hashes  # (words, names)
+    tags: Hashes
+    landmarks: Ints  # (words, kinds): how many there are up to and including each word
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sentence], fields: Sequence[str], names: Sequence[str]) -> "Encoded":
+        """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`."""
+        lengths = np.array([len(each) for each in sentences], dtype=np.int64)
+        rows = [row for sentence in sentences for row in ([_ROOT] * 10, *sentence.rows)]
+        columns = {field.lower(): [row[CONLLU_FIELDS.index(field)] for row in rows] for field in fields}
+        columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
+        for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
+            columns[f"feat:{key}"] = [_morphology(feats).get(key, "") for feats in columns["feats"]]
+        words = Words([columns.pop("form")], lengths + 1, columns)
+        tags = words.attribute("tag")
+        kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
+        landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)
+        return cls(lengths, words.starts, words.attributes(names), tags, landmarks)
+
+    def places(self, chosen: Ints) -> Ints:
+        """(B, n + 1): where each position of these sentences is, and -1 for padding."""
+        steps = np.arange(self.lengths[chosen].max() + 1)
+        return np.where(steps <= self.lengths[chosen, None], self.starts[chosen, None] + steps, -1)
+
+    def select(self, chosen: Ints) -> "Encoded":
+        places, lengths = self.places(chosen), self.lengths[chosen]
+        kept, starts = places[places >= 0], np.cumsum(lengths + 1) - lengths - 1
+        return Encoded(lengths, starts, self.attributes[kept], self.tags[kept], self.landmarks[kept])
+
+    def pad(self, by_word: Ints, chosen: Ints) -> Ints:
+        """(B, n + 1, ...) from an array with an entry for each word and root, with -1 for padding."""
+        places = self.places(chosen)
+        padded = by_word[places]
+        padded[places < 0] = -1
+        return padded
