@@ -1,6 +1,7 @@
 """Small corpora from a toy grammar, so that the right answers are known and learnable."""
 
 import gzip
+from pathlib import Path
 
 import numpy as np
 
@@ -43,6 +44,11 @@ def conllu(sentences):
             lines.append(f"{i}\t{word}\t_\t{tag}\t_\t_\t{head}\t{relation}\t_\t_")
         lines.append("")
     return "\n".join(lines) + "\n"
+
+
+def write(name, text):
+    Path(name).write_text(text, "utf-8")
+    return name
 
 
 def as_people_save_it(text, folder, name):

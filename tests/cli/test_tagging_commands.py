@@ -2,14 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
-from corpora import clauses, columns, conllu
+from corpora import clauses, columns, conllu, write
 
 TRAIN, TEST = clauses(40), clauses(5, seed=1)
-
-
-def write(name, text):
-    Path(name).write_text(text, "utf-8")
-    return name
 
 
 @pytest.fixture
