@@ -96,8 +96,9 @@ def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, places: Ints
     """`_sum_rows` for rows of one number and no strengths, where a loop over the row would cost more than the sum."""
     numbers = flat(matrix)
     for place in places:
-        total = numbers.dtype.type(0)
+        total, ahead = numbers.dtype.type(0), min(place + 2, len(features) - 1)
         for m in range(features.shape[1]):
+            prefetch(matrix, features[ahead, m])
             row = features[place, m]
             if row >= 0:
                 total += numbers[row]

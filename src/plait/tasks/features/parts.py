@@ -77,9 +77,10 @@ def _hash_role(attributes: Hashes, columns: Ints, ends: Ints, seeds: Hashes) -> 
 def _combine(tables: tuple[Ints, ...], parts: Ints, mask: np.int32) -> Ints:
     rows = np.empty((len(parts), tables[0].shape[1]), dtype=np.int32)
     for part in range(len(parts)):
-        for template in range(rows.shape[1]):
-            state = 0
-            for role in range(len(tables)):
-                state ^= tables[role][parts[part, role], template]
-            rows[part, template] = state & mask
+        row = rows[part]
+        row[:] = 0
+        for role, table in enumerate(tables):
+            entries = table[parts[part, role]]
+            for template in range(len(row)):
+                row[template] ^= entries[template] & mask
     return rows

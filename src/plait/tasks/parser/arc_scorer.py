@@ -44,9 +44,18 @@ class ArcScorer:
             self.grandparents = PartTemplates(grandparents, "ghd", attributes, parts.GRANDPARENT_CODES)
 
     def build(
-        self, batch: Encoded, allowed: Bools, projective: bool, gold: Ints | None = None, sharpness: float = 1.0
+        self,
+        batch: Encoded,
+        allowed: Bools,
+        projective: bool,
+        likely: Bools | None = None,
+        gold: Ints | None = None,
+        sharpness: float = 1.0,
     ) -> ArcGraph:
-        """`allowed` is (B, n + 1, n + 1). With `gold` heads, the rivals of those that are known get the margin."""
+        """`allowed` is (B, n + 1, n + 1), and a pair of arcs is scored if one of them is `likely`.
+
+        With `gold` heads, the rivals of those that are known get the margin.
+        """
 
         def score(templates: PartTemplates, roles: Ints) -> Linear:
             return self.weights.select(templates.rows(batch.attributes, roles, len(self.weights.values)))
@@ -58,13 +67,13 @@ class ArcScorer:
         tree = DependencyTree(scores, batch.lengths, projective)
         arcs = tree.variables
         sources: list[Source] = [(first_order, arcs[item, h, d])]
-        if not self.is_second_order:
+        if likely is None:
             return ArcGraph(FactorGraph(tree), tree, sources)
 
-        (item, h, d, s), roles = parts.siblings(allowed, batch.starts)
+        (item, h, d, s), roles = parts.siblings(allowed, likely, batch.starts)
         beside = score(self.siblings, roles)
         siblings = AllOn(sharpness * beside.scores, arcs[item, h, d], arcs[item, h, s])
-        (item, g, h, d), roles = parts.grandparents(allowed, batch.starts)
+        (item, g, h, d), roles = parts.grandparents(allowed, likely, batch.starts)
         above = score(self.grandparents, roles)
         grandparents = AllOn(sharpness * above.scores, arcs[item, g, h], arcs[item, h, d])
         graph = FactorGraph(tree, siblings, grandparents)

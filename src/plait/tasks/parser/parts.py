@@ -64,7 +64,7 @@ def _count_alike(tags: Ints) -> Ints:
 
 
 @kernel
-def siblings(allowed: Bools, starts: Ints) -> tuple[Ints, Ints]:
+def siblings(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Ints]:
     """(4, P) item, head, earlier and later dependent; and (P, 4) roles h, d, s, x. The root has only one child."""
     count = 0
     for item in range(len(starts)):
@@ -77,16 +77,18 @@ def siblings(allowed: Bools, starts: Ints) -> tuple[Ints, Ints]:
             words: Ints = np.flatnonzero(allowed[item, head])
             for i, first in enumerate(words):
                 for second in words[i + 1 :]:
+                    if not (likely[item, head, first] or likely[item, head, second]):
+                        continue
                     sides, nearest = (first > head) + (second > head), min(abs(first - head), abs(second - head))
                     code = (8 * sides + size_class(second - first)) * 8 + size_class(nearest)
                     _set(positions[:, part], (item, head, first, second))
                     _set(roles[part], (start + head, start + first, start + second, code))
                     part += 1
-    return positions, roles
+    return positions[:, :part], roles[:part]
 
 
 @kernel
-def grandparents(allowed: Bools, starts: Ints) -> tuple[Ints, Ints]:
+def grandparents(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Ints]:
     """(4, P) item, grandparent, head, dependent; and (P, 4) roles g, h, d, x."""
     count = 0
     for item in range(len(starts)):
@@ -98,7 +100,7 @@ def grandparents(allowed: Bools, starts: Ints) -> tuple[Ints, Ints]:
             words: Ints = np.flatnonzero(allowed[item, head])
             for above in range(allowed.shape[1]):
                 for word in words[: len(words) * allowed[item, above, head]]:
-                    if word != above:
+                    if word != above and (likely[item, above, head] or likely[item, head, word]):
                         order = 4 * (above < head) + 2 * (head < word) + (above < word)
                         code = (8 * order + size_class(abs(above - head))) * 8 + size_class(abs(head - word))
                         _set(positions[:, part], (item, above, head, word))

@@ -49,14 +49,14 @@ class GoldTrees(NamedTuple):
         return cls(corpus, repaired[projective], projective)
 
     def prune(self, pruner: ArcScorer) -> Ints:
-        """(words, heads + 1): each word's candidates, found without the gold, and last its head in a tree with it."""
+        """(words, 2, heads + 1): each word's candidates, found without the gold, and last its head in a tree with it."""
 
         def candidates(chosen: Ints) -> Ints:
             batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
             heads, _ = decoding.likely_heads(pruner, batch, every_arc(batch.lengths), self.projective)
             if (gold >= 0).sum() < batch.lengths.sum():
                 gold = pruner.build(batch, decoding.consistent_arcs(batch.lengths, gold), self.projective).tree.argmax
-            return np.dstack([heads, gold])
+            return np.concatenate([heads, np.stack([gold, gold], axis=2)[..., None]], axis=3)
 
         return _by_word(self.corpus, candidates)
 
@@ -71,11 +71,11 @@ class GoldTrees(NamedTuple):
         def lesson(chosen: Ints) -> Lesson:
             batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
             if candidates is None:
-                allowed = every_arc(batch.lengths)
+                allowed, likely = every_arc(batch.lengths), None
             else:
                 heads = self.corpus.pad(candidates, chosen)
-                allowed = decoding.candidate_arcs(heads, heads[..., -1])
-            graph, tree, sources = scorer.build(batch, allowed, self.projective, gold)
+                allowed, likely = decoding.candidate_arcs(heads[..., :-1], heads[..., 0, -1])
+            graph, tree, sources = scorer.build(batch, allowed, self.projective, likely, gold)
             return Lesson(graph, graph.observe(tree, gold), sources)
 
         inference = decoding.inference_for(scorer)
