@@ -49,7 +49,7 @@ class GoldTrees(NamedTuple):
         return cls(corpus, repaired[projective], projective)
 
     def prune(self, pruner: ArcScorer) -> Ints:
-        """(words, 2, heads + 1): each word's candidates, found without the gold, and last its head in a tree with it."""
+        """(words, 2, heads + 1): each word's candidates, found without the gold, then its head in a tree with it."""
 
         def candidates(chosen: Ints) -> Ints:
             batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
