@@ -70,3 +70,45 @@ def all_trees(length, projective, single_root):
         return not projective or all(head in ancestors(heads, word) for head, word in between)
 
     return list(filter(is_tree, ((-1, *heads) for heads in all_states(*[length + 1] * length))))
+
+
+def is_separable(order):
+    """Whether an ITG can derive a permutation: it has no four entries in the pattern 2413 or 3142."""
+    patterns = (tuple(np.argsort(each)) for each in itertools.combinations(order, 4))
+    return not any(pattern in ((1, 3, 0, 2), (2, 0, 3, 1)) for pattern in patterns)
+
+
+@cache
+def all_matchings(rows, columns, itg=False):
+    """As 0/1 grids, the empty one first."""
+    grids = []
+    for size in range(min(rows, columns) + 1):
+        for chosen in itertools.combinations(range(rows), size):
+            for order in itertools.permutations(range(columns), size):
+                if not itg or is_separable(order):
+                    grids.append(np.zeros((rows, columns), dtype=int))
+                    grids[-1][chosen, order] = 1
+    return grids
+
+
+def bispans_of(rows, columns):
+    sides = (itertools.combinations_with_replacement(range(size), 2) for size in (rows, columns))
+    return [(*source, *target) for source, target in itertools.product(*sides)]
+
+
+def all_derivations(rows, columns):
+    """Every bracketing of every ITG alignment, as its set of bispans. A 1 × 1 bispan is a link."""
+
+    @cache
+    def under(i, j, k, m):
+        if i > j or k > m:
+            return []
+        ways = [frozenset()] if (i, k) == (j, m) else []
+        for smaller in [(i + 1, j, k, m), (i, j - 1, k, m), (i, j, k + 1, m), (i, j, k, m - 1)]:
+            ways += under(*smaller)
+        for a, b in itertools.product(range(i, j), range(k, m)):
+            for first, second in itertools.permutations([(k, b), (b + 1, m)]):
+                ways += [x | y for x in under(i, a, *first) for y in under(a + 1, j, *second)]
+        return [way | {(i, j, k, m)} for way in ways]
+
+    return [frozenset(), *under(0, rows - 1, 0, columns - 1)]

@@ -16,6 +16,8 @@ class StructureSuite:
     longest = 4
     has_top_k = True
     has_sample = True
+    # False where turning every Boolean off is a configuration, so that no scores make an item infeasible.
+    can_be_infeasible = True
 
     def shape(self, length):
         """The shape of one item's scores."""
@@ -101,7 +103,7 @@ class StructureSuite:
         scores[-2][self.live(self.longest)] = -np.inf
         together = self.build(scores, lengths)
         assert together.log_partition[0] == 0
-        assert together.log_partition[-2] == -np.inf
+        assert (together.log_partition[-2] == -np.inf) == self.can_be_infeasible
         for item, length in enumerate(lengths):
             alone = self.build(scores[item][self.live(length)][None])
             assert alone.log_partition[0] == together.log_partition[item]
@@ -146,7 +148,7 @@ class StructureSuite:
     @pytest.mark.parametrize("bad", [np.nan, np.inf])
     def test_a_bad_live_score_is_located(self, bad):
         scores = np.zeros((2, *self.shape(self.longest)))
-        used = self.indicator(next(iter(self.configurations(self.longest))), self.longest)
+        used = self.indicator(list(self.configurations(self.longest))[-1], self.longest)
         where = [1, *np.argwhere(used)[0].tolist()]
         scores[tuple(where)] = bad
         with pytest.raises(ValueError, match=str(where).replace("[", r"\[")):

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from plait.factors.all_on import AllOn as AllOn
     from plait.factors.chain import Chain as Chain
     from plait.factors.dependency_tree import DependencyTree as DependencyTree
+    from plait.factors.fertility import AtMostOne as AtMostOne
+    from plait.factors.fertility import ExactlyOne as ExactlyOne
+    from plait.factors.fertility import Fertility as Fertility
+    from plait.factors.itg import ITG as ITG
     from plait.factors.table import Table as Table
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
@@ -29,10 +33,14 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `plait --help` does not wait for Numba.
 _HOMES = {
     "AllOn": "factors.all_on",
+    "AtMostOne": "factors.fertility",
     "Booleans": "graph.variables",
     "Chain": "factors.chain",
     "DependencyTree": "factors.dependency_tree",
+    "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
+    "Fertility": "factors.fertility",
+    "ITG": "factors.itg",
     "InputError": "errors",
     "Lesson": "learning.likelihood",
     "Structure": "graph.structure",

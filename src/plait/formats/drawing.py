@@ -58,3 +58,26 @@ def draw_arcs(words: Sequence[str], arcs: Sequence[tuple[int, int, str, float]])
             "</g>",
         ]
     return _document(sum(widths) + 20, floor + 32, parts)
+
+
+def draw_grid(
+    source: Sequence[str], target: Sequence[str], shades: Sequence[Sequence[float]], links: Iterable[Sequence[int]]
+) -> str:
+    """A row for each source word and a column for each target word. Cells are shaded, and links are outlined."""
+    cell, (left, top) = 22, (max(map(_width, words), default=0) + 18 for words in (source, target))
+    parts = [_text(left - 6, top + cell * i + 16, word, style='text-anchor="end"') for i, word in enumerate(source)]
+    for k, word in enumerate(target):
+        x = left + cell * k + 16
+        parts.append(_text(x, top - 6, word, style=f'transform="rotate(-90 {x:.1f} {top - 6:.1f})"'))
+
+    def square(i: int, k: int) -> str:
+        return f'<rect x="{left + cell * k:.1f}" y="{top + cell * i:.1f}" width="{cell}" height="{cell}"'
+
+    parts += [
+        f'{square(i, k)} fill="{_INK}" fill-opacity="{shade:.2f}" stroke="#ddd">'
+        f"<title>{i}-{k}: {shade:.3f}</title></rect>"
+        for i, row in enumerate(shades)
+        for k, shade in enumerate(row)
+    ]
+    parts += [f'{square(i, k)} fill="none" stroke="black" stroke-width="2"/>' for i, k in links]
+    return _document(left + cell * len(target) + 10, top + cell * len(source) + 10, parts)

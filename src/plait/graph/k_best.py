@@ -42,10 +42,10 @@ def k_best(structure: Structure, k: int) -> tuple[Ints, Floats]:
     configurations, scores = [], np.full((items, k), -np.inf)
     for rank in range(k):
         winners = {item: heapq.heappop(queue) for item, queue in enumerate(queues) if queue}
-        states = np.full(structure.variables.shape, -1)
+        states = np.full(structure._all.shape, -1)
         for item, region in winners.items():
             scores[item, rank] = -region.cost
-            states[item] = np.where(structure.variables.mask[item], 0, -1)
+            states[item] = np.where(structure._all.mask[item], 0, -1)
             states[item].reshape(-1)[region.best_on] = 1
         configurations.append(structure._configuration(states))
         # The rest of a winner's region splits by the first of its Booleans that is off.

@@ -53,7 +53,7 @@ class Result:
 
     @staticmethod
     def _present(part: Variables | Structure, states_of: Callable[[Block], Ints]) -> Ints:
-        view = part.variables if isinstance(part, Structure) else part
+        view = part._all if isinstance(part, Structure) else part
         states = view.take(states_of(view.block), padding=-1)
         return part._configuration(states) if isinstance(part, Structure) else states
 
@@ -121,7 +121,7 @@ class Posterior(Result):
     def _least_risk(self, block: Block, threshold: float = 0.5) -> Ints:
         states = self._likeliest(block, threshold)
         for owner in self._owners(block):
-            view = owner.variables
+            view = owner._all
             gains = self._values.get(view)
             if block.boolean:
                 gains = np.stack([np.zeros(view.shape), gains[..., 1] - threshold], axis=-1)
@@ -131,9 +131,9 @@ class Posterior(Result):
         return states
 
     def _owners(self, block: Block) -> list[Structure]:
-        structures = tuple(each for each in self._graph.structures if each.variables.block is block)
+        structures = tuple(each for each in self._graph.structures if each._all.block is block)
         owners = [each for each in structures if each.made_variables]
         if not owners:
             shared = self._graph.count_touches(structures)[block] > 1
-            owners = [each for each in structures if not each.variables.take(shared).any()]
+            owners = [each for each in structures if not each._all.take(shared).any()]
         return [each for each in owners if type(each).max_over is not Structure.max_over]

@@ -48,6 +48,8 @@ class Structure(Factor):
         if not variables.is_whole:
             _check_view(variables, type(self).__name__)
         self.variables: Variables = variables
+        # What the algorithms see. A subclass with two kinds of variable narrows `variables` to the main kind.
+        self._all = variables
         self.scope = (variables,)
         self.row_items = np.arange(variables.shape[0])
 
@@ -67,7 +69,7 @@ class Structure(Factor):
     @cached_property
     def marginals(self) -> Floats:
         """The gradient of log Z with respect to the scores."""
-        return self.variables.present(self._alone.marginals)
+        return self._all.present(self._alone.marginals)
 
     @cached_property
     def argmax(self) -> Ints:
@@ -83,17 +85,17 @@ class Structure(Factor):
     def log_prob(self, configuration: ArrayLike) -> Floats:
         """(B,): the log probability of one configuration an item, -inf if it is not feasible."""
         states = self._states(configuration)
-        require_shape(states, "the configuration", self.variables.shape)
-        require_range(np.where(self.variables.mask, states, 0), "configuration", -1, self.variables.states - 1)
+        require_shape(states, "the configuration", self._all.shape)
+        require_range(np.where(self._all.mask, states, 0), "configuration", -1, self._all.states - 1)
         one_hot = self._one_hot(states)
         score = expectation(one_hot, self._unary) + self._inner_score(one_hot, np.ones(len(states))).by_row
-        score[(self.variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
+        score[(self._all.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
         log_z = self._alone.log_z
         return np.minimum(score - np.where(log_z > -np.inf, log_z, np.inf), 0.0)
 
     @cached_property
     def _unary(self) -> Floats:
-        return self.variables.take(self.variables.block.scores)
+        return self._all.take(self._all.block.scores)
 
     @cached_property
     def _alone(self) -> Solution:
@@ -110,12 +112,12 @@ class Structure(Factor):
         return as_integers(configuration, "the configuration")
 
     def _one_hot(self, states: Ints) -> Floats:
-        chosen = states[..., None] == np.arange(self.variables.states)
-        return (chosen & self.variables.mask[..., None]).astype(np.float64)
+        chosen = states[..., None] == np.arange(self._all.states)
+        return (chosen & self._all.mask[..., None]).astype(np.float64)
 
     def _one_state_in_padding(self, incoming: Floats) -> Floats:
-        only_first = np.where(np.arange(self.variables.states) == 0, 0.0, -np.inf)
-        return np.where(self.variables.mask[..., None], incoming, only_first)
+        only_first = np.where(np.arange(self._all.states) == 0, 0.0, -np.inf)
+        return np.where(self._all.mask[..., None], incoming, only_first)
 
     def _sum_over_states(self, scores: Floats) -> tuple[Floats, Floats]:
         """`sum_over`, with its answer checked, since a subclass may be anyone's."""
@@ -130,11 +132,11 @@ class Structure(Factor):
     def _solve(self, incoming: Floats, weights: Floats) -> Solution:
         """Everything about the distribution under `incoming`. Items with weight 0 may be skipped."""
         scores = self._one_state_in_padding(incoming)
-        if self.variables.block.boolean:
+        if self._all.block.boolean:
             log_z, marginals = sum_over_pairs(self._sum_over_states, scores)
         else:
             log_z, marginals = self._sum_over_states(scores)
-        return Solution(log_z, marginals * self.variables.mask[..., None], {})
+        return Solution(log_z, marginals * self._all.mask[..., None], {})
 
     def _log_z(self, incoming: Floats, items: Ints) -> Floats:
         """log Z alone. Here and below, only the listed items of the result are read."""
@@ -149,7 +151,7 @@ class Structure(Factor):
         # A marginal of 0 may be an underflow, and 1 - P(on) may be rounding noise. A small floor leaves the state
         # alive, so a later round can correct the message when other factors favour it.
         marginals = np.maximum(marginals, 1e-300)
-        if self.variables.block.boolean:
+        if self._all.block.boolean:
             marginals[..., 0][marginals[..., 0] < 1e-9] = 1e-13
         logs = np.log(marginals)
         logs[log_z == -np.inf] = -np.inf
@@ -163,9 +165,9 @@ class Structure(Factor):
             return np.array(best, dtype=np.float64), self._states(configuration)
 
         scores = self._one_state_in_padding(incoming)
-        best, states = best_over_pairs(best_states, scores) if self.variables.block.boolean else best_states(scores)
+        best, states = best_over_pairs(best_states, scores) if self._all.block.boolean else best_states(scores)
         states[best == -np.inf] = -1
-        return best, np.where(self.variables.mask, states, -1)
+        return best, np.where(self._all.mask, states, -1)
 
     def _least_risk(self, gains: Floats) -> Ints:
         """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
@@ -178,21 +180,21 @@ class Structure(Factor):
 
     @cached_property
     def scope_rows(self) -> tuple[Ints, ...]:
-        rows = self.variables.rows
+        rows = self._all.rows
         return (rows.reshape(len(rows), int(np.prod(rows.shape[1:]))),)
 
     def new_messages(self) -> Floats:
-        return np.zeros((*self.scope_rows[0].shape, self.variables.states))
+        return np.zeros((*self.scope_rows[0].shape, self._all.states))
 
     def _incoming(self, beliefs: Values, messages: Floats, items: Ints) -> Floats:
         incoming = np.zeros(messages.shape)
-        _divide_out(beliefs[self.variables.block], self.scope_rows[0], messages, items, incoming)
-        return incoming.reshape(*self.variables.shape, self.variables.states)
+        _divide_out(beliefs[self._all.block], self.scope_rows[0], messages, items, incoming)
+        return incoming.reshape(*self._all.shape, self._all.states)
 
     def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
         incoming = self._incoming(source, messages, rows)
         log_marginals = self._log_marginals(incoming, rows).reshape(messages.shape)
-        own_beliefs = beliefs[self.variables.block]
+        own_beliefs = beliefs[self._all.block]
         _absorb(
             own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping
         )
@@ -202,7 +204,7 @@ class Structure(Factor):
         return Summary(solution.log_z, solution.gradients)
 
     def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
-        return self._inner_score(one_hot.get(self.variables), weights)
+        return self._inner_score(one_hot.get(self._all), weights)
 
 
 def _check_view(view: Variables, name: str) -> None:

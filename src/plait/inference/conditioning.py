@@ -25,7 +25,7 @@ class Conditioning:
     def __init__(self, graph: FactorGraph, factors: tuple[Factor, ...]) -> None:
         self.graph = graph
         structures = [factor for factor in factors if isinstance(factor, Structure)]
-        self.inner = max(structures, key=lambda each: each.variables.mask.sum() * np.log(each.variables.states))
+        self.inner = max(structures, key=lambda each: each._all.mask.sum() * np.log(each._all.states))
         self.others = [factor for factor in factors if factor is not self.inner]
 
         # The last entry of these marks stands for padding, whose number is -1.
@@ -75,7 +75,7 @@ class Conditioning:
             counted = np.where(self.is_inner[block][rows], 0.0, scores.max(axis=1))
             outside += sum_by_item(counted, rows // block.per_item, self.graph.items)
         self.free.add_inputs(one_hot, fields, items)
-        return one_hot, fields.get(self.inner.variables), outside
+        return one_hot, fields.get(self.inner._all), outside
 
     def _case_log_z(self, case: int) -> Floats:
         items = case < self.cases
@@ -100,8 +100,8 @@ class Conditioning:
             share = shares[case]
             within, incoming, _ = self._enter(case, share > 0)
             solution = self.inner._solve(incoming, share * weights)
-            within.set(self.inner.variables, solution.marginals, self.inner.row_items)
-            for block in {self.inner.variables.block, *self.held}:
+            within.set(self.inner._all, solution.marginals, self.inner.row_items)
+            for block in {self.inner._all.block, *self.held}:
                 total = marginals.by_item(block)
                 np.minimum(total + share[:, None, None] * within.by_item(block), 1.0, out=total)
             terms = {factor: factor.score_terms(within, share * weights) for factor in self.others}

@@ -71,13 +71,13 @@ class CoordinateAscent:
             respond = self.fields.maximise if self.hard else self.fields.normalise
             return respond(of_items(component.members, items), self.marginals)
         structure, chosen = component.structure, np.flatnonzero(items)
-        incoming = self.fields.get(structure.variables)
+        incoming = self.fields.get(structure._all)
         if self.hard:
             total, states = structure._best(incoming)
             marginals = structure._one_hot(states)
         else:
             total, marginals = structure._marginals(incoming, chosen)
-        self.marginals.set(structure.variables, marginals, chosen)
+        self.marginals.set(structure._all, marginals, chosen)
         return total
 
     def _largest_change(self, before: Values) -> Floats:
@@ -96,9 +96,7 @@ def _start_from(init: Result | Mapping[Variables | Structure, ArrayLike], margin
     if not isinstance(init, Mapping):
         raise TypeError("`init` takes an earlier result, or a dict from variables to their states or marginals")
     for part, given in init.items():
-        view, array = (
-            (part.variables, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(given))
-        )
+        view, array = (part._all, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(given))
         if view.block.boolean and array.dtype.kind == "f":
             array = np.stack([1.0 - array, array], axis=-1)
         if array.shape == view.shape:

@@ -44,11 +44,11 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
 class _Alone:
     def __init__(self, graph: FactorGraph, structure: Structure) -> None:
         self.structure = structure
-        self.scores = graph.unary.get(structure.variables)
+        self.scores = graph.unary.get(structure._all)
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
         solution = self.structure._solve(self.scores, weights)
-        marginals.set(self.structure.variables, solution.marginals, self.structure.row_items)
+        marginals.set(self.structure._all, solution.marginals, self.structure.row_items)
         return Estimate(solution.log_z, {self.structure: solution.gradients})
 
 

@@ -48,6 +48,6 @@ def _elbo(state: CoordinateAscent) -> Estimate:
         if structure is None:
             total += fields.normalise(members, out=added)
         else:
-            solution = structure._solve(fields.get(structure.variables), weights)
+            solution = structure._solve(fields.get(structure._all), weights)
             terms[structure] = Summary(solution.log_z, solution.gradients)
     return Estimate.from_terms(total, terms)

@@ -41,11 +41,10 @@ def times(a: float, b: float, semiring: int) -> float:
 
 @inline
 def plus(a: float, b: float, semiring: int) -> float:
-    """For SUM and LOG_SUM."""
     if semiring == SUM:
         return a + b
     high, low = (a, b) if a > b else (b, a)
-    return high + log(1.0 + exp(low - high)) if low > -np.inf else high
+    return high + log(1.0 + exp(low - high)) if semiring == LOG_SUM and low > -np.inf else high
 
 
 @inline

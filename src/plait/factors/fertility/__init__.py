@@ -1,0 +1,121 @@
+"""Factors on how many Booleans are on along an axis. One over rows and one over columns make a matching."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
+
+from plait.factors.fertility import counting
+from plait.graph.arrays import as_scores, expectation, sum_to_shape
+from plait.graph.boolean_structure import BooleanStructure
+from plait.graph.factor import Summary
+from plait.graph.structure import Solution
+from plait.graph.variables import Booleans
+from plait.kernels import Floats, Ints
+from plait.kernels.threads import spread
+
+
+class Fertility(BooleanStructure):
+    """Scores each *line* of Booleans along `axis` by how many are on, in time linear in its length.
+
+    Padding is left out of a line, and a line that is all padding is absent. A configuration is 0 or 1 for each Boolean.
+
+    Args:
+        links: `Booleans` (B, ...), or their log-odds.
+        counts: the scores of 0, 1, ..., C - 1 Booleans on. (C,), or the shape of `links` without `axis` and then C,
+            where an axis of size 1 is shared.
+        open_ended: the last score also holds for every larger count. Otherwise those are forbidden.
+    """
+
+    def __init__(
+        self, links: Booleans | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
+    ) -> None:
+        shape = links.shape if isinstance(links, Booleans) else np.shape(links)
+        self.axis, self.open_ended = normalize_axis_index(axis, len(shape)), bool(open_ended)
+        if self.axis == 0:
+            raise ValueError(f"axis 0 is the batch, and {type(self).__name__} cannot join two items")
+        super().__init__(links, links.mask if isinstance(links, Booleans) else np.ones(shape, dtype=bool))
+        present, given = np.asarray(self.variables.mask.any(axis=self.axis)), np.shape(counts)
+        leading = given[:-1] or (1,) * present.ndim
+        if (
+            not given
+            or not given[-1]
+            or len(leading) != present.ndim
+            or any(size not in (1, full) for size, full in zip(leading, present.shape))
+        ):
+            raise ValueError(f"counts must have shape (C,) or {present.shape} + (C,), not {given}")
+        read = sum_to_shape(present, leading) > 0 if len(given) > 1 else None
+        self.counts = as_scores(counts, "counts", read)
+
+        # The kernels see every shape as (B, axes before, the axis, axes after).
+        before, after = math.prod(shape[1 : self.axis]), math.prod(shape[self.axis + 1 :])
+        self._grid, self._by_line = (shape[0], before, shape[self.axis], after), (*present.shape, given[-1])
+        scores = np.broadcast_to(self.counts, self._by_line).reshape(shape[0], before, after, given[-1])
+        self._lines = counting.Lines(self.variables.mask.reshape(self._grid), scores.copy(), self.open_ended)
+        self._item_cost = math.prod(shape[1:]) * (40 + 10 * given[-1])
+
+    @cached_property
+    def count_marginals(self) -> Floats:
+        """The expected number of lines with each count, in the shape of `counts`."""
+        return self._alone.gradients["counts"]
+
+    def _run(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats, Floats]:
+        pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)
+        log_z, out, by_count = np.zeros(len(pairs)), np.zeros(pairs.shape), np.zeros(self._lines.scores.shape)
+        spread(
+            lambda shard: counting.marginals(pairs, self._lines, shard, logs, log_z, out, by_count),
+            items,
+            self._item_cost,
+        )
+        return log_z, out.reshape(incoming.shape), by_count
+
+    def _sum(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats]:
+        return self._run(incoming, items, logs)[:2]
+
+    def _gradients(self, by_count: Floats, weights: Floats) -> dict[str, Floats]:
+        weighted = by_count * weights[:, None, None, None]
+        return {"counts": sum_to_shape(weighted.reshape(self._by_line), self.counts.shape)}
+
+    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
+        log_z, marginals, by_count = self._run(incoming, np.flatnonzero(weights), logs=False)
+        return Solution(log_z, marginals, self._gradients(by_count, weights))
+
+    def _expected_inner_score(self) -> Floats:
+        return expectation(self._run(self._unary, self.row_items, logs=False)[2], self._lines.scores)
+
+    def _search(self, incoming: Floats, lines: counting.Lines) -> tuple[Floats, Ints]:
+        pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)
+        best, states = np.zeros(len(pairs)), np.full(self._grid, -1)
+        spread(lambda shard: counting.best(pairs, lines, shard, best, states), self.row_items, self._item_cost)
+        return best, states.reshape(self.variables.shape)
+
+    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+        return self._search(incoming, self._lines)
+
+    def _least_risk(self, gains: Floats) -> Ints:
+        return self._search(gains, self._lines._replace(scores=np.where(self._lines.scores > -np.inf, 0.0, -np.inf)))[1]
+
+    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+        on, present = one_hot[..., 1].reshape(self._grid).sum(axis=2), np.asarray(self._lines.live.any(axis=2))
+        size = self._by_line[-1]
+        chosen = (np.minimum(on, size - 1) if self.open_ended else on)[..., None] == np.arange(size)
+        by_count = (chosen & present[..., None]).astype(np.float64)
+        too_many = (present & ~chosen.any(axis=3)).any(axis=(1, 2))
+        scores = np.where(too_many, -np.inf, expectation(by_count, self._lines.scores))
+        return Summary(scores, self._gradients(by_count, weights))
+
+
+class AtMostOne(Fertility):
+    """At most one Boolean is on in each line along `axis`. `links` are `Booleans` (B, ...), or their log-odds."""
+
+    def __init__(self, links: Booleans | ArrayLike, axis: int = -1) -> None:
+        super().__init__(links, [0.0, 0.0], axis)
+
+
+class ExactlyOne(Fertility):
+    """Exactly one Boolean is on in each line along `axis`. `links` are `Booleans` (B, ...), or their log-odds."""
+
+    def __init__(self, links: Booleans | ArrayLike, axis: int = -1) -> None:
+        super().__init__(links, [-np.inf, 0.0], axis)
