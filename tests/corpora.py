@@ -63,3 +63,22 @@ def as_people_save_it(text, folder, name):
     for variant, content in variants.items():
         (folder / variant).write_bytes(content)
     return [folder / variant for variant in variants]
+
+
+def translations(count, seed=0):
+    """(source, target, links) in a language that puts adjectives after nouns, the verb last, and has no articles."""
+    words = {word: f"{'xyzq'[n % 4] * 2}{'uvw'[n % 3]}{n}" for n, word in enumerate(sum(WORDS.values(), ["."]))}
+    pairs = []
+    for rows in clauses(count, seed):
+        verb = [row[1] for row in rows].index("VERB")
+        order = [*reversed(range(verb)), *reversed(range(verb + 1, len(rows) - 1)), verb, len(rows) - 1]
+        order = [i for i in order if rows[i][1] != "DET"]
+        # The gold leaves the stop unlinked, which no aligner could guess from text.
+        links = sorted((i, k) for k, i in enumerate(order[:-1]))
+        pairs.append(([row[0] for row in rows], [words[rows[i][0]] for i in order], links))
+    return pairs
+
+
+def bitext(pairs, separator="\t", links=True):
+    fields = ([" ".join(a), " ".join(b), " ".join(f"{i}-{k}" for i, k in gold)] for a, b, gold in pairs)
+    return "".join(separator.join(each[: 2 + links]) + "\n" for each in fields)

@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option, Typer, echo
 
 import plait
 from plait.cli import options
+from plait.cli.align import align
 from plait.cli.demo import demo
 from plait.cli.display import show_description, show_json, show_report
 from plait.cli.train import train
@@ -20,6 +21,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo)
+app.command()(align)
 app.add_typer(train, name="train")
 
 
@@ -44,14 +46,21 @@ def predict(
     tokenized: Annotated[bool, Option("--tokenized", help="Intent: split queries on spaces only.")] = False,
     decode: options.Decode = None,
     keep_arcs: Annotated[bool, Option("--keep-arcs", help="Parser: keep each HEAD that the input gives.")] = False,
-    probabilities: Annotated[bool, Option("--probabilities", help="Parser: write each arc's to MISC.")] = False,
+    probabilities: options.Probabilities = False,
+    threshold: options.Threshold = None,
+    target_text: options.TargetText = None,
     threads: options.Threads = None,
 ) -> None:
     """Run a model over a file."""
     options.check_output(output, model)
     loaded = plait.load(model)
-    flags = {"tokenized": tokenized, "decode": decode, "keep_arcs": keep_arcs, "probabilities": probabilities}
-    loaded.predict_file(source, output, **options.given_to(loaded._write_predictions, loaded.task, **flags))
+    flags = options.given_to(
+        loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep_arcs=keep_arcs,
+        probabilities=probabilities, threshold=threshold, target_text=target_text,
+    )  # fmt: skip
+    # The other tasks' output holds all of their input, and so may take its place.
+    options.check_output(output, *((source, target_text) if loaded.task == "aligner" else ()))
+    loaded.predict_file(source, output, **flags)
 
 
 @app.command()
@@ -79,12 +88,19 @@ def evaluate(
     as_json: options.AsJson = False,
     strict: Annotated[bool, Option("--strict", help="Spans: count only those that are well formed.")] = False,
     decode: options.Decode = None,
+    threshold: options.Threshold = None,
+    target_text: options.TargetText = None,
+    links: options.Links = None,
+    link_base: options.LinkBase = None,
     threads: options.Threads = None,
 ) -> None:
     """Score a model against right answers, in percent."""
     loaded = plait.load(model)
-    report = loaded.evaluate(gold, **options.given_to(loaded.evaluate, loaded.task, strict=strict, decode=decode))
-    (show_json if as_json else show_report)(report)
+    flags = options.given_to(
+        loaded.evaluate, loaded.task, strict=strict, decode=decode, threshold=threshold, target_text=target_text,
+        links=links, link_base=link_base,
+    )  # fmt: skip
+    (show_json if as_json else show_report)(loaded.evaluate(gold, **flags))
 
 
 @app.command()

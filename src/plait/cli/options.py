@@ -31,7 +31,21 @@ Threads = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Input = Annotated[str, Argument(metavar="INPUT", help='"-" is standard input.', show_default=False)]
 Decode = Annotated[
-    Literal["min-risk", "map"] | None, Option(help="Parser: the most heads right (the default), or the likeliest tree.")
+    Literal["min-risk", "map", "threshold", "matching"] | None,
+    Option(help="Parsers: min-risk (the default) or map. Aligner: threshold (the default) or one-to-one matching."),
+]
+Threshold = Annotated[
+    float | None, Option(min=0, max=1, help="Aligner: keep links likelier than this. By default the model's own.")
+]
+Probabilities = Annotated[bool, Option("--probabilities", help="Add each arc's to MISC, or each link's as 3-4:0.98.")]
+TargetText = Annotated[
+    str | None, Option(metavar="FILE", help="Aligner: the target sentences, if the main file has only the source.")
+]
+Links = Annotated[
+    str | None, Option(metavar="FILE", help="Aligner: gold links in Pharaoh or NAACL form, if not in a third field.")
+]
+LinkBase = Annotated[
+    int | None, Option(min=0, max=1, help="Aligner: the first word's number in gold links. By default 0; NAACL, 1.")
 ]
 MissCost = Annotated[
     float | None, Option(help="Trades precision for recall of spans. By default 3 times the share of words tagged O.")
@@ -49,12 +63,15 @@ LEARNING = {
 }
 
 
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value is not False}
+
+
 def given_to(method: Callable[..., Any], task: str, **flags: Any) -> dict[str, Any]:
     """The flags that the user set, each of which the model's method must take."""
-    given = {name: value for name, value in flags.items() if value is not None and value is not False}
-    if unknown := given.keys() - inspect.signature(method).parameters.keys():
+    if unknown := given(**flags).keys() - inspect.signature(method).parameters.keys():
         raise InputError(f"--{min(unknown).replace('_', '-')} has no meaning for this model, whose task is {task}")
-    return given
+    return given(**flags)
 
 
 def check_output(output: str, *inputs: str | None) -> None:
@@ -77,3 +94,8 @@ def check_model_output(output: str, *inputs: str | None) -> None:
     if output == "-":
         raise InputError("a model cannot go to standard output; name a file")
     check_output(output, *inputs)
+
+
+def check_distinct(first: str, second: str) -> None:
+    if Path(first).resolve() == Path(second).resolve():
+        raise InputError("two outputs have this name; choose another for one of them", first)

@@ -9,13 +9,15 @@ from typer import Argument, Option, Typer
 import plait
 from plait.cli import options
 from plait.cli.display import note, progress_bar
+from plait.errors import InputError
 
 if TYPE_CHECKING:
     from plait.tasks.model import TaskModel
 
 train = Typer(help="Train a model and save it.", no_args_is_help=True)
 
-_Builder = Callable[..., "TaskModel"]
+# Makes a model from the flags. It may also return further arguments for `fit`.
+_Builder = Callable[..., "TaskModel | tuple[TaskModel, dict[str, Any]]"]
 
 
 def _task(corpus_help: str) -> Callable[[_Builder], None]:
@@ -24,9 +26,11 @@ def _task(corpus_help: str) -> Callable[[_Builder], None]:
     def register(build: _Builder) -> None:
         def command(corpus: str, output: str, dev: str | None, threads: int | None, **flags: Any) -> None:
             options.check_model_output(output, corpus, dev)
-            model = build(**flags)
+            built = build(**flags)
+            model, more_data = built if isinstance(built, tuple) else (built, {})
+            options.check_output(output, *(each for each in more_data.values() if isinstance(each, str)))
             with progress_bar() as progress:
-                model.fit(corpus, dev, progress)
+                model.fit(corpus, dev, progress, **more_data)
             model.save(output)
             note(f"saved {output}")
 
@@ -94,3 +98,25 @@ def parser(
 ) -> "TaskModel":
     """A labelled dependency parser."""
     return plait.tasks.Parser(order, projective, inputs or (), **learning)
+
+
+@_task("Gold: source, target and links, separated by tabs or by |||.")
+def aligner(
+    text: Annotated[
+        list[str] | None,
+        Option(metavar="BITEXT", help="Plain bitext, the more the better. Give it twice for two parallel files."),
+    ] = None,
+    structure: Annotated[
+        Literal["fertility", "matching", "itg", "independent"], Option(help="What ties the links together.")
+    ] = "fertility",
+    target_text: options.TargetText = None,
+    links: options.Links = None,
+    link_base: options.LinkBase = None,
+    **learning: Any,
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """A word aligner, from as few as 100 gold pairs. With no gold, use `plait align`."""
+    if len(text or ()) > 2:
+        raise InputError("--text takes one bitext, or two parallel files")
+    more_data = dict(zip(("text", "parallel_text"), text or ()))
+    more_data |= options.given(target_text=target_text, links=links, link_base=link_base)
+    return plait.tasks.Aligner(structure, **learning), more_data

@@ -27,6 +27,12 @@ class Saved(NamedTuple):
             raise ValueError(f"array {name} has the wrong type or shape")
         return array
 
+    def amounts(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        array = self.array(name, np.float32, shape)
+        if not (np.isfinite(array) & (array >= 0)).all():
+            raise ValueError(f"array {name} must hold counts")
+        return array
+
     def flag(self, name: str) -> bool:
         if not isinstance(self.settings[name], bool):
             raise ValueError(f"{name} must be true or false")

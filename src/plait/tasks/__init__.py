@@ -7,13 +7,14 @@ from plait.errors import InputError
 from plait.formats.files import PathLike
 
 if TYPE_CHECKING:
+    from plait.tasks.aligner import Aligner as Aligner
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.tagger import Tagger as Tagger
 
 # A task's name is also its module's, which is imported only when it is asked for.
-_CLASSES = {"tagger": "Tagger", "intent": "IntentModel", "parser": "Parser"}
+_CLASSES = {"tagger": "Tagger", "intent": "IntentModel", "parser": "Parser", "aligner": "Aligner"}
 __all__ = [*_CLASSES.values(), "load"]
 
 

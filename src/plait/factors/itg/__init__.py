@@ -122,7 +122,9 @@ class ITG(Structure):
         words = [list(map(str, range(size))) if each is None else each for each, size in [(source, n), (target, m)]]
         if list(map(len, words)) != [n, m]:
             raise ValueError(f"item {item} has {n} and {m} words, not {len(words[0])} and {len(words[1])}")
-        return draw_grid(words[0], words[1], self.marginals[item, :n, :m].tolist(), np.argwhere(self.argmax[item] == 1).tolist())
+        return draw_grid(
+            words[0], words[1], self.marginals[item, :n, :m].tolist(), np.argwhere(self.argmax[item] == 1).tolist()
+        )
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None

@@ -11,13 +11,13 @@ Hashes = NDArray[np.uint64]
 
 # An attribute that a word does not have, such as the fourth letter of "the". A feature that uses it does not fire.
 ABSENT = np.uint64(0)
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inline
 def mix(state: np.uint64, value: np.uint64) -> np.uint64:
-    product = (state ^ value) * _ODD
-    return (product ^ (product >> np.uint64(32))) + _ODD
+    product = (state ^ value) * ODD
+    return (product ^ (product >> np.uint64(32))) + ODD
 
 
 class _Translation(dict[int, str]):
@@ -77,7 +77,7 @@ def _hash(codes: Ints, ends: Ints, size: int, skip_repeats: bool, or_whole: bool
     for word, end in enumerate(ends):
         if end - start >= abs(size) or or_whole:
             first = max(start, end + size) if size < 0 else start
-            state = _ODD
+            state = ODD
             for i in range(first, min(end, start + size) if size > 0 else end):
                 if not (skip_repeats and i > first and codes[i] == codes[i - 1]):
                     state = mix(state, np.uint64(codes[i]))

@@ -16,7 +16,7 @@ from plait.tasks.parser.sentences import Encoded
 
 MOST_HEADS = 10
 # An arc is pruned if the word's best head is this many times likelier.
-_HOPELESS = 1e3
+_HOPELESS = 3e3
 # A pair of arcs is scored only if one of them is within this factor of its word's best. Two unlikely arcs barely
 # affect each other, and are most of the pairs.
 _UNLIKELY = 10.0

@@ -1,0 +1,107 @@
+"""Gold word alignments in Pharaoh or NAACL form, and the alignment error rate (Och and Ney 2003)."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from plait.errors import InputError
+from plait.formats.bitext import Bitext, Pair, bitext_name, read_bitext
+from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.metrics import Report, percent
+
+Link = tuple[int, int]
+
+_PHARAOH = re.compile(r"([0-9]{1,9})([-?pP])([0-9]{1,9})")
+_NAACL = re.compile(r"\s*([0-9]{1,9})\s+([0-9]{1,9})\s+([0-9]{1,9})(?:\s+([SPsp]))?(?:\s+[0-9.]+)?\s*")
+
+
+class Gold(NamedTuple):
+    """0-based (source, target) links. Every sure link is also possible."""
+
+    sure: set[Link]
+    possible: set[Link]
+
+    def add(self, pair: Pair, link: Link, base: int, is_sure: bool) -> None:
+        i, k = link[0] - base, link[1] - base
+        if not (0 <= i < len(pair.source) and 0 <= k < len(pair.target)):
+            sizes = f"{len(pair.source)} and {len(pair.target)} words, counted from {base}"
+            raise InputError(f"the link {link[0]}-{link[1]} is out of range for {sizes}")
+        self.possible.add((i, k))
+        if is_sure:
+            self.sure.add((i, k))
+
+
+def write_pharaoh(links: Iterable[Link], probabilities: Iterable[float] | None = None) -> str:
+    if probabilities is None:
+        return " ".join(f"{i}-{k}" for i, k in links)
+    return " ".join(f"{i}-{k}:{probability:.4f}" for (i, k), probability in zip(links, probabilities))
+
+
+def read_pharaoh(text: str, pair: Pair, base: int, source: object, line: int) -> Gold:
+    gold = Gold(set(), set())
+    for token in text.split():
+        if not (match := _PHARAOH.fullmatch(token)):
+            raise InputError(f"{token!r} is not a link such as 3-4, or 3?4 or 3p4 for a possible one", source, line)
+        try:
+            gold.add(pair, (int(match[1]), int(match[3])), base, match[2] == "-")
+        except InputError as error:
+            raise InputError(f"{error}; should the link base be {1 - base}?", source, line) from None
+    return gold
+
+
+def read_gold(
+    bitext: Bitext, target_text: PathLike | None = None, links: PathLike | None = None, link_base: int | None = None
+) -> tuple[list[Pair], list[Gold]]:
+    """The links are the bitext's third field, or in a file of their own. NAACL counts from 1, and Pharaoh from 0."""
+    if link_base not in (None, 0, 1):
+        raise InputError(f"the link base must be 0 or 1, not {link_base}")
+    pairs, name = list(read_bitext(bitext, target_text)), bitext_name(bitext)
+    if links is None:
+        if not any(pair.links and pair.links.strip() for pair in pairs):
+            raise InputError("there are no links; give them as a third field, or in a file of their own", name)
+        return pairs, [read_pharaoh(pair.links or "", pair, link_base or 0, name, pair.line) for pair in pairs]
+    lines, name = list(read_lines(links)), display_name(links)
+    if not (first := next(filter(str.strip, lines), None)):
+        raise InputError("there are no links", name)
+    if _NAACL.fullmatch(first):
+        return pairs, _read_naacl(lines, pairs, 1 if link_base is None else link_base, name)
+    if any(map(len, pairs[len(lines) :])) or any(map(str.strip, lines[len(pairs) :])):
+        raise InputError(f"{len(lines):,} lines of links, but {bitext_name(bitext)} has {len(pairs):,} pairs", name)
+    pairs = pairs[: len(lines)]
+    return pairs, [read_pharaoh(line, pair, link_base or 0, name, pair.line) for line, pair in zip(lines, pairs)]
+
+
+def _read_naacl(lines: Sequence[str], pairs: Sequence[Pair], base: int, name: str) -> list[Gold]:
+    golds = [Gold(set(), set()) for _ in pairs]
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if not (match := _NAACL.fullmatch(line)):
+            raise InputError("a NAACL link is a sentence number, two word numbers, and S or P", name, number)
+        sentence, i, k = map(int, match.groups()[:3])
+        if not 1 <= sentence <= len(pairs):
+            raise InputError(f"there is no sentence {sentence}: the text has {len(pairs):,} pairs", name, number)
+        # Word 0 is the empty word, so such a line says that the other is unlinked.
+        if min(i, k) >= base:
+            try:
+                golds[sentence - 1].add(pairs[sentence - 1], (i, k), base, match[4] not in ("P", "p"))
+            except InputError as error:
+                raise InputError(str(error), name, number) from None
+    return golds
+
+
+def score_links(predictions: Iterable[Iterable[Link]], golds: Iterable[Gold]) -> Report:
+    """Precision is against the possible links, and recall against the sure ones."""
+    pairs = predicted = sure = found_sure = found_possible = 0
+    for links, gold in zip(map(set, predictions), golds):
+        pairs, predicted, sure = pairs + 1, predicted + len(links), sure + len(gold.sure)
+        found_sure += len(links & gold.sure)
+        found_possible += len(links & gold.possible)
+    precision, recall = percent(found_possible, predicted), percent(found_sure, sure)
+    return {
+        "pairs": pairs,
+        "aer": 100 - percent(found_sure + found_possible, predicted + sure),
+        "precision": precision,
+        "recall": recall,
+        "f1": 2 * precision * recall / (precision + recall or 1),
+    }

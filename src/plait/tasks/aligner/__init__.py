@@ -1,0 +1,269 @@
+"""Word alignment, from plain bitext alone or with a little gold."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import IO, Any, Self
+
+import numpy as np
+
+from plait.errors import InputError, InputWarning
+from plait.formats.bitext import MOST_WORDS, Bitext, Pair, bitext_name, read_bitext
+from plait.formats.drawing import draw_grid
+from plait.formats.files import PathLike
+from plait.formats.links import Gold, Link, read_gold, score_links, write_pharaoh
+from plait.formats.metrics import Report
+from plait.formats.streaming import chunks
+from plait.kernels import Floats, Ints
+from plait.kernels.threads import ordered_map
+from plait.learning.model_file import Saved
+from plait.learning.settings import Training
+from plait.tasks.aligner.decoding import best_threshold, choose_links
+from plait.tasks.aligner.features import Cues
+from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
+from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
+from plait.tasks.aligner.text import Corpus
+from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
+
+_THRESHOLD_WITHOUT_GOLD = 0.45
+# Without dev pairs, each of this many parts of the gold is held out in turn, until enough pairs have been scored.
+_FOLDS, _ENOUGH_HELD_OUT = 4, 100
+_PAIRS_AT_ONCE = 5_000
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`links` are 0-based (source, target), and `probabilities` has a row for each source word."""
+
+    source: list[str]
+    target: list[str]
+    links: list[Link]
+    probabilities: Floats
+
+    def to_svg(self) -> str:
+        return draw_grid(self.source, self.target, self.probabilities.tolist(), self.links)
+
+    _repr_svg_ = to_svg
+
+
+class Aligner(TaskModel):
+    """`fit_text` needs no gold. `fit` also learns a discriminative model from gold links.
+
+    Wherever there is a bitext, `target_text` may name a file of its target sentences. Wherever there is gold, `links`
+    may name a Pharaoh or NAACL file that holds them, and `link_base` the number of a sentence's first word.
+
+    Args:
+        structure: for `fit`: "fertility", "matching", "itg", or "independent" links.
+    """
+
+    task = "aligner"
+
+    def __init__(self, structure: str = "fertility", **training: Any) -> None:
+        super().__init__(**training)
+        self.structure = check_choice("structure", structure, STRUCTURES)
+        self.link_model: LinkModel | None = None
+
+    def fit_text(self, text: Bitext, target_text: PathLike | None = None, progress: OnProgress = None) -> Self:
+        """Train the HMM aligners. Of the training settings, only `epochs` applies."""
+        self._fit_text(text, target_text, progress)
+        return self
+
+    def fit(
+        self,
+        train: Bitext,
+        dev: Bitext | None = None,
+        progress: OnProgress = None,
+        text: Bitext = (),
+        parallel_text: PathLike | None = None,
+        target_text: PathLike | None = None,
+        links: PathLike | None = None,
+        link_base: int | None = None,
+    ) -> Self:
+        """`text` is plain bitext, or its source side if `parallel_text` has the target. `dev` holds its own links."""
+        pairs, golds = read_gold(train, target_text, links, link_base)
+        dev_pairs, dev_golds = ([], []) if dev is None else read_gold(dev, link_base=link_base)
+        corpus = Corpus.of(_warning_if_long(pairs, bitext_name(train)))
+        examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
+        if not len(examples):
+            raise InputError("there are no pairs with links to train on", bitext_name(train))
+        everything = _with_missing(_read(text, parallel_text), pairs + dev_pairs)
+        self._fit_hmm(everything, bitext_name(train), HMM_PASSES, progress)
+        training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
+        self._warn_of_unreachable(corpus, golds)
+
+        def teach(chosen: Ints, stage: str) -> None:
+            self.link_model = LinkModel.untrained(self.structure)
+            dev_score = (lambda: 100 - self._score(dev_pairs, dev_golds)["aer"]) if dev_pairs else None
+            self.link_model.fit(self.hmm, corpus, golds, chosen, training, dev_score, in_stage(stage, progress))
+
+        grids: list[Floats] = []
+        for fold in range(_FOLDS if dev is None and len(examples) >= _FOLDS else 0):
+            if len(grids) < _ENOUGH_HELD_OUT:
+                held_out = examples[fold::_FOLDS]
+                teach(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
+                grids += self._grids(Corpus.of(pairs[each] for each in held_out))
+                dev_golds += [golds[each] for each in held_out]
+        self.threshold = 0.5
+        teach(examples, "links")
+        self.threshold = best_threshold(grids or self._grids(Corpus.of(dev_pairs)), dev_golds)
+        return self
+
+    def predict(
+        self,
+        inputs: Bitext,
+        target_text: PathLike | None = None,
+        decode: str = "threshold",
+        threshold: float | None = None,
+    ) -> list[Alignment]:
+        """One alignment for each pair. One with an empty side, or with one that is too long, has no links.
+
+        Args:
+            decode: "threshold" keeps every link that is likelier than `threshold`, and "matching" the one-to-one links
+                that pass it by most in all. The default threshold is the model's own.
+        """
+        self._require_training()
+        return list(self._stream(inputs, target_text, decode, threshold))
+
+    def evaluate(
+        self,
+        gold: Bitext,
+        target_text: PathLike | None = None,
+        links: PathLike | None = None,
+        link_base: int | None = None,
+        decode: str = "threshold",
+        threshold: float | None = None,
+    ) -> Report:
+        """The alignment error rate, precision against the possible links, and recall against the sure ones."""
+        self._require_training()
+        pairs, golds = read_gold(gold, target_text, links, link_base)
+        return self._score(list(_warning_if_long(pairs, bitext_name(gold))), golds, decode, threshold)
+
+    def _lines_of(self, corpus: Corpus, probabilities: bool, decode: str = "threshold") -> Iterator[str]:
+        """The output for a corpus that is already in memory."""
+        for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):
+            for grid in self._grids(corpus, range(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells)))):
+                yield _line(self._decoder(decode)(grid), grid, probabilities)
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        target_text: PathLike | None = None,
+        decode: str = "threshold",
+        threshold: float | None = None,
+        probabilities: bool = False,
+    ) -> None:
+        for each in self._stream(source, target_text, decode, threshold):
+            out.write(_line(each.links, each.probabilities, probabilities))
+            out.flush()
+
+    def _drawable(self, source: PathLike) -> Iterator[Alignment]:
+        return self._stream(source, None, "threshold", None)
+
+    def _fit_text(self, text: Bitext, target_text: PathLike | None, progress: OnProgress) -> Corpus:
+        passes = self._choices.get("epochs", HMM_PASSES)
+        return self._fit_hmm(_read(text, target_text), bitext_name(text), passes, progress)
+
+    def _fit_hmm(self, pairs: Iterable[Pair], name: str, passes: int, progress: OnProgress) -> Corpus:
+        corpus = Corpus.of(pairs)
+        if not corpus.cells.any():
+            raise InputError("there are no pairs with words on both sides to train on", name)
+        self.hmm, self.link_model = Hmm.fit(corpus, passes, progress), None
+        self.threshold, self.is_trained = _THRESHOLD_WITHOUT_GOLD, True
+        return corpus
+
+    def _stream(
+        self, inputs: Bitext, target_text: PathLike | None, decode: str, threshold: float | None
+    ) -> Iterator[Alignment]:
+        decoder = self._decoder(decode, threshold)
+        for chunk in chunks(_read(inputs, target_text), len, inputs if isinstance(inputs, str | os.PathLike) else None):
+            for pair, grid in zip(chunk, self._grids(Corpus.of(chunk))):
+                yield Alignment(pair.source, pair.target, decoder(grid), grid)
+
+    def _decoder(self, decode: str = "threshold", threshold: float | None = None) -> Callable[[Floats], list[Link]]:
+        one_to_one = check_choice("decode", decode, ("threshold", "matching")) == "matching"
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"the threshold must be from 0 to 1, not {threshold}")
+        return lambda grid: choose_links(grid, self.threshold if threshold is None else threshold, one_to_one)
+
+    def _grids(self, corpus: Corpus, wanted: range | None = None) -> list[Floats]:
+        """Each pair's link probabilities."""
+
+        def solve(group: Ints) -> Floats:
+            batch = corpus.batch(group)
+            if self.link_model:
+                return self.link_model.probabilities(Cues(self.hmm, batch))
+            return self.hmm.probabilities(batch)
+
+        wanted = wanted or range(len(corpus.cells))
+        groups, grids = corpus.groups(np.array(wanted, dtype=np.int64)), dict.fromkeys(wanted, np.zeros((0, 0)))
+        for group, padded in zip(groups, ordered_map(solve, groups)):
+            for pair, grid in zip(group.tolist(), padded):
+                grids[pair] = grid[: corpus.source.lengths[pair], : corpus.target.lengths[pair]]
+        return list(grids.values())
+
+    def _score(
+        self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
+    ) -> Report:
+        grids = (grid for chunk in chunks(pairs, len) for grid in self._grids(Corpus.of(chunk)))
+        return score_links(map(self._decoder(decode, threshold), grids), golds)
+
+    def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:
+        if self.structure in ("matching", "itg"):
+            model, sure, held = LinkModel.untrained(self.structure), 0, 0
+            for group in corpus.groups():
+                own = [golds[each] for each in group]
+                sure += sum(len(gold.sure) for gold in own)
+                held += int((model.gold_states(Cues(self.hmm, corpus.batch(group)), own) == 1).sum())
+            if held < sure:
+                fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
+                warnings.warn(f"{fault}; training goes without them", InputWarning, stacklevel=3)
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        with_gold = {"structure": self.structure, "training": asdict(self.training)} if self.link_model else {}
+        sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
+        return {"task": self.task, "supervised": bool(self.link_model), **sizes, **with_gold}
+
+    def _to_saved(self) -> Saved:
+        settings = {key: value for key, value in self.describe().items() if key != "task"}
+        return Saved(self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {}))
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> Self:
+        settings = saved.settings
+        model = cls(settings["structure"], **settings["training"]) if saved.flag("supervised") else cls()
+        model.hmm, model.threshold, model.is_trained = Hmm.from_saved(saved), float(settings["threshold"]), True
+        if saved.flag("supervised"):
+            model.link_model = LinkModel.from_saved(saved, model.structure)
+        return model
+
+
+def _read(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
+    return _warning_if_long(read_bitext(bitext, target_text), bitext_name(bitext))
+
+
+def _warning_if_long(pairs: Iterable[Pair], name: str) -> Iterator[Pair]:
+    for pair in pairs:
+        if pair.is_too_long:
+            cause = f"a side has more than {MOST_WORDS:,} words, the limit, so the pair gets no links"
+            warnings.warn(f"{name}, line {pair.line}: {cause}", InputWarning, stacklevel=2)
+        yield pair
+
+
+def _with_missing(text: Iterable[Pair], gold: list[Pair]) -> Iterator[Pair]:
+    """The text, then the gold pairs that it lacks. One seen twice would look surer than the pairs to be aligned."""
+
+    def key(pair: Pair) -> str:
+        return " ".join([*pair.source, "\t", *pair.target]).lower()
+
+    missing = {key(pair): pair for pair in gold}
+    for pair in text:
+        missing.pop(key(pair), None)
+        yield pair
+    yield from missing.values()
+
+
+def _line(links: list[Link], grid: Floats, with_probabilities: bool) -> str:
+    return write_pharaoh(links, [grid[link] for link in links] if with_probabilities else None) + "\n"

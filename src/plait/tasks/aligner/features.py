@@ -1,0 +1,123 @@
+"""The features of the discriminative aligner. Saved models depend on each of them, and on their order.
+
+A hundred gold pairs cannot teach much about single words. So most features are real-valued *cues*, and only frequent
+words, whose habits are most of an annotation scheme, get weights of their own for some of the cues.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Floats, Ints
+from plait.tasks.aligner.hmm import Hmm
+from plait.tasks.aligner.text import Batch
+from plait.tasks.features.hashing import ODD, Hashes
+
+LINK_BITS, FERTILITY_BITS = 18, 13
+# The steps from a link to a neighbour with which it shares a factor. Only the first two keep an alignment one-to-one.
+NEIGHBOURS = ((1, 1), (1, -1), (1, 0), (0, 1), (2, 0), (0, 2))
+_FREQUENT = 1e-3
+
+# What a feature is about, or 0 for a weight that all words share, and its value.
+_Feature = tuple[Hashes | int, Floats | float]
+
+
+class Sparse(NamedTuple):
+    rows: Ints
+    strengths: Floats
+
+
+def _hashed(group: int, features: Sequence[_Feature], shape: tuple[int, ...], bits: int) -> Sparse:
+    rows, strengths = (np.empty((len(features), *shape), dtype=kind) for kind in (np.int32, np.float32))
+    for number, (key, value) in enumerate(features):
+        salted = np.atleast_1d(key).astype(np.uint64) + np.uint64((1000 * group + number) * 0x632BE59BD9B4E019 % 2**64)
+        rows[number], strengths[number] = salted * ODD >> np.uint64(64 - bits), value
+    return Sparse(np.moveaxis(rows, 0, -1), np.moveaxis(strengths, 0, -1))
+
+
+def _shifted(grid: Floats, down: int, right: int) -> Floats:
+    """Each cell's neighbour at this step, or 0 beyond the edge."""
+    _, n, m = grid.shape
+    return np.pad(grid, [(0, 0), (3, 3), (3, 3)])[:, 3 + down : 3 + down + n, 3 + right : 3 + right + m]
+
+
+def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Indices of the links that have a neighbour at this step, and of those neighbours."""
+    (down, right), every = step, slice(None)
+    rows, columns = max(n - down, 0), max(m - abs(right), 0)
+    first, second = (slice(start, start + columns) for start in (max(-right, 0), max(right, 0)))
+    return (every, slice(rows), first), (every, slice(down, down + rows), second)
+
+
+class Cues:
+    """Everything about a batch that does not depend on the weights."""
+
+    def __init__(self, hmm: Hmm, batch: Batch) -> None:
+        self.batch, self.directions = batch, hmm.directions(batch)
+        self.posteriors = (self.directions[0].links + self.directions[1].links) / 2
+        frequencies = hmm.lexicon.frequencies(batch)
+        self.rarities = _facing([-np.log(each) / 10 for each in frequencies])
+        # A frequent word stands for itself, and any other for its shape and the order of its frequency.
+        self.kinds = _facing(
+            [
+                np.where(share > _FREQUENT, stems, side.shapes[words] + (-np.log(share) / 2).astype(np.uint64))
+                for share, stems, side, words in zip(frequencies, batch.stems(0), batch.corpus, batch.words)
+            ]
+        )
+        self.endings = _facing(batch.stems(-2))
+
+    def links(self) -> Sparse:
+        """(B, n, m, features)."""
+        batch, (source, target) = self.batch, self.kinds
+        p, q, mean = (each.astype(np.float32) for each in (*(each.links for each in self.directions), self.posteriors))
+        agreed = np.sqrt(p * q)
+        unlinked = [np.maximum(1 - agreed.sum(axis=2 - side, keepdims=True), 0) for side in (0, 1)]
+        cues: list[Floats | float] = [3.0, p, q, agreed, p * q, np.sqrt(p), np.sqrt(q), np.sqrt(agreed)]
+        cues += [np.log(each + 1e-6) / 5 for each in (p, q)] + [each.log_ratios / 4 for each in self.directions]
+        cues += [mean / (mean.max(axis=axis, keepdims=True) + 1e-3) for axis in (1, 2)]
+        cues += [batch.likeness, np.square(batch.likeness), batch.likeness > 0.99, 3 * batch.off_diagonal]
+        cues += [*unlinked, unlinked[0] * unlinked[1], 3 * np.abs(self.rarities[0] - self.rarities[1])]
+        cues += [*self.rarities, *(each * mean for each in self.rarities)]
+        for step in [(1, 1), (1, -1), (1, 2), (2, 1)]:
+            near = _shifted(agreed, *step) + _shifted(agreed, -step[0], -step[1])
+            cues += [near, near * unlinked[0] * unlinked[1]]
+        features: list[_Feature] = [(source * ODD + target, 1.0), (source * ODD + target, np.sqrt(mean))]
+        features.append((batch.stems(4)[0][:, :, None] * ODD + batch.stems(4)[1][:, None, :], 1.0))
+        for side, kind in enumerate(self.kinds):
+            # Whether the words around this one are linked to the same word: an article to its noun's translation.
+            around = [_shifted(mean, at * (1 - side), at * side) for at in (-1, 1, -2, 2, 3)]
+            cues += around + [each * unlinked[side] for each in around]
+            features += [(kind, each) for each in (0.5, mean, *around)]
+            features += [(self.kinds[1 - side], each) for each in around[:2]]
+            features += [(kind * ODD + self.endings[1 - side], around[0] + around[1] + around[3] + mean)]
+        return _hashed(0, [*((0, each) for each in cues), *features], mean.shape, LINK_BITS)
+
+    def neighbours(self, number: int) -> Sparse:
+        """The features of the pairs of links at one of the `NEIGHBOURS`, in the shape of its `overlap`."""
+        first, second = overlap(NEIGHBOURS[number], *self.posteriors.shape[1:])
+        kinds = [np.broadcast_to(each, self.posteriors.shape) for each in self.kinds]
+        features: list[_Feature] = [(0, 2.0), *((each[part], 0.7) for each in kinds for part in (first, second))]
+        return _hashed(1 + number, features, kinds[0][first].shape, LINK_BITS)
+
+    def fertilities(self, side: int) -> Sparse:
+        """(B, n, features) for the source, or (B, m, features) for the target."""
+        words, lengths = self.batch.words[side], self.batch.lengths
+        kinds, endings, rarities = (
+            each[side].reshape(words.shape) for each in (self.kinds, self.endings, self.rarities)
+        )
+        letters = self.batch.corpus[side].letters[words]
+        cues: list[Floats | float] = [
+            2.0,
+            rarities,
+            np.log(letters + 1),
+            np.log(lengths[:, side] / lengths[:, 1 - side])[:, None] * 2,
+        ]
+        cues += [np.minimum(each.links.sum(axis=2 - side), 3) for each in self.directions]
+        features: list[_Feature] = [*((0, each) for each in cues), (kinds, 1.0), (endings, 0.5)]
+        return _hashed(side, features, words.shape, FERTILITY_BITS)
+
+
+def _facing(sides: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """(B, n) and (B, m) as (B, n, 1) and (B, 1, m)."""
+    return [sides[0][:, :, None], sides[1][:, None, :]]

@@ -1,0 +1,126 @@
+"""Alignment without gold: a lexical model and then an HMM in each direction, trained by EM to agree.
+
+The models are those of Brown and others (1993) and of Vogel, Ney and Tillmann (1996). The E-step counts a link by the
+product of the two directions' posteriors (Liang, Taskar and Klein 2006).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.factors.chain import Chain
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Variables
+from plait.inference.exact import exact
+from plait.kernels import Floats, Ints
+from plait.kernels.threads import ordered_map
+from plait.learning.model_file import Saved
+from plait.learning.settings import Progress
+from plait.tasks.aligner.lexicon import Evidence, Lexicon
+from plait.tasks.aligner.text import Batch, Corpus
+from plait.tasks.model import OnProgress
+
+LEXICAL_PASSES, HMM_PASSES = 2, 3
+# An unlinked word still takes a position, and ignores the word there. So the chain needs no extra states for it.
+_UNLINKED = 0.2
+_DIAGONAL_PULL = 1.5
+# Longer jumps share the count of this one, which is taken to stand for _LONG_JUMPS of them.
+_WIDEST, _LONG_JUMPS = 12, 8
+_JUMP_SMOOTHING = 0.1
+
+
+class Direction(NamedTuple):
+    """One side explained by the other."""
+
+    links: Floats  # (B, n, m): posteriors
+    log_ratios: Floats  # (B, n, m): what the lexicon alone says
+    log_z: Floats
+    jumps: Floats | float  # expected counts
+
+
+class Hmm(NamedTuple):
+    lexicon: Lexicon
+    jumps: Floats | None  # (2, 2 * _WIDEST + 1) counts. With none, this is the lexical model
+
+    @classmethod
+    def fit(cls, corpus: Corpus, passes: int, progress: OnProgress) -> "Hmm":
+        model = cls(Lexicon.before_training(corpus), None)
+        for epoch in range(LEXICAL_PASSES):
+            model = model._improved(corpus, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
+        near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
+        model = model._replace(jumps=np.array([near_one, near_one], dtype=np.float32))
+        for epoch in range(passes):
+            model = model._improved(corpus, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
+        return model
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Hmm":
+        return cls(Lexicon.from_saved(saved), saved.amounts("jumps", (2, 2 * _WIDEST + 1)))
+
+    def arrays(self) -> dict[str, Any]:
+        return {**self.lexicon.arrays(), "jumps": self.jumps}
+
+    def _improved(self, corpus: Corpus, start: Progress, progress: OnProgress) -> "Hmm":
+        """One step of EM. The loss is in nats a word, against guessing each word by its frequency."""
+        groups, evidence, jumps, log_z = corpus.groups(), Evidence(corpus), np.ones((2, 2 * _WIDEST + 1)), 0.0
+        for done, (batch, both) in enumerate(ordered_map(lambda group: self._expect(corpus, group), groups), 1):
+            # Before the first pass each direction knows too little for their product to mean anything.
+            is_first = self.jumps is None and start.epoch == 0
+            links = (both[0].links + both[1].links) / 2 if is_first else both[0].links * both[1].links
+            evidence.add(batch, links, [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)])
+            for side, direction in enumerate(both):
+                jumps[side] += direction.jumps
+                log_z += direction.log_z.sum()
+            if progress:
+                loss = -log_z / sum(len(side.words) for side in corpus)
+                progress(
+                    start._replace(epoch=start.epoch + done / len(groups), loss=loss, ends_epoch=done == len(groups))
+                )
+        return Hmm(evidence.lexicon(), None if self.jumps is None else jumps.astype(np.float32))
+
+    def _expect(self, corpus: Corpus, group: Ints) -> tuple[Batch, list[Direction]]:
+        batch = corpus.batch(group)
+        return batch, self.directions(batch, count_jumps=True)
+
+    def probabilities(self, batch: Batch) -> Floats:
+        forward, backward = self.directions(batch)
+        return (forward.links + backward.links) / 2
+
+    def directions(self, batch: Batch, count_jumps: bool = False) -> list[Direction]:
+        directions = []
+        for side, (log_ratios, unlinked) in enumerate(self.lexicon.log_ratios(batch)):
+            by_link = (1 - _UNLINKED) * np.exp(log_ratios)
+            either = by_link + _UNLINKED * np.exp(unlinked)
+            scores = np.where(batch.live, np.log(either), -np.inf)
+            # The engine wants the words that are explained first, and their possible positions last.
+            axes, lengths = (0, 1 + side, 2 - side), batch.lengths[:, [side, 1 - side]]
+            jumps: Floats | float = 0.0
+            if self.jumps is None:
+                scores -= _DIAGONAL_PULL * batch.off_diagonal + np.log(lengths[:, 1, None, None], dtype=np.float32)
+                positions = Variables(scores.transpose(axes), batch.words[side] > 0)
+                q = exact(FactorGraph(positions))
+                marginals, log_z = q.marginals(positions), q.log_partition
+            else:
+                chain, kinds = _chain(scores.transpose(axes), lengths, self.jumps[side])
+                marginals, log_z = chain.marginals, chain.log_partition
+                if count_jumps:
+                    jumps = np.bincount(kinds.ravel(), chain.transition_marginals.ravel(), 2 * _WIDEST + 1)
+            directions.append(Direction(marginals.transpose(axes) * (by_link / either), log_ratios, log_z, jumps))
+        return directions
+
+
+def _chain(scores: Floats, lengths: Ints, counts: Floats) -> tuple[Chain, Ints]:
+    """The items share one matrix of jump weights. Its rows' normalisers vary by item, and so join the scores."""
+    weights = counts / counts.sum() + _JUMP_SMOOTHING / len(counts)
+    weights[[0, -1]] /= _LONG_JUMPS
+    logs, states, (steps, positions) = np.log(weights), np.arange(scores.shape[2]), lengths.T
+
+    def kind_of(jumps: Ints) -> Ints:
+        return np.clip(jumps, -_WIDEST, _WIDEST) + _WIDEST
+
+    kinds = kind_of(states - states[:, None])
+    normalisers = np.log(weights[kinds].cumsum(axis=1, dtype=np.float64)).T[positions - 1]
+    scores = scores - normalisers[:, None, :]
+    scores[:, 0] += logs[kind_of(states + 1)]
+    scores[np.arange(len(steps)), steps - 1] += normalisers + logs[kind_of(positions[:, None] - states)]
+    return Chain(scores, logs[kinds], steps), kinds

@@ -1,0 +1,110 @@
+"""What translates what: expected counts of links, by whole words and by their beginnings."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.kernels import Floats, Ints, kernel
+from plait.learning.model_file import Saved
+from plait.tasks.aligner.counts import Counts
+from plait.tasks.aligner.text import Batch, Corpus
+from plait.tasks.features.hashing import ODD, Hashes
+
+# Letters kept, 0 being all, and the weight of that view. Beginnings pool the forms of a word in an inflected language.
+VIEWS = ((0, 0.4), (4, 0.6))
+# In links: how much each word is assumed to translate like the average word.
+_SMOOTHING = 0.4
+# A count c is worth c * c / (c + this). Like a sparse prior, that keeps a rare word from claiming its whole sentence.
+_DISCOUNT = 0.3
+# Words that share more of their letter pairs than this count as linked up to once before.
+_ALIKE = 0.45
+_NEGLIGIBLE = 1e-3
+
+
+def _pair_keys(source: Hashes, target: Hashes) -> Hashes:
+    return source * ODD + target
+
+
+class Lexicon(NamedTuple):
+    """The directions share `pairs`. For each side, `words` has how often a word is seen, linked and unlinked."""
+
+    pairs: Counts
+    words: tuple[Counts, ...]
+    totals: Floats  # (2, 3): those three, over all words of each side
+
+    @classmethod
+    def before_training(cls, corpus: Corpus) -> "Lexicon":
+        return Evidence(corpus).lexicon()
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Lexicon":
+        words = tuple(Counts.from_saved(saved, side, 3) for side in ("source", "target"))
+        return cls(Counts.from_saved(saved, "pairs"), words, saved.amounts("totals", (2, 3)))
+
+    def arrays(self) -> dict[str, Any]:
+        words = self.words[0].arrays("source") | self.words[1].arrays("target")
+        return {**self.pairs.arrays("pairs"), **words, "totals": self.totals}
+
+    def frequencies(self, batch: Batch) -> list[Floats]:
+        """(B, n) and (B, m): each word's share of its side of the training text."""
+        return [
+            (words.of(stems)[..., 0] + 0.5) / (total[0] + 1)
+            for words, stems, total in zip(self.words, batch.stems(0), self.totals)
+        ]
+
+    def log_ratios(self, batch: Batch) -> list[tuple[Floats, Floats]]:
+        """For each side, how much likelier a word is, as a log, given a word of the other side and given none.
+
+        The first is (B, n, m) for both sides; the second is (B, n, 1) or (B, 1, m).
+        """
+        cognates = np.square(np.maximum(batch.likeness - _ALIKE, 0.0) / (1 - _ALIKE))
+        linked: list[Any] = [0.0, 0.0]
+        unlinked: list[Any] = [0.0, 0.0]
+        for size, weight in VIEWS:
+            source, target = batch.stems(size)
+            stems = source[:, :, None], target[:, None, :]
+            counts = self.pairs.of(_pair_keys(*stems))[..., 0]
+            counts = counts * counts / (counts + _DISCOUNT) + cognates
+            words = [table.of(keys) for table, keys in zip(self.words, stems)]
+            for side, (seen, _, alone) in enumerate(self.totals + 1):
+                rarity = seen / (words[side][..., 0] + 0.5)
+                ratio = (counts * rarity + _SMOOTHING) / (words[1 - side][..., 1] + _SMOOTHING)
+                linked[side] += weight * np.log(ratio)
+                unlinked[side] += weight * np.log((words[side][..., 2] * rarity + seen / 100) / (alone + seen / 100))
+        return list(zip(linked, unlinked))
+
+
+class Evidence:
+    """The counts of one pass over a corpus."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus, self.pairs = corpus, Counts()
+        self.by_type = [np.zeros((3, len(side.types))) for side in corpus]
+        for side, counts in zip(corpus, self.by_type):
+            np.add.at(counts[0], side.words, 1.0)
+
+    def add(self, batch: Batch, links: Floats, unlinked: Sequence[Floats]) -> None:
+        *types, counts = _worth_counting(np.ascontiguousarray(links), *batch.words)
+        for size, _ in VIEWS:
+            self.pairs.add(_pair_keys(*(side.stems(size)[each] for side, each in zip(self.corpus, types))), counts)
+        for side, (_, linked, alone) in enumerate(self.by_type):
+            np.add.at(linked, batch.words[side].ravel(), links.sum(axis=2 - side).ravel())
+            np.add.at(alone, batch.words[side].ravel(), unlinked[side].ravel())
+
+    def lexicon(self) -> Lexicon:
+        words = (Counts(3), Counts(3))
+        for side, counts, table in zip(self.corpus, self.by_type, words):
+            for size, _ in VIEWS:
+                table.add(side.stems(size)[1:], counts.T[1:])
+        totals = np.array([counts[:, 1:].sum(axis=1) for counts in self.by_type], dtype=np.float32)
+        return Lexicon(self.pairs, words, totals)
+
+
+@kernel
+def _worth_counting(links: Floats, source: Ints, target: Ints) -> tuple[Ints, Ints, Floats]:
+    types, counts, size = np.empty((2, links.size), dtype=np.int64), np.empty(links.size), 0
+    for item, i, k in np.ndindex(links.shape):
+        types[0, size], types[1, size], counts[size] = source[item, i], target[item, k], links[item, i, k]
+        size += int(links[item, i, k] > _NEGLIGIBLE)
+    return types[0, :size], types[1, :size], counts[:size]

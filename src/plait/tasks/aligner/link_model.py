@@ -1,0 +1,116 @@
+"""The discriminative aligner: a Boolean for each link, under one of several structures (Burkett and Klein 2012)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.factors.all_on import AllOn
+from plait.factors.fertility import AtMostOne, Fertility
+from plait.factors.itg import ITG
+from plait.formats.links import Gold
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Booleans, Variables
+from plait.inference.belief_propagation import belief_propagation
+from plait.inference.exact import exact
+from plait.kernels import Bools, Floats, Ints
+from plait.learning.likelihood import Inference, Lesson, Source
+from plait.learning.model_file import Saved
+from plait.learning.settings import Training
+from plait.learning.training import learn
+from plait.learning.weights import Weights
+from plait.tasks.aligner import bispans
+from plait.tasks.aligner.decoding import best_matching
+from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, Cues, overlap
+from plait.tasks.aligner.hmm import Hmm
+from plait.tasks.aligner.text import Corpus
+from plait.tasks.model import OnProgress
+from plait.tasks.weights import saved_weights, zeros
+
+STRUCTURES = ("fertility", "matching", "itg", "independent")
+# 0, 1, 2, and 3 or more links.
+_FERTILITIES = 4
+_ITERATIONS = 3
+
+
+class LinkModel(NamedTuple):
+    structure: str
+    weights: Weights
+    fertility_weights: Weights
+
+    @classmethod
+    def untrained(cls, structure: str) -> "LinkModel":
+        return cls(structure, zeros(2**LINK_BITS), zeros(2**FERTILITY_BITS, _FERTILITIES))
+
+    @classmethod
+    def from_saved(cls, saved: Saved, structure: str) -> "LinkModel":
+        fertility = saved_weights(saved, "fertility", 2**FERTILITY_BITS, _FERTILITIES)
+        return cls(structure, saved_weights(saved, "links", 2**LINK_BITS), fertility)
+
+    def arrays(self) -> dict[str, Any]:
+        return {"links": self.weights.values, "fertility": self.fertility_weights.values}
+
+    def probabilities(self, cues: Cues) -> Floats:
+        graph, links, _ = self._graph(cues)
+        return self._inference()(graph).marginals(links)
+
+    def fit(
+        self,
+        hmm: Hmm,
+        corpus: Corpus,
+        golds: Sequence[Gold],
+        examples: Ints,
+        training: Training,
+        dev_score: Callable[[], float] | None,
+        progress: OnProgress,
+    ) -> None:
+        def lesson(chosen: Ints) -> Lesson:
+            cues = Cues(hmm, corpus.batch(examples[chosen]))
+            states = self.gold_states(cues, [golds[each] for each in examples[chosen]])
+            graph, links, sources = self._graph(cues, states == 1)
+            return Lesson(graph, graph.observe(links, states), sources)
+
+        weights = [self.weights, self.fertility_weights]
+        learn(weights, lesson, corpus.cells[examples], self._inference(), training, dev_score, progress)
+
+    def gold_states(self, cues: Cues, golds: Sequence[Gold]) -> Ints:
+        """1 for as many sure links as the structure can hold, -1 for those that are only possible, and 0 elsewhere."""
+        states = np.zeros(cues.posteriors.shape, dtype=np.int64)
+        for grid, posteriors, gold in zip(states, cues.posteriors, golds):
+            sure = np.zeros(grid.shape, dtype=bool)
+            for link in gold.possible:
+                sure[link], grid[link] = link in gold.sure, -(link not in gold.sure)
+            if self.structure == "matching":
+                sure = best_matching(np.where(sure, 10 + posteriors, 0.0))
+            elif self.structure == "itg":
+                sure = bispans.derivable(np.ascontiguousarray(posteriors), sure)
+            grid[sure] = 1
+        return states
+
+    def _inference(self) -> Inference:
+        if self.structure in ("itg", "independent"):
+            return exact
+        return partial(belief_propagation, max_iterations=_ITERATIONS, tolerance=0.05)
+
+    def _graph(self, cues: Cues, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
+        scorer, lengths = self.weights.select(*cues.links()), cues.batch.lengths
+        if self.structure == "itg":
+            itg = ITG(scorer.scores, lengths, bispans.chart(cues.posteriors, lengths, gold), normal_form=True)
+            return FactorGraph(itg), itg.variables, [(scorer, itg)]
+        links = Booleans(scorer.scores, cues.batch.live)
+        sources: list[Source] = [(scorer, links)]
+        factors: list[Factor] = []
+        for number, step in enumerate(NEIGHBOURS[: {"fertility": None, "matching": 2}.get(self.structure, 0)]):
+            scorer = self.weights.select(*cues.neighbours(number))
+            factors.append(AllOn(scorer.scores, *(links[part] for part in overlap(step, *links.shape[1:]))))
+            sources.append((scorer, factors[-1]))
+        for side in (0, 1):
+            if self.structure == "matching":
+                factors.append(AtMostOne(links, axis=2 - side))
+            elif self.structure == "fertility":
+                scorer = self.fertility_weights.select(*cues.fertilities(side))
+                factors.append(Fertility(links, scorer.scores, axis=2 - side, open_ended=True))
+                sources.append((scorer, factors[-1], "counts"))
+        return FactorGraph(links, *factors), links, sources
