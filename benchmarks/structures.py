@@ -1,12 +1,15 @@
 """The structures against the PyTorch libraries, on random scores. plait's times include building and checking."""
 
 import harness  # isort: skip
+import warnings
+
 import numpy as np
 import torch
 
 import plait
 
 torch.distributions.Distribution.set_default_validate_args(False)
+warnings.filterwarnings("ignore", module="supar")
 rng = np.random.default_rng(0)
 
 
@@ -84,5 +87,23 @@ def dependency_tree(data, scratch):
     harness.table("DependencyTree: B=32, n=40", HEADER, [tree_row(True), tree_row(False), spanning_row()])
 
 
+def span_tree(data, scratch):
+    import torch_struct
+
+    scores = rng.normal(size=(32, 40, 40, 32)).astype(np.float32)
+    leaf = torch.tensor(scores, requires_grad=True)
+
+    def ours():
+        tree = plait.SpanTree(scores)
+        return tree.log_partition, tree.marginals
+
+    def theirs():
+        log_z = torch_struct.TreeCRF(leaf).partition
+        return log_z, *torch.autograd.grad(log_z.sum(), leaf)
+
+    np.testing.assert_allclose(ours()[1], theirs()[1], atol=1e-4)
+    harness.table("SpanTree: B=32, n=40, 32 labels", HEADER, [row("log Z and marginals", "torch-struct", ours, theirs)])
+
+
 if __name__ == "__main__":
-    harness.main(chain, dependency_tree)
+    harness.main(chain, dependency_tree, span_tree)

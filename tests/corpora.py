@@ -1,6 +1,7 @@
 """Small corpora from a toy grammar, so that the right answers are known and learnable."""
 
 import gzip
+import re
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +83,43 @@ def translations(count, seed=0):
 def bitext(pairs, separator="\t", links=True):
     fields = ([" ".join(a), " ".join(b), " ".join(f"{i}-{k}" for i, k in gold)] for a, b, gold in pairs)
     return "".join(separator.join(each[: 2 + links]) + "\n" for each in fields)
+
+
+def bracketed(sentences):
+    """A clause over a subject, a verb phrase and a stop. A lone noun is under a unary chain."""
+
+    def nouns(rows):
+        leaves = " ".join(f"({tag} {word})" for word, tag, _ in rows)
+        return f"(NP {leaves})" if len(rows) > 1 else f"(NP (BARE {leaves}))"
+
+    trees = []
+    for rows in sentences:
+        verb = [row[1] for row in rows].index("VERB")
+        trees.append(
+            f"(ROOT (S {nouns(rows[:verb])} (VP (VERB {rows[verb][0]}) {nouns(rows[verb + 1 : -1])}) (PUNCT .)))"
+        )
+    return trees
+
+
+def parallel_trees(count, seed=0):
+    """(source tree, target tree, links). The target mirrors the source, in capitals."""
+
+    def mirrored(tree):
+        turned = " ".join(reversed(re.sub(r"\((\S+) ([^ ()]+)\)", r"[\1|\2]", tree).replace(")", " )").split()))
+        stack, out = [], []
+        for token in turned.split():
+            if token == ")":
+                stack.append(len(out))
+                out.append(None)
+            elif token.startswith("("):
+                out[stack.pop()] = token
+                out.append(")")
+            else:
+                out.append(f"({token[1:-1].replace('|', ' ').upper()})")
+        return " ".join(out).replace(" )", ")")
+
+    sentences = clauses(count, seed)
+    return [
+        (tree, mirrored(tree), " ".join(f"{i}-{len(rows) - 1 - i}" for i in range(len(rows))))
+        for tree, rows in zip(bracketed(sentences), sentences)
+    ]

@@ -112,3 +112,28 @@ def all_derivations(rows, columns):
         return [way | {(i, j, k, m)} for way in ways]
 
     return [frozenset(), *under(0, rows - 1, 0, columns - 1)]
+
+
+@cache
+def all_bracketings(first, last):
+    """As lists of (first, last, split), where a word has no split."""
+    if first >= last:
+        return [[(first, last, None)] if first == last else []]
+    return [
+        [(first, last, split), *left, *right]
+        for split in range(first, last)
+        for left in all_bracketings(first, split)
+        for right in all_bracketings(split + 1, last)
+    ]
+
+
+@cache
+def all_labelled_trees(length, labels):
+    """As grids of labels, with -1 for a span that is not in the tree."""
+    grids = []
+    for spans in all_bracketings(0, length - 1):
+        for chosen in all_states(*[labels] * len(spans)):
+            grids.append(np.full((length, length), -1))
+            for (first, last, _), label in zip(spans, chosen):
+                grids[-1][first, last] = label
+    return grids

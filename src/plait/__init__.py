@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from plait.factors.fertility import ExactlyOne as ExactlyOne
     from plait.factors.fertility import Fertility as Fertility
     from plait.factors.itg import ITG as ITG
+    from plait.factors.spans.cfg import CFG as CFG
+    from plait.factors.spans.span_tree import SpanTree as SpanTree
     from plait.factors.table import Table as Table
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
@@ -35,6 +37,7 @@ _HOMES = {
     "AllOn": "factors.all_on",
     "AtMostOne": "factors.fertility",
     "Booleans": "graph.variables",
+    "CFG": "factors.spans.cfg",
     "Chain": "factors.chain",
     "DependencyTree": "factors.dependency_tree",
     "ExactlyOne": "factors.fertility",
@@ -43,6 +46,7 @@ _HOMES = {
     "ITG": "factors.itg",
     "InputError": "errors",
     "Lesson": "learning.likelihood",
+    "SpanTree": "factors.spans.span_tree",
     "Structure": "graph.structure",
     "Table": "factors.table",
     "Training": "learning.settings",

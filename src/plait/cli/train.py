@@ -120,3 +120,28 @@ def aligner(
     more_data = dict(zip(("text", "parallel_text"), text or ()))
     more_data |= options.given(target_text=target_text, links=links, link_base=link_base)
     return plait.tasks.Aligner(structure, **learning), more_data
+
+
+@_task("Trees in Penn brackets.")
+def constituency(**learning: Any) -> "TaskModel":
+    """A constituency parser for tagged sentences."""
+    return plait.tasks.ConstituencyParser(**learning)
+
+
+def _start(part: str) -> Any:
+    return Option(metavar="MODEL", help=f"A trained {part} to start from. It should not have seen TRAIN's answers.")
+
+
+@_task("Rows of source tree, target tree and links, separated by tabs.")
+def joint(
+    inference: Annotated[
+        Literal["mean-field", "independent"], Option(help="Whether the trees and the alignment inform each other.")
+    ] = "mean-field",
+    source_parser: Annotated[str | None, _start("constituency parser")] = None,
+    target_parser: Annotated[str | None, _start("constituency parser")] = None,
+    aligner: Annotated[str | None, _start("aligner")] = None,
+    **learning: Any,
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """One model over two constituency trees and their word alignment."""
+    starts = options.given(source_parser=source_parser, target_parser=target_parser, aligner=aligner)
+    return plait.tasks.JointModel(inference, **learning), starts

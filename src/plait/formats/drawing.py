@@ -81,3 +81,30 @@ def draw_grid(
     ]
     parts += [f'{square(i, k)} fill="none" stroke="black" stroke-width="2"/>' for i, k in links]
     return _document(left + cell * len(target) + 10, top + cell * len(source) + 10, parts)
+
+
+def draw_tree(words: Sequence[str], nodes: Sequence[tuple[int, int, str, float]]) -> str:
+    """`nodes` are (first word, last word, label, probability), each before those inside it."""
+    widths = [_width(word) + 12 for word in words]
+    for first, last, label, _ in nodes:
+        widths[first] = max(widths[first], _width(label) + 12 if first == last else 0)
+    # Each word's highest node so far, as x and height. A node hangs over those of its words.
+    tops = [(x, 0) for x in _centres(widths)]
+    placed = []
+    for first, last, label, probability in reversed(nodes):
+        children = sorted(set(tops[first : last + 1]))
+        top = ((children[0][0] + children[-1][0]) / 2, max(height for _, height in children) + 1)
+        tops[first : last + 1] = [top] * (last + 1 - first)
+        placed.append((top, children, label, probability))
+    floor = 38 * max((height for _, height in tops), default=0) + 22
+    parts = [_text(x, floor, word) for x, word in zip(_centres(widths), words)]
+    for (x, height), children, label, probability in placed:
+        y = floor - 38 * height
+        path = "".join(f"M{x:.1f} {y + 4}L{end:.1f} {floor - 38 * below - 14}" for end, below in children)
+        parts += [
+            f'<g opacity="{0.15 + 0.85 * probability:.2f}"><title>{probability:.3f}</title>',
+            f'<path d="{path}" stroke="{_INK}" stroke-width="1.2"/>',
+            _text(x, y, label, size=12, style=f'text-anchor="middle" fill="{_INK}"'),
+            "</g>",
+        ]
+    return _document(sum(widths) + 20, floor + 12, parts)

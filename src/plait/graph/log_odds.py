@@ -19,6 +19,9 @@ def best_over_pairs(solve: Callable[[Floats], tuple[Floats, np.ndarray]], pairs:
     off, on = pairs[..., 0], pairs[..., 1]
     within_item = tuple(range(1, off.ndim))
     forced = off == -np.inf
+    if not forced.any():
+        totals, ons = solve(on - off)
+        return totals + off.sum(axis=within_item), ons
     constant = np.where(forced, on, off).sum(axis=within_item)
     log_odds = np.where(forced, 0.0, on - np.where(forced, 0.0, off))
     rivals = np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).sum(axis=within_item, keepdims=True)

@@ -41,17 +41,28 @@ class Structure(Factor):
     def __init__(self, variables: Variables | ArrayLike, mask: ArrayLike | None = None) -> None:
         self.made_variables = not isinstance(variables, Variables)
         if not isinstance(variables, Variables):
-            variables = (Booleans if self.boolean else Variables)(variables, mask)
-            variables.block.maker = type(self).__name__
+            variables = self._make_variables(variables, mask)
         elif mask is not None and not np.all(np.asarray(mask, dtype=bool) | ~variables.mask):
             variables = variables.where(np.asarray(mask, dtype=bool))
         if not variables.is_whole:
             _check_view(variables, type(self).__name__)
-        self.variables: Variables = variables
         # What the algorithms see. A subclass with two kinds of variable narrows `variables` to the main kind.
         self._all = variables
-        self.scope = (variables,)
         self.row_items = np.arange(variables.shape[0])
+
+    def _make_variables(self, scores: ArrayLike, mask: ArrayLike | None) -> Variables:
+        variables = (Booleans if self.boolean else Variables)(scores, mask)
+        variables.block.maker = type(self).__name__
+        return variables
+
+    @cached_property
+    def variables(self) -> Variables:
+        """For other factors to share."""
+        return self._all
+
+    @cached_property
+    def scope(self) -> tuple[Variables, ...]:  # type: ignore[override]
+        return (self._all,)
 
     @abstractmethod
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
@@ -116,8 +127,9 @@ class Structure(Factor):
         return (chosen & self._all.mask[..., None]).astype(np.float64)
 
     def _one_state_in_padding(self, incoming: Floats) -> Floats:
-        only_first = np.where(np.arange(self._all.states) == 0, 0.0, -np.inf)
-        return np.where(self._all.mask[..., None], incoming, only_first)
+        scores, padding = incoming.copy(), np.flatnonzero(~self._all.mask)
+        scores.reshape(-1, self._all.states)[padding] = np.where(np.arange(self._all.states) == 0, 0.0, -np.inf)
+        return scores
 
     def _sum_over_states(self, scores: Floats) -> tuple[Floats, Floats]:
         """`sum_over`, with its answer checked, since a subclass may be anyone's."""

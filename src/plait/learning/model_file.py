@@ -27,6 +27,15 @@ class Saved(NamedTuple):
             raise ValueError(f"array {name} has the wrong type or shape")
         return array
 
+    def part(self, name: str) -> "Saved":
+        """A model that this one holds, by `holding`."""
+        arrays = {key.removeprefix(f"{name}/"): each for key, each in self.arrays.items() if key.startswith(f"{name}/")}
+        return Saved(self.task, self.settings[name], arrays)
+
+    def holding(self, name: str, part: "Saved") -> "Saved":
+        arrays = {f"{name}/{key}": each for key, each in part.arrays.items()}
+        return Saved(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
+
     def amounts(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         array = self.array(name, np.float32, shape)
         if not (np.isfinite(array) & (array >= 0)).all():

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import require_range, require_shape
+from plait.graph.arrays import require_range, require_shape, sum_to_shape
 from plait.kernels import Floats, Ints, kernel
 from plait.kernels.memory import flat, prefetch
 from plait.kernels.threads import spread
@@ -69,6 +69,8 @@ class Linear:
     def flatten(self, gradient: Floats) -> Floats:
         """A gradient with respect to the scores, with one row for each row of `features`."""
         shape = (len(self.features), self.weights.matrix.shape[1])
+        if gradient.ndim == len(self.shape) and all(own in (1, size) for own, size in zip(self.shape, gradient.shape)):
+            gradient = sum_to_shape(gradient, self.shape)
         if gradient.size != math.prod(shape):
             raise ValueError(f"scores of shape {self.shape} cannot be the source of a part of shape {gradient.shape}")
         return np.ascontiguousarray(gradient, dtype=self.weights.values.dtype).reshape(shape)

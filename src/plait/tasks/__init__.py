@@ -8,13 +8,22 @@ from plait.formats.files import PathLike
 
 if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
+    from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
     from plait.tasks.intent import IntentModel as IntentModel
+    from plait.tasks.joint import JointModel as JointModel
     from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.tagger import Tagger as Tagger
 
 # A task's name is also its module's, which is imported only when it is asked for.
-_CLASSES = {"tagger": "Tagger", "intent": "IntentModel", "parser": "Parser", "aligner": "Aligner"}
+_CLASSES = {
+    "tagger": "Tagger",
+    "intent": "IntentModel",
+    "parser": "Parser",
+    "aligner": "Aligner",
+    "constituency": "ConstituencyParser",
+    "joint": "JointModel",
+}
 __all__ = [*_CLASSES.values(), "load"]
 
 

@@ -64,6 +64,12 @@ class Aligner(TaskModel):
         self.structure = check_choice("structure", structure, STRUCTURES)
         self.link_model: LinkModel | None = None
 
+    @classmethod
+    def _of(cls, hmm: Hmm, link_model: LinkModel) -> Self:
+        model = cls(link_model.structure)
+        model.hmm, model.link_model, model.threshold, model.is_trained = hmm, link_model, 0.5, True
+        return model
+
     def fit_text(self, text: Bitext, target_text: PathLike | None = None, progress: OnProgress = None) -> Self:
         """Train the HMM aligners. Of the training settings, only `epochs` applies."""
         self._fit_text(text, target_text, progress)
@@ -92,10 +98,13 @@ class Aligner(TaskModel):
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
 
+        def cues_of(chosen: Ints) -> Cues:
+            return Cues.of(self.hmm, corpus.batch(chosen))
+
         def teach(chosen: Ints, stage: str) -> None:
             self.link_model = LinkModel.untrained(self.structure)
             dev_score = (lambda: 100 - self._score(dev_pairs, dev_golds)["aer"]) if dev_pairs else None
-            self.link_model.fit(self.hmm, corpus, golds, chosen, training, dev_score, in_stage(stage, progress))
+            self.link_model.fit(cues_of, corpus.cells, golds, chosen, training, dev_score, in_stage(stage, progress))
 
         grids: list[Floats] = []
         for fold in range(_FOLDS if dev is None and len(examples) >= _FOLDS else 0):
@@ -187,16 +196,16 @@ class Aligner(TaskModel):
             raise InputError(f"the threshold must be from 0 to 1, not {threshold}")
         return lambda grid: choose_links(grid, self.threshold if threshold is None else threshold, one_to_one)
 
-    def _grids(self, corpus: Corpus, wanted: range | None = None) -> list[Floats]:
+    def _grids(self, corpus: Corpus, wanted: range | None = None, tags: Corpus | None = None) -> list[Floats]:
         """Each pair's link probabilities."""
 
         def solve(group: Ints) -> Floats:
             batch = corpus.batch(group)
             if self.link_model:
-                return self.link_model.probabilities(Cues(self.hmm, batch))
+                return self.link_model.probabilities(Cues.of(self.hmm, batch, tags and tags.batch(group)))
             return self.hmm.probabilities(batch)
 
-        wanted = wanted or range(len(corpus.cells))
+        wanted = range(len(corpus.cells)) if wanted is None else wanted
         groups, grids = corpus.groups(np.array(wanted, dtype=np.int64)), dict.fromkeys(wanted, np.zeros((0, 0)))
         for group, padded in zip(groups, ordered_map(solve, groups)):
             for pair, grid in zip(group.tolist(), padded):
@@ -215,7 +224,7 @@ class Aligner(TaskModel):
             for group in corpus.groups():
                 own = [golds[each] for each in group]
                 sure += sum(len(gold.sure) for gold in own)
-                held += int((model.gold_states(Cues(self.hmm, corpus.batch(group)), own) == 1).sum())
+                held += int((model.gold_states(Cues.of(self.hmm, corpus.batch(group)), own) == 1).sum())
             if held < sure:
                 fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
                 warnings.warn(f"{fault}; training goes without them", InputWarning, stacklevel=3)

@@ -1,11 +1,11 @@
-"""From the probabilities of links to an alignment."""
+"""Between alignments and grids of numbers."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from plait.formats.links import Gold, Link, score_links
-from plait.kernels import Bools, Floats
+from plait.kernels import Bools, Floats, Ints
 
 _THRESHOLDS = np.arange(4, 19) / 20
 
@@ -29,3 +29,11 @@ def best_threshold(grids: Sequence[Floats], golds: Sequence[Gold]) -> float:
     errors = [score_links([choose_links(grid, each) for grid in grids], golds)["aer"] for each in _THRESHOLDS]
     smooth = np.convolve(np.pad(errors, 2, mode="edge"), [1, 2, 3, 2, 1], mode="valid")
     return float(_THRESHOLDS[np.lexsort([np.abs(_THRESHOLDS - 0.5), smooth.round(6)])[0]])
+
+
+def gold_states(gold: Gold, shape: tuple[int, ...]) -> Ints:
+    """1 for a sure link, -1 for one that is only possible and so is left unobserved, and 0 elsewhere."""
+    states = np.zeros(shape, dtype=np.int64)
+    for link in gold.possible:
+        states[link] = 1 if link in gold.sure else -1
+    return states

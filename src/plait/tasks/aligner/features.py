@@ -5,35 +5,18 @@ words, whose habits are most of an annotation scheme, get weights of their own f
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels import Floats, Ints
-from plait.tasks.aligner.hmm import Hmm
+from plait.kernels import Floats
+from plait.tasks.aligner.hmm import Direction, Hmm
 from plait.tasks.aligner.text import Batch
-from plait.tasks.features.hashing import ODD, Hashes
+from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 
 LINK_BITS, FERTILITY_BITS = 18, 13
 # The steps from a link to a neighbour with which it shares a factor. Only the first two keep an alignment one-to-one.
 NEIGHBOURS = ((1, 1), (1, -1), (1, 0), (0, 1), (2, 0), (0, 2))
 _FREQUENT = 1e-3
-
-# What a feature is about, or 0 for a weight that all words share, and its value.
-_Feature = tuple[Hashes | int, Floats | float]
-
-
-class Sparse(NamedTuple):
-    rows: Ints
-    strengths: Floats
-
-
-def _hashed(group: int, features: Sequence[_Feature], shape: tuple[int, ...], bits: int) -> Sparse:
-    rows, strengths = (np.empty((len(features), *shape), dtype=kind) for kind in (np.int32, np.float32))
-    for number, (key, value) in enumerate(features):
-        salted = np.atleast_1d(key).astype(np.uint64) + np.uint64((1000 * group + number) * 0x632BE59BD9B4E019 % 2**64)
-        rows[number], strengths[number] = salted * ODD >> np.uint64(64 - bits), value
-    return Sparse(np.moveaxis(rows, 0, -1), np.moveaxis(strengths, 0, -1))
 
 
 def _shifted(grid: Floats, down: int, right: int) -> Floats:
@@ -51,12 +34,13 @@ def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], t
 
 
 class Cues:
-    """Everything about a batch that does not depend on the weights."""
+    """Everything about a batch that does not depend on the weights. `tags` is a batch of its parts of speech."""
 
-    def __init__(self, hmm: Hmm, batch: Batch) -> None:
-        self.batch, self.directions = batch, hmm.directions(batch)
+    def __init__(
+        self, batch: Batch, directions: Sequence[Direction], frequencies: Sequence[Floats], tags: Batch | None
+    ) -> None:
+        self.batch, self.directions, self.tags = batch, directions, tags and _facing(tags.stems(0))
         self.posteriors = (self.directions[0].links + self.directions[1].links) / 2
-        frequencies = hmm.lexicon.frequencies(batch)
         self.rarities = _facing([-np.log(each) / 10 for each in frequencies])
         # A frequent word stands for itself, and any other for its shape and the order of its frequency.
         self.kinds = _facing(
@@ -66,6 +50,10 @@ class Cues:
             ]
         )
         self.endings = _facing(batch.stems(-2))
+
+    @classmethod
+    def of(cls, hmm: Hmm, batch: Batch, tags: Batch | None = None) -> "Cues":
+        return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags)
 
     def links(self) -> Sparse:
         """(B, n, m, features)."""
@@ -82,23 +70,33 @@ class Cues:
         for step in [(1, 1), (1, -1), (1, 2), (2, 1)]:
             near = _shifted(agreed, *step) + _shifted(agreed, -step[0], -step[1])
             cues += [near, near * unlinked[0] * unlinked[1]]
-        features: list[_Feature] = [(source * ODD + target, 1.0), (source * ODD + target, np.sqrt(mean))]
-        features.append((batch.stems(4)[0][:, :, None] * ODD + batch.stems(4)[1][:, None, :], 1.0))
+        features: list[Feature] = [(conjoin(source, target), 1.0), (conjoin(source, target), np.sqrt(mean))]
+        features.append((conjoin(*_facing(batch.stems(4))), 1.0))
         for side, kind in enumerate(self.kinds):
             # Whether the words around this one are linked to the same word: an article to its noun's translation.
             around = [_shifted(mean, at * (1 - side), at * side) for at in (-1, 1, -2, 2, 3)]
             cues += around + [each * unlinked[side] for each in around]
             features += [(kind, each) for each in (0.5, mean, *around)]
             features += [(self.kinds[1 - side], each) for each in around[:2]]
-            features += [(kind * ODD + self.endings[1 - side], around[0] + around[1] + around[3] + mean)]
-        return _hashed(0, [*((0, each) for each in cues), *features], mean.shape, LINK_BITS)
+            features += [(conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean)]
+        if self.tags:
+            both = conjoin(*self.tags)
+            features += [(both, each) for each in (2.0, np.sqrt(mean), batch.likeness, 3 * batch.off_diagonal)]
+            features += [(conjoin(self.tags[side], self.kinds[1 - side]), 1.0) for side in (0, 1)]
+            for down, right in [(-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1)]:
+                neighbour = conjoin(_shifted(self.tags[0], down, 0), _shifted(self.tags[1], 0, right))
+                features += [(conjoin(both, neighbour), 0.5), (both, _shifted(mean, down, right))]
+        return hashed(0, [*((0, each) for each in cues), *features], mean.shape, LINK_BITS)
 
     def neighbours(self, number: int) -> Sparse:
         """The features of the pairs of links at one of the `NEIGHBOURS`, in the shape of its `overlap`."""
         first, second = overlap(NEIGHBOURS[number], *self.posteriors.shape[1:])
         kinds = [np.broadcast_to(each, self.posteriors.shape) for each in self.kinds]
-        features: list[_Feature] = [(0, 2.0), *((each[part], 0.7) for each in kinds for part in (first, second))]
-        return _hashed(1 + number, features, kinds[0][first].shape, LINK_BITS)
+        features: list[Feature] = [(0, 2.0), *((each[part], 0.7) for each in kinds for part in (first, second))]
+        if self.tags:
+            tags = np.broadcast_to(conjoin(*self.tags), self.posteriors.shape)
+            features.append((conjoin(tags[first], tags[second]), 1.0))
+        return hashed(1 + number, features, kinds[0][first].shape, LINK_BITS)
 
     def fertilities(self, side: int) -> Sparse:
         """(B, n, features) for the source, or (B, m, features) for the target."""
@@ -114,8 +112,10 @@ class Cues:
             np.log(lengths[:, side] / lengths[:, 1 - side])[:, None] * 2,
         ]
         cues += [np.minimum(each.links.sum(axis=2 - side), 3) for each in self.directions]
-        features: list[_Feature] = [*((0, each) for each in cues), (kinds, 1.0), (endings, 0.5)]
-        return _hashed(side, features, words.shape, FERTILITY_BITS)
+        features: list[Feature] = [*((0, each) for each in cues), (kinds, 1.0), (endings, 0.5)]
+        if self.tags:
+            features.append((self.tags[side].reshape(words.shape), 2.0))
+        return hashed(side, features, words.shape, FERTILITY_BITS)
 
 
 def _facing(sides: Sequence[np.ndarray]) -> list[np.ndarray]:

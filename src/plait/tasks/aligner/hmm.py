@@ -4,11 +4,13 @@ The models are those of Brown and others (1993) and of Vogel, Ney and Tillmann (
 product of the two directions' posteriors (Liang, Taskar and Klein 2006).
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.formats.links import Gold
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
@@ -43,14 +45,17 @@ class Hmm(NamedTuple):
     jumps: Floats | None  # (2, 2 * _WIDEST + 1) counts. With none, this is the lexical model
 
     @classmethod
-    def fit(cls, corpus: Corpus, passes: int, progress: OnProgress) -> "Hmm":
+    def fit(cls, corpus: Corpus, passes: int, progress: OnProgress, golds: Sequence[Gold] = ()) -> "Hmm":
+        """Where `golds` link a word, their links are counted in place of the models' guesses."""
         model = cls(Lexicon.before_training(corpus), None)
         for epoch in range(LEXICAL_PASSES):
-            model = model._improved(corpus, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
+            model = model._improved(
+                corpus, golds, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress
+            )
         near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
         model = model._replace(jumps=np.array([near_one, near_one], dtype=np.float32))
         for epoch in range(passes):
-            model = model._improved(corpus, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
+            model = model._improved(corpus, golds, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
         return model
 
     @classmethod
@@ -60,13 +65,17 @@ class Hmm(NamedTuple):
     def arrays(self) -> dict[str, Any]:
         return {**self.lexicon.arrays(), "jumps": self.jumps}
 
-    def _improved(self, corpus: Corpus, start: Progress, progress: OnProgress) -> "Hmm":
+    def _improved(self, corpus: Corpus, golds: Sequence[Gold], start: Progress, progress: OnProgress) -> "Hmm":
         """One step of EM. The loss is in nats a word, against guessing each word by its frequency."""
         groups, evidence, jumps, log_z = corpus.groups(), Evidence(corpus), np.ones((2, 2 * _WIDEST + 1)), 0.0
         for done, (batch, both) in enumerate(ordered_map(lambda group: self._expect(corpus, group), groups), 1):
             # Before the first pass each direction knows too little for their product to mean anything.
             is_first = self.jumps is None and start.epoch == 0
             links = (both[0].links + both[1].links) / 2 if is_first else both[0].links * both[1].links
+            for grid, pair in zip(links, groups[done - 1] if golds else ()):
+                sources, targets = np.array(list(golds[pair].sure), dtype=np.int64).reshape(-1, 2).T
+                grid[sources] = grid[:, targets] = 0.0
+                grid[sources, targets] = 1.0
             evidence.add(batch, links, [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)])
             for side, direction in enumerate(both):
                 jumps[side] += direction.jumps

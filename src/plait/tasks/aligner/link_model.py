@@ -21,11 +21,8 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.aligner import bispans
-from plait.tasks.aligner.decoding import best_matching
+from plait.tasks.aligner import bispans, decoding
 from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, Cues, overlap
-from plait.tasks.aligner.hmm import Hmm
-from plait.tasks.aligner.text import Corpus
 from plait.tasks.model import OnProgress
 from plait.tasks.weights import saved_weights, zeros
 
@@ -58,8 +55,8 @@ class LinkModel(NamedTuple):
 
     def fit(
         self,
-        hmm: Hmm,
-        corpus: Corpus,
+        cues_of: Callable[[Ints], Cues],
+        sizes: Ints,
         golds: Sequence[Gold],
         examples: Ints,
         training: Training,
@@ -67,26 +64,22 @@ class LinkModel(NamedTuple):
         progress: OnProgress,
     ) -> None:
         def lesson(chosen: Ints) -> Lesson:
-            cues = Cues(hmm, corpus.batch(examples[chosen]))
+            cues = cues_of(examples[chosen])
             states = self.gold_states(cues, [golds[each] for each in examples[chosen]])
             graph, links, sources = self._graph(cues, states == 1)
             return Lesson(graph, graph.observe(links, states), sources)
 
         weights = [self.weights, self.fertility_weights]
-        learn(weights, lesson, corpus.cells[examples], self._inference(), training, dev_score, progress)
+        learn(weights, lesson, sizes[examples], self._inference(), training, dev_score, progress)
 
     def gold_states(self, cues: Cues, golds: Sequence[Gold]) -> Ints:
-        """1 for as many sure links as the structure can hold, -1 for those that are only possible, and 0 elsewhere."""
-        states = np.zeros(cues.posteriors.shape, dtype=np.int64)
-        for grid, posteriors, gold in zip(states, cues.posteriors, golds):
-            sure = np.zeros(grid.shape, dtype=bool)
-            for link in gold.possible:
-                sure[link], grid[link] = link in gold.sure, -(link not in gold.sure)
+        """Without the sure links that the structure cannot hold."""
+        states = np.array([decoding.gold_states(gold, cues.posteriors.shape[1:]) for gold in golds])
+        for grid, posteriors in zip(states, cues.posteriors):
             if self.structure == "matching":
-                sure = best_matching(np.where(sure, 10 + posteriors, 0.0))
+                grid[grid == 1] = decoding.best_matching(np.where(grid == 1, 10 + posteriors, 0.0))[grid == 1]
             elif self.structure == "itg":
-                sure = bispans.derivable(np.ascontiguousarray(posteriors), sure)
-            grid[sure] = 1
+                grid[grid == 1] = bispans.derivable(np.ascontiguousarray(posteriors), grid == 1)[grid == 1]
         return states
 
     def _inference(self) -> Inference:

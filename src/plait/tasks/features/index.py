@@ -20,12 +20,12 @@ class FeatureIndex:
         self._starts = np.concatenate([[0], in_bucket.cumsum()]).astype(np.int32)
 
     @classmethod
-    def of(cls, hashes: Hashes, most: int) -> "FeatureIndex":
-        """Every feature that occurs; or, if those are more than `most`, the ones that occur often enough to fit."""
+    def of(cls, hashes: Hashes, most: int, fewest: int = 1) -> "FeatureIndex":
+        """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
         keys, counts = np.unique(hashes, return_counts=True)
         counts[keys == ABSENT] = 0
         too_rare = np.partition(counts, -most - 1)[-most - 1] if len(keys) > most else 0
-        return cls(keys[counts > too_rare])
+        return cls(keys[counts > max(too_rare, fewest - 1)])
 
     def pruned(self, *weights: Weights) -> "FeatureIndex":
         """Without the features that training barely moved, whose rows go too. That is about half, at no cost."""

@@ -105,7 +105,8 @@ class Parser(TaskModel):
         gold = GoldTrees.reachable(corpus, flat_heads, self._wants_projective)
         self.projective = gold.projective
         defaults = default_training(len(heads), has_dev=dev is not None, steps=800, fewest_epochs=3)
-        training = self._settle_training(replace(defaults, learning_rate=0.05))
+        # A larger treebank takes more steps, and is best served by smaller ones.
+        training = self._settle_training(replace(defaults, learning_rate=0.05 if len(heads) < 3_000 else 0.025))
         brief = replace(default_training(len(heads), False, steps=400, fewest_epochs=1), seed=training.seed)
 
         numbers = {label: number for number, label in enumerate(labels)}

@@ -1,0 +1,130 @@
+"""What the structures over labelled spans share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.formats.drawing import draw_tree
+from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
+from plait.graph.k_best import k_best
+from plait.graph.structure import Structure
+from plait.graph.variables import Booleans, Variables
+from plait.kernels import Bools, Floats, Ints
+
+
+class Bracketing(Structure):
+    """A Boolean for each [first word, last word, label], on for the 2n - 1 nodes of one binary tree.
+
+    A configuration is (B, n, n): the label of each span in the tree, and -1 for every other.
+    """
+
+    boolean = True
+
+    def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None) -> None:
+        name, self._shape = type(self).__name__, scores.shape if isinstance(scores, Variables) else np.shape(scores)
+        if len(self._shape) != 4 or self._shape[1] != self._shape[2] or self._shape[3] == 0:
+            raise ValueError(f"a {name}'s scores must have shape (B, n, n, L), not {self._shape}")
+        items, size = self._shape[:2]
+        if isinstance(scores, Variables):
+            if not scores.block.boolean:
+                raise TypeError(f"{name} takes scores or Booleans, not categorical Variables")
+            ends = scores.mask.any(axis=(1, 3)) * np.arange(1, size + 1)
+            self.lengths: Ints = as_lengths(ends.max(axis=1, initial=0) if lengths is None else lengths, items, size)
+            super().__init__(scores, self._live)
+            self._scores = np.where(self._all.mask, self._unary[..., 1], -np.inf)
+            return
+        # Booleans take several times the memory of the scores, so they are made only when a graph asks for them.
+        self.lengths = as_lengths(lengths, items, size)
+        self.made_variables, self.row_items = True, np.arange(items)
+        self._scores = np.array(scores, dtype=np.result_type(np.asarray(scores), np.float32), order="C")
+        if not self._scores.max(initial=0.0) < np.inf:
+            clean_scores(self._scores, "scores", self._live)
+
+    @property
+    def _live(self) -> Bools:
+        words = np.arange(self._shape[1])
+        spans = (words[:, None] <= words) & (words < self.lengths[:, None, None])
+        return np.broadcast_to(spans[..., None], self._shape)
+
+    @cached_property
+    def _all(self) -> Variables:  # type: ignore[override]
+        return self._make_variables(self._scores, self._live)
+
+    @abstractmethod
+    def _sum(self, scores: Floats) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
+        """log Z and the trees (B, draws, n, n) that `uniforms` draw; or, if they are negative, the best."""
+
+    def _checked(self, scores: ArrayLike) -> Floats:
+        require_shape(np.asarray(scores), "scores", self._shape)
+        return clean_scores(np.array(scores, dtype=np.float64, order="C"), "scores", self._live)
+
+    def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
+        return self._sum(self._checked(scores))
+
+    def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
+        return self._best_tree(self._checked(scores))
+
+    def _best_tree(self, scores: Floats) -> tuple[Floats, Ints]:
+        best, labels = self._trace(scores, np.full((len(scores), 1, 4 * self._shape[1] + 1), -1.0))
+        return best, labels[:, 0]
+
+    @cached_property
+    def _own_sum(self) -> tuple[Floats, Floats]:
+        return self._sum(self._scores)
+
+    @cached_property
+    def log_partition(self) -> Floats:
+        """(B,): log Z, or -inf for an item with no feasible tree."""
+        return self._own_sum[0]
+
+    @cached_property
+    def marginals(self) -> Floats:
+        """(B, n, n, L): the probability of each labelled span."""
+        return self._own_sum[1]
+
+    @cached_property
+    def argmax(self) -> Ints:
+        """The most probable tree."""
+        return self._best_tree(self._scores)[1]
+
+    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
+        """(B, count, n, n): independent draws."""
+        uniforms = np.random.default_rng(seed).random((len(self.lengths), count, 4 * self._shape[1] + 1))
+        return (
+            self._trace(self._scores, uniforms)[1] if count else np.full((*uniforms.shape[:2], *self._shape[1:3]), -1)
+        )
+
+    def top_k(self, k: int) -> tuple[Ints, Floats]:
+        """The k best trees (B, k, n, n) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
+        return k_best(self, k)
+
+    def to_svg(self, words: Sequence[str] | None = None, labels: Sequence[str] | None = None, item: int = 0) -> str:
+        """A picture of one item's best tree, each node shaded by its marginal."""
+        length, tree = int(self.lengths[item]), self.argmax[item]
+        if words is not None and len(words) != length:
+            raise ValueError(f"item {item} has {length} words, not {len(words)}")
+        nodes = [
+            (first, last, str(label if labels is None else labels[label]), self.marginals[item, first, last, label])
+            for first in range(length)
+            for last in reversed(range(first, length))
+            if (label := tree[first, last]) >= 0
+        ]
+        return draw_tree(list(map(str, range(length))) if words is None else words, nodes)
+
+    def _repr_svg_(self) -> str | None:
+        return self.to_svg() if len(self.lengths) else None
+
+    def _configuration(self, states: Ints) -> Ints:
+        return np.where((states == 1).any(axis=3), states.argmax(axis=3), -1)
+
+    def _states(self, configuration: ArrayLike) -> Ints:
+        labels = as_integers(configuration, "labels")
+        require_shape(labels, "labels", self._shape[:3])
+        require_range(np.where(self._live[..., 0], labels, -1), "labels", -1, self._shape[3] - 1)
+        return (labels[..., None] == np.arange(self._shape[3])).astype(np.int64)

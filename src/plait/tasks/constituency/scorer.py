@@ -1,0 +1,97 @@
+"""From sentences to the scores of their labelled spans, and training those as a CRF."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.factors.spans.span_tree import SpanTree
+from plait.kernels import Floats, Ints
+from plait.learning import batches
+from plait.learning.likelihood import Lesson
+from plait.learning.model_file import Saved
+from plait.learning.settings import Training
+from plait.learning.training import learn
+from plait.learning.weights import Linear, Weights
+from plait.tasks.chain_scorer import Batch
+from plait.tasks.constituency.features import Encoded, SpanTemplates
+from plait.tasks.constituency.labels import gold_labels
+from plait.tasks.features.index import FeatureIndex
+from plait.tasks.model import OnProgress
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
+
+_PARTS = ("first", "last", "span")
+_FEWEST = 2
+
+
+class SpanScorer(NamedTuple):
+    """A span scores by its first word's features, by its last word's, and by its own. Each has an index and weights."""
+
+    templates: SpanTemplates
+    indexes: list[FeatureIndex]
+    weights: list[Weights]
+
+    @classmethod
+    def untrained(cls, templates: SpanTemplates, corpus: Encoded, gold: Sequence[Ints], labels: int) -> "SpanScorer":
+        """Of the spans' own features, only those that recur on gold phrases: nearly all others would be noise."""
+        on_phrases = []
+        for chosen in batches.in_order(corpus.words.lengths**2):
+            positions, keys = templates.span_keys(corpus, chosen)
+            grids = gold_labels([gold[each] for each in chosen], corpus.words.lengths[chosen].max())
+            on_phrases.append(keys[grids[*positions] > 0])
+        of_words = FeatureIndex.of(templates.words.hashes(corpus.words), MOST_WEIGHTS // 8 // labels, _FEWEST)
+        indexes = [
+            of_words,
+            of_words,
+            FeatureIndex.of(np.concatenate(on_phrases), MOST_WEIGHTS // 4 // labels, _FEWEST),
+        ]
+        return cls(templates, indexes, [zeros(len(index), labels) for index in indexes])
+
+    @classmethod
+    def from_saved(cls, saved: Saved, labels: int) -> "SpanScorer":
+        templates = SpanTemplates(saved.strings("word_templates"), saved.strings("span_templates"))
+        indexes = [FeatureIndex(saved.array(f"{part}.features", np.uint64)) for part in _PARTS]
+        weights = [saved_weights(saved, f"{part}.weights", len(index), labels) for part, index in zip(_PARTS, indexes)]
+        return cls(templates, indexes, weights)
+
+    def arrays(self) -> dict[str, Any]:
+        keys = {f"{part}.features": index.keys for part, index in zip(_PARTS, self.indexes)}
+        return keys | {f"{part}.weights": each.values for part, each in zip(_PARTS, self.weights)}
+
+    def word_features(self, corpus: Encoded) -> list[Ints]:
+        hashes = self.templates.words.hashes(corpus.words)
+        return [index.rows(hashes) for index in self.indexes[:2]]
+
+    def score(self, corpus: Encoded, word_features: Sequence[Ints], chosen: Ints) -> tuple[Floats, list[Linear]]:
+        """(B, n, n, L), and the scorers that it is the sum of."""
+        first, last = map(Batch.of(corpus.words, chosen).take, word_features)
+        positions, keys = self.templates.span_keys(corpus, chosen)
+        own = np.full((len(chosen), first.shape[1], first.shape[1], keys.shape[1]), -1, dtype=np.int32)
+        own[*positions] = self.indexes[2].rows(keys)
+        scorers = [each.select(rows) for each, rows in zip(self.weights, (first[:, :, None], last[:, None], own))]
+        scores = scorers[2].scores
+        scores += scorers[0].scores
+        scores += scorers[1].scores
+        return scores, scorers
+
+    def fit(
+        self,
+        corpus: Encoded,
+        gold: Sequence[Ints],
+        training: Training,
+        dev_score: Callable[[], float] | None,
+        progress: OnProgress,
+    ) -> None:
+        word_features = self.word_features(corpus)
+
+        def lesson(chosen: Ints) -> Lesson:
+            (scores, scorers), lengths = self.score(corpus, word_features, chosen), corpus.words.lengths[chosen]
+            labels = gold_labels([gold[each] for each in chosen], scores.shape[1])
+            is_right = labels[..., None] == np.arange(scores.shape[3])
+            tree = SpanTree(scores, lengths)
+            return Lesson(
+                tree, SpanTree(np.where(is_right, scores, -np.inf), lengths), [(each, tree) for each in scorers]
+            )
+
+        learn(self.weights, lesson, corpus.words.lengths**2, training=training, dev_score=dev_score, progress=progress)
+        self.indexes[:] = [index.pruned(weights) for index, weights in zip(self.indexes, self.weights)]

@@ -1,0 +1,36 @@
+"""Real-valued features over whole arrays of parts, hashed into one table of weights."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Floats, Ints
+from plait.tasks.features.hashing import ODD, Hashes
+
+# What a feature is about, or 0 for a weight that all parts share, and its value. Both broadcast over the parts.
+Feature = tuple[Hashes | Ints | int, Floats | float]
+
+
+class Sparse(NamedTuple):
+    """The arguments of `Weights.select`."""
+
+    rows: Ints
+    strengths: Floats
+
+
+def conjoin(*keys: Hashes | Ints) -> Hashes:
+    joined = keys[0].astype(np.uint64)
+    for key in keys[1:]:
+        joined = (joined + np.uint64(1)) * ODD + key.astype(np.uint64)
+    return joined
+
+
+def hashed(group: int, features: Sequence[Feature], shape: tuple[int, ...], bits: int) -> Sparse:
+    """(*shape, features). A feature's row depends on its key, its place in the list, and the `group` of the list."""
+    rows, strengths = (np.empty((len(features), *shape), dtype=kind) for kind in (np.int32, np.float32))
+    for number, (key, value) in enumerate(features):
+        salt = np.uint64((1000 * group + number) * 0x632BE59BD9B4E019 % 2**64)
+        salted = np.atleast_1d(key).astype(np.uint64) + salt
+        rows[number], strengths[number] = (salted ^ (salted >> np.uint64(29))) * ODD >> np.uint64(64 - bits), value
+    return Sparse(np.moveaxis(rows, 0, -1), np.moveaxis(strengths, 0, -1))
