@@ -1,24 +1,29 @@
 """The structures against the PyTorch libraries, on random scores. plait's times include building and checking."""
 
 import harness  # isort: skip
+import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
 
 import plait
+import plait.nn
 
 torch.distributions.Distribution.set_default_validate_args(False)
 warnings.filterwarnings("ignore", module="supar")
 rng = np.random.default_rng(0)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def row(name, peer_name, ours, theirs):
-    own, other = harness.best_times(ours, theirs)
-    return [name, 1000 * own, peer_name, 1000 * other, f"{other / own:.1f}×"]
+def row(name, peer_name, ours, theirs, *with_autograd):
+    own, other, *more = harness.best_times(ours, theirs, *with_autograd)
+    return [name, 1000 * own, peer_name, 1000 * other, *(f"{other / each:.1f}×" for each in (own, *more))]
 
 
 HEADER = ["Work", "plait (ms)", "Peer", "Peer (ms)", "Ratio"]
+WITH_AUTOGRAD = [*HEADER, "Ratio through autograd"]
 
 
 def chain_row(states):
@@ -48,6 +53,47 @@ def chain(data, scratch):
     harness.table("Chain: log Z and all marginals, B=32, T=50", HEADER, [chain_row(17), chain_row(64)])
 
 
+def crf_layer(data, scratch):
+    from torchcrf import CRF
+
+    rows = []
+    for states in (17, 64):
+        layers = plait.nn.CRF(states).to(DEVICE), CRF(states).to(DEVICE)
+        layers[0].load_state_dict(layers[1].state_dict())
+        emissions = torch.randn(50, 32, states, requires_grad=True, device=DEVICE)
+        tags, mask = torch.randint(states, (50, 32), device=DEVICE), torch.ones(50, 32, dtype=torch.bool, device=DEVICE)
+
+        def train(layer, emissions=emissions, tags=tags, mask=mask):
+            return torch.autograd.grad(layer(emissions, tags, mask), [emissions, *layer.parameters()])[0].cpu()
+
+        def decode(layer, emissions=emissions, mask=mask):
+            with torch.no_grad():
+                return layer.decode(emissions, mask)
+
+        np.testing.assert_allclose(*map(train, layers), atol=1e-4)
+        assert decode(layers[0]) == decode(layers[1])
+        for name, work in [("forward and backward", train), ("decoding", decode)]:
+            rows.append(row(f"K={states}, {name}", "pytorch-crf", *(partial(work, each) for each in layers)))
+    harness.table(f"nn.CRF on {DEVICE}: B=32, T=50", HEADER, rows)
+
+
+def crf_memory(data, scratch):
+    program = (
+        "import torch, torchcrf, plait.nn, resource\n"
+        "def step(B): {}.CRF(64)(torch.randn(200, B, 64, requires_grad=True), torch.zeros(200, B).long()).backward()\n"
+        "step(1); before = resource.getrusage(0).ru_maxrss; step(128); print(resource.getrusage(0).ru_maxrss - before)"
+    )
+    runs = {name: harness.run(sys.executable, "-c", program.format(name)) for name in ("plait.nn", "torchcrf")}
+    rows = [[name, int(run.output) // 1024, round(run.megabytes)] for name, run in runs.items()]
+    harness.table("nn.CRF: memory at B=128, T=200, K=64", ["", "One step (MB)", "Whole process (MB)"], rows)
+
+
+def backward(structure, scores, **settings):
+    leaf = torch.from_numpy(scores).requires_grad_()
+    log_z = structure(leaf, **settings).log_partition
+    return log_z.detach(), *torch.autograd.grad(log_z.sum(), leaf)
+
+
 def tree_row(projective):
     import torch_struct
 
@@ -69,7 +115,13 @@ def tree_row(projective):
         return log_z, *torch.autograd.grad(log_z.sum(), leaf)
 
     np.testing.assert_allclose(ours()[0], theirs()[0].detach(), rtol=1e-4)
-    return row(f"log Z and marginals, {'Eisner' if projective else 'matrix-tree'}", "torch-struct", ours, theirs)
+    return row(
+        f"log Z and marginals, {'Eisner' if projective else 'matrix-tree'}",
+        "torch-struct",
+        ours,
+        theirs,
+        partial(backward, plait.DependencyTree, scores, projective=projective),
+    )
 
 
 def spanning_row():
@@ -84,7 +136,7 @@ def spanning_row():
 
 
 def dependency_tree(data, scratch):
-    harness.table("DependencyTree: B=32, n=40", HEADER, [tree_row(True), tree_row(False), spanning_row()])
+    harness.table("DependencyTree: B=32, n=40", WITH_AUTOGRAD, [tree_row(True), tree_row(False), [*spanning_row(), ""]])
 
 
 def span_tree(data, scratch):
@@ -102,8 +154,12 @@ def span_tree(data, scratch):
         return log_z, *torch.autograd.grad(log_z.sum(), leaf)
 
     np.testing.assert_allclose(ours()[1], theirs()[1], atol=1e-4)
-    harness.table("SpanTree: B=32, n=40, 32 labels", HEADER, [row("log Z and marginals", "torch-struct", ours, theirs)])
+    harness.table(
+        "SpanTree: B=32, n=40, 32 labels",
+        WITH_AUTOGRAD,
+        [row("log Z and marginals", "torch-struct", ours, theirs, partial(backward, plait.SpanTree, scores))],
+    )
 
 
 if __name__ == "__main__":
-    harness.main(chain, dependency_tree, span_tree)
+    harness.main(chain, dependency_tree, span_tree, crf_layer, crf_memory)

@@ -64,8 +64,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "tasks":
-        return import_module("plait.tasks")
+    if name in ("tasks", "nn"):
+        return import_module(f"plait.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"plait.{_HOMES[name]}"), name)
@@ -73,4 +73,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "tasks"]
+    return [*__all__, "nn", "tasks"]

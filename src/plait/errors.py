@@ -1,5 +1,7 @@
 """The error for input that the user can correct."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """A file or a setting is at fault. The message is one line: file, line number and cause, as far as known."""
@@ -13,3 +15,13 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The input can be used, but the user should know how."""
+
+
+class MissingExtra(ImportError):
+    """An optional package is not installed. The message says how to get it."""
+
+
+def require(package: str, user: str) -> None:
+    """`package` is also the name of the extra that installs it."""
+    if find_spec(package) is None:
+        raise MissingExtra(f"{user} needs {package}; install it with: pip install 'plait[{package}]'", name=package)

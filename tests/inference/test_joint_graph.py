@@ -37,7 +37,7 @@ def test_the_elbo_rises_with_each_update_and_stays_under_log_z(lengths, seed):
         state.components, state.converged[:] = [component], False
         state.run(1, 0.0, dict.fromkeys(graph.factors, 1))
         state.components = components
-        bounds.append(_elbo(state).log_z[0])
+        bounds.append(_elbo(state, np.ones(1)).log_z[0])
     bounds.append(plait.mean_field(graph).log_partition[0])
     assert (np.diff(bounds) > -1e-9).all()
     assert bounds[-1] <= logsumexp(totals) + 1e-9

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 
-from plait.errors import InputError, InputWarning
+from plait.errors import InputError, InputWarning, MissingExtra
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
         # Python flushes standard output on the way out, and would complain once more.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except InputError as error:
+    except (InputError, MissingExtra) as error:
         sys.exit(f"plait: {printable(str(error))}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

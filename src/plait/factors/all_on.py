@@ -1,6 +1,7 @@
 """A score that counts only when several Booleans are all on."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +36,15 @@ class AllOn(LocalFactor):
 
     def __init__(self, scores: ArrayLike, *booleans: Variables) -> None:
         super().__init__(booleans)
+        scores = self._enter("scores", scores)
         if not all(view.block.boolean for view in booleans):
             raise TypeError("AllOn takes Booleans; for categorical variables use a Table")
         self._row_entries, read = self._entries(np.shape(scores))
         self.scores = as_scores(scores, "scores", read)
-        self._row_scores = self.scores.reshape(-1)[self._row_entries]
+
+    @cached_property
+    def _row_scores(self) -> Floats:
+        return self.scores.reshape(-1)[self._row_entries]
 
     def _layout(self, values: Values) -> _Rows:
         return _Rows(self._row_scores, self.members, values.offsets(self.scope))

@@ -1,5 +1,6 @@
 """Span tags: reading spans from any of the usual schemes, and writing them in a given one."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -107,3 +108,25 @@ def detect_scheme(sentences: Sequence[Sequence[str]], tags: Iterable[str]) -> st
         return sum(write_tags(spans, len(each), SCHEMES[name]) == each for each, spans in sample)
 
     return max((name for name, scheme in SCHEMES.items() if prefixes <= set(scheme)), key=fit, default="BIOES")
+
+
+def allowed_steps(tags: Sequence[str], scheme: str | None) -> tuple[list[bool], list[list[bool]], list[bool]]:
+    """Which tags may come first, which may follow each other, and which may come last."""
+    prefixes = {tag[0] for tag in tags if tag != OUTSIDE}
+    fitting = [name for name, each in SCHEMES.items() if prefixes <= set(each)]
+    if not all(map(is_span_tag, tags)) or not fitting or (scheme is not None and scheme.upper() not in fitting):
+        raise ValueError(
+            f"the labels are not span tags of {scheme or 'any'} scheme; the schemes are {', '.join(SCHEMES)}"
+        )
+
+    def step(before: str, after: str) -> tuple[str, str, bool]:
+        return before[0], after[0], parse_tag(before)[1] == parse_tag(after)[1] and OUTSIDE not in (before, after)
+
+    # Three neighbouring spans of up to four words show every step that a scheme ever writes.
+    name, seen = scheme.upper() if scheme else "IO" if prefixes == {"I"} else fitting[0], {step(OUTSIDE, OUTSIDE)}
+    for sizes, types in itertools.product(itertools.product((1, 2, 4), repeat=3), itertools.product("ab", repeat=3)):
+        edges = list(itertools.accumulate(sizes, initial=1))
+        written = write_tags(list(map(Span, edges, edges[1:], types)), edges[-1] + 1, SCHEMES[name])
+        seen.update(itertools.starmap(step, itertools.pairwise(written)))
+    follows = [[step(before, after) in seen for after in tags] for before in tags]
+    return [step(OUTSIDE, tag) in seen for tag in tags], follows, [step(tag, OUTSIDE) in seen for tag in tags]

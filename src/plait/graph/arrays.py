@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.graph.tensors import plain
 from plait.kernels import Bools, Floats, Ints
 
 
 def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats:
     """A float64 copy with 0 in the padding. `live` covers the leading axes."""
-    return clean_scores(np.array(values, dtype=np.float64, order="C"), name, live)
+    return clean_scores(np.array(plain(values), dtype=np.float64, order="C"), name, live)
 
 
 def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
@@ -23,7 +24,7 @@ def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
 
 
 def as_integers(values: ArrayLike, name: str) -> Ints:
-    array = np.asarray(values)
+    array = np.asarray(plain(values))
     if array.dtype.kind not in "biu" and not (
         array.dtype.kind == "f" and (np.isfinite(array) & (array == array.round())).all()
     ):
@@ -34,7 +35,7 @@ def as_integers(values: ArrayLike, name: str) -> Ints:
 def as_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> Bools:
     if mask is None:
         return np.ones(shape, dtype=bool)
-    live = np.array(mask, dtype=bool, order="C")
+    live = np.array(plain(mask), dtype=bool, order="C")
     require_shape(live, "mask", shape)
     return live
 

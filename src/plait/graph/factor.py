@@ -4,12 +4,15 @@ A factor object is a block of *rows*, each of them one node of the factor graph.
 which touches all of that item's variables. A `LocalFactor` has any number of rows, each over a few variables.
 """
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
 from plait.graph.variables import Variables
 from plait.kernels import Bools, Floats, Ints
@@ -31,6 +34,27 @@ class Factor(ABC):
     row_items: Ints  # (R,), ascending: the item of each row
     # False if messages lose precision on a peaked posterior, so that one pass over a tree may not be enough.
     has_exact_messages = True
+    # The arguments that were tensors, by name.
+    _tensors: Mapping[str, Any] = {}
+
+    def _enter(self, name: str, scores: Any) -> Any:
+        """The scores in NumPy. A tensor is remembered, so that gradients can reach it."""
+        if is_tensor(scores):
+            self._tensors = {**self._tensors, name: scores}
+        return plain(scores)
+
+    def _view_named(self, name: str) -> Variables | None:
+        """The variables whose unary scores go by this name. With none, it names an attribute."""
+        return None
+
+    def _nudged(self, name: str, change: Floats) -> Self:
+        """A copy over the same variables. Whatever follows from a factor's scores must be a cached property."""
+        nudged = copy.copy(self)
+        for key in vars(self).keys() - {"_all", "variables", "scope", "scope_rows"}:
+            if isinstance(getattr(type(self), key, None), cached_property):
+                delattr(nudged, key)
+        setattr(nudged, name, getattr(self, name) + change)
+        return nudged
 
     @property
     @abstractmethod

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import as_integers, require_range, require_shape
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.structure import Structure
+from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values
 from plait.graph.variables import Block, Variables
 from plait.kernels import Floats, Ints, kernel
@@ -23,11 +24,9 @@ class FactorGraph:
     def __init__(self, *parts: Factor | Variables) -> None:
         if not parts or not all(isinstance(part, Factor | Variables) for part in parts):
             raise TypeError("FactorGraph takes one or more factors or variables, as separate arguments")
-        self.factors = tuple(part for part in parts if isinstance(part, Factor))
+        self._hold([part for part in parts if isinstance(part, Factor)])
         if len(set(self.factors)) < len(self.factors):
             raise ValueError("the same factor is listed twice")
-        self.structures = tuple(factor for factor in self.factors if isinstance(factor, Structure))
-        self.local_factors = tuple(factor for factor in self.factors if isinstance(factor, LocalFactor))
         views = [view for part in parts for view in (part.scope if isinstance(part, Factor) else [part])]
         self.blocks = tuple(dict.fromkeys(view.block for view in views))
 
@@ -41,6 +40,15 @@ class FactorGraph:
                 raise ValueError(f"the graph uses the variables of a {block.maker}, so it must hold that {block.maker}")
         self.unary = Values.unary_scores(self.blocks)
 
+    def _hold(self, factors: list[Factor]) -> None:
+        self.factors = tuple(factors)
+        self.structures = tuple(factor for factor in self.factors if isinstance(factor, Structure))
+        self.local_factors = tuple(factor for factor in self.factors if isinstance(factor, LocalFactor))
+
+    @property
+    def has_tensors(self) -> bool:
+        return any(factor._tensors for factor in self.factors) or any(each.tensor is not None for each in self.blocks)
+
     def observe(self, variables: Variables | Structure, values: ArrayLike) -> "FactorGraph":
         """A new graph in which `variables` have these states; -1 leaves one unobserved.
 
@@ -51,7 +59,7 @@ class FactorGraph:
             return self.observe(variables._all, variables._states(values))
         observed = copy.copy(self)
         observed.unary = self.unary.copy()
-        scores, array = observed.unary[variables.block], np.asarray(values)
+        scores, array = observed.unary[variables.block], np.asarray(plain(values))
         if array.dtype == bool and array.shape == (*variables.shape, variables.states):
             *where, states = np.nonzero(~array & variables.mask[..., None])
             scores[variables.rows[tuple(where)], states] = -np.inf

@@ -28,13 +28,6 @@ class Estimate(NamedTuple):
         return cls(base, {factor: summary.gradients for factor, summary in summaries.items()})
 
 
-def score_assignment(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Estimate:
-    """The score of one configuration an item, which is log Z when nothing else is allowed, and its counts."""
-    unary = np.where(feasible, one_hot.expect(graph.unary), -np.inf)
-    weights = feasible.astype(np.float64)
-    return Estimate.from_terms(unary, {factor: factor.score_terms(one_hot, weights) for factor in graph.factors})
-
-
 class Result:
     """Marginals, or one-hot states, for every variable of a graph. `converged` and `iterations` are (B,)."""
 
@@ -64,7 +57,7 @@ class Assignment(Result):
     @cached_property
     def score(self) -> Floats:
         """(B,): the configuration's total score, or -inf if none was found."""
-        return score_assignment(self._graph, self._values, self._feasible).log_z
+        return assigned(self._graph, self._values, self._feasible).log_partition
 
     def decode(self, part: Variables | Structure) -> Ints:
         """The state of each variable, or a structure's configuration; -1 in padding."""
@@ -81,14 +74,15 @@ class Posterior(Result):
         feasible: Bools,
         converged: Bools,
         iterations: Ints,
-        estimate: Callable[[], Estimate],
+        estimate: Callable[[Floats], Estimate],
     ) -> None:
+        """`estimate` takes a weight for each item, by which that item counts in the gradients."""
         super().__init__(graph, marginals, feasible, converged, iterations)
-        self._compute_estimate = estimate
+        self._weighted_estimate = estimate
 
     @cached_property
     def _estimate(self) -> Estimate:
-        return self._compute_estimate()
+        return self._weighted_estimate(self._feasible.astype(np.float64))
 
     @property
     def log_partition(self) -> Floats:
@@ -104,8 +98,8 @@ class Posterior(Result):
             return part.present(self._values.get(part)).copy()
         if part not in self._graph.factors:
             raise ValueError(f"this {type(part).__name__} is not in the graph")
-        if isinstance(part, Structure) and name == "scores":
-            return self.marginals(part.variables)
+        if (view := part._view_named(name)) is not None:
+            return self.marginals(view)
         if name not in self._estimate.gradients[part]:
             raise ValueError(f"{type(part).__name__} has no scores named {name!r}")
         return self._estimate.gradients[part][name].copy()
@@ -137,3 +131,13 @@ class Posterior(Result):
             shared = self._graph.count_touches(structures)[block] > 1
             owners = [each for each in structures if not each._all.take(shared).any()]
         return [each for each in owners if type(each).max_over is not Structure.max_over]
+
+
+def assigned(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Posterior:
+    """All mass on one configuration an item. Its log Z is that configuration's score, and its gradients are counts."""
+
+    def estimate(weights: Floats) -> Estimate:
+        terms = {factor: factor.score_terms(one_hot, weights) for factor in graph.factors}
+        return Estimate.from_terms(one_hot.expect(graph.unary), terms)
+
+    return Posterior(graph, one_hot, feasible, feasible, np.zeros(graph.items, dtype=np.int64), estimate)

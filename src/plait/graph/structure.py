@@ -1,8 +1,9 @@
 """A structure: a factor over all of an item's variables, summed over by a dynamic program."""
 
+import copy
 from abc import abstractmethod
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import as_integers, expectation, require_range, require_shape
 from plait.graph.factor import Factor, Summary
 from plait.graph.log_odds import best_over_pairs, sum_over_pairs
+from plait.graph.tensors import output, output_method, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints, kernel
@@ -37,11 +39,14 @@ class Structure(Factor):
 
     boolean = False
     has_exact_messages = False
+    # Each array of scores, and the attribute that holds its marginals.
+    score_arrays: ClassVar[dict[str, str]] = {"scores": "marginals"}
 
     def __init__(self, variables: Variables | ArrayLike, mask: ArrayLike | None = None) -> None:
         self.made_variables = not isinstance(variables, Variables)
+        mask = plain(mask)
         if not isinstance(variables, Variables):
-            variables = self._make_variables(variables, mask)
+            variables = self._make_variables(self._enter("scores", variables), mask)
         elif mask is not None and not np.all(np.asarray(mask, dtype=bool) | ~variables.mask):
             variables = variables.where(np.asarray(mask, dtype=bool))
         if not variables.is_whole:
@@ -54,6 +59,20 @@ class Structure(Factor):
         variables = (Booleans if self.boolean else Variables)(scores, mask)
         variables.block.maker = type(self).__name__
         return variables
+
+    def _view_named(self, name: str) -> Variables | None:
+        return self.variables if name == "scores" else None
+
+    @cached_property
+    def _has_tensors(self) -> bool:
+        return bool(self._tensors) or (not self.made_variables and self._all.block.tensor is not None)
+
+    @cached_property
+    def _without_tensors(self) -> Self:
+        """A twin that answers in NumPy."""
+        twin = copy.copy(self)
+        twin._tensors, twin._has_tensors = {}, False
+        return twin
 
     @cached_property
     def variables(self) -> Variables:
@@ -72,27 +91,28 @@ class Structure(Factor):
         """The best score (B,), and the configuration that has it: a state for each variable."""
         raise NotImplementedError(f"{type(self).__name__} does not define max_over, so it has no best configuration")
 
-    @cached_property
+    @output
     def log_partition(self) -> Floats:
         """(B,): log Z, or -inf for an item with no feasible configuration."""
         return self._alone.log_z
 
-    @cached_property
+    @output
     def marginals(self) -> Floats:
         """The gradient of log Z with respect to the scores."""
         return self._all.present(self._alone.marginals)
 
-    @cached_property
+    @output
     def argmax(self) -> Ints:
         """The most probable configuration."""
         return self._configuration(self._best(self._unary)[1])
 
-    @cached_property
+    @output
     def entropy(self) -> Floats:
         """(B,), in nats. A subclass with scores of its own adds their expectation in `_expected_inner_score`."""
         mean_score = expectation(self._alone.marginals, self._unary) + self._expected_inner_score()
         return np.maximum(self._alone.log_z - mean_score, 0.0)
 
+    @output_method
     def log_prob(self, configuration: ArrayLike) -> Floats:
         """(B,): the log probability of one configuration an item, -inf if it is not feasible."""
         states = self._states(configuration)
@@ -133,7 +153,7 @@ class Structure(Factor):
 
     def _sum_over_states(self, scores: Floats) -> tuple[Floats, Floats]:
         """`sum_over`, with its answer checked, since a subclass may be anyone's."""
-        log_z, marginals = (np.array(part, dtype=np.float64) for part in self.sum_over(scores))
+        log_z, marginals = (np.array(plain(part), dtype=np.float64) for part in self.sum_over(scores))
         require_shape(log_z, f"the log Z from {type(self).__name__}.sum_over", scores.shape[:1])
         require_shape(marginals, f"the marginals from {type(self).__name__}.sum_over", scores.shape)
         marginals[log_z == -np.inf] = 0.0

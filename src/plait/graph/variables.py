@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.graph.arrays import as_mask, as_scores, clean_scores
+from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Bools, Floats, Ints
 
 
@@ -23,6 +24,7 @@ class Block:
         self.per_item = math.prod(self.shape[1:])
         # The kind of structure that made this block. A reference would be a cycle, and keep large arrays alive.
         self.maker: str | None = None
+        self.tensor: Any = None  # the scores, if a user gave them as one
 
     @cached_property
     def rows(self) -> Ints:
@@ -38,11 +40,16 @@ class Variables:
     """
 
     def __init__(self, scores: ArrayLike, mask: ArrayLike | None = None) -> None:
-        shape = np.shape(scores)
+        shape = tuple(np.shape(scores))
         if len(shape) < 2 or shape[-1] == 0:
             raise ValueError(f"scores must have shape (B, ..., K) with at least one state, not {shape}")
         live = as_mask(mask, shape[:-1])
         self._view(Block(as_scores(scores, "scores", live), live, boolean=False))
+        self.block.tensor = scores if is_tensor(scores) else None
+
+    @staticmethod
+    def of(block: Block) -> "Variables":
+        return object.__new__(Booleans if block.boolean else Variables)._view(block)
 
     def _view(self, block: Block, rows: Ints | None = None) -> Self:
         self.block = block
@@ -58,7 +65,7 @@ class Variables:
         return object.__new__(type(self))._view(self.block, np.array(rows, order="C", copy=None))
 
     def __getitem__(self, index: Any) -> Self:
-        return self._select(self.rows[index])
+        return self._select(self.rows[tuple(map(plain, index)) if isinstance(index, tuple) else plain(index)])
 
     def where(self, mask: Bools) -> Self:
         """The same view, with padding wherever `mask` is false."""
@@ -98,15 +105,16 @@ class Booleans(Variables):
     """On-or-off variables. `log_odds` is (B, ...), and marginals are P(on) in the same shape."""
 
     def __init__(self, log_odds: ArrayLike, mask: ArrayLike | None = None) -> None:
-        shape = np.shape(log_odds)
+        shape = tuple(np.shape(log_odds))
         if not shape:
             raise ValueError("log_odds must have shape (B, ...), with the batch first")
         live = as_mask(mask, shape)
         pairs = np.zeros((*shape, 2))
-        pairs[..., 1] = log_odds
+        pairs[..., 1] = plain(log_odds)
         if not (live.all() and pairs.max(initial=0.0) < np.inf):
             clean_scores(pairs[..., 1], "scores", live)
         self._view(Block(pairs, live, boolean=True))
+        self.block.tensor = log_odds if is_tensor(log_odds) else None
 
     def present(self, by_state: Floats) -> Floats:
         return by_state[..., 1]

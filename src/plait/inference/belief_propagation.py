@@ -8,6 +8,7 @@ import numpy as np
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
+from plait.graph.tensors import algorithm
 from plait.inference.settings import check_stopping, periods
 from plait.inference.tree_schedule import tree_schedule
 from plait.kernels import Bools, Floats, kernel
@@ -16,6 +17,7 @@ from plait.kernels.logspace import log_add, log_sum
 Schedule = Literal["sequential", "parallel"]
 
 
+@algorithm
 def belief_propagation(
     graph: FactorGraph,
     max_iterations: int = 100,
@@ -108,8 +110,7 @@ class MessagePassing:
         variable_terms = beliefs.normalise(graph.live, marginals, copies)
         feasible = variable_terms > -np.inf
 
-        def bethe() -> Estimate:
-            weights = feasible.astype(np.float64)
+        def bethe(weights: Floats) -> Estimate:
             terms = {factor: factor.bethe_terms(beliefs, messages[factor], weights) for factor in graph.factors}
             return Estimate.from_terms(variable_terms, terms)
 

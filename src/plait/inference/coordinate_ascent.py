@@ -10,6 +10,7 @@ from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Result
 from plait.graph.structure import Structure
+from plait.graph.tensors import plain
 from plait.graph.values import Values, of_items
 from plait.graph.variables import Variables
 from plait.inference.components import Component, components
@@ -35,7 +36,7 @@ class CoordinateAscent:
         for component in self.components:
             self._respond(component, self.feasible)
         if init is not None:
-            _start_from(init, self.marginals)
+            _start_from(getattr(init, "_arrays", init), self.marginals)
 
     def run(self, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
         self._iterate(self.feasible.copy(), max_iterations, tolerance, periods)
@@ -96,7 +97,9 @@ def _start_from(init: Result | Mapping[Variables | Structure, ArrayLike], margin
     if not isinstance(init, Mapping):
         raise TypeError("`init` takes an earlier result, or a dict from variables to their states or marginals")
     for part, given in init.items():
-        view, array = (part._all, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(given))
+        view, array = (
+            (part._all, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(plain(given)))
+        )
         if view.block.boolean and array.dtype.kind == "f":
             array = np.stack([1.0 - array, array], axis=-1)
         if array.shape == view.shape:

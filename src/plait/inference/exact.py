@@ -6,12 +6,14 @@ from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.graph.structure import Structure
+from plait.graph.tensors import algorithm
 from plait.graph.values import Values
 from plait.inference.conditioning import Conditioning
 from plait.inference.elimination import Elimination
 from plait.kernels import Floats
 
 
+@algorithm
 def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     """True marginals and log Z, or a ValueError, before any work, that says what they would take.
 
@@ -34,9 +36,9 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     marginals, estimate = solve(np.ones(graph.items))
     feasible = estimate.log_z > -np.inf
 
-    def final_estimate() -> Estimate:
-        # An item that one part finds infeasible must leave no counts in the others.
-        return estimate if feasible.all() else solve(feasible.astype(np.float64))[1]
+    def final_estimate(weights: Floats) -> Estimate:
+        # An item that one part finds infeasible has weight 0, and so leaves no counts in the others.
+        return estimate if (weights == 1).all() else Estimate(estimate.log_z, solve(weights)[1].gradients)
 
     return Posterior(graph, marginals, feasible, np.ones_like(feasible), np.ones(graph.items, np.int64), final_estimate)
 

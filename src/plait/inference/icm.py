@@ -2,10 +2,12 @@
 
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
+from plait.graph.tensors import algorithm
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
 from plait.inference.settings import check_stopping, periods
 
 
+@algorithm
 def icm(graph: FactorGraph, init: Start = None, max_iterations: int = 100) -> Assignment:
     """A configuration that no change to one variable, or to one whole structure, can improve.
 

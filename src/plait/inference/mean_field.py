@@ -1,16 +1,20 @@
 """Mean field: naive over single variables, and structured where the graph holds structures (Saul and Jordan 1996)."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
+from plait.graph.tensors import algorithm
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
 from plait.inference.settings import check_stopping, periods
+from plait.kernels import Floats
 
 
+@algorithm
 def mean_field(
     graph: FactorGraph,
     max_iterations: int = 100,
@@ -32,13 +36,12 @@ def mean_field(
     check_stopping(max_iterations, tolerance)
     state = CoordinateAscent(graph, hard=False, init=init)
     state.run(max_iterations, tolerance, periods(graph, every))
-    return Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, lambda: _elbo(state))
+    return Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, partial(_elbo, state))
 
 
-def _elbo(state: CoordinateAscent) -> Estimate:
+def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
     """A component's entropy plus its expected own score is its log Z, less the expectation of what was added to it."""
     graph, fields, marginals = state.graph, state.fields, state.marginals
-    weights = state.feasible.astype(np.float64)
     added = fields.zeros()
     np.subtract(fields.flat, graph.unary.flat, out=added.flat, where=marginals.flat > 0)
     total = -marginals.expect(added)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import Posterior, score_assignment
+from plait.graph.posterior import Posterior, assigned
 
 
 def point_mass(graph: FactorGraph) -> Posterior | None:
@@ -13,8 +13,5 @@ def point_mass(graph: FactorGraph) -> Posterior | None:
         one_hot[block][~block.live] = 0.0
         if not np.array_equal(np.einsum("nk->n", one_hot[block]), block.live):
             return None
-    feasible = np.ones(graph.items, dtype=bool)
-    estimate = score_assignment(graph, one_hot, feasible)
-    if (estimate.log_z == -np.inf).any():
-        return None
-    return Posterior(graph, one_hot, feasible, feasible, np.zeros(graph.items, dtype=np.int64), lambda: estimate)
+    posterior = assigned(graph, one_hot, np.ones(graph.items, dtype=bool))
+    return None if (posterior.log_partition == -np.inf).any() else posterior

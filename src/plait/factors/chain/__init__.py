@@ -1,6 +1,7 @@
 """The linear chain."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from plait.factors.chain import forward_backward, paths
 from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution, Structure
+from plait.graph.tensors import output, output_method
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.logspace import Matrices, scaled_matrices
@@ -29,8 +31,10 @@ class Chain(Structure):
     """
 
     has_exact_messages = True
+    score_arrays: ClassVar = {"scores": "marginals", "transition": "transition_marginals"}
 
     def __init__(self, scores: Variables | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        scores, transition = self._enter("scores", scores), self._enter("transition", transition)
         shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else np.shape(scores)
         if len(shape) != 3:
             raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
@@ -65,11 +69,12 @@ class Chain(Structure):
     def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
         return self._best(self._checked(scores))
 
-    @cached_property
+    @output
     def transition_marginals(self) -> Floats:
         """Expected counts of each pair of neighbours, in the shape of `transition`."""
         return self._alone.gradients["transition"]
 
+    @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, T): independent draws."""
         uniforms = np.random.default_rng(seed).random((len(self.lengths), count, self.variables.shape[1]))
@@ -78,6 +83,7 @@ class Chain(Structure):
         spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
         return tags
 
+    @output_method
     def top_k(self, k: int) -> tuple[Ints, Floats]:
         """The k best sequences (B, k, T) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
         if k < 1:

@@ -1,7 +1,6 @@
 """Dependency trees."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +11,7 @@ from plait.graph.arrays import as_integers, as_lengths, require_range, require_s
 from plait.graph.boolean_structure import BooleanStructure
 from plait.graph.factor import Summary
 from plait.graph.k_best import k_best
+from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -37,6 +37,7 @@ class DependencyTree(BooleanStructure):
         projective: bool = False,
         single_root: bool = True,
     ) -> None:
+        scores = self._enter("scores", scores)
         shape = scores.shape if isinstance(scores, Booleans) else np.shape(scores)
         if len(shape) != 3 or shape[1] != shape[2] or shape[1] == 0:
             raise ValueError(f"a DependencyTree's scores must have shape (B, n + 1, n + 1), not {shape}")
@@ -53,6 +54,7 @@ class DependencyTree(BooleanStructure):
         super().__init__(scores, live)
         self._item_cost = size * size * (size + 40)
 
+    @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, n + 1): independent draws. A non-projective one takes time n ** 4."""
         items, size, _ = self.variables.shape
@@ -66,10 +68,12 @@ class DependencyTree(BooleanStructure):
             spread(lambda shard: draw(*model, shard, uniforms, heads), self.row_items, count * self._item_cost)
         return heads
 
+    @output_method
     def top_k(self, k: int) -> tuple[Ints, Floats]:
         """The k best trees (B, k, n + 1) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
         return k_best(self, k)
 
+    @output_method
     def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
         """A picture of one item's best tree and its likelier rivals, each arc shaded by its marginal."""
         length = int(self.lengths[item])
@@ -83,7 +87,7 @@ class DependencyTree(BooleanStructure):
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None
 
-    @cached_property
+    @output
     def argmax(self) -> Ints:
         """The most probable tree."""
         return self._best_heads(self._unary)[1]

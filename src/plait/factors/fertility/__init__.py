@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -12,6 +13,7 @@ from plait.graph.arrays import as_scores, expectation, sum_to_shape
 from plait.graph.boolean_structure import BooleanStructure
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution
+from plait.graph.tensors import output
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -29,9 +31,12 @@ class Fertility(BooleanStructure):
         open_ended: the last score also holds for every larger count. Otherwise those are forbidden.
     """
 
+    score_arrays: ClassVar = {"scores": "marginals", "counts": "count_marginals"}
+
     def __init__(
         self, links: Booleans | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
     ) -> None:
+        links, counts = self._enter("scores", links), self._enter("counts", counts)
         shape = links.shape if isinstance(links, Booleans) else np.shape(links)
         self.axis, self.open_ended = normalize_axis_index(axis, len(shape)), bool(open_ended)
         if self.axis == 0:
@@ -52,11 +57,15 @@ class Fertility(BooleanStructure):
         # The kernels see every shape as (B, axes before, the axis, axes after).
         before, after = math.prod(shape[1 : self.axis]), math.prod(shape[self.axis + 1 :])
         self._grid, self._by_line = (shape[0], before, shape[self.axis], after), (*present.shape, given[-1])
-        scores = np.broadcast_to(self.counts, self._by_line).reshape(shape[0], before, after, given[-1])
-        self._lines = counting.Lines(self.variables.mask.reshape(self._grid), scores.copy(), self.open_ended)
         self._item_cost = math.prod(shape[1:]) * (40 + 10 * given[-1])
 
     @cached_property
+    def _lines(self) -> counting.Lines:
+        items, before, _, after = self._grid
+        scores = np.broadcast_to(self.counts, self._by_line).reshape(items, before, after, self._by_line[-1])
+        return counting.Lines(self.variables.mask.reshape(self._grid), scores.copy(), self.open_ended)
+
+    @output
     def count_marginals(self) -> Floats:
         """The expected number of lines with each count, in the shape of `counts`."""
         return self._alone.gradients["counts"]

@@ -1,7 +1,7 @@
 """Alignments that an inversion transduction grammar can derive."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from plait.factors.itg import grammar, inside_outside
 from plait.formats.drawing import draw_grid
 from plait.graph.arrays import as_integers, as_scores, require_range, require_shape
 from plait.graph.structure import Structure
+from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints
 from plait.kernels.threads import spread
@@ -35,6 +36,7 @@ class ITG(Structure):
     """
 
     boolean = True
+    score_arrays: ClassVar = {"scores": "marginals", "bispan_scores": "bispan_marginals"}
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class ITG(Structure):
         bispan_scores: ArrayLike | None = None,
         normal_form: bool | None = None,
     ) -> None:
+        scores, bispan_scores = self._enter("scores", scores), self._enter("bispan_scores", bispan_scores)
         shape = scores.shape if isinstance(scores, Variables) else np.shape(scores)
         if len(shape) != 3:
             raise ValueError(f"an ITG's scores must have shape (B, n, m), not {shape}")
@@ -66,6 +69,7 @@ class ITG(Structure):
                     f"{MOST_LINKS:,} possible links; give `bispans` to prune the chart"
                 )
             super().__init__(scores, live)
+            self.bispan_variables = self._all[np.arange(shape[0])[:, None], *np.zeros((2, 1, 0), dtype=np.int64)]
             self._item_cost = self._links**3
             return
         listed = self.bispans[..., 0] >= 0
@@ -92,30 +96,33 @@ class ITG(Structure):
         best, states = self._trace(scores, np.full((len(scores), 1, self._most_choices), -1.0), maximise=True)
         return best, states[:, 0]
 
+    @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, n, m): independent draws."""
         uniforms = np.random.default_rng(seed).random((len(self.lengths), count, self._most_choices))
         scores = np.where(self._all.mask, self._unary[..., 1], -np.inf)
         return self._configuration(self._trace(scores, uniforms, maximise=False)[1])
 
-    @cached_property
+    @output
     def marginals(self) -> Floats:
         """(B, n, m): each link's probability."""
         return self._configuration(self._alone.marginals[..., 1])
 
-    @cached_property
+    @output
     def bispan_marginals(self) -> Floats:
         """(B, P): each listed bispan's probability."""
         return self._alone.marginals[..., 1].reshape(self._flat_shape)[:, self._links :]
 
+    @output_method
     def log_prob(self, configuration: ArrayLike) -> Floats:
         """(B,): the log probability of an alignment, summed over its derivations."""
-        require_shape(np.asarray(configuration), "the configuration", self.variables.shape)
+        require_shape(as_integers(configuration, "the configuration"), "the configuration", self.variables.shape)
         states = self._states(configuration)
         require_range(np.where(self._all.mask, states, 0), "configuration", -1, 1)
         given = np.where((states[..., None] == np.arange(2)) | (states[..., None] < 0), self._unary, -np.inf)
         return np.minimum(self._log_z(given, self.row_items) - self.log_partition, 0.0)
 
+    @output_method
     def to_svg(self, source: Sequence[str] | None = None, target: Sequence[str] | None = None, item: int = 0) -> str:
         """A picture of one item's best alignment, on a grid shaded by the marginals."""
         n, m = self.lengths[item]
@@ -128,6 +135,9 @@ class ITG(Structure):
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None
+
+    def _view_named(self, name: str) -> Variables | None:
+        return {"scores": self.variables, "bispan_scores": self.bispan_variables}.get(name)
 
     @property
     def _flat_shape(self) -> tuple[int, int]:

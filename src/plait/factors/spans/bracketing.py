@@ -11,6 +11,7 @@ from plait.formats.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
 from plait.graph.k_best import k_best
 from plait.graph.structure import Structure
+from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints
 
@@ -24,6 +25,7 @@ class Bracketing(Structure):
     boolean = True
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None) -> None:
+        scores = self._enter("scores", scores)
         name, self._shape = type(self).__name__, scores.shape if isinstance(scores, Variables) else np.shape(scores)
         if len(self._shape) != 4 or self._shape[1] != self._shape[2] or self._shape[3] == 0:
             raise ValueError(f"a {name}'s scores must have shape (B, n, n, L), not {self._shape}")
@@ -78,21 +80,22 @@ class Bracketing(Structure):
     def _own_sum(self) -> tuple[Floats, Floats]:
         return self._sum(self._scores)
 
-    @cached_property
+    @output
     def log_partition(self) -> Floats:
         """(B,): log Z, or -inf for an item with no feasible tree."""
         return self._own_sum[0]
 
-    @cached_property
+    @output
     def marginals(self) -> Floats:
         """(B, n, n, L): the probability of each labelled span."""
         return self._own_sum[1]
 
-    @cached_property
+    @output
     def argmax(self) -> Ints:
         """The most probable tree."""
         return self._best_tree(self._scores)[1]
 
+    @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, n, n): independent draws."""
         uniforms = np.random.default_rng(seed).random((len(self.lengths), count, 4 * self._shape[1] + 1))
@@ -100,10 +103,12 @@ class Bracketing(Structure):
             self._trace(self._scores, uniforms)[1] if count else np.full((*uniforms.shape[:2], *self._shape[1:3]), -1)
         )
 
+    @output_method
     def top_k(self, k: int) -> tuple[Ints, Floats]:
         """The k best trees (B, k, n, n) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
         return k_best(self, k)
 
+    @output_method
     def to_svg(self, words: Sequence[str] | None = None, labels: Sequence[str] | None = None, item: int = 0) -> str:
         """A picture of one item's best tree, each node shaded by its marginal."""
         length, tree = int(self.lengths[item]), self.argmax[item]

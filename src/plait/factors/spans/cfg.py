@@ -1,6 +1,8 @@
 """A weighted context-free grammar in Chomsky normal form."""
 
+import math
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ from plait.factors.spans.bracketing import Bracketing
 from plait.graph.arrays import as_integers, as_scores, expectation, require_range, sum_to_shape
 from plait.graph.log_odds import sum_over_pairs
 from plait.graph.structure import Solution
+from plait.graph.tensors import output
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -27,6 +30,8 @@ class CFG(Bracketing):
         rules: (R, 3) as [parent, left, right], for a sparse grammar.
     """
 
+    score_arrays: ClassVar = {"scores": "marginals", "rule_scores": "rule_marginals", "root": "root_marginals"}
+
     def __init__(
         self,
         scores: Booleans | ArrayLike,
@@ -36,6 +41,7 @@ class CFG(Bracketing):
         rules: ArrayLike | None = None,
     ) -> None:
         super().__init__(scores, lengths)
+        rule_scores, root = self._enter("rule_scores", rule_scores), self._enter("root", root)
         items, size, _, symbols = self._shape
         listed = np.argwhere(np.ones((symbols,) * 3)) if rules is None else as_integers(rules, "rules")
         if listed.ndim != 2 or listed.shape[1] != 3:
@@ -46,19 +52,21 @@ class CFG(Bracketing):
         )
         self.root = _shared_or_not(np.zeros(symbols) if root is None else root, "root", items, (symbols,))
         self._rule_shape = (items, *self.rule_scores.shape[-3 if rules is None else -1 :])
-        self._by_item = (
-            np.broadcast_to(self.rule_scores, self._rule_shape).reshape(items, len(listed)).copy(),
-            np.broadcast_to(self.root, (items, symbols)).copy(),
-        )
         self._grammar = inside_outside.Grammar.of(listed, (self._by_item[0] > -np.inf).sum(axis=0) > 0, symbols)
         self._item_cost = 10 * size**2 * (size * len(self._grammar.children) + len(listed))
 
     @cached_property
+    def _by_item(self) -> tuple[Floats, Floats]:
+        items, rules = self._rule_shape[0], np.broadcast_to(self.rule_scores, self._rule_shape)
+        by_rule = rules.reshape(items, math.prod(self._rule_shape[1:]))
+        return by_rule.copy(), np.broadcast_to(self.root, (items, self._shape[3])).copy()
+
+    @output
     def rule_marginals(self) -> Floats:
         """Expected counts of the rules, in the shape of `rule_scores`."""
         return self._alone.gradients["rule_scores"]
 
-    @cached_property
+    @output
     def root_marginals(self) -> Floats:
         """The probability of each symbol at the root, in the shape of `root`."""
         return self._alone.gradients["root"]

@@ -26,6 +26,7 @@ class Table(LocalFactor):
 
     def __init__(self, scores: ArrayLike, *variables: Variables) -> None:
         super().__init__(variables)
+        scores = self._enter("scores", scores)
         self._sizes = tuple(view.states for view in variables)
         given = np.shape(scores)
         leading, own = given[: -len(variables)], given[-len(variables) :]
@@ -33,12 +34,16 @@ class Table(LocalFactor):
             raise ValueError(f"a Table over these variables must have a shape that ends in {self._sizes}, not {given}")
         self._row_tables, read = self._entries(leading)
         self.scores = as_scores(scores, "scores", read)
-        self._full_shape = leading + self._sizes
+        self._full_shape: tuple[int, ...] = leading + self._sizes
         self._row_cost = math.prod(self._sizes) + 40 * sum(self._sizes)
-        full = np.broadcast_to(self.scores, self._full_shape).copy() if own != self._sizes else self.scores
-        self._tables = full.reshape(read.size, math.prod(self._sizes))
         self._is_shared = leading != self.shape
         self._is_pairwise = len(variables) == 2
+
+    @cached_property
+    def _tables(self) -> Floats:
+        is_full = self.scores.shape == self._full_shape
+        full = self.scores if is_full else np.broadcast_to(self.scores, self._full_shape).copy()
+        return full.reshape(-1, math.prod(self._sizes))
 
     @cached_property
     def _matrices(self) -> Matrices:
@@ -107,5 +112,5 @@ class Table(LocalFactor):
 
     def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
         counts = np.zeros(self._tables.shape)
-        np.add.at(counts, self._row_tables[rows], tables.reshape(len(rows), counts.shape[1]))
+        np.add.at(counts, self._row_tables[rows], tables.reshape(len(rows), math.prod(self._sizes)))
         return self._gradients(counts)["scores"]

@@ -1,0 +1,34 @@
+"""Rerun the benchmarks, each beside its peer, and put their tables into docs/benchmarks.md."""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/benchmarks.md"
+SCRIPTS = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("harness", "run"))
+TABLE = r"((?:\|.*\n)+)"
+
+
+def update_page(output):
+    """Each table takes the place of the first one under its title. A title that the page lacks goes at its end."""
+    page = PAGE.read_text("utf-8")
+    for title, table in re.findall(rf"^### (.*)\n\n{TABLE}", output, re.MULTILINE):
+        old = re.search(rf"^### {re.escape(title)}\n(?:[^|#\n].*\n|\n)*{TABLE}", page, re.MULTILINE)
+        page = page[: old.start(1)] + table + page[old.end(1) :] if old else f"{page}\n### {title}\n\n{table}"
+    PAGE.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="the folder of corpora")
+    parser.add_argument("--only", nargs="+", choices=SCRIPTS, default=SCRIPTS)
+    arguments, failed = parser.parse_args(), []
+    for script in arguments.only:
+        run = subprocess.run([sys.executable, HERE / f"{script}.py", arguments.data], stdout=subprocess.PIPE, text=True)
+        print(run.stdout, flush=True)
+        update_page(run.stdout)
+        failed += [script] * bool(run.returncode)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

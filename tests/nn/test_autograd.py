@@ -1,0 +1,121 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from oracle import bispans_of
+from torch.autograd import gradcheck, gradgradcheck
+from torch.testing import assert_close
+
+import plait
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+class AllEqual(plait.Structure):
+    def sum_over(self, scores):
+        log_z = np.logaddexp.reduce(totals := scores.sum(axis=1), axis=1)
+        return log_z, np.broadcast_to(np.exp(totals - log_z[:, None])[:, None], scores.shape)
+
+    def max_over(self, scores):
+        return scores.sum(axis=1).max(axis=1), scores.sum(axis=1).argmax(axis=1)[:, None].repeat(scores.shape[1], 1)
+
+
+STRUCTURES = {
+    "chain": (lambda s, t: plait.Chain(s, t, torch.tensor([3, 2], device=s.device)), [(2, 3, 2), (2, 2)]),
+    "chain over variables": (lambda s, t: plait.Chain(plait.Variables(s)[:, 1:], t), [(2, 3, 2), (2, 1, 2, 2)]),
+    "spanning": (lambda s: plait.DependencyTree(s, [3, 2]), [(2, 4, 4)]),
+    "projective": (lambda s: plait.DependencyTree(s, projective=True), [(2, 4, 4)]),
+    "spans": (lambda s: plait.SpanTree(s, [3, 2]), [(2, 3, 3, 2)]),
+    "grammar": (lambda s, r, top: plait.CFG(s, r, [3, 2], top), [(2, 3, 3, 2), (2, 2, 2), (2,)]),
+    "itg": (lambda s: plait.ITG(s), [(2, 2, 3)]),
+    "bispans": (lambda s, b: plait.ITG(s, None, [bispans_of(2, 2)] * 2, b), [(2, 2, 2), (2, 9)]),
+    "fertility": (lambda s, c: plait.Fertility(s, c), [(2, 2, 3), (3,)]),
+    "a user's": (AllEqual, [(2, 3, 2)]),
+}
+
+
+def leaves(shapes, dtype=torch.float64, device="cpu"):
+    torch.manual_seed(0)
+    return [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_every_result_of_a_structure_has_gradients(name, device):
+    build, shapes = STRUCTURES[name]
+    inputs = leaves(shapes, device=device)
+    best = build(*inputs).argmax
+    assert (best.dtype, best.device.type) == (torch.int64, device)
+
+    def results(*scores):
+        structure = build(*scores)
+        marginals = [getattr(structure, each) for each in structure.score_arrays.values()]
+        return structure.log_partition, structure.entropy, structure.log_prob(best), *marginals
+
+    assert gradcheck(results, inputs)
+    assert gradgradcheck(lambda *scores: build(*scores).log_partition, inputs)
+
+
+def coupled(first, second, transition, table, odds, both):
+    chain, other, links = plait.Chain(first, transition, [3, 2]), plait.Variables(second), plait.Booleans(odds)
+    factors = [plait.Table(table, chain.variables, other), plait.Table(table, other[:, :2], links)]
+    factors.append(plait.AllOn(both, links[:, :1], links[:, 1:]))
+    return plait.FactorGraph(chain, *factors), chain, links, factors[0]
+
+
+SHAPES = [(2, 3, 2), (2, 3, 2), (2, 2), (2, 2), (2, 2), (2, 1)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
+def test_graphs_have_gradients(infer, device):
+    def results(*scores):
+        graph, chain, links, table = coupled(*scores)
+        given = graph.observe(links, torch.tensor([[-1, -1], [1, -1]], device=device))
+        q = infer(given) if infer is plait.exact else infer(given, 500, 1e-13)
+        assert q.converged.all()
+        assert q.decode(chain).device.type == device
+        return q.log_partition, q.marginals(chain), q.marginals(links[:, [1, 1]]), q.marginals(table)
+
+    assert gradcheck(results, leaves(SHAPES, device=device), fast_mode=True)
+
+
+def test_best_scores_have_gradients():
+    assert gradcheck(lambda *scores: plait.icm(coupled(*scores)[0]).score, leaves(SHAPES))
+    assert gradcheck(lambda *scores: plait.Chain(*scores).top_k(3)[1], leaves([(2, 3, 2), (2, 2)]))
+
+
+def test_forbidden_scores_and_infeasible_items_have_zero_gradient():
+    scores, transition = leaves([(3, 4, 3), (3, 3)])
+    blocked = scores.clone()
+    blocked[0, 1], blocked[1, :, 0], blocked[2, 3] = -np.inf, -np.inf, np.nan
+    chain = plait.Chain(blocked, transition, [4, 4, 3])
+    assert chain.log_partition[0] == -np.inf
+    for result in (chain.log_partition, chain.entropy, chain.marginals[..., 1]):
+        of_scores, of_transition = torch.autograd.grad(result.sum(), [scores, transition], retain_graph=True)
+        assert of_transition.isfinite().all()
+        assert of_scores[1:].any()
+        assert not (of_scores[0].any() or of_scores[1, :, 0].any() or of_scores[2, 3].any())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_computed_wide(dtype, device):
+    narrow = leaves([(2, 300, 3), (3, 3)], dtype, device)
+    wide = [each.detach().float().requires_grad_() for each in narrow]
+    with torch.autocast(device, torch.bfloat16):
+        log_z = plait.Chain(*narrow).log_partition
+    assert_close(log_z, plait.Chain(*wide).log_partition)
+    assert_close(torch.autograd.grad(log_z.sum(), narrow[0])[0], plait.Chain(*wide).marginals.to(dtype))
+
+
+def test_the_core_never_imports_pytorch():
+    program = """
+import sys, numpy as np, plait
+plait.belief_propagation(plait.Chain(np.zeros((1, 2, 2)), np.eye(2))).log_partition
+plait.tasks.Tagger, plait.tasks.Parser, plait.tasks.IntentModel, plait.tasks.JointModel
+assert "torch" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
