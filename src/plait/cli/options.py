@@ -15,6 +15,8 @@ from plait.errors import InputError
 def _set_threads(count: int | None) -> None:
     if count is not None:
         plait.set_threads(count)
+        # PyTorch reads this when it is imported.
+        os.environ["OMP_NUM_THREADS"] = str(count)
 
 
 def _learning(text: str) -> Any:
@@ -50,16 +52,24 @@ LinkBase = Annotated[
 MissCost = Annotated[
     float | None, Option(help="Trades precision for recall of spans. By default 3 times the share of words tagged O.")
 ]
+Encoder = Annotated[
+    str | None, Option(metavar="NAME", help="In place of sparse features: bilstm, a Hugging Face model, or a folder.")
+]
+Freeze = Annotated[bool, Option("--freeze", help="Compute a pretrained encoder's states once, which suits a CPU.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from MODEL.checkpoint, which an interrupted run left.")]
 
 # The fields of `Training`. One that is left as None gets the task's default.
 LEARNING = {
-    "optimizer": Annotated[Literal["adagrad", "lbfgs"] | None, _learning("Online (the default) or batch.")],
+    "optimizer": Annotated[
+        Literal["adagrad", "lbfgs", "adamw"] | None, _learning("Online (the default), batch, or for an encoder.")
+    ],
     "epochs": Annotated[int | None, _learning("The most passes over the data. The default follows its size.")],
-    "batch_size": Annotated[int | None, _learning("Examples in each AdaGrad step.")],
-    "learning_rate": Annotated[float | None, _learning("The size of AdaGrad's steps.")],
+    "batch_size": Annotated[int | None, _learning("Examples in each online step.")],
+    "learning_rate": Annotated[float | None, _learning("The size of online steps.")],
     "l2": Annotated[float | None, _learning("The precision of the Gaussian prior.")],
     "patience": Annotated[int | None, _learning("With --dev, stop after this many checks without a new best.")],
     "seed": Annotated[int | None, _learning("Orders the examples.")],
+    "dropout": Annotated[float | None, _learning("The share of an encoder's states that training leaves out.")],
 }
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 import plait
 from plait.cli import options
-from plait.cli.display import note, progress_bar
+from plait.cli.fitting import fit_and_save
 from plait.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,13 +26,11 @@ def _task(corpus_help: str) -> Callable[[_Builder], None]:
     def register(build: _Builder) -> None:
         def command(corpus: str, output: str, dev: str | None, threads: int | None, **flags: Any) -> None:
             options.check_model_output(output, corpus, dev)
+            resume = flags.pop("resume", False)
             built = build(**flags)
             model, more_data = built if isinstance(built, tuple) else (built, {})
             options.check_output(output, *(each for each in more_data.values() if isinstance(each, str)))
-            with progress_bar() as progress:
-                model.fit(corpus, dev, progress, **more_data)
-            model.save(output)
-            note(f"saved {output}")
+            fit_and_save(model, corpus, dev, output, resume, more_data)
 
         corpus = Annotated[str, Argument(metavar="TRAIN", help=corpus_help, show_default=False)]
         required = {"corpus": corpus, "output": options.ModelOutput}
@@ -64,10 +62,13 @@ def tagger(
         Literal["bp", "mean-field", "independent"], Option(help="How several targets inform each other.")
     ] = "bp",
     miss_cost: options.MissCost = None,
+    encoder: options.Encoder = None,
+    freeze: options.Freeze = False,
+    resume: options.Resume = False,
     **learning: Any,
 ) -> "TaskModel":
     """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field."""
-    return plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, **learning)
+    return plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, encoder, freeze, **learning)
 
 
 @_task("A folder of seq.in, seq.out and label, or JSON Lines.")
@@ -76,10 +77,13 @@ def intent(
         Literal["bp", "mean-field", "exact", "independent"], Option(help="How intent and slots inform each other.")
     ] = "bp",
     miss_cost: options.MissCost = None,
+    encoder: options.Encoder = None,
+    freeze: options.Freeze = False,
+    resume: options.Resume = False,
     **learning: Any,
 ) -> "TaskModel":
     """Query understanding: an intent for each query, and the spans that fill its slots."""
-    return plait.tasks.IntentModel(inference, miss_cost, **learning)
+    return plait.tasks.IntentModel(inference, miss_cost, encoder, freeze, **learning)
 
 
 @_task("CoNLL-U. A HEAD of _ is unknown, and is summed over.")
@@ -94,10 +98,13 @@ def parser(
             "--input", metavar="FIELD", help="LEMMA, UPOS, XPOS or FEATS; repeatable. By default all that are filled."
         ),
     ] = None,
+    encoder: options.Encoder = None,
+    freeze: options.Freeze = False,
+    resume: options.Resume = False,
     **learning: Any,
 ) -> "TaskModel":
     """A labelled dependency parser."""
-    return plait.tasks.Parser(order, projective, inputs or (), **learning)
+    return plait.tasks.Parser(order, projective, inputs or (), encoder, freeze, **learning)
 
 
 @_task("Gold: source, target and links, separated by tabs or by |||.")
@@ -112,6 +119,9 @@ def aligner(
     target_text: options.TargetText = None,
     links: options.Links = None,
     link_base: options.LinkBase = None,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME", help="A multilingual Hugging Face model or folder, for similarity features.")
+    ] = None,
     **learning: Any,
 ) -> "tuple[TaskModel, dict[str, Any]]":
     """A word aligner, from as few as 100 gold pairs. With no gold, use `plait align`."""
@@ -119,7 +129,7 @@ def aligner(
         raise InputError("--text takes one bitext, or two parallel files")
     more_data = dict(zip(("text", "parallel_text"), text or ()))
     more_data |= options.given(target_text=target_text, links=links, link_base=link_base)
-    return plait.tasks.Aligner(structure, **learning), more_data
+    return plait.tasks.Aligner(structure, encoder, **learning), more_data
 
 
 @_task("Trees in Penn brackets.")

@@ -1,7 +1,7 @@
 """Conditional likelihood and its gradient: expected counts minus observed counts, for any graph."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,10 +12,18 @@ from plait.graph.structure import Structure
 from plait.graph.variables import Variables
 from plait.inference.observed import point_mass
 from plait.kernels import Floats
-from plait.learning.weights import Linear, Weights
+from plait.learning.weights import Weights
+
+
+class Scorer(Protocol):
+    """Scores that a trainer can trace to its parameters: sums of sparse weights, or the output of a network."""
+
+    @property
+    def scores(self) -> Floats: ...
+
 
 Inference = Callable[[FactorGraph], Posterior]
-Source = tuple[Linear | Weights, Variables | Factor] | tuple[Linear | Weights, Factor, str]
+Source = tuple[Scorer | Weights, Variables | Factor] | tuple[Scorer | Weights, Factor, str]
 
 
 class Lesson(NamedTuple):
@@ -41,7 +49,7 @@ class Loss(NamedTuple):
     """A batch's negative log-likelihood, and its gradient with respect to each scorer's scores."""
 
     value: float
-    gradients: list[tuple[Linear, Floats]]
+    gradients: list[tuple[Any, Floats]]
 
 
 def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:

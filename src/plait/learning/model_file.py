@@ -13,6 +13,8 @@ from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
 
 FORMAT_VERSION = 1
+# In place of a task, for the state of an encoder's unfinished training.
+CHECKPOINT = "checkpoint"
 
 
 class Saved(NamedTuple):

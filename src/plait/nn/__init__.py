@@ -2,7 +2,7 @@
 
 from plait.errors import require
 
-require("torch", "plait.nn")
+require("torch", "a neural layer or encoder")
 
 from plait.nn.crf import CRF  # noqa: E402
 

@@ -39,9 +39,11 @@ def load(path: PathLike) -> "TaskModel":
     from plait.learning import model_file
 
     saved = model_file.read(path)
+    if saved.task == model_file.CHECKPOINT:
+        raise InputError("this is the checkpoint of an unfinished run; finish it with plait train --resume", path)
     if saved.task not in _CLASSES:
         raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
     try:
         return __getattr__(_CLASSES[saved.task]).from_saved(saved)
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None

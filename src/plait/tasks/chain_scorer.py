@@ -1,4 +1,4 @@
-"""From the sparse features of words to a `Chain`: the part that the tagger and the intent model share."""
+"""From the scores of words to a `Chain`: the part that the tagger and the intent model share."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,15 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.kernels import Floats, Ints
-from plait.learning.likelihood import Source
+from plait.learning.likelihood import Scorer, Source
 from plait.learning.model_file import Saved
-from plait.learning.weights import Weights
 from plait.tasks.features.templates import Words
 from plait.tasks.tagset import Tagset
 from plait.tasks.weights import saved_weights, zeros
 
 
 class Batch(NamedTuple):
+    sentences: Ints
     lengths: Ints
     positions: Ints  # (B, T): each word's place among all the words, and -1 for padding
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     def of(cls, words: Words, sentences: Ints) -> "Batch":
         lengths = words.lengths[sentences]
         steps = np.arange(max(lengths.max(), 1))
-        return cls(lengths, np.where(steps < lengths[:, None], words.starts[sentences, None] + steps, -1))
+        return cls(sentences, lengths, np.where(steps < lengths[:, None], words.starts[sentences, None] + steps, -1))
 
     def take(self, by_word: Ints) -> Ints:
         """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
@@ -35,24 +35,12 @@ class Batch(NamedTuple):
 
 
 class ChainScorer:
-    def __init__(self, tagset: Tagset, emission: Weights, transition: Weights) -> None:
-        self.tagset, self.emission, self.transition = tagset, emission, transition
+    def __init__(self, tagset: Tagset, saved: Saved | None = None, name: str = "") -> None:
+        self.tagset, shape = tagset, (len(tagset), len(tagset))
+        self.transition = zeros(*shape) if saved is None else saved_weights(saved, name, *shape)
 
-    @classmethod
-    def untrained(cls, tagset: Tagset, features: int) -> "ChainScorer":
-        return cls(tagset, zeros(features, len(tagset)), zeros(len(tagset), len(tagset)))
-
-    @classmethod
-    def from_saved(cls, saved: Saved, prefix: str, tagset: Tagset, features: int) -> "ChainScorer":
-        emission = saved_weights(saved, f"{prefix}.emission", features, len(tagset))
-        return cls(tagset, emission, saved_weights(saved, f"{prefix}.transition", len(tagset), len(tagset)))
-
-    def weights(self, prefix: str) -> dict[str, Weights]:
-        return {f"{prefix}.emission": self.emission, f"{prefix}.transition": self.transition}
-
-    def build(self, features: Ints, lengths: Ints, costs: Floats | None = None) -> tuple[Chain, list[Source]]:
+    def build(self, words: Scorer, lengths: Ints, costs: Floats | None = None) -> tuple[Chain, list[Source]]:
         """`costs` (B, T) are added to the score of the tag O."""
-        words = self.emission.select(features)
         scores = words.scores
         if self.tagset.scheme:
             scores[:, 0] += self.tagset.first

@@ -22,14 +22,14 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
-from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.tasks.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.templates import Features, Templates, Words, tagging_templates
+from plait.tasks.encoding import Encoding
+from plait.tasks.features.templates import Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
+from plait.tasks.readers import Head, Reader, Scoring
 from plait.tasks.tagset import MOST_STATES, Tagset
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
+from plait.tasks.weights import saved_weights, zeros
 
 # A folder, a JSON Lines file, or the objects that such a file would hold.
 Corpus = PathLike | Iterable[Mapping[str, Any]]
@@ -56,16 +56,26 @@ class IntentModel(TaskModel):
         inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
             the intent and the slots uncoupled.
         miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
+        encoder, freeze: as for `Tagger`.
     """
 
     task = "intent"
 
-    def __init__(self, inference: str = "bp", miss_cost: float | None = None, **training: Any) -> None:
+    def __init__(
+        self,
+        inference: str = "bp",
+        miss_cost: float | None = None,
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        **training: Any,
+    ) -> None:
         super().__init__(**training)
         self.inference = check_choice("inference", inference, ("bp", "mean-field", "exact", "independent"))
-        self.miss_cost = check_cost(miss_cost)
+        self.miss_cost, self._encoding = check_cost(miss_cost), Encoding.of(encoder, freeze)
 
-    def fit(self, train: Corpus, dev: Corpus | None = None, progress: OnProgress = None) -> Self:
+    def fit(
+        self, train: Corpus, dev: Corpus | None = None, progress: OnProgress = None, checkpoint: PathLike | None = None
+    ) -> Self:
         queries = _read(train, "train on")
         held_out = None if dev is None else _read(dev, "score")
         self.intents = sorted({query.intent for query in queries})
@@ -76,11 +86,13 @@ class IntentModel(TaskModel):
         gold_intents = np.array([numbers[query.intent] for query in queries])
 
         words = _words([query.tokens for query in queries])
-        self.slot_features = Features.fit(Templates(_SLOT_TEMPLATES), words, MOST_WEIGHTS // len(tagset))
-        self.intent_features = Features.fit(Templates(_INTENT_TEMPLATES), words, MOST_WEIGHTS // len(self.intents))
-        features = self._features(words)
-        self.slots = ChainScorer.untrained(tagset, len(self.slot_features))
-        self.intent_weights = zeros(len(self.intent_features), len(self.intents))
+        training = self._settle_training(
+            self._encoding.training(len(queries)) if self._encoding else default_training(len(queries), dev is not None)
+        )
+        self.slots = ChainScorer(tagset)
+        views = {"words": Templates(_SLOT_TEMPLATES), "query": Templates(_INTENT_TEMPLATES)}
+        self.reader = Reader.untrained(self._heads(), words, views, self._encoding, training)
+        score = self.reader.read(words)
         self.coupling = zeros(len(self.intents), len(tagset))
 
         slot_costs = miss_costs(gold_states, self.miss_cost)
@@ -90,17 +102,15 @@ class IntentModel(TaskModel):
             batch = Batch.of(words, chosen)
             states = batch.take(gold_states)
             costs = batch.take(slot_costs), intent_costs[gold_intents[chosen, None]]
-            graph, intent, chain, sources = self._graph(batch, features, *costs)
+            graph, intent, chain, sources = self._graph(batch, score, *costs)
             return Lesson(graph, graph.observe(chain, states).observe(intent, gold_intents[chosen, None]), sources)
 
         def dev_score() -> float:
             report = self._score(held_out or [], strict=False)
             return (report["intent_accuracy"] + report["f1"]) / 2
 
-        training = self._settle_training(default_training(len(queries), has_dev=dev is not None))
-        weights = list(self._weights().values())
-        learn(weights, lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress)
-        self.slot_features.prune(self.slots.emission)
+        course = lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress
+        self.reader.learn(checkpoint, list(self._tables().values()), *course)
         self.is_trained = True
         return self
 
@@ -124,18 +134,15 @@ class IntentModel(TaskModel):
             out.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in self._records(chunk))
             out.flush()
 
-    def _features(self, words: Words) -> tuple[Ints, Ints]:
-        return self.slot_features.rows(words), self.intent_features.rows(words)
-
     def _graph(
         self,
         batch: Batch,
-        features: tuple[Ints, Ints],
+        score: Scoring,
         slot_costs: Floats | None = None,
         intent_costs: Floats | int = 0,
     ) -> tuple[FactorGraph, Variables, Chain, list[Source]]:
-        chain, sources = self.slots.build(batch.take(features[0]), batch.lengths, slot_costs)
-        bag = self.intent_weights.select(batch.take(features[1]).reshape(len(batch.lengths), 1, -1))
+        words, bag = score(batch)
+        chain, sources = self.slots.build(words, batch.lengths, slot_costs)
         intent = Variables(bag.scores + intent_costs)
         if self.inference == "independent":
             return FactorGraph(chain, intent), intent, chain, [*sources, (bag, intent)]
@@ -147,12 +154,12 @@ class IntentModel(TaskModel):
 
     def _understand(self, queries: Sequence[Sequence[str]]) -> list[Reading]:
         words = _words(queries)
-        features, tagset = self._features(words), self.slots.tagset
+        score, tagset = self.reader.read(words), self.slots.tagset
         same_tag = tagset.same_tag()
 
         def decode(group: Ints) -> Iterator[Reading]:
             batch = Batch.of(words, group)
-            graph, intent, chain, _ = self._graph(batch, features)
+            graph, intent, chain, _ = self._graph(batch, score)
             q = self._infer()(graph)
             states, marginals, by_intent = q.decode(chain), q.marginals(chain), q.marginals(intent)[:, 0]
             of_tags = np.einsum("btk,btk->bt", marginals, same_tag[states])
@@ -195,8 +202,11 @@ class IntentModel(TaskModel):
             **slots.report(),
         }
 
-    def _weights(self) -> dict[str, Weights]:
-        return {**self.slots.weights("slots"), "intent": self.intent_weights, "coupling": self.coupling}
+    def _heads(self) -> list[Head]:
+        return [Head(len(self.slots.tagset)), Head(len(self.intents), "query", pooled=True)]
+
+    def _tables(self) -> dict[str, Weights]:
+        return {"transition": self.slots.transition, "coupling": self.coupling}
 
     def describe(self) -> dict[str, Any]:
         self._require_training()
@@ -205,7 +215,7 @@ class IntentModel(TaskModel):
             "intents": self.intents,
             "slots": self.slots.tagset.describe(),
             "inference": self.inference,
-            "features": len(self.slot_features) + len(self.intent_features),
+            **self.reader.describe(),
             "training": {**asdict(self.training), "miss_cost": self.miss_cost},
         }
 
@@ -213,26 +223,21 @@ class IntentModel(TaskModel):
         settings = {
             "inference": self.inference,
             "intents": self.intents,
-            "intent_templates": self.intent_features.templates.texts,
             "miss_cost": self.miss_cost,
-            "slot_templates": self.slot_features.templates.texts,
             "tagset": self.slots.tagset.to_json(),
             "training": asdict(self.training),
         }
-        keys = {"intent_features": self.intent_features.index.keys, "slot_features": self.slot_features.index.keys}
-        return Saved(self.task, settings, keys | {name: each.values for name, each in self._weights().items()})
+        tables = {name: each.values for name, each in self._tables().items()}
+        return Saved(self.task, settings, tables).holding("reader", self.reader.to_saved())
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         settings, tagset = saved.settings, Tagset(**saved.settings["tagset"])
         model = cls(settings["inference"], settings["miss_cost"], **settings["training"])
         model.intents = saved.strings("intents")
-        model.slot_features, model.intent_features = (
-            Features(Templates(settings[f"{part}_templates"]), FeatureIndex(saved.array(f"{part}_features", np.uint64)))
-            for part in ("slot", "intent")
-        )
-        model.slots = ChainScorer.from_saved(saved, "slots", tagset, len(model.slot_features))
-        model.intent_weights = saved_weights(saved, "intent", len(model.intent_features), len(model.intents))
+        model.slots = ChainScorer(tagset, saved, "transition")
+        model.reader = Reader.from_saved(saved.part("reader"), model._heads(), 1)
+        model._encoding = model.reader.encoding
         model.coupling = saved_weights(saved, "coupling", len(model.intents), len(tagset))
         model.is_trained = True
         return model

@@ -17,6 +17,7 @@ from plait.learning import model_file
 from plait.learning.likelihood import Inference
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress, Training
+from plait.tasks.encoding import Encoding
 
 OnProgress = Callable[[Progress], None] | None
 
@@ -27,6 +28,7 @@ class TaskModel(ABC):
     """Keyword arguments that a task does not name itself are the fields of `Training`."""
 
     task: ClassVar[str]
+    _encoding: Encoding | None = None
 
     def __init__(self, **training: Any) -> None:
         self._choices = {name: value for name, value in training.items() if value is not None}

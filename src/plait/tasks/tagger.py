@@ -20,15 +20,15 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
-from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.tasks.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
 from plait.tasks.columns import Column, Columns
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.templates import Features, Templates, Words, tagging_templates
+from plait.tasks.encoding import Encoding
+from plait.tasks.features.templates import Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
+from plait.tasks.readers import Head, Reader, Scoring
 from plait.tasks.tagset import Tagset
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
+from plait.tasks.weights import saved_weights, zeros
 
 # A file, or sentences in which each word is its row of columns.
 Corpus = PathLike | Iterable[Sequence[str | Sequence[str]]]
@@ -47,6 +47,8 @@ class Tagger(TaskModel):
         miss_cost: in training, a word inside a span must beat the tag O by this margin, which trades precision for
             recall (softmax-margin; Gimpel and Smith 2010). The default is 3 times the share of words tagged O, and
             with 0 the objective is plain likelihood.
+        encoder: "bilstm", a Hugging Face model or a folder, in place of sparse features.
+        freeze: leave a pretrained encoder as it is, and train a BiLSTM on its states.
     """
 
     task = "tagger"
@@ -57,20 +59,29 @@ class Tagger(TaskModel):
         inputs: Column | Sequence[Column] = (),
         inference: str = "bp",
         miss_cost: float | None = None,
+        encoder: PathLike | None = None,
+        freeze: bool = False,
         **training: Any,
     ) -> None:
         super().__init__(**training)
         self._wanted = [[each] if isinstance(each, int | str) else list(each) for each in (inputs, targets)]
         self.inference = check_choice("inference", inference, ("bp", "mean-field", "independent"))
-        self.miss_cost = check_cost(miss_cost)
+        self.miss_cost, self._encoding = check_cost(miss_cost), Encoding.of(encoder, freeze)
 
-    def fit(self, train: Corpus, dev: Corpus | None = None, progress: OnProgress = None) -> Self:
+    def fit(
+        self, train: Corpus, dev: Corpus | None = None, progress: OnProgress = None, checkpoint: PathLike | None = None
+    ) -> Self:
+        """With an encoder, the file `checkpoint` keeps the state of training. If it exists, training resumes."""
         words, tagsets, gold = self._read_training(train)
         held_out = None if dev is None else list(self._with_gold(dev))
-        templates = Templates(tagging_templates(len(self.columns.inputs)), len(self.columns.inputs))
-        self.features = Features.fit(templates, words, MOST_WEIGHTS // sum(map(len, tagsets)))
-        features = self.features.rows(words)
-        self.scorers = [ChainScorer.untrained(tagset, len(self.features)) for tagset in tagsets]
+        count, inputs = len(words.lengths), len(self.columns.inputs)
+        training = self._settle_training(
+            self._encoding.training(count) if self._encoding else default_training(count, has_dev=dev is not None)
+        )
+        self.scorers = [ChainScorer(tagset) for tagset in tagsets]
+        views = {"words": Templates(tagging_templates(inputs), inputs)}
+        self.reader = Reader.untrained(self._heads(), words, views, self._encoding, training)
+        score = self.reader.read(words)
         self.couplings = {(a, b): zeros(len(tagsets[a]), len(tagsets[b])) for a, b in self._coupled_pairs()}
 
         costs = [miss_costs(states, self.miss_cost) for states in gold]
@@ -78,7 +89,7 @@ class Tagger(TaskModel):
         def lesson(sentences: Ints) -> Lesson:
             batch = Batch.of(words, sentences)
             states = [batch.take(each) for each in gold]
-            graph, chains, sources = self._graph(batch, features, [batch.take(each) for each in costs])
+            graph, chains, sources = self._graph(batch, score, [batch.take(each) for each in costs])
             observed = graph
             for chain, each in zip(chains, states):
                 observed = observed.observe(chain, each)
@@ -88,10 +99,8 @@ class Tagger(TaskModel):
             reports = self._score(held_out or [], strict=False)["targets"].values()
             return float(np.mean([report.get("f1", report["accuracy"]) for report in reports]))
 
-        training = self._settle_training(default_training(len(words.lengths), has_dev=dev is not None))
-        weights = list(self._weights().values())
-        learn(weights, lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress)
-        self.features.prune(*(scorer.emission for scorer in self.scorers))
+        course = lesson, words.lengths, self._infer(), training, dev_score if held_out else None, progress
+        self.reader.learn(checkpoint, list(self._tables().values()), *course)
         self.is_trained = True
         return self
 
@@ -123,11 +132,11 @@ class Tagger(TaskModel):
             out.flush()
 
     def _graph(
-        self, batch: Batch, features: Ints, costs: Sequence[Floats] | None = None
+        self, batch: Batch, score: Scoring, costs: Sequence[Floats] | None = None
     ) -> tuple[FactorGraph, list[Chain], list[Source]]:
-        padded, chains, sources = batch.take(features), [], []
-        for target, scorer in enumerate(self.scorers):
-            chain, own = scorer.build(padded, batch.lengths, costs[target] if costs else None)
+        chains, sources = [], []
+        for target, (scorer, words) in enumerate(zip(self.scorers, score(batch))):
+            chain, own = scorer.build(words, batch.lengths, costs[target] if costs else None)
             chains.append(chain)
             sources += own
         tables = [
@@ -145,11 +154,11 @@ class Tagger(TaskModel):
     def _tag(self, sentences: list[Sentence], columns: Columns) -> list[Sequence[list[str]]]:
         """For each sentence, the tags of each target."""
         words = _words(sentences, columns)
-        features = self.features.rows(words)
+        score = self.reader.read(words)
 
         def decode(group: Ints) -> Iterable[tuple[list[str], ...]]:
             batch = Batch.of(words, group)
-            graph, chains, _ = self._graph(batch, features)
+            graph, chains, _ = self._graph(batch, score)
             states = map(self._infer()(graph).decode, chains) if self.couplings else (chain.argmax for chain in chains)
             return zip(*(scorer.tagset.tags(each, batch.lengths) for scorer, each in zip(self.scorers, states)))
 
@@ -212,11 +221,12 @@ class Tagger(TaskModel):
                 "there are no sentences to score", corpus if isinstance(corpus, str | os.PathLike) else None
             )
 
-    def _weights(self) -> dict[str, Weights]:
-        weights = {f"coupling.{a}.{b}": each for (a, b), each in self.couplings.items()}
-        for target, scorer in enumerate(self.scorers):
-            weights |= scorer.weights(f"target.{target}")
-        return weights
+    def _heads(self) -> list[Head]:
+        return [Head(len(scorer.tagset)) for scorer in self.scorers]
+
+    def _tables(self) -> dict[str, Weights]:
+        transitions = {f"transition.{target}": scorer.transition for target, scorer in enumerate(self.scorers)}
+        return transitions | {f"coupling.{a}.{b}": each for (a, b), each in self.couplings.items()}
 
     def describe(self) -> dict[str, Any]:
         self._require_training()
@@ -228,7 +238,7 @@ class Tagger(TaskModel):
                 for each, scorer in zip(self.columns.targets, self.scorers)
             },
             "inference": self.inference if len(self.scorers) > 1 else "exact",
-            "features": len(self.features),
+            **self.reader.describe(),
             "training": {**asdict(self.training), "miss_cost": self.miss_cost},
         }
 
@@ -238,14 +248,10 @@ class Tagger(TaskModel):
             "inference": self.inference,
             "miss_cost": self.miss_cost,
             "tagsets": [scorer.tagset.to_json() for scorer in self.scorers],
-            "templates": self.features.templates.texts,
             "training": asdict(self.training),
         }
-        return Saved(
-            self.task,
-            settings,
-            {"features": self.features.index.keys} | {k: w.values for k, w in self._weights().items()},
-        )
+        tables = {name: each.values for name, each in self._tables().items()}
+        return Saved(self.task, settings, tables).holding("reader", self.reader.to_saved())
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
@@ -253,12 +259,10 @@ class Tagger(TaskModel):
         inputs, targets = ([each + 1 for each in part] for part in columns[:2])
         model = cls(targets, inputs, settings["inference"], settings["miss_cost"], **settings["training"])
         model.columns = Columns.choose(inputs, targets, columns.width, columns.is_conllu, "its columns")
-        templates = Templates(settings["templates"], len(inputs))
-        model.features = Features(templates, FeatureIndex(saved.array("features", np.uint64)))
         tagsets = [Tagset(**settings["tagsets"][target]) for target in range(len(targets))]
-        model.scorers = [
-            ChainScorer.from_saved(saved, f"target.{i}", each, len(model.features)) for i, each in enumerate(tagsets)
-        ]
+        model.scorers = [ChainScorer(tagset, saved, f"transition.{target}") for target, tagset in enumerate(tagsets)]
+        model.reader = Reader.from_saved(saved.part("reader"), model._heads(), len(inputs))
+        model._encoding = model.reader.encoding
         model.couplings = {
             (a, b): saved_weights(saved, f"coupling.{a}.{b}", len(tagsets[a]), len(tagsets[b]))
             for a, b in model._coupled_pairs()

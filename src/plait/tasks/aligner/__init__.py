@@ -24,6 +24,7 @@ from plait.tasks.aligner.features import Cues
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.text import Corpus
+from plait.tasks.encoding import Encoding
 from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
 
 _THRESHOLD_WITHOUT_GOLD = 0.45
@@ -55,14 +56,19 @@ class Aligner(TaskModel):
 
     Args:
         structure: for `fit`: "fertility", "matching", "itg", or "independent" links.
+        encoder: for `fit`: a multilingual Hugging Face model or folder, whose word similarities become features.
     """
 
     task = "aligner"
 
-    def __init__(self, structure: str = "fertility", **training: Any) -> None:
+    def __init__(self, structure: str = "fertility", encoder: PathLike | None = None, **training: Any) -> None:
         super().__init__(**training)
         self.structure = check_choice("structure", structure, STRUCTURES)
         self.link_model: LinkModel | None = None
+        self._encoding = Encoding.of(encoder, freeze=encoder not in (None, "bilstm"))
+        if encoder == "bilstm":
+            raise InputError("the aligner needs a pretrained multilingual encoder, not bilstm")
+        self._similarity: Any = None
 
     @classmethod
     def _of(cls, hmm: Hmm, link_model: LinkModel) -> Self:
@@ -93,29 +99,40 @@ class Aligner(TaskModel):
         examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
         if not len(examples):
             raise InputError("there are no pairs with links to train on", bitext_name(train))
+        if self._encoding:
+            from plait.tasks.aligner.similarity import Similarity
+
+            self._similarity = Similarity.named(self._encoding.name)
+        cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
         everything = _with_missing(_read(text, parallel_text), pairs + dev_pairs)
         self._fit_hmm(everything, bitext_name(train), HMM_PASSES, progress)
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
 
         def cues_of(chosen: Ints) -> Cues:
-            return Cues.of(self.hmm, corpus.batch(chosen))
+            return Cues.of(self.hmm, corpus.batch(chosen), cosines=_among(cosines, chosen))
+
+        def dev_grids() -> list[Floats]:
+            return self._grids(Corpus.of(dev_pairs), cosines=dev_cosines)
+
+        def dev_score() -> float:
+            return 100 - score_links(map(self._decoder(), dev_grids()), dev_golds)["aer"]
 
         def teach(chosen: Ints, stage: str) -> None:
             self.link_model = LinkModel.untrained(self.structure)
-            dev_score = (lambda: 100 - self._score(dev_pairs, dev_golds)["aer"]) if dev_pairs else None
-            self.link_model.fit(cues_of, corpus.cells, golds, chosen, training, dev_score, in_stage(stage, progress))
+            rate = dev_score if dev_pairs else None
+            self.link_model.fit(cues_of, corpus.cells, golds, chosen, training, rate, in_stage(stage, progress))
 
         grids: list[Floats] = []
         for fold in range(_FOLDS if dev is None and len(examples) >= _FOLDS else 0):
             if len(grids) < _ENOUGH_HELD_OUT:
                 held_out = examples[fold::_FOLDS]
                 teach(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
-                grids += self._grids(Corpus.of(pairs[each] for each in held_out))
+                grids += self._grids(Corpus.of(pairs[each] for each in held_out), cosines=_among(cosines, held_out))
                 dev_golds += [golds[each] for each in held_out]
         self.threshold = 0.5
         teach(examples, "links")
-        self.threshold = best_threshold(grids or self._grids(Corpus.of(dev_pairs)), dev_golds)
+        self.threshold = best_threshold(grids or dev_grids(), dev_golds)
         return self
 
     def predict(
@@ -171,6 +188,8 @@ class Aligner(TaskModel):
         return self._stream(source, None, "threshold", None)
 
     def _fit_text(self, text: Bitext, target_text: PathLike | None, progress: OnProgress) -> Corpus:
+        if self._encoding:
+            raise InputError("an encoder's features are weighed on gold links; use fit")
         passes = self._choices.get("epochs", HMM_PASSES)
         return self._fit_hmm(_read(text, target_text), bitext_name(text), passes, progress)
 
@@ -187,7 +206,7 @@ class Aligner(TaskModel):
     ) -> Iterator[Alignment]:
         decoder = self._decoder(decode, threshold)
         for chunk in chunks(_read(inputs, target_text), len, inputs if isinstance(inputs, str | os.PathLike) else None):
-            for pair, grid in zip(chunk, self._grids(Corpus.of(chunk))):
+            for pair, grid in zip(chunk, self._grids(Corpus.of(chunk), cosines=self._cosines(chunk))):
                 yield Alignment(pair.source, pair.target, decoder(grid), grid)
 
     def _decoder(self, decode: str = "threshold", threshold: float | None = None) -> Callable[[Floats], list[Link]]:
@@ -196,13 +215,19 @@ class Aligner(TaskModel):
             raise InputError(f"the threshold must be from 0 to 1, not {threshold}")
         return lambda grid: choose_links(grid, self.threshold if threshold is None else threshold, one_to_one)
 
-    def _grids(self, corpus: Corpus, wanted: range | None = None, tags: Corpus | None = None) -> list[Floats]:
+    def _cosines(self, pairs: Sequence[Pair]) -> list[Floats]:
+        return self._similarity(pairs) if self._similarity else []
+
+    def _grids(
+        self, corpus: Corpus, wanted: range | None = None, tags: Corpus | None = None, cosines: Sequence[Floats] = ()
+    ) -> list[Floats]:
         """Each pair's link probabilities."""
 
         def solve(group: Ints) -> Floats:
             batch = corpus.batch(group)
             if self.link_model:
-                return self.link_model.probabilities(Cues.of(self.hmm, batch, tags and tags.batch(group)))
+                cues = Cues.of(self.hmm, batch, tags and tags.batch(group), _among(cosines, group))
+                return self.link_model.probabilities(cues)
             return self.hmm.probabilities(batch)
 
         wanted = range(len(corpus.cells)) if wanted is None else wanted
@@ -215,7 +240,9 @@ class Aligner(TaskModel):
     def _score(
         self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
     ) -> Report:
-        grids = (grid for chunk in chunks(pairs, len) for grid in self._grids(Corpus.of(chunk)))
+        grids = (
+            grid for chunk in chunks(pairs, len) for grid in self._grids(Corpus.of(chunk), cosines=self._cosines(chunk))
+        )
         return score_links(map(self._decoder(decode, threshold), grids), golds)
 
     def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:
@@ -232,12 +259,14 @@ class Aligner(TaskModel):
     def describe(self) -> dict[str, Any]:
         self._require_training()
         with_gold = {"structure": self.structure, "training": asdict(self.training)} if self.link_model else {}
+        with_gold |= {"encoder": self._encoding.name} if self._encoding else {}
         sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
         return {"task": self.task, "supervised": bool(self.link_model), **sizes, **with_gold}
 
     def _to_saved(self) -> Saved:
         settings = {key: value for key, value in self.describe().items() if key != "task"}
-        return Saved(self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {}))
+        saved = Saved(self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {}))
+        return saved.holding("similarity", self._similarity.to_saved()) if self._similarity else saved
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
@@ -246,7 +275,16 @@ class Aligner(TaskModel):
         model.hmm, model.threshold, model.is_trained = Hmm.from_saved(saved), float(settings["threshold"]), True
         if saved.flag("supervised"):
             model.link_model = LinkModel.from_saved(saved, model.structure)
+        if "encoder" in settings:
+            from plait.tasks.aligner.similarity import Similarity
+
+            model._encoding = Encoding(str(settings["encoder"]), freeze=True)
+            model._similarity = Similarity.from_saved(saved.part("similarity"))
         return model
+
+
+def _among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
+    return [cosines[each] for each in chosen] if cosines else []
 
 
 def _read(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:

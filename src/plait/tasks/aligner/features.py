@@ -25,6 +25,12 @@ def _shifted(grid: Floats, down: int, right: int) -> Floats:
     return np.pad(grid, [(0, 0), (3, 3), (3, 3)])[:, 3 + down : 3 + down + n, 3 + right : 3 + right + m]
 
 
+def _rivalled(cosines: Floats, sharpness: float) -> list[Floats]:
+    """Each cell's share of its column and of its row. Padding, at -1, has none."""
+    weights = np.where(cosines > -1, np.exp(sharpness * (cosines - 1)), 0)
+    return [weights / (weights.sum(axis=axis, keepdims=True) + 1e-35) for axis in (1, 2)]
+
+
 def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
     """Indices of the links that have a neighbour at this step, and of those neighbours."""
     (down, right), every = step, slice(None)
@@ -34,13 +40,26 @@ def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], t
 
 
 class Cues:
-    """Everything about a batch that does not depend on the weights. `tags` is a batch of its parts of speech."""
+    """Everything about a batch that does not depend on the weights.
+
+    `tags` is a batch of its parts of speech, and `cosines` has each pair's word similarities, by depth of the encoder.
+    """
 
     def __init__(
-        self, batch: Batch, directions: Sequence[Direction], frequencies: Sequence[Floats], tags: Batch | None
+        self,
+        batch: Batch,
+        directions: Sequence[Direction],
+        frequencies: Sequence[Floats],
+        tags: Batch | None,
+        cosines: Sequence[Floats] = (),
     ) -> None:
         self.batch, self.directions, self.tags = batch, directions, tags and _facing(tags.stems(0))
         self.posteriors = (self.directions[0].links + self.directions[1].links) / 2
+        self.cosines = np.full((len(cosines[0]) if cosines else 0, *self.posteriors.shape), -1.0, dtype=np.float32)
+        for item, each in enumerate(cosines):
+            self.cosines[:, item, : each.shape[1], : each.shape[2]] = each
+        if cosines:
+            self.posteriors = (self.posteriors + sum(_rivalled(self.cosines[0], 30.0)) / 2) / 2
         self.rarities = _facing([-np.log(each) / 10 for each in frequencies])
         # A frequent word stands for itself, and any other for its shape and the order of its frequency.
         self.kinds = _facing(
@@ -52,8 +71,8 @@ class Cues:
         self.endings = _facing(batch.stems(-2))
 
     @classmethod
-    def of(cls, hmm: Hmm, batch: Batch, tags: Batch | None = None) -> "Cues":
-        return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags)
+    def of(cls, hmm: Hmm, batch: Batch, tags: Batch | None = None, cosines: Sequence[Floats] = ()) -> "Cues":
+        return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags, cosines)
 
     def links(self) -> Sparse:
         """(B, n, m, features)."""
@@ -79,6 +98,12 @@ class Cues:
             features += [(kind, each) for each in (0.5, mean, *around)]
             features += [(self.kinds[1 - side], each) for each in around[:2]]
             features += [(conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean)]
+        for cosines in self.cosines:
+            cues += [2 * cosines, *(4 * (cosines - cosines.max(axis=axis, keepdims=True)) for axis in (1, 2))]
+            for sharpness in (15.0, 60.0):
+                shares = _rivalled(cosines, sharpness)
+                mutual = np.sqrt(shares[0] * shares[1])
+                cues += [*shares, mutual, np.sqrt(mutual * agreed), _shifted(mutual, 1, 1) + _shifted(mutual, -1, -1)]
         if self.tags:
             both = conjoin(*self.tags)
             features += [(both, each) for each in (2.0, np.sqrt(mean), batch.likeness, 3 * batch.off_diagonal)]

@@ -26,10 +26,13 @@ class Words:
     def __init__(
         self, columns: Sequence[Sequence[str]], lengths: Ints, named: Mapping[str, Sequence[str]] | None = None
     ) -> None:
-        self.lengths = lengths
+        self.inputs, self.lengths = columns, lengths
         self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
         self.starts = np.cumsum(lengths) - lengths
         self._forms = Strings.of(columns[0])
+
+    def sentence(self, number: int) -> list[Sequence[str]]:
+        return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
 
     @cached_property
     def _folded(self) -> Strings:

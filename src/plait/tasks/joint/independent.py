@@ -32,7 +32,8 @@ def span_scores(parser: ConstituencyParser, trees: Sequence[Tree]) -> list[Float
 
 def link_probabilities(aligner: Aligner, pairs: Sequence[TreePair], with_tags: bool) -> list[Floats]:
     tags = Corpus.of(pair.tags for pair in pairs) if with_tags else None
-    return aligner._grids(Corpus.of(pair.words for pair in pairs), tags=tags)
+    words = [pair.words for pair in pairs]
+    return aligner._grids(Corpus.of(words), tags=tags, cosines=aligner._cosines(words))
 
 
 def _without(fold: int, count: int) -> Ints:

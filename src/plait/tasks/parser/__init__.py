@@ -3,13 +3,13 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import IO, Any, Self
 
 import numpy as np
 
 from plait.errors import InputError, InputWarning
-from plait.formats.conll import Sentence
+from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.formats.dependencies import (
     DEPREL,
     FORM,
@@ -29,19 +29,13 @@ from plait.formats.streaming import chunks
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
-from plait.learning.settings import Training
-from plait.learning.weights import Weights
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.parts import attributes_in
-from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, in_stage
+from plait.tasks.encoding import Encoding
+from plait.tasks.model import OnProgress, TaskModel, check_choice
 from plait.tasks.parser import decoding
-from plait.tasks.parser.arc_scorer import ArcScorer
-from plait.tasks.parser.labeller import Labeller
-from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, common_features, present_fields
-from plait.tasks.parser.templates import choose_templates
+from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, present_fields
+from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
 from plait.tasks.tagset import MOST_STATES
-from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, zeros
 
 _BATCH_CELLS = 20_000
 
@@ -69,56 +63,68 @@ class Parser(TaskModel):
         order: 1 scores single arcs, and is exact. 2 also scores pairs of arcs, among those that a first pass keeps.
         projective: whether arcs may not cross. By default, they may if they do in a tenth of the training sentences.
         inputs: which of FORM, LEMMA, UPOS, XPOS and FEATS to read. By default all that the training data fills.
+        encoder, freeze: as for `Tagger`.
     """
 
     task = "parser"
 
     def __init__(
-        self, order: int = 2, projective: bool | None = None, inputs: Sequence[str] = (), **training: Any
+        self,
+        order: int = 2,
+        projective: bool | None = None,
+        inputs: Sequence[str] = (),
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        **training: Any,
     ) -> None:
         super().__init__(**training)
         if order not in (1, 2):
             raise InputError(f"order must be 1 or 2, not {order}")
-        self.order, self._wants_projective = order, projective
+        self.order, self._wants_projective, self._encoding = order, projective, Encoding.of(encoder, freeze)
         names = [inputs] if isinstance(inputs, str) else inputs
         self._wanted = {
             "FORM",
             *(check_choice("an input", name.upper(), INPUT_FIELDS) for name in names or INPUT_FIELDS),
         }
 
-    def fit(self, train: Treebank, dev: Treebank | None = None, progress: OnProgress = None) -> Self:
+    def fit(
+        self,
+        train: Treebank,
+        dev: Treebank | None = None,
+        progress: OnProgress = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
         sentences, heads = _read_gold(train, "train on")
         held_out = None if dev is None else _read_gold(dev, "score")
         self.fields = [field for field in present_fields(sentences) if field in self._wanted]
-        self.templates = choose_templates(self.fields, common_features(sentences, 6) if "FEATS" in self.fields else [])
         relations = [each for sentence in sentences for each in ("_", *sentence.column(DEPREL))]
         labels = sorted(set(relations) - {"_"}) or ["_"]
         if len(labels) > MOST_STATES:
             raise InputError(
                 f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}", source_name(train)
             )
-        size = hash_table_size(100 * len(relations), most_bits=23)
-        self._assemble(zeros(size), zeros(size // 8), labels)
+        if self._encoding:
+            from plait.tasks.parser.neural import NeuralModel
 
-        corpus, flat_heads = Encoded.of(sentences, self.fields, self._attributes), np.concatenate(heads)
+            training = self._settle_training(self._encoding.training(len(heads)))
+            rows = [row for sentence in sentences for row in sentence.rows]
+            columns = [[row[CONLLU_FIELDS.index(field)] for row in rows] for field in self.fields]
+            self.models: Any = NeuralModel.untrained(self._encoding, columns, self.order, labels, training)
+        elif checkpoint is not None:
+            raise InputError("a checkpoint file is for a model with an encoder")
+        else:
+            training = self._settle_training(SparseModels.training(len(heads), has_dev=dev is not None))
+            self.models = SparseModels.untrained(sentences, self.fields, self.order, labels)
+
+        corpus, flat_heads = Encoded.of(sentences, self.fields, self.models.attributes), np.concatenate(heads)
         del sentences
         gold = GoldTrees.reachable(corpus, flat_heads, self._wants_projective)
         self.projective = gold.projective
-        defaults = default_training(len(heads), has_dev=dev is not None, steps=800, fewest_epochs=3)
-        # A larger treebank takes more steps, and is best served by smaller ones.
-        training = self._settle_training(replace(defaults, learning_rate=0.05 if len(heads) < 3_000 else 0.025))
-        brief = replace(default_training(len(heads), False, steps=400, fewest_epochs=1), seed=training.seed)
-
         numbers = {label: number for number, label in enumerate(labels)}
         gold_labels = np.where(flat_heads >= 0, [numbers.get(each, -1) for each in relations], -1)
-        by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=training.seed)
-        self.labeller.fit(corpus, flat_heads, gold_labels, by_words, in_stage("labels", progress))
-        candidates = None
-        if self.pruner:
-            gold.teach(self.pruner, None, brief, None, in_stage("pruner", progress))
-            candidates = gold.prune(self.pruner)
-        dev_score = None if held_out is None else lambda: self._score(*held_out)["uas"]
-        gold.teach(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
+        dev_score = None if held_out is None else lambda: self._score(*held_out)["las" if self._encoding else "uas"]
+        more = [checkpoint] if self._encoding else []
+        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, *more)
         self.is_trained = True
         return self
 
@@ -170,13 +176,14 @@ class Parser(TaskModel):
             yield zip(chunk, self._parse(chunk, use_map, given))
 
     def _parse(self, sentences: list[Sentence], use_map: bool, given: list[list[int]] | None = None) -> list[Parse]:
-        corpus = Encoded.of(sentences, self.fields, self._attributes)
+        models = self.models
+        corpus = Encoded.of(sentences, self.fields, models.attributes)
         constraints = np.full(len(corpus.tags), -1) if given is None else np.concatenate(given)
 
         def parse(chosen: Ints, projective: bool = self.projective) -> Iterator[Parse]:
             batch, known = corpus.select(chosen), corpus.pad(constraints, chosen)
-            heads, marginals = decoding.decode(self.scorer, self.pruner, batch, known, projective, use_map)
-            labels = self.labeller.predict(batch, heads)
+            heads, marginals = decoding.decode(models.scorer, models.pruner, batch, known, projective, use_map)
+            labels = models.labeller.predict(batch, heads)
             for item, number in enumerate(chosen):
                 sentence = sentences[number]
                 words = slice(1, len(sentence) + 1)
@@ -210,14 +217,6 @@ class Parser(TaskModel):
                 f"{source} has no {', '.join(empty)}, which the model reads: {advice}", InputWarning, stacklevel=2
             )
 
-    def _assemble(self, weights: Weights, pruner_weights: Weights, labels: list[str]) -> None:
-        texts = self.templates
-        self._attributes = names = attributes_in([text for each in texts.values() for text in each], "hdsglmrpn")
-        pairs = (texts["siblings"], texts["grandparents"]) if self.order == 2 else ()
-        self.scorer = ArcScorer(weights, names, texts["arcs"], *pairs)
-        self.pruner = ArcScorer(pruner_weights, names, texts["pruner"]) if self.order == 2 else None
-        self.labeller = Labeller(labels, texts["labels"], names)
-
     def describe(self) -> dict[str, Any]:
         self._require_training()
         return {
@@ -225,37 +224,31 @@ class Parser(TaskModel):
             "inputs": self.fields,
             "order": self.order,
             "projective": self.projective,
-            "labels": self.labeller.labels,
+            "labels": self.models.labeller.labels,
+            **({"encoder": self._encoding._asdict()} if self._encoding else {}),
             "training": asdict(self.training),
         }
 
     def _to_saved(self) -> Saved:
-        arrays = {
-            "arcs": self.scorer.weights.values,
-            "pruner": self.pruner.weights.values if self.pruner else np.zeros(1, np.float32),
-            "labels.features": self.labeller.index.keys,
-            "labels.usage": self.labeller.usage,
-            "labels.weights": self.labeller.weights.values,
-        }
         settings = {key: value for key, value in self.describe().items() if key != "task"}
-        return Saved(self.task, {**settings, "templates": self.templates}, arrays)
+        saved = Saved(self.task, settings, {"usage": self.models.labeller.usage})
+        return saved.holding("scorers", self.models.to_saved())
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         settings, labels = saved.settings, saved.strings("labels")
         model = cls(settings["order"], saved.flag("projective"), saved.strings("inputs"), **settings["training"])
-        model.fields, model.projective, model.templates = (
-            settings["inputs"],
-            settings["projective"],
-            settings["templates"],
-        )
-        model._assemble(hashed_weights(saved, "arcs"), hashed_weights(saved, "pruner"), labels)
-        labeller = model.labeller
-        labeller.index = FeatureIndex(saved.array("labels.features", np.uint64))
-        labeller.usage = saved.array("labels.usage", np.bool_, (2, len(labels)))
-        labeller.weights = saved_weights(saved, "labels.weights", len(labeller.index), len(labels))
+        model.fields, model.projective = settings["inputs"], settings["projective"]
+        if "encoder" in settings:
+            from plait.tasks.parser.neural import NeuralModel
+
+            model.models = NeuralModel.from_saved(saved.part("scorers"), model.order, labels)
+            model._encoding = model.models.encoding
+        else:
+            model.models = SparseModels.from_saved(saved.part("scorers"), model.order, labels)
+        model.models.labeller.usage = saved.array("usage", np.bool_, (2, len(labels)))
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
-        Encoded.of([Sentence(1)], model.fields, model._attributes)
+        Encoded.of([Sentence(1)], model.fields, model.models.attributes)
         model.is_trained = True
         return model
 

@@ -1,5 +1,6 @@
 """Naming the arcs of a finished tree, each by itself, from the words around it in that tree."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Ints, kernel
 from plait.learning import batches
-from plait.learning.likelihood import Lesson
+from plait.learning.likelihood import Lesson, Scorer
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
@@ -21,12 +22,31 @@ from plait.tasks.parser.sentences import Encoded
 from plait.tasks.weights import MOST_WEIGHTS, zeros
 
 
-class Labeller:
+class Labels(ABC):
     """`usage` is (2, labels): whether each label may go on an arc from a word, and on one from the root."""
 
+    labels: list[str]
+    usage: np.ndarray
+
+    def predict(self, batch: Encoded, heads: Ints) -> np.ndarray:
+        """(B, n + 1) labels for padded heads."""
+        (item, head, word), scorer = self._label_scores(batch, heads)
+        best = np.zeros(heads.shape, dtype=np.int64)
+        best[item, word] = np.where(self.usage[(head == 0).astype(int)], scorer.scores, -np.inf).argmax(axis=1)
+        return np.array(self.labels, dtype=object)[best]
+
+    @abstractmethod
+    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, Scorer]:
+        """(3, P) item, head and word of each arc, and its scores (P, labels)."""
+
+    def _note_usage(self, heads: Ints, gold: Ints) -> None:
+        self.usage = np.array([np.isin(np.arange(len(self.labels)), gold[each]) for each in (heads > 0, heads == 0)])
+        self.usage[~self.usage.any(axis=1)] = True
+
+
+class Labeller(Labels):
     index: FeatureIndex
     weights: Weights
-    usage: np.ndarray
 
     def __init__(self, labels: Sequence[str], templates: Sequence[str], attributes: Sequence[str]) -> None:
         self.labels = list(labels)
@@ -40,11 +60,10 @@ class Labeller:
             keys[corpus.starts[chosen][item] + word] = found
         known = np.flatnonzero(gold >= 0)
         self.index = FeatureIndex.of(keys, MOST_WEIGHTS // 2 // len(self.labels))
-        features, gold, from_root = self.index.rows(keys)[known], gold[known], heads[known] == 0
+        self._note_usage(heads, gold)
+        features, gold = self.index.rows(keys)[known], gold[known]
         del keys
         self.weights = zeros(len(self.index), len(self.labels))
-        self.usage = np.array([np.isin(np.arange(len(self.labels)), gold[each]) for each in (~from_root, from_root)])
-        self.usage[~self.usage.any(axis=1)] = True
 
         def lesson(words: Ints) -> Lesson:
             scorer = self.weights.select(features[words])
@@ -56,13 +75,9 @@ class Labeller:
             learn([self.weights], lesson, len(known), training=training, progress=progress)
         self.index = self.index.pruned(self.weights)
 
-    def predict(self, batch: Encoded, heads: Ints) -> np.ndarray:
-        """(B, n + 1) labels for padded heads."""
-        (item, head, word), keys = self._keys(batch, heads)
-        scores = self.weights.select(self.index.rows(keys)).scores
-        best = np.zeros(heads.shape, dtype=np.int64)
-        best[item, word] = np.where(self.usage[(head == 0).astype(int)], scores, -np.inf).argmax(axis=1)
-        return np.array(self.labels, dtype=object)[best]
+    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, Scorer]:
+        positions, keys = self._keys(batch, heads)
+        return positions, self.weights.select(self.index.rows(keys))
 
     def _keys(self, batch: Encoded, heads: Ints) -> tuple[Ints, Hashes]:
         positions, roles = parts.arcs(np.arange(heads.shape[1])[:, None] == heads[:, None, :], batch)

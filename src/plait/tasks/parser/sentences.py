@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ def common_features(sentences: Sequence[Sentence], most: int) -> list[str]:
     return [key for key, _ in counts.most_common() if key.isalnum()][:most]
 
 
+@dataclass
+class Text:
+    """Each sentence's columns, for an encoder, and its `states` once that has read them."""
+
+    sentences: Sequence[Sequence[Sequence[str]]]
+    states: Any = None
+
+
 class Encoded(NamedTuple):
     """The words of many sentences end to end."""
 
@@ -44,10 +53,14 @@ class Encoded(NamedTuple):
     attributes: Hashes  # (words, names)
     tags: Hashes
     landmarks: Ints  # (words, kinds): how many there are up to and including each word
+    text: Text | None = None
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence], fields: Sequence[str], names: Sequence[str]) -> "Encoded":
-        """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`."""
+        """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`.
+
+        With no names, the text is kept for an encoder.
+        """
         lengths = np.array([len(each) for each in sentences], dtype=np.int64)
         rows = [row for sentence in sentences for row in ([_ROOT] * 10, *sentence.rows)]
         columns = {field.lower(): [row[CONLLU_FIELDS.index(field)] for row in rows] for field in fields}
@@ -58,7 +71,8 @@ class Encoded(NamedTuple):
         tags = words.attribute("tag")
         kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
         landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)
-        return cls(lengths, words.starts, words.attributes(names), tags, landmarks)
+        text = None if names else Text([[each.column(CONLLU_FIELDS.index(f)) for f in fields] for each in sentences])
+        return cls(lengths, words.starts, words.attributes(names), tags, landmarks, text)
 
     def places(self, chosen: Ints) -> Ints:
         """(B, n + 1): where each position of these sentences is, and -1 for padding."""
@@ -68,7 +82,8 @@ class Encoded(NamedTuple):
     def select(self, chosen: Ints) -> "Encoded":
         places, lengths = self.places(chosen), self.lengths[chosen]
         kept, starts = places[places >= 0], np.cumsum(lengths + 1) - lengths - 1
-        return Encoded(lengths, starts, self.attributes[kept], self.tags[kept], self.landmarks[kept])
+        text = self.text and Text([self.text.sentences[each] for each in chosen])
+        return Encoded(lengths, starts, self.attributes[kept], self.tags[kept], self.landmarks[kept], text)
 
     def pad(self, by_word: Ints, chosen: Ints) -> Ints:
         """(B, n + 1, ...) from an array with an entry for each word and root, with -1 for padding."""

@@ -16,8 +16,9 @@ from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
-from plait.tasks.parser.arc_scorer import ArcScorer
+from plait.tasks.parser.arc_scorer import ArcScorer, SparseArcScorer
 from plait.tasks.parser.parts import every_arc
+from plait.tasks.parser.pruning import candidate_arcs, likely_heads
 from plait.tasks.parser.sentences import Encoded
 
 # Where fewer sentences than this have crossing arcs, ruling them out gains more than it loses.
@@ -53,7 +54,7 @@ class GoldTrees(NamedTuple):
 
         def candidates(chosen: Ints) -> Ints:
             batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
-            heads, _ = decoding.likely_heads(pruner, batch, every_arc(batch.lengths), self.projective)
+            heads, _ = likely_heads(pruner.build(batch, every_arc(batch.lengths), self.projective).tree)
             if (gold >= 0).sum() < batch.lengths.sum():
                 gold = pruner.build(batch, decoding.consistent_arcs(batch.lengths, gold), self.projective).tree.argmax
             return np.concatenate([heads, np.stack([gold, gold], axis=2)[..., None]], axis=3)
@@ -62,7 +63,7 @@ class GoldTrees(NamedTuple):
 
     def teach(
         self,
-        scorer: ArcScorer,
+        scorer: SparseArcScorer,
         candidates: Ints | None,
         training: Training,
         dev_score: Callable[[], float] | None,
@@ -74,7 +75,7 @@ class GoldTrees(NamedTuple):
                 allowed, likely = every_arc(batch.lengths), None
             else:
                 heads = self.corpus.pad(candidates, chosen)
-                allowed, likely = decoding.candidate_arcs(heads[..., :-1], heads[..., 0, -1])
+                allowed, likely = candidate_arcs(heads[..., :-1], heads[..., 0, -1])
             graph, tree, sources = scorer.build(batch, allowed, self.projective, likely, gold)
             return Lesson(graph, graph.observe(tree, gold), sources)
 

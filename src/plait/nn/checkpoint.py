@@ -1,0 +1,55 @@
+"""A trainer's whole state on disk, so that an interrupted run can go on as if nothing had happened."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from plait.errors import InputError
+from plait.formats.files import PathLike
+from plait.learning import model_file
+from plait.learning.model_file import CHECKPOINT, Saved
+from plait.learning.watch import Watch
+
+
+class Checkpoint:
+    """`run` describes the data and the settings. Only the same run may resume."""
+
+    def __init__(
+        self, path: PathLike, run: Any, parameters: list[nn.Parameter], optimiser: torch.optim.Optimizer, watch: Watch
+    ) -> None:
+        self.path, self.run, self.parameters, self.optimiser, self.watch = path, run, parameters, optimiser, watch
+
+    def write(self, steps: int) -> None:
+        arrays = {f"best.{number}": each for number, each in enumerate(self.watch.best_values)}
+        for number, parameter in enumerate(self.parameters):
+            state = {"value": parameter, **self.optimiser.state.get(parameter, {})}
+            arrays |= {f"{name}.{number}": each.numpy(force=True) for name, each in state.items()}
+        watched = {"best_score": self.watch.best_score, "checks_since_best": self.watch.checks_since_best}
+        model_file.write(self.path, Saved(CHECKPOINT, {"run": self.run, "steps": steps, **watched}, arrays))
+
+    def resume(self) -> int:
+        """The number of steps done, which is 0 if there is no file."""
+        if not Path(self.path).exists():
+            return 0
+        saved = model_file.read(self.path)
+        if saved.task != CHECKPOINT or saved.settings.get("run") != self.run:
+            raise InputError(
+                "this is not a checkpoint of the same data and settings; delete it to start anew", self.path
+            )
+        for number, parameter in enumerate(self.parameters):
+
+            def tensor(name: str, number: int = number, like: nn.Parameter = parameter) -> torch.Tensor:
+                shape = () if name == "step" else tuple(like.shape)
+                return torch.from_numpy(saved.array(f"{name}.{number}", np.float32, shape)).to(like.device)
+
+            parameter.data.copy_(tensor("value"))
+            if f"step.{number}" in saved.arrays:
+                self.optimiser.state[parameter] = {name: tensor(name) for name in ("step", "exp_avg", "exp_avg_sq")}
+            if f"best.{number}" in saved.arrays:
+                self.watch.best_values.append(tensor("best").numpy(force=True))
+        self.watch.best_score = saved.settings["best_score"]
+        self.watch.checks_since_best = saved.settings["checks_since_best"]
+        return saved.settings["steps"]

@@ -1,0 +1,156 @@
+"""The learner for lessons whose scores come from a network: AdamW, on one process or on all of a torchrun's."""
+
+import atexit
+import os
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+from plait.errors import InputError
+from plait.formats.files import PathLike
+from plait.kernels import Ints
+from plait.learning import batches
+from plait.learning.likelihood import Inference, Lesson, negative_log_likelihood
+from plait.learning.settings import Progress, Training
+from plait.learning.watch import Watch
+from plait.learning.weights import Weights
+from plait.nn.checkpoint import Checkpoint
+from plait.nn.modules import Output, best_device, seeded
+
+# Shares of the learning rate. Pretrained layers need only a nudge; a transition is one number, with far to go.
+_PRETRAINED_RATE, _TABLE_RATE = 0.05, 10.0
+_WARM_UP = 0.06
+_SECONDS_BETWEEN_CHECKPOINTS = 300
+
+
+class _Objective(nn.Module):
+    """The engine gives the loss's gradient with respect to the scores. Their product has that same gradient."""
+
+    def __init__(
+        self, network: nn.Module, weights: Sequence[Weights], lesson: Callable[[Ints], Lesson], inference: Inference
+    ) -> None:
+        super().__init__()
+        self.network, self.weights, self.lesson, self.inference = network, list(weights), lesson, inference
+        self.tables = nn.ParameterList(torch.tensor(each.values, device=best_device()) for each in weights)
+
+    def forward(self, examples: Ints) -> tuple[Tensor, float]:
+        loss, total = negative_log_likelihood(self.lesson(examples), self.inference), torch.zeros(())
+        for scorer, gradient in loss.gradients:
+            tensor = scorer.tensor if isinstance(scorer, Output) else self.tables[self.weights.index(scorer.weights)]
+            total = total + (tensor * torch.from_numpy(gradient).to(tensor).reshape(tensor.shape)).sum()
+        return total, loss.value
+
+    def publish(self) -> None:
+        """Lessons read the tables from NumPy."""
+        for each, table in zip(self.weights, self.tables):
+            each.values[...] = table.numpy(force=True)
+
+
+def learn_with(
+    network: Any,
+    checkpoint: PathLike | None,
+    weights: Sequence[Weights],
+    lesson: Callable[[Ints], Lesson],
+    sizes: Ints,
+    inference: Inference,
+    training: Training,
+    dev_score: Callable[[], float] | None,
+    progress: Callable[[Progress], None] | None,
+) -> None:
+    """As `plait.learn`. Every step is seeded by its number, so a run that resumes from `checkpoint` ends the same."""
+    if training.optimizer != "adamw":
+        raise InputError(f"an encoder is trained by adamw, not by {training.optimizer}")
+    objective, (rank, processes) = _Objective(network, weights, lesson, inference), _join_processes()
+    parameters = [each for each in objective.parameters() if each.requires_grad]
+    optimiser = _optimiser(objective, training)
+    watch = Watch(
+        lambda: [each.numpy(force=True).copy() for each in parameters],
+        training,
+        dev_score and (lambda: _sum_over_processes(dev_score()) / processes),
+        progress,
+    )
+    run = {
+        "sizes": zlib.crc32(sizes.tobytes()),
+        "shapes": [list(each.shape) for each in parameters],
+        **asdict(training),
+    }
+    store = None if checkpoint is None else Checkpoint(checkpoint, run, parameters, optimiser, watch)
+    done, saved_at = store.resume() if store else 0, time.monotonic()
+    objective.publish()
+    shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if processes > 1 else objective
+
+    def take_step(batch: Ints, step: int, share_done: float) -> float:
+        # Every process must take part in every step, even one with no example of its own.
+        own, rate = batch[rank::processes], min(share_done / _WARM_UP, (1.02 - share_done) / (1 - _WARM_UP))
+        with seeded(training.seed, step, rank):
+            surrogate, loss = shared(own if len(own) else batch[:1])
+            (surrogate * (bool(len(own)) * processes / len(batch))).backward()
+        if not nn.utils.clip_grad_norm_(parameters, 5.0).isfinite():
+            raise InputError("training has diverged; try a lower learning rate")
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak"] * rate
+        optimiser.step()
+        optimiser.zero_grad()
+        objective.publish()
+        return _sum_over_processes(loss * bool(len(own)))
+
+    network.encoder.kept, step = {}, 0
+    try:
+        for epoch in range(training.epochs):
+            groups = batches.shuffled(sizes, training.batch_size, np.random.default_rng([training.seed, epoch]))
+            total, seen = 0.0, 0
+            for number, batch in enumerate(groups, 1):
+                step += 1
+                if step <= done or watch.should_stop:
+                    continue
+                network.train()
+                total += take_step(batch, step, (epoch + number / len(groups)) / training.epochs)
+                seen += len(batch)
+                watch.report(Progress(epoch + number / len(groups), training.epochs, total / seen, None))
+                if number == len(groups):
+                    network.eval()
+                    watch.end_epoch(epoch + 1, total / seen)
+                is_due = number == len(groups) or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+                if store and rank == 0 and is_due:
+                    store.write(step)
+                    saved_at = time.monotonic()
+        for parameter, best in zip(parameters, watch.finish()):
+            parameter.data.copy_(torch.from_numpy(best))
+        objective.publish()
+    finally:
+        network.eval().encoder.kept = None
+
+
+def _optimiser(objective: _Objective, training: Training) -> torch.optim.Optimizer:
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in objective.named_parameters():
+        share = _TABLE_RATE if name.startswith("tables.") else _PRETRAINED_RATE if ".pretrained." in name else 1.0
+        if parameter.requires_grad:
+            groups.setdefault(share * training.learning_rate, []).append(parameter)
+    by_rate = [{"params": each, "peak": peak} for peak, each in groups.items()]
+    return torch.optim.AdamW(by_rate, betas=(0.9, 0.98), weight_decay=training.l2, fused=True)
+
+
+def _join_processes() -> tuple[int, int]:
+    """This process's rank, and how many there are."""
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2:
+        return 0, 1
+    if not distributed.is_initialized():
+        # NCCL needs a GPU for each process.
+        has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo")
+        atexit.register(distributed.destroy_process_group)
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def _sum_over_processes(value: float) -> float:
+    total = torch.tensor(value, dtype=torch.float64)
+    if distributed.is_initialized():
+        distributed.all_reduce(total)
+    return total.item()

@@ -1,0 +1,82 @@
+"""The parser's three models over sparse features: a pruner, the arcs' scorer and a labeller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from plait.formats.conll import Sentence
+from plait.kernels import Ints
+from plait.learning.model_file import Saved
+from plait.learning.settings import Training
+from plait.learning.weights import Weights
+from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.parts import attributes_in
+from plait.tasks.model import OnProgress, default_training, in_stage
+from plait.tasks.parser.arc_scorer import SparseArcScorer
+from plait.tasks.parser.labeller import Labeller
+from plait.tasks.parser.sentences import common_features
+from plait.tasks.parser.templates import choose_templates
+from plait.tasks.parser.training import GoldTrees
+from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, zeros
+
+
+class SparseModels:
+    def __init__(
+        self, templates: dict[str, list[str]], order: int, labels: list[str], weights: Weights, pruner: Weights
+    ) -> None:
+        self.templates = templates
+        self.attributes = names = attributes_in([text for each in templates.values() for text in each], "hdsglmrpn")
+        pairs = (templates["siblings"], templates["grandparents"]) if order == 2 else ()
+        self.scorer = SparseArcScorer(weights, names, templates["arcs"], *pairs)
+        self.pruner = SparseArcScorer(pruner, names, templates["pruner"]) if order == 2 else None
+        self.labeller = Labeller(labels, templates["labels"], names)
+
+    @classmethod
+    def untrained(cls, sentences: Sequence[Sentence], fields: list[str], order: int, labels: list[str]) -> Self:
+        templates = choose_templates(fields, common_features(sentences, 6) if "FEATS" in fields else [])
+        size = hash_table_size(100 * (sum(map(len, sentences)) + len(sentences)), most_bits=23)
+        return cls(templates, order, labels, zeros(size), zeros(size // 8))
+
+    @staticmethod
+    def training(sentences: int, has_dev: bool) -> Training:
+        defaults = default_training(sentences, has_dev, steps=800, fewest_epochs=3)
+        # A larger treebank takes more steps, and is best served by smaller ones.
+        return replace(defaults, learning_rate=0.05 if sentences < 3_000 else 0.025)
+
+    def fit(
+        self,
+        gold: GoldTrees,
+        heads: Ints,
+        labels: Ints,
+        training: Training,
+        dev_score: Callable[[], float] | None,
+        progress: OnProgress,
+    ) -> None:
+        """`labels` go with `heads`, the trees as they were given."""
+        brief = replace(default_training(len(gold.corpus.lengths), False, 400, fewest_epochs=1), seed=training.seed)
+        by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=training.seed)
+        self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
+        candidates = None
+        if self.pruner:
+            gold.teach(self.pruner, None, brief, None, in_stage("pruner", progress))
+            candidates = gold.prune(self.pruner)
+        gold.teach(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
+
+    def to_saved(self) -> Saved:
+        arrays = {
+            "arcs": self.scorer.weights.values,
+            "pruner": self.pruner.weights.values if self.pruner else np.zeros(1, np.float32),
+            "labels.features": self.labeller.index.keys,
+            "labels.weights": self.labeller.weights.values,
+        }
+        return Saved("", {"templates": self.templates}, arrays)
+
+    @classmethod
+    def from_saved(cls, saved: Saved, order: int, labels: list[str]) -> Self:
+        weights = hashed_weights(saved, "arcs"), hashed_weights(saved, "pruner")
+        models = cls(saved.settings["templates"], order, labels, *weights)
+        models.labeller.index = FeatureIndex(saved.array("labels.features", np.uint64))
+        models.labeller.weights = saved_weights(saved, "labels.weights", len(models.labeller.index), len(labels))
+        return models
