@@ -22,14 +22,21 @@ if TYPE_CHECKING:
     from plait.graph.variables import Booleans as Booleans
     from plait.graph.variables import Variables as Variables
     from plait.inference.belief_propagation import belief_propagation as belief_propagation
+    from plait.inference.dual_decomposition import dual_decomposition as dual_decomposition
     from plait.inference.exact import exact as exact
+    from plait.inference.exact import exact_map as exact_map
+    from plait.inference.gibbs import gibbs as gibbs
     from plait.inference.icm import icm as icm
+    from plait.inference.max_product import max_product as max_product
     from plait.inference.mean_field import mean_field as mean_field
+    from plait.inference.tree_reweighted import tree_reweighted as tree_reweighted
     from plait.kernels.threads import set_threads as set_threads
     from plait.learning.likelihood import Lesson as Lesson
     from plait.learning.settings import Training as Training
     from plait.learning.training import learn as learn
     from plait.learning.weights import Weights as Weights
+    from plait.networks.grid import Grid as Grid
+    from plait.networks.markov_network import MarkovNetwork as MarkovNetwork
     from plait.tasks import load as load
 
 # Names are imported on first use, so that `plait --help` does not wait for Numba.
@@ -43,9 +50,11 @@ _HOMES = {
     "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
     "Fertility": "factors.fertility",
+    "Grid": "networks.grid",
     "ITG": "factors.itg",
     "InputError": "errors",
     "Lesson": "learning.likelihood",
+    "MarkovNetwork": "networks.markov_network",
     "SpanTree": "factors.spans.span_tree",
     "Structure": "graph.structure",
     "Table": "factors.table",
@@ -53,12 +62,17 @@ _HOMES = {
     "Variables": "graph.variables",
     "Weights": "learning.weights",
     "belief_propagation": "inference.belief_propagation",
+    "dual_decomposition": "inference.dual_decomposition",
     "exact": "inference.exact",
+    "exact_map": "inference.exact",
+    "gibbs": "inference.gibbs",
     "icm": "inference.icm",
     "learn": "learning.training",
     "load": "tasks",
+    "max_product": "inference.max_product",
     "mean_field": "inference.mean_field",
     "set_threads": "kernels.threads",
+    "tree_reweighted": "inference.tree_reweighted",
 }
 __all__ = list(_HOMES)
 

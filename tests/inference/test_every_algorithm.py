@@ -10,6 +10,7 @@ import plait
 
 ITERATIVE = [plait.belief_propagation, plait.mean_field]
 TIGHT = [plait.exact, *(partial(infer, max_iterations=500, tolerance=1e-12) for infer in ITERATIVE)]
+TIGHT.append(partial(plait.tree_reweighted, tolerance=1e-12))
 
 
 @pytest.mark.parametrize("infer", TIGHT)

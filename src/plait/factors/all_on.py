@@ -76,10 +76,8 @@ class AllOn(LocalFactor):
         expected, all_on = _expected_terms(self._layout(marginals), marginals.flat)
         return Summary(expected, {"scores": self._gradient(self._row_entries, all_on * weights[self.row_items])})
 
-    def row_table(self, row: int) -> Floats:
-        table = np.zeros((2,) * len(self.scope))
-        table.reshape(-1)[-1] = self._row_scores[row]
-        return table
+    def tables(self) -> tuple[Floats, Ints]:
+        return np.pad(self.scores.reshape(-1, 1), [(0, 0), (2 ** len(self.scope) - 1, 0)]), self._row_entries
 
     def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
         return self._gradient(self._row_entries[rows], tables.reshape(len(rows), 2 ** len(self.scope))[:, -1])

@@ -1,12 +1,15 @@
 """Pictures as SVG, with no script, font or other file."""
 
+import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import accumulate
 
 _INK = "#1f4e9c"
 _LETTER = 8.5
+_STATE_COLOURS = ("#dbe4f3", _INK, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
+_MOST_NODES = 1_000
 
 
 def _width(text: str) -> float:
@@ -108,3 +111,44 @@ def draw_tree(words: Sequence[str], nodes: Sequence[tuple[int, int, str, float]]
             "</g>",
         ]
     return _document(sum(widths) + 20, floor + 12, parts)
+
+
+def draw_factor_graph(
+    variables: Mapping[int, tuple[str, Sequence[float]]], factors: Sequence[tuple[str, Sequence[int]]]
+) -> str:
+    """`variables` are (name, marginals if any) by number, and `factors` are (name, numbers of variables)."""
+    import networkx
+
+    if len(variables) + len(factors) > _MOST_NODES:
+        raise ValueError(f"{len(variables) + len(factors):,} nodes are too many to draw; the limit is {_MOST_NODES:,}")
+    graph = networkx.Graph()
+    graph.add_nodes_from([*variables, *range(-len(factors), 0)])
+    graph.add_edges_from((~row, variable) for row, (_, scope) in enumerate(factors) for variable in scope)
+    # Unconnected nodes are held a little further apart than any connected ones, and not infinitely far.
+    paths = dict(networkx.shortest_path_length(graph))
+    far = 1 + max((max(each.values()) for each in paths.values()), default=0)
+    distances = {node: {other: paths[node].get(other, far) for other in graph} for node in graph}
+    side = 120 + 70 * math.sqrt(len(graph))
+    at = networkx.kamada_kawai_layout(graph, distances, scale=side / 2 - 50, center=(side / 2, side / 2))
+    parts = [
+        f'<path d="M{at[a][0]:.1f} {at[a][1]:.1f}L{at[b][0]:.1f} {at[b][1]:.1f}" stroke="#888"/>'
+        for a, b in graph.edges
+    ]
+    for row, (name, _) in enumerate(factors):
+        x, y = at[~row]
+        parts.append(
+            f'<rect x="{x - 5:.1f}" y="{y - 5:.1f}" width="10" height="10"><title>{_plain(name)}</title></rect>'
+        )
+    for number, (name, marginals) in variables.items():
+        x, y = at[number]
+        centre = f'cx="{x:.1f}" cy="{y:.1f}"'
+        parts.append(f"<g><title>{_plain(name)} {' '.join(f'{each:.3f}' for each in marginals)}</title>")
+        parts.append(f'<circle {centre} r="16" fill="white" stroke="black"/>')
+        # A slice of the pie is a dash in the stroke of a circle of half the radius.
+        parts += [
+            f'<circle {centre} r="7.7" fill="none" stroke="{_STATE_COLOURS[state % len(_STATE_COLOURS)]}" '
+            f'stroke-width="15.4" stroke-dasharray="0 {48.38 * (end - share):.2f} {48.38 * share:.2f} 49"/>'
+            for state, (share, end) in enumerate(zip(marginals, accumulate(marginals)))
+        ]
+        parts += [_text(x, y - 21, name), "</g>"]
+    return _document(side, side, parts)

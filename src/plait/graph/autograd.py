@@ -143,10 +143,15 @@ class TensorResult:
     def __init__(self, result: Result) -> None:
         self._arrays, graph = result, result._graph
         self._leaves = _Leaves({factor: factor for factor in graph.factors}, graph.blocks)
-        self.converged, self.iterations = map(self._leaves.tensor, (result.converged, result.iterations))
 
-    def decode(self, *arguments: Any, **named: Any) -> Tensor:
-        return self._leaves.tensor(self._arrays.decode(*arguments, **named))  # type: ignore[attr-defined]
+    def __getattr__(self, name: str) -> Any:
+        """Whatever has no gradient."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._arrays, name)
+        if callable(value):
+            return lambda *arguments, **named: self._leaves.tensor(value(*arguments, **named))
+        return self._leaves.tensor(value)
 
 
 class TensorAssignment(TensorResult):
@@ -178,6 +183,8 @@ class TensorPosterior(TensorResult):
 def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, named: Any) -> TensorResult:
     if not isinstance(result, Posterior):
         return TensorAssignment(result)
+    if not result.is_differentiable:
+        return TensorResult(result)
     call = inspect.signature(function).bind(*arguments, **named)
     call.apply_defaults()
 
@@ -185,7 +192,8 @@ def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, nam
         settings: dict[str, Any] = {**call.arguments, "graph": graph}
         if "tolerance" in settings:
             settings["tolerance"] = _TOLERANCE
-            settings["every"] = {stand_ins.get(each, each): n for each, n in (settings["every"] or {}).items()}
+            if settings.get("every"):
+                settings["every"] = {stand_ins.get(each, each): n for each, n in settings["every"].items()}
             if (result.converged | ~result._feasible).all():
                 settings["max_iterations"] = max(settings["max_iterations"], _MOST_ITERATIONS)
         return function(**settings)

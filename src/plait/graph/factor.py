@@ -150,8 +150,8 @@ class LocalFactor(Factor):
         return self.expected_terms(one_hot, weights)
 
     @abstractmethod
-    def row_table(self, row: int) -> Floats:
-        """One row's scores as a table (K1, ..., Kn)."""
+    def tables(self) -> tuple[Floats, Ints]:
+        """The scores as tables (M, K1 * ... * Kn), and which of them each row uses."""
 
     @abstractmethod
     def gradient_from(self, rows: Ints, tables: Floats) -> Floats:

@@ -1,16 +1,19 @@
 """A batch of models: factors, the variables they share, and any evidence."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.formats.drawing import draw_factor_graph
 from plait.graph.arrays import as_integers, require_range, require_shape
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.structure import Structure
 from plait.graph.tensors import plain
-from plait.graph.values import Selection, Values
+from plait.graph.values import Selection, Values, of_items
 from plait.graph.variables import Block, Variables
 from plait.kernels import Floats, Ints, kernel
 
@@ -45,11 +48,37 @@ class FactorGraph:
         self.structures = tuple(factor for factor in self.factors if isinstance(factor, Structure))
         self.local_factors = tuple(factor for factor in self.factors if isinstance(factor, LocalFactor))
 
-    @property
+    def _with(self, factors: Sequence[Factor], unary: Values | None = None) -> "FactorGraph":
+        """For an algorithm's own use: the same variables under other factors. It answers in NumPy."""
+        other = object.__new__(FactorGraph)
+        other._hold(list(factors))
+        other.blocks, other.items, other.unary, other.has_tensors = self.blocks, self.items, unary or self.unary, False
+        return other
+
+    def to_svg(self, beliefs: Any = None, item: int = 0) -> str:
+        """A picture of one item. `beliefs` is the result of an algorithm, and shows as a pie for each variable."""
+        live = of_items(self.live, np.arange(self.items) == range(self.items)[item])
+        values, names = beliefs and getattr(beliefs, "_arrays", beliefs)._values, self._variable_names()
+        numbers = {self.first_numbers[block] + row: (block, row) for block in live for row in live[block].tolist()}
+        variables = {
+            number: (names.get(number, str(place)), values[block][row].tolist() if values else [])
+            for place, (number, (block, row)) in enumerate(numbers.items())
+        }
+        factors = [
+            (type(factor).__name__, scope[scope >= 0].tolist())
+            for factor in self.factors
+            for scope in self.numbers(factor)[factor.row_items == item]
+        ]
+        return draw_factor_graph(variables, factors)
+
+    def _variable_names(self) -> dict[int, str]:
+        return {}
+
+    @cached_property
     def has_tensors(self) -> bool:
         return any(factor._tensors for factor in self.factors) or any(each.tensor is not None for each in self.blocks)
 
-    def observe(self, variables: Variables | Structure, values: ArrayLike) -> "FactorGraph":
+    def observe(self, variables: Variables | Structure, values: ArrayLike) -> Self:
         """A new graph in which `variables` have these states; -1 leaves one unobserved.
 
         A Boolean array with one more axis gives the set of states that each variable may take. With a structure in

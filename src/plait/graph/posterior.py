@@ -67,6 +67,8 @@ class Assignment(Result):
 class Posterior(Result):
     """A distribution over the variables of a graph. log Z and the factors' marginals are computed when first read."""
 
+    is_differentiable = True
+
     def __init__(
         self,
         graph: FactorGraph,
@@ -75,10 +77,11 @@ class Posterior(Result):
         converged: Bools,
         iterations: Ints,
         estimate: Callable[[Floats], Estimate],
+        log_z: Floats | None = None,
     ) -> None:
         """`estimate` takes a weight for each item, by which that item counts in the gradients."""
         super().__init__(graph, marginals, feasible, converged, iterations)
-        self._weighted_estimate = estimate
+        self._weighted_estimate, self._known_log_z = estimate, log_z
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -86,8 +89,9 @@ class Posterior(Result):
 
     @property
     def log_partition(self) -> Floats:
-        """(B,): exact, Bethe or the ELBO, by the algorithm. It is -inf where nothing feasible was found."""
-        return np.where(self._feasible, self._estimate.log_z, -np.inf)
+        """(B,): exact, Bethe or a bound, by the algorithm. It is -inf where nothing feasible was found."""
+        log_z = self._estimate.log_z if self._known_log_z is None else self._known_log_z
+        return np.where(self._feasible, log_z, -np.inf)
 
     def marginals(self, part: Variables | Factor, name: str = "scores") -> Floats:
         """The marginals of variables, or of a factor: the gradient of log Z with respect to its scores.

@@ -201,6 +201,29 @@ class Structure(Factor):
         states[best == -np.inf] = -1
         return best, np.where(self._all.mask, states, -1)
 
+    def _max_marginals(self, incoming: Floats) -> Floats:
+        """The best score with each variable held in each state, by asking for every one."""
+        scores = incoming.reshape(len(incoming), -1, self._all.states).copy()
+        best, live = np.full(scores.shape, -np.inf), self.scope_rows[0] >= 0
+        for place in np.flatnonzero(live.any(axis=0)):
+            own = scores[:, place].copy()
+            for state in np.flatnonzero((own > -np.inf).any(axis=0)):
+                scores[:, place] = np.where((np.arange(own.shape[1]) == state) | ~live[:, place, None], own, -np.inf)
+                best[:, place, state] = self._best(scores.reshape(incoming.shape))[0]
+            scores[:, place] = own
+        return best
+
+    def _draw(self, incoming: Floats, rng: np.random.Generator) -> Ints:
+        """One sample of the states, by drawing each variable given the ones before."""
+        scores, live = incoming.reshape(len(incoming), -1, self._all.states).copy(), self.scope_rows[0] >= 0
+        states = np.full(live.shape, -1)
+        for place in np.flatnonzero(live.any(axis=0)):
+            marginals = self._marginals(scores.reshape(incoming.shape), self.row_items)[1].reshape(scores.shape)
+            drawn = (marginals[:, place] / rng.exponential(size=scores[:, place].shape)).argmax(axis=1)
+            states[:, place] = np.where(live[:, place], drawn, -1)
+            scores[:, place][(np.arange(scores.shape[2]) != drawn[:, None]) & live[:, place, None]] = -np.inf
+        return states.reshape(self._all.shape)
+
     def _least_risk(self, gains: Floats) -> Ints:
         """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
         return self._best(gains * _OVERWHELMING)[1]
@@ -223,9 +246,12 @@ class Structure(Factor):
         _divide_out(beliefs[self._all.block], self.scope_rows[0], messages, items, incoming)
         return incoming.reshape(*self._all.shape, self._all.states)
 
-    def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
+    def send(
+        self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float, maximise: bool = False
+    ) -> None:
         incoming = self._incoming(source, messages, rows)
-        log_marginals = self._log_marginals(incoming, rows).reshape(messages.shape)
+        log_marginals = self._max_marginals(incoming) if maximise else self._log_marginals(incoming, rows)
+        log_marginals = log_marginals.reshape(messages.shape)
         own_beliefs = beliefs[self._all.block]
         _absorb(
             own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping

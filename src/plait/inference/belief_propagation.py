@@ -1,20 +1,23 @@
 """Sum-product belief propagation, with structures as factors (Pearl 1988; Smith and Eisner 2008)."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
+from plait.factors.table import Table
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.graph.tensors import algorithm
-from plait.inference.settings import check_stopping, periods
+from plait.inference import odds
+from plait.inference.residual import Residual
+from plait.inference.settings import check_damping, check_stopping, periods
 from plait.inference.tree_schedule import tree_schedule
 from plait.kernels import Bools, Floats, kernel
 from plait.kernels.logspace import log_add, log_sum
 
-Schedule = Literal["sequential", "parallel"]
+Schedule = Literal["sequential", "parallel", "residual"]
 
 
 @algorithm
@@ -33,14 +36,14 @@ def belief_propagation(
             grows by more than this fraction.
         damping: the share of the old log message that is kept, from 0 up to but not including 1.
         schedule: "sequential" lets each message use the ones just sent; "parallel" only those of the last iteration.
+            "residual" always updates the table that would change most: slower, but it converges more often.
         every: `{factor: n}` updates a slow factor only in iterations 1, n + 1, 2n + 1, ...
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
-    if not 0 <= damping < 1:
-        raise ValueError(f"damping must be at least 0 and below 1, not {damping}")
-    if schedule not in ("sequential", "parallel"):
-        raise ValueError(f'schedule must be "sequential" or "parallel", not {schedule!r}')
+    check_damping(damping)
+    if schedule not in get_args(Schedule):
+        raise ValueError(f'schedule must be "sequential", "parallel" or "residual", not {schedule!r}')
     period = periods(graph, every)
 
     state = MessagePassing(graph)
@@ -51,6 +54,13 @@ def belief_propagation(
     iterations = converged.astype(np.int64)
     active = ~converged
 
+    if active.any() and schedule != "residual" and not every and odds.suits(graph):
+        settings = max_iterations, tolerance, damping, schedule == "parallel"
+        settled, used = odds.propagate(graph, state.beliefs, state.messages, active, *settings)
+        return state.posterior(converged | settled, iterations + used)
+
+    by_residual = [f for f in graph.local_factors if schedule == "residual" and isinstance(f, Table) and period[f] == 1]
+    residual = Residual(graph, by_residual, state.messages) if by_residual else None
     # Structures speak first and last: the other factors start from sensible beliefs, and the final beliefs obey them.
     state.sweep(graph.structures, ~is_tree)
     state.largest_rise(active)
@@ -58,7 +68,9 @@ def belief_propagation(
         if not active.any():
             break
         due = [factor for factor in (*graph.local_factors, *graph.structures) if iteration % period[factor] == 0]
-        state.sweep(due, active, damping, parallel=schedule == "parallel")
+        if residual:
+            residual.sweep(state.beliefs, active, damping)
+        state.sweep([each for each in due if each not in by_residual], active, damping, schedule == "parallel")
         iterations += active
         settled = state.largest_rise(active) <= tolerance
         if len(due) == len(graph.factors):
@@ -70,10 +82,10 @@ def belief_propagation(
 class MessagePassing:
     """Each factor's messages, and each variable's log belief: its unary scores plus all messages to it."""
 
-    def __init__(self, graph: FactorGraph) -> None:
+    def __init__(self, graph: FactorGraph, senders: Iterable[Factor] | None = None) -> None:
         self.graph = graph
         self.beliefs = graph.unary.copy()
-        self.messages = {factor: factor.new_messages() for factor in graph.factors}
+        self.messages = {factor: factor.new_messages() for factor in (graph.factors if senders is None else senders)}
         self._last_log_marginals = graph.unary.zeros()
 
     def sweep(self, factors: Iterable[Factor], items: Bools, damping: float = 0.0, parallel: bool = False) -> None:

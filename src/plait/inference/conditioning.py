@@ -9,6 +9,7 @@ from plait.graph.posterior import Estimate
 from plait.graph.structure import Structure
 from plait.graph.values import Values
 from plait.inference.components import component_of
+from plait.inference.settings import TooLarge
 from plait.kernels import Bools, Floats, Ints
 
 MOST_CASES = 4096
@@ -54,10 +55,9 @@ class Conditioning:
             before = (log_cases[:, None] + digits.cumsum(axis=1) - digits).reshape(-1)[rows]
             log_cases += digits.sum(axis=1)
             if log_cases.max(initial=0.0) > np.log2(MOST_CASES + 0.5):
-                raise ValueError(
+                raise TooLarge(
                     f"exact inference would run the {type(self.inner).__name__} for each of at least "
-                    f"2^{log_cases.max():.1f} joint states of the variables joined to it, and the limit is "
-                    f"{MOST_CASES}; use belief_propagation or mean_field"
+                    f"2^{log_cases.max():.1f} joint states of the variables joined to it, and the limit is {MOST_CASES}"
                 )
             self.place_values[block] = np.rint(2.0**before).astype(np.int64)
         self.cases = np.rint(2.0**log_cases).astype(np.int64)
@@ -77,15 +77,30 @@ class Conditioning:
         self.free.add_inputs(one_hot, fields, items)
         return one_hot, fields.get(self.inner._all), outside
 
-    def _case_log_z(self, case: int) -> Floats:
+    def _settled(self, case: int) -> tuple[Values, Floats, Floats]:
+        """As `_enter`, with the last term now everything that the structure's variables cannot change."""
         items = case < self.cases
         one_hot, incoming, total = self._enter(case, items)
         for factor, all_held in self.rows_all_held.items():
             if all_held.any():
                 by_row = factor.score_terms(one_hot, items.astype(np.float64)).by_row
                 total += sum_by_item(by_row[all_held], factor.row_items[all_held], len(total))
-        items &= total > -np.inf
-        return np.where(items, total + self.inner._log_z(incoming, np.flatnonzero(items)), -np.inf)
+        return one_hot, incoming, np.where(items, total, -np.inf)
+
+    def _case_log_z(self, case: int) -> Floats:
+        _, incoming, total = self._settled(case)
+        return np.where(total > -np.inf, total + self.inner._log_z(incoming, np.flatnonzero(total > -np.inf)), -np.inf)
+
+    def maximise(self, one_hot: Values) -> Floats:
+        best = np.full(self.graph.items, -np.inf)
+        for case in range(self.cases.max(initial=1)):
+            within, incoming, total = self._settled(case)
+            own, states = self.inner._best(incoming)
+            within.set(self.inner._all, self.inner._one_hot(states), self.inner.row_items)
+            better, best = total + own > best, np.maximum(total + own, best)
+            for block in {self.inner._all.block, *self.held}:
+                one_hot.by_item(block)[better] = within.by_item(block)[better]
+        return best
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
         by_case = np.array([self._case_log_z(case) for case in range(self.cases.max(initial=1))])

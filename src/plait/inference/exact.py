@@ -4,12 +4,12 @@ import numpy as np
 
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Estimate, Posterior
+from plait.graph.posterior import Assignment, Estimate, Posterior
 from plait.graph.structure import Structure
 from plait.graph.tensors import algorithm
-from plait.graph.values import Values
+from plait.graph.values import Selection, Values
 from plait.inference.conditioning import Conditioning
-from plait.inference.elimination import Elimination
+from plait.inference.junction_tree import JunctionTree
 from plait.kernels import Floats
 
 
@@ -17,16 +17,15 @@ from plait.kernels import Floats
 def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     """True marginals and log Z, or a ValueError, before any work, that says what they would take.
 
-    It solves a lone structure, tables whose elimination needs at most `memory_limit` bytes an item, and a structure
+    It solves a lone structure, tables whose junction tree needs at most `memory_limit` bytes an item, and a structure
     joined to a few other variables, by conditioning on them.
     """
     graph = as_graph(graph)
     solvers = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)]
-    untouched = {block: np.flatnonzero(block.live & (graph.degrees[block] == 0)) for block in graph.blocks}
 
     def solve(weights: Floats) -> tuple[Values, Estimate]:
         marginals, gradients = graph.unary.zeros(), {}
-        log_z = graph.unary.normalise(untouched, marginals)
+        log_z = graph.unary.normalise(_untouched(graph), marginals)
         for solver in solvers:
             part = solver.solve(weights, marginals)
             log_z += part.log_z
@@ -43,6 +42,19 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     return Posterior(graph, marginals, feasible, np.ones_like(feasible), np.ones(graph.items, np.int64), final_estimate)
 
 
+@algorithm
+def exact_map(graph: FactorGraph, memory_limit: int = 2**30) -> Assignment:
+    """The most probable configuration of any graph that `exact` takes."""
+    graph = as_graph(graph)
+    solvers, one_hot = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)], graph.unary.zeros()
+    best = sum(solver.maximise(one_hot) for solver in solvers) + graph.unary.maximise(_untouched(graph), one_hot)
+    return Assignment(graph, one_hot, best > -np.inf, np.ones(graph.items, bool), np.ones(graph.items, np.int64))
+
+
+def _untouched(graph: FactorGraph) -> Selection:
+    return {block: np.flatnonzero(block.live & (graph.degrees[block] == 0)) for block in graph.blocks}
+
+
 class _Alone:
     def __init__(self, graph: FactorGraph, structure: Structure) -> None:
         self.structure = structure
@@ -53,13 +65,18 @@ class _Alone:
         marginals.set(self.structure._all, solution.marginals, self.structure.row_items)
         return Estimate(solution.log_z, {self.structure: solution.gradients})
 
+    def maximise(self, one_hot: Values) -> Floats:
+        best, states = self.structure._best(self.scores)
+        one_hot.set(self.structure._all, self.structure._one_hot(states), self.structure.row_items)
+        return best
 
-def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Alone | Conditioning | Elimination:
+
+def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Alone | Conditioning | JunctionTree:
     if len(factors) == 1 and isinstance(factors[0], Structure):
         return _Alone(graph, factors[0])
     if any(isinstance(factor, Structure) for factor in factors):
         return Conditioning(graph, factors)
-    return Elimination(graph, [factor for factor in graph.local_factors if factor in factors], memory_limit)
+    return JunctionTree(graph, [factor for factor in graph.local_factors if factor in factors], memory_limit)
 
 
 def _connected_parts(graph: FactorGraph) -> list[tuple[Factor, ...]]:

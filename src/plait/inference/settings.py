@@ -13,6 +13,11 @@ def check_stopping(max_iterations: int, tolerance: float) -> None:
         raise ValueError(f"tolerance must be at least 0, not {tolerance}")
 
 
+def check_damping(damping: float) -> None:
+    if not 0 <= damping < 1:
+        raise ValueError(f"damping must be at least 0 and below 1, not {damping}")
+
+
 def periods(graph: FactorGraph, every: Mapping[Factor, int] | None) -> dict[Factor, int]:
     """For each factor, the number of iterations from one of its updates to the next."""
     for factor, period in (every or {}).items():
@@ -21,3 +26,11 @@ def periods(graph: FactorGraph, every: Mapping[Factor, int] | None) -> dict[Fact
         if period < 1 or period != int(period):
             raise ValueError(f"`every` takes whole numbers from 1 up, not {period}")
     return {factor: int((every or {}).get(factor, 1)) for factor in graph.factors}
+
+
+class TooLarge(ValueError):
+    """Exact inference is out of reach. Raised before any work."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; use belief_propagation or mean_field")
+        self.cause = cause

@@ -77,11 +77,17 @@ class Chain(Structure):
     @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, T): independent draws."""
-        uniforms = np.random.default_rng(seed).random((len(self.lengths), count, self.variables.shape[1]))
+        return self._samples(self._unary, count, np.random.default_rng(seed))
+
+    def _samples(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
         tags = np.full(uniforms.shape, -1)
-        model = (self._unary, self.lengths, self._stack, self._strides)
+        model = (scores, self.lengths, self._stack, self._strides)
         spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
         return tags
+
+    def _draw(self, incoming: Floats, rng: np.random.Generator) -> Ints:
+        return self._samples(incoming, 1, rng)[:, 0]
 
     @output_method
     def top_k(self, k: int) -> tuple[Ints, Floats]:

@@ -1,7 +1,7 @@
 """A factor that lists a score for every joint state of its variables."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,8 @@ class Table(LocalFactor):
     """Scores for the joint states of n views, which have equal rank and broadcast to one shape S.
 
     `scores` is (K1, ..., Kn), shared by every row, or (*S, K1, ..., Kn), where an axis of size 1 is shared. A Boolean
-    has the two states (off, on).
+    has the two states (off, on). Potts tables, which only tell equal states from unequal, are recognised, and their
+    messages take time linear in K.
     """
 
     def __init__(self, scores: ArrayLike, *variables: Variables) -> None:
@@ -50,6 +51,15 @@ class Table(LocalFactor):
         return scaled_matrices(self._tables.reshape(len(self._tables), *self._sizes))
 
     @cached_property
+    def _is_potts(self) -> bool:
+        size = self._sizes[0]
+        if self._sizes != (size, size) or size < 2:
+            return False
+        pattern = np.where(np.eye(size, dtype=bool).reshape(-1), self._tables[:, :1], self._tables[:, 1:2])
+        # With a forbidden entry, mean field needs exact zeros, which a subtraction would not give.
+        return bool((self._tables == pattern).all() and self._tables.min(initial=0.0) > -np.inf)
+
+    @cached_property
     def _transposed(self) -> Floats:
         return np.ascontiguousarray(self._tables.reshape(len(self._tables), *self._sizes).transpose(0, 2, 1))
 
@@ -67,8 +77,8 @@ class Table(LocalFactor):
     def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
         layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
         if self._is_pairwise:
-            matrices = self._matrices
-            spread(lambda shard: pairs.send(layout, matrices, shard, *state), rows, self._row_cost, self.row_items)
+            send = partial(pairs.send, layout, self._matrices, self._is_potts)
+            spread(lambda shard: send(shard, *state), rows, self._row_cost, self.row_items)
         else:
             spread(lambda shard: any_arity.send(layout, shard, *state), rows, self._row_cost, self.row_items)
 
@@ -89,9 +99,8 @@ class Table(LocalFactor):
         layout, state = self._layout(marginals), (slot, marginals.flat, fields.flat)
         if self._is_pairwise:
             facing = self._tables.reshape(len(self._tables), *self._sizes) if slot else self._transposed
-            spread(
-                lambda shard: pairs.add_expected(layout, facing, shard, *state), rows, self._row_cost, self.row_items
-            )
+            add = partial(pairs.add_expected, layout, facing, self._is_potts)
+            spread(lambda shard: add(shard, *state), rows, self._row_cost, self.row_items)
         else:
             spread(lambda shard: any_arity.add_expected(layout, shard, *state), rows, self._row_cost, self.row_items)
 
@@ -107,8 +116,8 @@ class Table(LocalFactor):
         )
         return Summary(expected, self._gradients(counts))
 
-    def row_table(self, row: int) -> Floats:
-        return self._tables[self._row_tables[row]].reshape(self._sizes)
+    def tables(self) -> tuple[Floats, Ints]:
+        return self._tables, self._row_tables
 
     def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
         counts = np.zeros(self._tables.shape)

@@ -7,7 +7,7 @@ import numpy as np
 from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.elementary import log
-from plait.kernels.logspace import Matrices, log_sum, scale
+from plait.kernels.logspace import Matrices, first_largest, log_sum, scale
 from plait.kernels.products import sum_product
 
 
@@ -20,9 +20,32 @@ def _log_product(incoming: Floats, scores: Floats, terms: Floats, outgoing: Floa
         outgoing[j] = log_sum(terms)
 
 
+@inline
+def _potts_product(weights: Floats, same: float, different: float, outgoing: Floats) -> None:
+    """`sum_product` with a matrix of two values, one of them on the diagonal, in linear time."""
+    total = 0.0
+    for k in range(len(weights)):
+        total += weights[k]
+    for k in range(len(weights)):
+        outgoing[k] = same * weights[k] + different * (total - weights[k])
+    # The subtraction can cancel only at the largest weight, and matters only if equal states repel.
+    if same < different:
+        top, others = first_largest(weights), 0.0
+        for k in range(len(weights)):
+            others += weights[k] if k != top else 0.0
+        outgoing[top] = same * weights[top] + different * others
+
+
 @kernel
 def send(
-    layout: TableRows, matrices: Matrices, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
+    layout: TableRows,
+    matrices: Matrices,
+    is_potts: bool,
+    rows: Ints,
+    source: Floats,
+    beliefs: Floats,
+    messages: Floats,
+    damping: float,
 ) -> None:
     height, size = layout.sizes[0], messages.shape[1]
     incoming, weights, outgoing = np.empty(size), np.empty(size), np.empty(size)
@@ -36,8 +59,13 @@ def send(
             _log_product(incoming[first], matrices.scores[table], weights[first], outgoing[second])
             _log_product(incoming[second], matrices.scores[table].T, weights[second], outgoing[first])
         else:
-            sum_product(weights[first], matrices.weights[table], outgoing[second])
-            sum_product(weights[second], matrices.transposed[table], outgoing[first])
+            if is_potts:
+                same, different = matrices.weights[table, 0, 0], matrices.weights[table, 0, 1]
+                _potts_product(weights[first], same, different, outgoing[second])
+                _potts_product(weights[second], same, different, outgoing[first])
+            else:
+                sum_product(weights[first], matrices.weights[table], outgoing[second])
+                sum_product(weights[second], matrices.transposed[table], outgoing[first])
             for k in range(size):
                 outgoing[k] = log(outgoing[k])
         absorb(states_of(layout, 0, row, beliefs), message[first], incoming[first], outgoing[first], damping)
@@ -83,13 +111,18 @@ def bethe_terms(
 
 
 @kernel
-def add_expected(layout: TableRows, facing: Floats, rows: Ints, slot: int, marginals: Floats, fields: Floats) -> None:
+def add_expected(
+    layout: TableRows, facing: Floats, is_potts: bool, rows: Ints, slot: int, marginals: Floats, fields: Floats
+) -> None:
     """`facing` holds the tables with the other variable first."""
     expected = np.empty(layout.sizes[slot])
     for row in rows:
         table, other = facing[layout.row_tables[row]], states_of(layout, 1 - slot, row, marginals)
         field = states_of(layout, slot, row, fields)
-        sum_product(other, table, expected)
+        if is_potts:
+            _potts_product(other, table[0, 0], table[0, 1], expected)
+        else:
+            sum_product(other, table, expected)
         for j in range(len(field)):
             # NaN comes from 0 times -inf, which must count as 0.
             if math.isnan(expected[j]):

@@ -1,9 +1,11 @@
-"""Exact inference over tables, by variable elimination and a pass back down its tree (Dechter 1999)."""
+"""Exact inference over tables, on the junction tree that eliminating their variables one by one makes (Dechter 1999).
 
-import heapq
+A clique's variables are in the order of elimination, so its first axis is the one to sum out.
+"""
+
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Estimate
 from plait.graph.values import Values
+from plait.inference.elimination_order import plan
+from plait.inference.settings import TooLarge
 from plait.kernels import Floats
 
 # Every clique's table is kept for the way back, and the one in hand needs temporaries.
@@ -22,11 +26,18 @@ class _Potential(NamedTuple):
     table: Floats
 
 
+class _Row(NamedTuple):
+    factor: LocalFactor
+    number: int
+    scope: tuple[int, ...]
+    table: Floats
+
+
 class _Model(NamedTuple):
     """One item: its variables by number, and its factor rows."""
 
     unary: dict[int, Floats]
-    rows: list[tuple[LocalFactor, int, tuple[int, ...]]]
+    rows: list[_Row]
     # A variable with one possible state is cut out of every table, so evidence makes a graph cheaper.
     fixed: dict[int, int]
 
@@ -37,17 +48,18 @@ class _Model(NamedTuple):
         return tuple(self.fixed.get(variable, slice(None)) for variable in scope)
 
 
-class Elimination:
+class JunctionTree:
     def __init__(self, graph: FactorGraph, factors: Sequence[LocalFactor], memory_limit: int) -> None:
         self.graph, self.factors = graph, factors
-        rows: list[list[tuple[LocalFactor, int, tuple[int, ...]]]] = [[] for _ in range(graph.items)]
+        rows: list[list[_Row]] = [[] for _ in range(graph.items)]
         for factor in factors:
+            (tables, used), shape = factor.tables(), [view.states for view in factor.scope]
             for row, (item, scope) in enumerate(zip(factor.row_items.tolist(), graph.numbers(factor).tolist())):
-                rows[item].append((factor, row, tuple(scope)))
+                rows[item].append(_Row(factor, row, tuple(scope), tables[used[row]].reshape(shape)))
         unary = _by_number(graph.unary)
         self.models = []
         for item_rows in rows:
-            scores = {variable: unary[variable] for _, _, scope in item_rows for variable in scope}
+            scores = {variable: unary[variable] for row in item_rows for variable in row.scope}
             fixed = {v: int(s.argmax()) for v, s in scores.items() if np.count_nonzero(s > -np.inf) <= 1}
             self.models.append(_Model(scores, item_rows, fixed))
         self.plans = [_plan(model, memory_limit) for model in self.models]
@@ -62,7 +74,7 @@ class Elimination:
             rank = {variable: place for place, variable in enumerate(cliques)}
             for variable in model.unary:
                 out[variable][model.cut((variable,))] = _marginal(model.open_variables((variable,)), beliefs, rank)
-            for factor, row, scope in model.rows:
+            for factor, row, scope, _ in model.rows:
                 joint[factor][row][model.cut(scope)] = weights[item] * _marginal(
                     model.open_variables(scope), beliefs, rank
                 )
@@ -71,51 +83,39 @@ class Elimination:
         }
         return Estimate(log_z, gradients)
 
+    def maximise(self, one_hot: Values) -> Floats:
+        best, out = np.zeros(self.graph.items), _by_number(one_hot)
+        for item, (model, cliques) in enumerate(zip(self.models, self.plans)):
+            best[item], choices = _eliminate(model, cliques, _keep_best)
+            states = dict(model.fixed)
+            for variable, (clique, choice) in reversed(choices.items()):
+                states[variable] = int(choice[tuple(states[each] for each in clique[1:])])
+            for variable, state in states.items():
+                out[variable][state] = 1.0
+        return best
+
 
 def _by_number(values: Values) -> list[Floats]:
     return [row for block in values.starts for row in values[block]]
 
 
 def _plan(model: _Model, memory_limit: int) -> dict[int, tuple[int, ...]]:
-    """Each variable's clique, in the order of elimination: next is the variable that adds the fewest edges."""
-    neighbours: dict[int, set[int]] = {variable: set() for variable in model.unary if variable not in model.fixed}
-    for _, _, scope in model.rows:
-        for variable in (joined := model.open_variables(scope)):
-            neighbours[variable].update(other for other in joined if other != variable)
-
-    def fill(variable: int) -> int:
-        around = neighbours[variable]
-        return sum(len(around) - 1 - len(around & neighbours[other]) for other in around)
-
-    costs = {variable: fill(variable) for variable in neighbours}
-    queue = sorted((cost, variable) for variable, cost in costs.items())
-    cliques, needed = {}, 0
-    while queue:
-        cost, variable = heapq.heappop(queue)
-        if variable in cliques or cost != costs[variable]:
-            continue
-        around = neighbours.pop(variable)
-        cliques[variable] = (variable, *sorted(around))
-        needed += _BYTES_PER_ENTRY * math.prod(len(model.unary[member]) for member in cliques[variable])
-        if needed > memory_limit:
-            raise ValueError(
-                f"exact inference would need at least 2^{math.log2(needed):.1f} bytes of memory for these tables, and "
-                f"memory_limit is {memory_limit:,}; use belief_propagation or mean_field"
-            )
-        for other in around:
-            neighbours[other] |= around
-            neighbours[other] -= {other, variable}
-        for other in around:
-            costs[other] = fill(other)
-            heapq.heappush(queue, (costs[other], other))
+    sizes = {variable: len(scores) for variable, scores in model.unary.items() if variable not in model.fixed}
+    scopes = (model.open_variables(row.scope) for row in model.rows)
+    cliques, entries = plan(sizes, scopes, memory_limit // _BYTES_PER_ENTRY)
+    if _BYTES_PER_ENTRY * entries > memory_limit:
+        needed = f"{'at least ' * (len(cliques) < len(sizes))}2^{math.log2(_BYTES_PER_ENTRY * entries):.1f} bytes"
+        raise TooLarge(f"exact inference would need {needed} of memory, and the limit is {memory_limit:,}")
     return cliques
 
 
-def _calibrate(model: _Model, cliques: dict[int, tuple[int, ...]]) -> tuple[float, dict[int, _Potential]]:
-    """log Z, and the joint marginal of every clique."""
+def _eliminate(
+    model: _Model, cliques: dict[int, tuple[int, ...]], reduce: Callable[[Floats], tuple[Floats, Floats]]
+) -> tuple[float, dict[int, _Potential]]:
+    """The pass up the tree. `reduce` turns a clique's scores into its message, and what to keep for the way back."""
     rank = {variable: place for place, variable in enumerate(cliques)}
     buckets: dict[int, list[_Potential]] = {variable: [] for variable in cliques}
-    constants = []
+    constants, kept = [], {}
 
     def file(potential: _Potential) -> None:
         if potential.variables:
@@ -125,24 +125,37 @@ def _calibrate(model: _Model, cliques: dict[int, tuple[int, ...]]) -> tuple[floa
 
     for variable, scores in model.unary.items():
         file(_Potential(model.open_variables((variable,)), scores[model.cut((variable,))]))
-    for factor, row, scope in model.rows:
-        file(_Potential(model.open_variables(scope), factor.row_table(row)[model.cut(scope)]))
-
-    # On the way up, each clique keeps its variable's distribution given the rest of the clique.
-    beliefs = {}
+    for row in model.rows:
+        file(_Potential(model.open_variables(row.scope), row.table[model.cut(row.scope)]))
     for variable, clique in cliques.items():
-        table = np.zeros([len(model.unary[member]) for member in clique])
-        for potential in buckets.pop(variable):
-            table += _aligned(potential, clique)
-        top = table.max(axis=0)
-        table -= np.where(top > -np.inf, top, 0.0)
-        total = np.maximum(np.exp(table, out=table).sum(axis=0), 1.0)
-        table /= total
-        beliefs[variable] = _Potential(clique, table)
-        file(_Potential(clique[1:], top + np.log(total)))
+        # Small tables go first, so that few of the additions have the size of the clique.
+        parts = sorted((_aligned(each, clique) for each in buckets.pop(variable)), key=np.size)
+        message, table = reduce(sum(parts, np.zeros(())))
+        kept[variable] = _Potential(clique, table)
+        file(_Potential(clique[1:], message))
+    return sum(constants), kept
+
+
+def _keep_best(scores: Floats) -> tuple[Floats, Floats]:
+    return scores.max(axis=0), scores.argmax(axis=0)
+
+
+def _keep_conditional(scores: Floats) -> tuple[Floats, Floats]:
+    """The clique's variable, given the rest of the clique."""
+    top = scores.max(axis=0)
+    scores -= np.where(top > -np.inf, top, 0.0)
+    total = np.maximum(np.exp(scores, out=scores).sum(axis=0), 1.0)
+    scores /= total
+    return top + np.log(total), scores
+
+
+def _calibrate(model: _Model, cliques: dict[int, tuple[int, ...]]) -> tuple[float, dict[int, _Potential]]:
+    """log Z, and the joint marginal of every clique."""
+    rank = {variable: place for place, variable in enumerate(cliques)}
+    log_z, beliefs = _eliminate(model, cliques, _keep_conditional)
     for variable, clique in reversed(cliques.items()):
         beliefs[variable].table[...] *= _marginal(clique[1:], beliefs, rank)
-    return sum(constants), beliefs
+    return log_z, beliefs
 
 
 def _aligned(potential: _Potential, clique: tuple[int, ...]) -> Floats:
@@ -156,5 +169,12 @@ def _marginal(variables: tuple[int, ...], beliefs: dict[int, _Potential], rank: 
     if not variables:
         return np.ones(())
     clique, table = beliefs[min(variables, key=rank.__getitem__)]
-    axes: Any = [clique.index(variable) for variable in variables]
-    return np.minimum(np.einsum(table, np.arange(len(clique)), axes), 1.0)
+    left = [variable for variable in clique if variable in variables]
+    # One axis at a time, from the outside in: NumPy is slow to sum over many short axes at once.
+    axis = 0
+    for variable in clique:
+        if variable in variables:
+            axis += 1
+        else:
+            table = table.sum(axis=axis)
+    return np.minimum(table.transpose([left.index(variable) for variable in variables]), 1.0)

@@ -1,0 +1,87 @@
+"""The order in which a junction tree eliminates variables, which decides the size of its tables."""
+
+import heapq
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+Neighbours = dict[int, set[int]]
+
+# Tables with fewer entries than this take less time than a search for a better order.
+_CHEAP = 1_000_000
+_RANDOM_ORDERS = 12
+# An order that passes the limit by this factor is abandoned, and no lucky tie would rescue it.
+_HOPELESS = 1_000
+
+
+class Plan(NamedTuple):
+    """Each variable's clique, in the order of elimination. If `entries` is past the limit, the cliques stop short."""
+
+    cliques: dict[int, tuple[int, ...]]
+    entries: int
+
+
+def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int) -> Plan:
+    """Min-fill. If that is costly: a sweep across the graph, which suits grids, and min-fill with random ties."""
+    neighbours: Neighbours = {variable: set() for variable in sizes}
+    for scope in scopes:
+        for variable in scope:
+            neighbours[variable].update(other for other in scope if other != variable)
+    best = _greedy(neighbours, sizes, _fill, _HOPELESS * most_entries)
+    if best.entries > min(_CHEAP, most_entries):
+        places, rng = _sweep(neighbours), random.Random(0)
+        costs: list[Callable[[Neighbours, int], float]] = [lambda _, variable: places[variable]]
+        if best.entries <= _HOPELESS * most_entries:
+            costs += [lambda *where: _fill(*where) + rng.random()] * _RANDOM_ORDERS
+        for cost in costs:
+            best = min(best, _greedy(neighbours, sizes, cost, best.entries), key=lambda each: each.entries)
+    rank = {variable: place for place, variable in enumerate(best.cliques)}
+    if best.entries > most_entries:
+        return best
+    return Plan({v: tuple(sorted(clique, key=rank.__getitem__)) for v, clique in best.cliques.items()}, best.entries)
+
+
+def _fill(neighbours: Neighbours, variable: int) -> float:
+    """How many edges eliminating the variable would add."""
+    around = neighbours[variable]
+    return sum(len(around) - 1 - len(around & neighbours[other]) for other in around) // 2
+
+
+def _greedy(
+    original: Neighbours, sizes: Mapping[int, int], cost_of: Callable[[Neighbours, int], float], give_up_at: int
+) -> Plan:
+    neighbours = {variable: set(around) for variable, around in original.items()}
+    costs = {variable: cost_of(neighbours, variable) for variable in neighbours}
+    queue = sorted((cost, variable) for variable, cost in costs.items())
+    cliques, entries = {}, 0
+    while queue and entries <= give_up_at:
+        cost, variable = heapq.heappop(queue)
+        if variable in cliques or cost != costs[variable]:
+            continue
+        around = neighbours.pop(variable)
+        cliques[variable] = (variable, *around)
+        entries += math.prod(sizes[member] for member in cliques[variable])
+        changed = set(around)
+        for other in around:
+            neighbours[other].remove(variable)
+        for other in around:
+            for new in around - neighbours[other] - {other}:
+                changed |= neighbours[other] & neighbours[new]
+                neighbours[other].add(new)
+        for other in changed:
+            costs[other] = cost_of(neighbours, other)
+            heapq.heappush(queue, (costs[other], other))
+    return Plan(cliques, entries)
+
+
+def _sweep(neighbours: Neighbours) -> dict[int, int]:
+    """Each variable's place in a breadth-first order from the edge of the graph (Cuthill and McKee 1969)."""
+    places: dict[int, int] = {}
+    for start in sorted(neighbours, key=lambda variable: len(neighbours[variable])):
+        queue = [start]
+        for variable in queue:
+            if variable not in places:
+                places[variable] = len(places)
+                queue += sorted(neighbours[variable])
+    return places

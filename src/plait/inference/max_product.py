@@ -1,0 +1,48 @@
+"""Max-product belief propagation (Pearl 1988; Weiss and Freeman 2001)."""
+
+import numpy as np
+
+from plait.graph.factor_graph import FactorGraph, as_graph
+from plait.graph.posterior import Assignment
+from plait.graph.tensors import algorithm
+from plait.inference.flat_passing import FlatPassing
+from plait.inference.settings import check_damping, check_stopping
+from plait.kernels import Ints
+
+
+@algorithm
+def max_product(
+    graph: FactorGraph, max_iterations: int = 100, tolerance: float = 1e-6, damping: float = 0.5
+) -> Assignment:
+    """The best configuration that any iteration's beliefs point to. Converged on a tree, it is the best of all.
+
+    The arguments are as for `belief_propagation`. A structure runs `max_over` once for each state of each of its
+    variables in every iteration, so `dual_decomposition` suits large structures better.
+    """
+    graph = as_graph(graph)
+    check_stopping(max_iterations, tolerance)
+    check_damping(damping)
+    state, active = FlatPassing(graph), np.ones(graph.items, dtype=bool)
+    iterations = np.zeros(graph.items, dtype=np.int64)
+    for iteration in range(max_iterations):
+        state.sweep_tables(active, iteration, damping, maximise=True)
+        for structure in graph.structures:
+            own = state.messages[structure]
+            structure.send(state.beliefs, state.beliefs, own, np.flatnonzero(active), 0.0, maximise=True)
+        state.offer(_states_of_structures(state), active)
+        iterations += active
+        active &= state.largest_rise(active) > tolerance
+        if not active.any():
+            break
+    state.settle()
+    feasible = state.best_score > -np.inf
+    return Assignment(graph, state.best, feasible, ~active & feasible, iterations)
+
+
+def _states_of_structures(state: FlatPassing) -> Ints:
+    states = np.full(state.graph.variable_count, -1)
+    for structure in state.graph.structures:
+        numbers = state.graph.numbers(structure).reshape(structure._all.shape)
+        chosen = structure._best(structure._incoming(state.beliefs, state.messages[structure], structure.row_items))[1]
+        states[numbers[numbers >= 0]] = chosen[numbers >= 0]
+    return states

@@ -1,0 +1,152 @@
+"""Tree-reweighted belief propagation (Wainwright, Jaakkola and Willsky 2005).
+
+The scores are written as the mean of several sets of scores, each on a spanning forest of the graph. log Z is convex,
+so the mean of the forests' log Z is a bound. Messages only choose how the scores are split, and each forest is solved
+exactly afterwards: the bound holds whether or not they have converged.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from plait.factors.table import Table
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph, as_graph
+from plait.graph.posterior import Estimate, Posterior
+from plait.graph.tensors import algorithm
+from plait.inference import flat_tables
+from plait.inference.belief_propagation import belief_propagation
+from plait.inference.flat_passing import FlatPassing
+from plait.inference.flat_tables import FlatTables, slots_of
+from plait.inference.settings import check_damping, check_stopping
+from plait.kernels import Bools, Floats, Ints, inline, kernel
+
+# This many times the forests that it takes to hold every row once, which evens out the rows' shares.
+_ROUNDS = 3
+
+
+@algorithm
+def tree_reweighted(
+    graph: FactorGraph, max_iterations: int = 1_000, tolerance: float = 1e-6, damping: float = 0.3
+) -> Posterior:
+    """Marginals, and an upper bound on log Z. The arguments are as for `belief_propagation`.
+
+    Structures are in every forest, so two may not share variables, and a factor may not touch one twice.
+    """
+    graph = as_graph(graph)
+    check_stopping(max_iterations, tolerance)
+    check_damping(damping)
+    state, active = FlatPassing(graph), np.ones(graph.items, dtype=bool)
+    forests, counts = _forests(graph, state.net)
+    state.shares = np.sum(forests, axis=0) / counts[state.net.row_items]
+    iterations = np.zeros(graph.items, dtype=np.int64)
+    for iteration in range(max_iterations):
+        state.sweep_tables(active, iteration, damping, maximise=False)
+        state.sweep(graph.structures, active)
+        iterations += active
+        active &= state.largest_rise(active) > tolerance
+        if not active.any():
+            break
+
+    def solutions() -> Iterator[tuple[Floats, Posterior, dict[Factor, tuple[Table, Ints]]]]:
+        for number, rows in enumerate(forests):
+            forest, tables = _forest_graph(state, rows)
+            yield (number < counts) / counts, belief_propagation(forest), tables
+
+    marginals, bound = graph.unary.zeros(), np.zeros(graph.items)
+    for weights, q, _ in solutions():
+        bound += weights * np.where(weights > 0, q.log_partition, 0.0)
+        for block in graph.blocks:
+            marginals.by_item(block)[...] += weights[:, None, None] * q._values.by_item(block)
+
+    def estimate(item_weights: Floats) -> Estimate:
+        gradients: dict[Factor, dict[str, Floats]] = {factor: {} for factor in graph.factors}
+        for weights, q, tables in solutions():
+            parts = q._weighted_estimate(weights * item_weights).gradients
+            for factor in graph.local_factors:
+                table, rows = tables[factor]
+                joint = parts[table]["scores"] / state.shares[rows].reshape(-1, *[1] * len(factor.scope))
+                parts[factor] = {"scores": factor.gradient_from(rows - _first_row(graph, factor), joint)}
+            for key, own in gradients.items():
+                own.update({name: own.get(name, 0.0) + each for name, each in parts[key].items()})
+        return Estimate(bound, gradients)
+
+    np.minimum(marginals.flat, 1.0, out=marginals.flat)
+    return Posterior(graph, marginals, bound > -np.inf, ~active & (bound > -np.inf), iterations, estimate, bound)
+
+
+def _first_row(graph: FactorGraph, factor: Factor) -> int:
+    return sum(len(each.row_items) for each in graph.local_factors[: graph.local_factors.index(factor)])
+
+
+def _forests(graph: FactorGraph, net: FlatTables) -> tuple[list[Bools], Ints]:
+    """The rows of each forest, and how many forests each item has. Each one prefers the rows least used so far."""
+    roots, advice = (
+        np.arange(graph.variable_count),
+        "tree_reweighted cannot put them in a forest; use belief_propagation",
+    )
+    is_taken = np.zeros(graph.variable_count, dtype=bool)
+    for structure in graph.structures:
+        numbers = graph.numbers(structure)
+        live = numbers >= 0
+        if is_taken[numbers[live]].any():
+            raise ValueError(f"two structures share variables, and {advice}")
+        is_taken[numbers[live]] = True
+        roots[numbers[live]] = np.broadcast_to(numbers.max(axis=1, keepdims=True, initial=0), live.shape)[live]
+    uses, forests = np.zeros(len(net.row_items), dtype=np.int64), list[Bools]()
+    counts = np.full(graph.items, np.iinfo(np.int64).max)
+    while len(forests) < counts.max(initial=1):
+        forest = _span(net, np.argsort(uses, kind="stable"), roots.copy()) & (len(forests) < counts[net.row_items])
+        if (uses == 0).any() and not forest[uses == 0].any():
+            raise ValueError(f"a factor joins two variables of one structure, and {advice}")
+        forests.append(forest)
+        uses += forest
+        is_covered = np.bincount(net.row_items[uses == 0], minlength=graph.items) == 0
+        counts[is_covered] = np.minimum(counts[is_covered], _ROUNDS * len(forests) if len(forests) > 1 else 1)
+    return forests, counts
+
+
+def _forest_graph(state: FlatPassing, in_forest: Bools) -> tuple[FactorGraph, dict[Factor, tuple[Table, Ints]]]:
+    """A forest's variables have their beliefs less the messages from within it, and its tables are scaled up."""
+    graph, unary = state.graph, state.beliefs.copy()
+    tables: dict[Factor, tuple[Table, Ints]] = {}
+    messages = flat_tables.by_factor(
+        graph.local_factors, state.flat_messages, flat_tables.message_widths(graph.local_factors)
+    )
+    for structure in graph.structures:
+        incoming = structure._incoming(unary, state.messages[structure], structure.row_items)
+        unary.set(structure._all, incoming, structure.row_items)
+    for factor, own in zip(graph.local_factors, messages):
+        first, shape = _first_row(graph, factor), [view.states for view in factor.scope]
+        rows, (scores, used) = np.flatnonzero(in_forest[first : first + len(own)]), factor.tables()
+        for view, members, part in zip(factor.scope, factor.members, np.split(own, np.cumsum(shape), axis=1)):
+            np.subtract.at(unary[view.block], members[rows], part[rows])
+        scaled = scores[used[rows]].reshape(len(rows), math.prod(shape)) / state.shares[first + rows, None]
+        views = (view._select(members[rows]) for view, members in zip(factor.scope, factor.members))
+        tables[factor] = Table(scaled.reshape(len(rows), *shape), *views), first + rows
+    return graph._with([*graph.structures, *(table for table, _ in tables.values())], unary), tables
+
+
+@inline
+def _root(roots: Ints, variable: int) -> int:
+    while roots[variable] != variable:
+        roots[variable] = roots[roots[variable]]
+        variable = roots[variable]
+    return variable
+
+
+@kernel
+def _span(net: FlatTables, order: Ints, roots: Ints) -> Bools:
+    """Kruskal's algorithm: a row joins the forest if no two of its variables are connected yet."""
+    chosen, seen_by = np.zeros(len(order), dtype=np.bool_), np.full(len(roots), -1)
+    for row in order:
+        chosen[row], root = True, 0
+        for slot in slots_of(net, row):
+            root = _root(roots, net.slot_variables[slot])
+            chosen[row] &= seen_by[root] != row
+            seen_by[root] = row
+        if chosen[row]:
+            for slot in slots_of(net, row):
+                roots[_root(roots, net.slot_variables[slot])] = root
+    return chosen

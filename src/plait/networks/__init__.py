@@ -1,0 +1,1 @@
+"""Plain Markov random fields, as factor graphs: by named variables, or on a grid."""

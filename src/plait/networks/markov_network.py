@@ -1,0 +1,194 @@
+"""A factor graph of tables whose variables have names."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.formats import uai
+from plait.formats.files import PathLike, writing
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Assignment, Posterior
+from plait.graph.variables import Variables
+from plait.inference.exact import exact
+from plait.learning.likelihood import Inference
+from plait.networks.fitting import fit_tables
+from plait.networks.layout import Layout
+
+Name = Hashable
+
+
+class MarkovNetwork(FactorGraph):
+    """A graph of one item. `network[name]` is a variable, of shape (1,).
+
+    Args:
+        potentials: tables of weights from 0 up, which are not logs, by the tuple of names that each is over. For two
+            tables over the same tuple, give a list of (names, table).
+        states: for any variable, the names of its states or their number. One that no table touches must be here.
+    """
+
+    def __init__(
+        self,
+        potentials: Mapping[Any, ArrayLike] | Iterable[tuple[Any, ArrayLike]],
+        states: Mapping[Any, int | Sequence[Name]] | None = None,
+    ) -> None:
+        self.states: dict[Name, Sequence[Name]] = {
+            name: range(own) if isinstance(own, int | np.integer) else list(own) for name, own in (states or {}).items()
+        }
+        pairs = potentials.items() if isinstance(potentials, Mapping) else potentials
+        self.potentials = [self._checked(_as_scope(scope), np.array(table, dtype=np.float64)) for scope, table in pairs]
+        if not self.states or not all(map(len, self.states.values())):
+            raise ValueError("a network needs a variable, and each variable needs a state")
+        self.kind, self._numbers = "MARKOV", {name: number for number, name in enumerate(self.states)}
+        scopes = [tuple(map(self._number, scope)) for scope, _ in self.potentials]
+        self._layout = Layout([len(each) for each in self.states.values()], scopes)
+        self._blocks, tables = self._layout.build(self._scores(), items=1)
+        super().__init__(*self._blocks.values(), *tables)
+
+    @classmethod
+    def from_uai(cls, path: PathLike, evidence: PathLike | None = None) -> Self:
+        """The variables are named 0, 1, 2, ... A Bayesian network's tables are used as they are given."""
+        model = uai.read_model(path)
+        network = cls(zip(model.scopes, model.tables), dict(enumerate(model.sizes)))
+        network.kind = model.kind
+        return network if evidence is None else network.given(uai.read_evidence(evidence, model.sizes))
+
+    def to_uai(self, path: PathLike, evidence: PathLike | None = None) -> None:
+        """Variables and states are numbered in the order of `states`. `evidence` gets what has been observed."""
+        tables = [table for _, table in self.potentials]
+        with writing(path) as out:
+            uai.write_model(uai.UaiModel(self.kind, self._layout.sizes, self._layout.scopes, tables), out)
+        if evidence is not None:
+            possible = [np.flatnonzero(self.unary.get(self[name])[0] > -np.inf) for name in self.states]
+            ruled_out = [len(own) < (self[name].scores > -np.inf).sum() for name, own in zip(self.states, possible)]
+            if any(out and len(own) != 1 for out, own in zip(ruled_out, possible)):
+                raise ValueError("UAI evidence gives a variable one state, and this network's evidence does not")
+            with writing(evidence) as out:
+                uai.write_evidence({int(each): possible[each][0] for each in np.flatnonzero(ruled_out)}, out)
+
+    def __getitem__(self, name: Name) -> Variables:
+        number = self._number(name)
+        return self._blocks[self._layout.sizes[number]][:, self._layout.columns[number]]
+
+    def given(self, evidence: Mapping[Any, Name]) -> Self:
+        """A new network in which these variables have these states."""
+        return self._layout.observe(self, self._blocks, self._state_numbers([evidence]))
+
+    def marginals(self, posterior: Posterior) -> dict[Name, np.ndarray]:
+        return dict(zip(self.states, self._layout.by_variable(self._blocks, posterior.marginals)))
+
+    def decode(self, result: Posterior | Assignment) -> dict[Name, Name]:
+        """Each variable's state, or None if nothing feasible was found."""
+        states = self._layout.by_variable(self._blocks, result.decode)
+        return {
+            name: own[int(state)] if state >= 0 else None for (name, own), state in zip(self.states.items(), states)
+        }
+
+    def independent(self, first: Any, second: Any, given: Any = ()) -> bool:
+        """Whether `given` cuts every path between the others, which makes them independent whatever the tables hold.
+
+        Each argument is a name, or a list or set of names.
+        """
+        from networkx import connected_components
+
+        sides, cut = [self._names(first), self._names(second)], self._names(given)
+        parts = connected_components(self._neighbours.subgraph(self.states.keys() - cut))
+        return not any(part & sides[0] and part & sides[1] for part in parts)
+
+    def markov_blanket(self, variables: Any) -> set[Name]:
+        """The variables that, once given, make these independent of all others."""
+        inside = self._names(variables)
+        return {other for name in inside for other in self._neighbours[name]} - inside
+
+    def maximal_cliques(self) -> list[tuple[Name, ...]]:
+        from networkx import find_cliques
+
+        cliques = (tuple(sorted(each, key=self._number)) for each in find_cliques(self._neighbours))
+        return sorted(cliques, key=lambda clique: list(map(self._number, clique)))
+
+    def fit(
+        self,
+        samples: Iterable[Mapping[Any, Name]],
+        tied: Iterable[Iterable[Any]] = (),
+        l2: float = 0.1,
+        inference: Inference = exact,
+        max_iterations: int = 200,
+    ) -> Self:
+        """A new network whose tables make the samples likeliest. It starts from these tables, and keeps their zeros.
+
+        Args:
+            samples: the states of variables. One that is left out, or None, is summed over.
+            tied: groups of scopes that share one table.
+            l2: the precision of a Gaussian prior on the logs of the weights.
+            inference: gives the expected counts. It must estimate log Z, which `gibbs` does not.
+        """
+        scopes, owners = [scope for scope, _ in self.potentials], list(range(len(self.potentials)))
+        for group in tied:
+            wanted = set(map(_as_scope, group))
+            members = [number for number, scope in enumerate(scopes) if scope in wanted]
+            if wanted - set(scopes) or len({self.potentials[each][1].shape for each in members}) > 1:
+                raise ValueError(f"tied scopes must have tables of one shape, and {list(wanted)} do not")
+            merged = {owners[each] for each in members}
+            owners = [min(merged) if owner in merged else owner for owner in owners]
+        states = self._state_numbers(samples)
+        scores = fit_tables(self._layout, self._scores(), owners, states, l2, inference, max_iterations)
+        return type(self)(zip(scopes, map(np.exp, scores)), self.states)
+
+    def _checked(self, scope: tuple[Name, ...], table: np.ndarray) -> tuple[tuple[Name, ...], np.ndarray]:
+        if table.ndim != len(scope) or len(set(scope)) < len(scope):
+            raise ValueError(
+                f"the table over {scope} has shape {table.shape}, but needs an axis for each distinct name"
+            )
+        for name, size in zip(scope, table.shape):
+            if len(self.states.setdefault(name, range(size))) != size:
+                raise ValueError(f"{name!r} has {len(self.states[name])} states, but {size} in the table over {scope}")
+        if not ((table >= 0) & (table < np.inf)).all():
+            raise ValueError(f"the table over {scope} must hold finite weights from 0 up, which are not logs")
+        return scope, table
+
+    def _scores(self) -> list[np.ndarray]:
+        with np.errstate(divide="ignore"):
+            return [np.log(table) for _, table in self.potentials]
+
+    def _number(self, name: Name) -> int:
+        if name not in self._numbers:
+            raise KeyError(f"there is no variable named {name!r}")
+        return self._numbers[name]
+
+    def _names(self, names: Any) -> set[Name]:
+        is_one = isinstance(names, str) or not isinstance(names, Iterable) or (type(names) is tuple and names in self)
+        return {name for name in ([names] if is_one else names) if self._number(name) >= 0}
+
+    def __contains__(self, name: Name) -> bool:
+        return name in self.states
+
+    def _state_numbers(self, samples: Iterable[Mapping[Any, Name]]) -> np.ndarray:
+        """(samples, variables), with -1 for what is unobserved."""
+        rows = []
+        for sample in samples:
+            rows.append(np.full(len(self.states), -1))
+            for name, state in sample.items():
+                number = self._number(name)
+                if state in self.states[name]:
+                    rows[-1][number] = self.states[name].index(state)
+                elif state is not None:
+                    raise ValueError(f"{name!r} has no state {state!r}")
+        return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.states))
+
+    @cached_property
+    def _neighbours(self) -> Any:
+        from networkx import Graph
+
+        graph = Graph()
+        graph.add_nodes_from(self.states)
+        graph.add_edges_from((a, b) for scope, _ in self.potentials for i, a in enumerate(scope) for b in scope[:i])
+        return graph
+
+    def _variable_names(self) -> dict[int, str]:
+        return {self.first_numbers[self[name].block] + int(self[name].rows[0]): str(name) for name in self.states}
+
+
+def _as_scope(names: Any) -> tuple[Name, ...]:
+    return tuple(names) if isinstance(names, tuple | list) else (names,)

@@ -1,0 +1,95 @@
+import itertools
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import plait
+
+EDGES = [("A", "B"), ("B", "C"), ("C", "D"), ("D", "A")]
+
+
+@pytest.fixture
+def ring():
+    return plait.MarkovNetwork(dict.fromkeys(EDGES, ((5, 1), (1, 10))))
+
+
+def test_the_ring_of_four(ring):
+    q = plait.exact(ring)
+    assert_allclose(np.exp(q.log_partition), 11_327)
+    assert_allclose(ring.marginals(q)["C"], [0.0795, 0.9205], atol=1e-4)
+    assert ring.decode(plait.exact_map(ring.given({"A": 0, "C": 0}))) == dict.fromkeys("ABCD", 0)
+
+
+def test_questions_about_the_graph(ring):
+    assert ring.independent("A", "C", given=["B", "D"])
+    assert not ring.independent("A", {"C"}, given="B")
+    assert ring.markov_blanket("A") == ring.markov_blanket(["A", "C"]) == {"B", "D"}
+    assert ring.maximal_cliques() == [("A", "B"), ("A", "D"), ("B", "C"), ("C", "D")]
+    with pytest.raises(KeyError, match="no variable named 'E'"):
+        ring.markov_blanket("E")
+
+
+def test_states_have_names():
+    states = {"sky": ["clear", "grey"], "coat": ["none", "light", "heavy"], "alone": 2}
+    network = plait.MarkovNetwork({"sky": [3, 1], ("coat", "sky"): [[8, 0], [1, 2], [1, 8]], (): 2.0}, states)
+    assert_allclose(np.exp(plait.exact(network).log_partition), 40 * 2 * 2)
+    assert network.decode(plait.exact_map(network.given({"sky": "grey"})))["coat"] == "heavy"
+    assert network.decode(plait.exact(network.given({"sky": "grey", "coat": "none"})))["sky"] is None
+    with pytest.raises(ValueError, match="no state 'blue'"):
+        network.given({"sky": "blue"})
+
+
+@pytest.mark.parametrize("table", [[1, -1], [[1, 1]], [1, np.nan], [1, 1, 1]])
+def test_a_wrong_table_is_named(table):
+    with pytest.raises(ValueError, match=r"table over \('x',\)"):
+        plait.MarkovNetwork({"x": table}, {"x": 2})
+
+
+def draw(network, rng, count):
+    joint = [dict(zip(network.states, each)) for each in itertools.product((0, 1), repeat=4)]
+    weights = np.exp([plait.exact(network.given(each)).log_partition[0] for each in joint])
+    return [joint[each] for each in rng.choice(16, count, p=weights / weights.sum())]
+
+
+def test_fitted_tables_match_the_counts(ring, rng):
+    samples = draw(ring, rng, 500)
+    fitted = plait.MarkovNetwork(dict.fromkeys(EDGES, np.ones((2, 2)))).fit(samples, l2=1e-6)
+    both_on = np.exp(plait.exact(fitted.given({"A": 1, "B": 1})).log_partition - plait.exact(fitted).log_partition)
+    assert_allclose(both_on, np.mean([each["A"] & each["B"] for each in samples]), atol=2e-3)
+
+
+@pytest.mark.parametrize("inference", [plait.exact, plait.belief_propagation, plait.tree_reweighted])
+def test_tied_tables_are_learned_from_partial_samples(rng, inference):
+    truth = plait.MarkovNetwork(dict.fromkeys(EDGES, ((2, 1), (1, 2))))
+    samples = [{name: state for name, state in each.items() if rng.random() < 0.7} for each in draw(truth, rng, 3000)]
+    fitted = plait.MarkovNetwork(dict.fromkeys(EDGES, np.ones((2, 2)))).fit(samples, [EDGES], inference=inference)
+    first, *others = (table for _, table in fitted.potentials)
+    assert all((table == first).all() for table in others)
+    assert first[0, 0] * first[1, 1] / (first[0, 1] * first[1, 0]) == pytest.approx(4, rel=0.5)
+
+
+def test_zeros_are_kept_and_the_prior_shrinks():
+    network = plait.MarkovNetwork({("a", "b"): [[1, 0], [1, 1]]})
+    weak, strong = (network.fit([{"a": 0, "b": 0}] * 5, l2=l2).potentials[0][1] for l2 in (0.1, 10))
+    assert weak[0, 1] == strong[0, 1] == 0
+    assert weak[0, 0] > strong[0, 0] > 1
+    with pytest.raises(ValueError, match="rules out sample 1"):
+        network.fit([{"a": 0}, {"a": 0, "b": 1}])
+
+
+def test_a_grid_is_its_edges(rng):
+    scores, pairwise = rng.normal(size=(1, 2, 3, 3)), rng.normal(size=(3, 3))
+    cells = list(np.ndindex(2, 3))
+    edges = [(a, b) for a in cells for b in cells if np.subtract(b, a).tolist() in ([0, 1], [1, 0])]
+    network = plait.MarkovNetwork({(c,): np.exp(scores[0][c]) for c in cells} | dict.fromkeys(edges, np.exp(pairwise)))
+    assert_allclose(plait.exact(plait.Grid(scores, pairwise)).log_partition, plait.exact(network).log_partition)
+
+
+def test_names_stay_text_in_a_drawing():
+    network = plait.MarkovNetwork({("<script>", "a&b"): [[1, 2], [3, 4]]})
+    texts = "".join(ElementTree.fromstring(network.to_svg(plait.exact(network))).itertext())
+    assert "<script>" in texts
+    assert "a&b" in texts
+    assert "0.70" in texts
