@@ -20,6 +20,7 @@ class Run(NamedTuple):
     seconds: float  # CPU time of the whole process and its children, start-up included
     megabytes: float
     output: str
+    errors: str
 
 
 def run(*command):
@@ -31,7 +32,7 @@ def run(*command):
         errors.seek(0)
         if status:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
-        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read(), errors.read())
 
 
 def plait(*arguments):

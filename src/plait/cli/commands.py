@@ -8,7 +8,9 @@ import plait
 from plait.cli import options
 from plait.cli.align import align
 from plait.cli.demo import demo
+from plait.cli.denoise import denoise
 from plait.cli.display import show_description, show_json, show_report
+from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
 from plait.formats.files import display_name, writing
@@ -22,6 +24,8 @@ app = Typer(
 )
 app.command()(demo)
 app.command()(align)
+app.command()(infer)
+app.command()(denoise)
 app.add_typer(train, name="train")
 
 

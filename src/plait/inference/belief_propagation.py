@@ -10,6 +10,7 @@ from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.graph.tensors import algorithm
+from plait.graph.values import Values
 from plait.inference import odds
 from plait.inference.residual import Residual
 from plait.inference.settings import check_damping, check_stopping, periods
@@ -37,6 +38,7 @@ def belief_propagation(
         damping: the share of the old log message that is kept, from 0 up to but not including 1.
         schedule: "sequential" lets each message use the ones just sent; "parallel" only those of the last iteration.
             "residual" always updates the table that would change most: slower, but it converges more often.
+            Where it does not, the variables' marginals are the mean over the second half of the iterations.
         every: `{factor: n}` updates a slow factor only in iterations 1, n + 1, 2n + 1, ...
     """
     graph = as_graph(graph)
@@ -64,6 +66,7 @@ def belief_propagation(
     # Structures speak first and last: the other factors start from sensible beliefs, and the final beliefs obey them.
     state.sweep(graph.structures, ~is_tree)
     state.largest_rise(active)
+    summed = graph.unary.zeros() if residual else None
     for iteration in range(max_iterations):
         if not active.any():
             break
@@ -76,7 +79,12 @@ def belief_propagation(
         if len(due) == len(graph.factors):
             converged |= active & settled
             active &= ~settled
-    return state.posterior(converged, iterations)
+        if summed and iteration >= max_iterations // 2:
+            summed.flat += state.marginals().flat / (max_iterations - max_iterations // 2)
+    result = state.posterior(converged, iterations)
+    if summed:
+        result._values.assign(summed.like(np.minimum(summed.flat, 1.0)), active & result._feasible)
+    return result
 
 
 class MessagePassing:
@@ -113,6 +121,11 @@ class MessagePassing:
             live = block.live.reshape(self.graph.items, block.per_item)
             _track_rise(self.beliefs.by_item(block), live, items, self._last_log_marginals.by_item(block), rise)
         return rise
+
+    def marginals(self) -> Values:
+        marginals = self.beliefs.zeros()
+        self.beliefs.normalise(self.graph.live, marginals)
+        return marginals
 
     def posterior(self, converged: Bools, iterations: np.ndarray) -> Posterior:
         graph, beliefs, messages = self.graph, self.beliefs, self.messages

@@ -9,6 +9,7 @@ from plait.formats.files import PathLike
 if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
+    from plait.tasks.denoising import denoise as denoise
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.joint import JointModel as JointModel
     from plait.tasks.model import TaskModel
@@ -24,11 +25,11 @@ _CLASSES = {
     "constituency": "ConstituencyParser",
     "joint": "JointModel",
 }
-__all__ = [*_CLASSES.values(), "load"]
+__all__ = [*_CLASSES.values(), "denoise", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    for task, class_name in _CLASSES.items():
+    for task, class_name in (_CLASSES | {"denoising": "denoise"}).items():
         if class_name == name:
             return getattr(import_module(f"plait.tasks.{task}"), name)
     raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")

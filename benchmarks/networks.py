@@ -1,0 +1,125 @@
+"""Markov random fields: the UAI 2014 models, grids beside PGMax, and a large image beside a graph cut."""
+
+import harness  # isort: skip
+import gzip
+import math
+import os
+import time
+
+import numpy as np
+from harness import table
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import plait
+from plait.formats import uai
+from plait.tasks.denoising import binary_grid
+
+
+def marginals_in(text):
+    words = iter(text.split()[2:])
+    return [np.array([float(next(words)) for _ in range(int(size))]) for size in words]
+
+
+def uai2014(data, scratch):
+    folder, rows, runs = data / "uai2014", [], []
+    for name, libdai, best in (line.split() for line in (folder / "peers.tsv").read_text().splitlines()[1:]):
+        model, evidence = folder / f"{name}.uai.gz", folder / f"{name}.uai.evid.gz"
+        network = plait.MarkovNetwork.from_uai(model)
+        observed = uai.read_evidence(evidence, [len(each) for each in network.states.values()])
+        truth, log_z = (gzip.decompress((folder / f"{name}.uai.{t}.gz").read_bytes()).decode() for t in ("MAR", "PR"))
+
+        def infer(task, *flags, model=model, evidence=evidence):
+            return harness.plait("infer", model, "--evidence", evidence, "--task", task, *flags)
+
+        def error(run, truth=truth, observed=observed):
+            pairs = enumerate(zip(marginals_in(run.output), marginals_in(truth)))
+            return np.mean([math.dist(a**0.5, b**0.5) / 2**0.5 for v, (a, b) in pairs if v not in observed])
+
+        default, likeliest = infer("MAR"), infer("MAP")
+        states = {**dict(enumerate(map(int, likeliest.output.split()[2:]))), **observed}
+        score = plait.exact(network.given(states)).log_partition[0] / math.log(10)
+        bounds = [float(infer("PR", "--method", each).output.split()[1]) for each in ("mean-field", "trw")]
+        gaps = [round(each, 3) + 0.0 for each in (*np.subtract(bounds, float(log_z.split()[-1])), score - float(best))]
+        errors = [error(default), error(infer("MAR", "--method", "bp")), float(libdai)]
+        rows.append([name, default.errors.split()[1].strip(","), *errors, *gaps])
+        runs += [default, likeliest]
+    rows.append(["Mean", "", *np.mean([row[2:5] for row in rows], axis=0), "", "", ""])
+    header = ["", "Default", "Its error", "BP's", "libDAI's", "ELBO - log Z", "TRW - log Z", "MAP - best known"]
+    table("UAI 2014", header, [[f"{c:.3f}" if isinstance(c, float) else c for c in row] for row in rows])
+    worst = [max(run.seconds for run in runs), round(max(run.megabytes for run in runs))]
+    table("The costliest default run", ["Seconds", "Peak (MB)"], [worst])
+
+
+def pgmax_grid(scores, pairwise):
+    """A function that runs 20 iterations, and the seconds that building the graph takes, before compilation."""
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    import jax
+    from pgmax import fgraph, fgroup, infer, vgroup
+
+    start, (height, width, states) = time.process_time(), scores.shape
+    pixels = vgroup.NDVarArray(num_states=states, shape=(height, width))
+    graph, cells = fgraph.FactorGraph(variable_groups=pixels), list(np.ndindex(height, width))
+    edges = [[pixels[i, j], pixels[i, j + 1]] for i, j in cells if j + 1 < width]
+    edges += [[pixels[i, j], pixels[i + 1, j]] for i, j in cells if i + 1 < height]
+    graph.add_factors(fgroup.PairwiseFactorGroup(variables_for_factors=edges, log_potential_matrix=pairwise))
+    bp = infer.build_inferer(graph.bp_state, backend="bp")
+    arrays = bp.init(evidence_updates={pixels: scores})
+    built = time.process_time() - start
+
+    @jax.jit
+    def run(arrays):
+        return infer.get_marginals(bp.get_beliefs(bp.run(arrays, num_iters=20, damping=0.5, temperature=1.0)))[pixels]
+
+    return lambda: run(arrays).block_until_ready(), built
+
+
+def grids(data, scratch):
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    rng, rows = np.random.default_rng(0), []
+    for side, states, kind in [(256, 2, "any"), (64, 16, "any"), (64, 16, "Potts")]:
+        scores = rng.normal(size=(side, side, states))
+        pairwise = 0.5 * (np.eye(states) if kind == "Potts" else rng.normal(size=(states, states)))
+        theirs, built = pgmax_grid(scores, pairwise)
+        grid = plait.Grid(scores[None], pairwise)
+
+        def ours(grid=grid):
+            return plait.belief_propagation(grid, 20, 0.0, 0.5, "parallel").marginals(grid.variables)[0]
+
+        np.testing.assert_allclose(ours(), theirs(), atol=1e-3)
+        own, other, building = harness.best_times(ours, theirs, lambda s=scores, p=pairwise: plait.Grid(s[None], p))
+        ratios = f"{other / own:.1f}×", f"{built / building:.0f}×"
+        rows.append([f"{side} × {side}", states, kind, 1000 * own, 1000 * other, *ratios])
+    table("Grids", ["", "States", "Table", "plait (ms)", "PGMax (ms)", "Ratio", "Ratio of building"], rows)
+
+
+def graph_cut(seen):
+    import maxflow
+
+    grid, graph = binary_grid(seen)[0], maxflow.Graph[float]()
+    costs, nodes = -grid.variables.scores[0], graph.add_grid_nodes(seen.shape)
+    graph.add_grid_edges(nodes, grid.across.scores[0, 0], np.array([[0, 0, 0], [0, 0, 1], [0, 1, 0]]), symmetric=True)
+    graph.add_grid_tedges(nodes, costs[..., 1], costs[..., 0])
+    graph.maxflow()
+    return graph.get_grid_segments(nodes)
+
+
+def images(data, scratch):
+    rng, rows, noisy, out = np.random.default_rng(0), [], scratch / "noisy.png", scratch / "out.png"
+    for side in (1_000, 2_000):
+        clean = gaussian_filter(rng.normal(size=(side, side)), 8) > 0
+        seen = clean ^ (rng.random(clean.shape) < 0.1)
+        Image.fromarray(seen).save(noisy)
+        rows.append([side, "none", 100 * np.mean(seen != clean), "", ""])
+        for method in ("icm", "mean-field", "bp"):
+            run = min(harness.plait("denoise", noisy, out, "--method", method) for _ in range(2))
+            wrong = 100 * np.mean(np.asarray(Image.open(out)) != clean)
+            rows.append([side, method, wrong, run.seconds, round(run.megabytes)])
+        start = time.process_time()
+        rows.append([side, "PyMaxflow", 100 * np.mean(graph_cut(seen) != clean), time.process_time() - start, ""])
+    table("Binary images", ["Side", "Method", "Wrong pixels (%)", "Seconds", "Peak (MB)"], rows)
+
+
+if __name__ == "__main__":
+    harness.main(uai2014, images, grids)

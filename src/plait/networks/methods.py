@@ -1,0 +1,56 @@
+"""The algorithms by name, with settings that suit a hard network, and the choice among them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from plait.errors import InputError
+from plait.graph.factor_graph import FactorGraph
+from plait.inference.belief_propagation import belief_propagation
+from plait.inference.dual_decomposition import dual_decomposition
+from plait.inference.exact import exact, exact_map
+from plait.inference.gibbs import gibbs
+from plait.inference.icm import icm
+from plait.inference.max_product import max_product
+from plait.inference.mean_field import mean_field
+from plait.inference.settings import TooLarge
+from plait.inference.tree_reweighted import tree_reweighted
+
+_Algorithms = dict[str, Callable[..., Any]]
+_SUMMING: _Algorithms = {"bp": partial(belief_propagation, schedule="residual"), "mean-field": mean_field, "trw": tree_reweighted}
+_MAXIMISING: _Algorithms = {"max-product": max_product, "dual": dual_decomposition}
+
+
+class Solved(NamedTuple):
+    """`why` says what kept the default from being exact."""
+
+    result: Any
+    method: str
+    why: str = ""
+
+
+def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, iterations: int, seed: int) -> Solved:
+    """`task` is MAR, PR or MAP. For MAP, a method that sums gives each variable's likeliest state."""
+    runs: dict[str, Callable[[], Any]] = {
+        "exact": partial(exact_map if task == "MAP" else exact, graph, memory_limit),
+        "gibbs": partial(gibbs, graph, max(iterations, 4), burn_in=iterations // 10, seed=seed),
+        "icm": partial(icm, graph, max_iterations=iterations),
+        **{name: partial(run, graph, iterations) for name, run in (_SUMMING | _MAXIMISING).items()},
+    }
+    if task != "MAP" and method in ("icm", *_MAXIMISING):
+        raise InputError(f"{method} finds one configuration, so it answers only --task MAP")
+    if task == "PR" and method == "gibbs":
+        raise InputError("gibbs gives no log Z; use exact, bp, mean-field or trw")
+    try:
+        return Solved(runs[method or "exact"](), method or "exact")
+    except TooLarge as error:
+        if method:
+            raise InputError(f"{error.cause}; raise --memory, or leave out --method") from None
+        why = error.cause
+    if task != "MAP":
+        return Solved(runs["bp"](), "bp", why)
+    tried = [Solved(runs["dual"](), "dual", why)]
+    if not tried[0].result.certified[0]:
+        tried.append(Solved(runs["max-product"](), "max-product", why))
+        tried += [Solved(icm(graph, each.result), f"{each.method}, then icm", why) for each in tried]
+    return max(tried, key=lambda each: each.result.score[0])
