@@ -17,7 +17,11 @@ from plait.inference.settings import TooLarge
 from plait.inference.tree_reweighted import tree_reweighted
 
 _Algorithms = dict[str, Callable[..., Any]]
-_SUMMING: _Algorithms = {"bp": partial(belief_propagation, schedule="residual"), "mean-field": mean_field, "trw": tree_reweighted}
+_SUMMING: _Algorithms = {
+    "bp": partial(belief_propagation, schedule="residual"),
+    "mean-field": mean_field,
+    "trw": tree_reweighted,
+}
 _MAXIMISING: _Algorithms = {"max-product": max_product, "dual": dual_decomposition}
 
 
