@@ -13,7 +13,7 @@ from harness import table
 import plait
 from plait.formats.links import read_gold, score_links
 from plait.tasks import Aligner, IntentModel, Parser, Tagger
-from plait.tasks.chain_scorer import ChainScorer
+from plait.tasks.sequences.chain_scorer import ChainScorer
 
 DEVICE = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
 DISTILBERT, MULTILINGUAL = "distilbert/distilbert-base-uncased", "google-bert/bert-base-multilingual-cased"

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from plait.inference.max_product import max_product as max_product
     from plait.inference.mean_field import mean_field as mean_field
     from plait.inference.tree_reweighted import tree_reweighted as tree_reweighted
+    from plait.kernels.shards import set_cluster as set_cluster
     from plait.kernels.threads import set_threads as set_threads
     from plait.learning.likelihood import Lesson as Lesson
     from plait.learning.settings import Training as Training
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from plait.networks.grid import Grid as Grid
     from plait.networks.markov_network import MarkovNetwork as MarkovNetwork
     from plait.tasks import load as load
+    from plait.tasks.crf import CRF as CRF
 
 # Names are imported on first use, so that `plait --help` does not wait for Numba.
 _HOMES = {
@@ -45,6 +47,7 @@ _HOMES = {
     "AtMostOne": "factors.fertility",
     "Booleans": "graph.variables",
     "CFG": "factors.spans.cfg",
+    "CRF": "tasks.crf",
     "Chain": "factors.chain",
     "DependencyTree": "factors.dependency_tree",
     "ExactlyOne": "factors.fertility",
@@ -71,10 +74,12 @@ _HOMES = {
     "load": "tasks",
     "max_product": "inference.max_product",
     "mean_field": "inference.mean_field",
+    "set_cluster": "kernels.shards",
     "set_threads": "kernels.threads",
     "tree_reweighted": "inference.tree_reweighted",
 }
-__all__ = list(_HOMES)
+# `import *` must work without the extra that CRF needs.
+__all__ = [name for name in _HOMES if name != "CRF"]
 
 
 def __getattr__(name: str) -> Any:

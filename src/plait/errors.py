@@ -21,7 +21,8 @@ class MissingExtra(ImportError):
     """An optional package is not installed. The message says how to get it."""
 
 
-def require(package: str, user: str) -> None:
-    """`package` is also the name of the extra that installs it."""
+def require(package: str, user: str, extra: str | None = None) -> None:
+    """`extra` installs the package, and by default has its name."""
     if find_spec(package) is None:
-        raise MissingExtra(f"{user} needs {package}; install it with: pip install 'plait[{package}]'", name=package)
+        extra = extra or package
+        raise MissingExtra(f"{user} needs {extra}; install it with: pip install 'plait[{extra}]'", name=package)

@@ -36,6 +36,11 @@ def add_max(builder: Any, best: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", best, candidate), best, candidate)
 
 
+def _broadcast(builder: Any, lanes: Any, value: Any) -> Any:
+    first = builder.insert_element(lanes(ir.Undefined), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes.count)(None))
+
+
 def _tile(width: int, start: float, step: Callable[..., Any]) -> Any:
     """An intrinsic that fills out[column : column + width]."""
     lanes = ir.VectorType(ir.DoubleType(), width)
@@ -49,10 +54,7 @@ def _tile(width: int, start: float, step: Callable[..., Any]) -> Any:
 
         total = cgutils.alloca_once_value(builder, ir.Constant(lanes, [start] * width))
         with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
-            first = builder.insert_element(
-                lanes(ir.Undefined), builder.load(address(0, loop.index)), cgutils.int32_t(0)
-            )
-            spread = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, width)(None))
+            spread = _broadcast(builder, lanes, builder.load(address(0, loop.index)))
             row = builder.load(builder.bitcast(address(1, loop.index, column), lanes.as_pointer()), align=8)
             builder.store(step(builder, builder.load(total), spread, row), total)
         builder.store(builder.load(total), builder.bitcast(address(2, column), lanes.as_pointer()), align=8)
@@ -98,3 +100,43 @@ def _compile_tiled(function: Callable[..., None], start: float, step: Callable[.
 
 _compile_tiled(sum_product, 0.0, multiply_add)
 _compile_tiled(max_sum, -np.inf, add_max)
+
+
+def add_multiple(total: Floats, start: Any, source: Floats, first: Any, size: Any, multiple: Any) -> None:
+    """Add a multiple of `size` entries of one contiguous array to another's, counting entries as if both were flat."""
+    total.reshape(-1)[start : start + size] += multiple * source.reshape(-1)[first : first + size]
+
+
+@intrinsic
+def _add_multiple(_: Any, total: Any, start: Any, source: Any, first: Any, size: Any, multiple: Any) -> Any:
+    """The compiler's own loop checks for overlap and is unrolled for long rows, which costs more than a short row."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, origin = (
+            builder.gep(
+                context.make_array(signature.args[at])(context, builder, arguments[at]).data, [arguments[at + 1]]
+            )
+            for at in (0, 2)
+        )
+        done, (count, factor) = cgutils.intp_t(0), arguments[4:]
+        for width in (256 // total.dtype.bitwidth, 128 // total.dtype.bitwidth, 1):
+            lanes = ir.VectorType(factor.type, width)
+            factors = _broadcast(builder, lanes, factor)
+            steps = builder.udiv(builder.sub(count, done), cgutils.intp_t(width))
+            with cgutils.for_range(builder, steps) as loop:
+                at = builder.add(done, builder.mul(loop.index, cgutils.intp_t(width)))
+                into, row = (builder.bitcast(builder.gep(each, [at]), lanes.as_pointer()) for each in (target, origin))
+                summed = multiply_add(builder, builder.load(into, align=4), factors, builder.load(row, align=4))
+                builder.store(summed, into, align=4)
+            done = builder.add(done, builder.mul(steps, cgutils.intp_t(width)))
+
+    if total.layout == source.layout == "C" and total.dtype == source.dtype:
+        return types.void(total, types.intp, source, types.intp, types.intp, total.dtype), generate
+    return None
+
+
+@overload(add_multiple, strict=False, jit_options={"forceinline": True})
+def _compile_add_multiple(total: Any, start: Any, source: Any, first: Any, size: Any, multiple: Any) -> Any:
+    return lambda total, start, source, first, size, multiple: _add_multiple(
+        total, start, source, first, size, multiple
+    )

@@ -26,7 +26,6 @@ class AdaGrad:
         self.steps = 0
 
     def step(self, loss: Loss) -> None:
-        self.steps += 1
         own: list[tuple[Linear, Floats]] = [each for each in loss.gradients if each[0].weights is self.weights]
         most = min(sum(linear.features.size for linear, _ in own), len(self.slots))
         rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
@@ -34,9 +33,15 @@ class AdaGrad:
         for linear, gradient in own:
             used = _collect(linear.flatten(gradient), linear.features, linear.strengths, self.slots, rows, sums, used)
         self.slots[rows[:used]] = -1
-        _update(
-            self.weights.matrix, self.squares, self.last_steps, rows[:used], sums, self.steps, self.rate, self.decay
-        )
+        self.move(rows[:used], sums)
+
+    def rates(self) -> Floats:
+        return self.rate / np.sqrt(self.squares + _CAUTION)
+
+    def move(self, rows: Ints, gradients: Floats) -> None:
+        """One step, in which only these rows have a gradient."""
+        self.steps += 1
+        _update(self.weights.matrix, self.squares, self.last_steps, rows, gradients, self.steps, self.rate, self.decay)
 
 
 @kernel

@@ -1,57 +1,124 @@
-"""Batch training with SciPy's L-BFGS."""
+"""L-BFGS (Liu and Nocedal 1989), and its orthant-wise form for an L1 penalty (Andrew and Gao 2007).
 
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
+SciPy's has no L1 form, and at a million weights its own arithmetic costs as much as a gradient.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels import Floats, Ints
-from plait.kernels.threads import ordered_map
-from plait.learning.likelihood import Loss
-from plait.learning.settings import Training
-from plait.learning.weights import Weights
+from plait.kernels import Floats, kernel
 
-# Each remembered step costs two float64 copies of the weights.
-_MEMORY = 6
+# The value and the gradient of a smooth function.
+Objective = Callable[[Floats], tuple[float, Floats]]
+
+# Wolfe's conditions: a step gains at least this share of what the slope promised, and flattens the slope to this share.
+_ENOUGH_GAIN, _FLAT_ENOUGH = 1e-4, 0.9
 
 
-def minimise(
-    weights: Sequence[Weights],
-    loss_of: Callable[[Ints], Loss],
-    batches: list[Ints],
-    training: Training,
-    after_iteration: Callable[[int, float], bool],
-) -> None:
-    """Minimise the loss of all batches plus the prior. `after_iteration` returns True to stop."""
-    from scipy.optimize import minimize  # slow to import, and most runs never need it
+class Point(NamedTuple):
+    weights: Floats
+    value: float  # with the L1 penalty
+    gradient: Floats  # without it
 
-    cuts = np.cumsum([each.values.size for each in weights])[:-1]
 
-    def split(vector: Floats) -> dict[Weights, Floats]:
-        return {each: part.reshape(each.matrix.shape) for each, part in zip(weights, np.split(vector, cuts))}
+class Search(NamedTuple):
+    """Stops if the gradient is under `epsilon` times the weights, or `period` steps gain under `delta` of the value."""
 
-    def install(vector: Floats) -> None:
-        for each, part in split(vector).items():
-            each.matrix[...] = part
+    l1: float = 0.0
+    memory: int = 6
+    epsilon: float = 1e-5
+    period: int = 10
+    delta: float = 1e-5
+    most_trials: int = 20
 
-    def objective(vector: Floats) -> tuple[float, Floats]:
-        install(vector)
-        gradient = training.l2 * vector
-        value, totals = float(gradient @ vector) / 2, split(gradient)
-        for loss in ordered_map(loss_of, batches):
-            value += loss.value
-            for linear, upstream in loss.gradients:
-                if linear.weights in totals:
-                    linear.add_gradient(upstream, totals[linear.weights])
-        return value, gradient
+    def descend(self, objective: Objective, start: Floats) -> Iterator[Point]:
+        """The point after each step, until it converges or no step gains."""
+        here = self._point(objective, start)
+        steps: deque[tuple[Floats, Floats, float]] = deque(maxlen=self.memory)
+        values: deque[float] = deque([here.value], maxlen=self.period + 1)
+        while True:
+            slopes = _with_l1(here.weights, here.gradient, self.l1) if self.l1 else here.gradient
+            steepness = math.sqrt(dot(slopes, slopes))
+            if steepness <= self.epsilon * max(math.sqrt(dot(here.weights, here.weights)), 1.0):
+                return
+            direction = _newton_direction(slopes, steps) if steps else slopes / -steepness
+            if self.l1:
+                direction *= direction * slopes < 0
+            there = self._along(objective, here, slopes, direction)
+            if there is None:
+                return
+            moved, turned = there.weights - here.weights, there.gradient - here.gradient
+            if (curvature := dot(moved, turned)) > 0:
+                steps.append((moved, turned, curvature))
+            yield (here := there)
+            values.append(here.value)
+            if len(values) > self.period > 0 and values[0] - here.value < self.delta * abs(here.value):
+                return
 
-    iterations = count(1)
+    def _point(self, objective: Objective, weights: Floats) -> Point:
+        value, gradient = objective(weights)
+        return Point(weights, value + (self.l1 * float(np.abs(weights).sum()) if self.l1 else 0.0), gradient)
 
-    def callback(intermediate_result: Any) -> None:
-        if after_iteration(next(iterations), float(intermediate_result.fun)):
-            raise StopIteration
+    def _along(self, objective: Objective, here: Point, slopes: Floats, direction: Floats) -> Point | None:
+        slope, size, too_far, found = dot(slopes, direction), 1.0, False, None
+        for _ in range(self.most_trials if slope < 0 else 0):
+            weights = here.weights + size * direction
+            if self.l1:
+                # A weight that would change its sign stops at 0, which is where the sparsity comes from.
+                weights *= weights * here.weights >= 0
+            there = self._point(objective, weights)
+            promised = dot(slopes, weights - here.weights) if self.l1 else size * slope
+            if there.value <= here.value + _ENOUGH_GAIN * promised:
+                found = there
+                if self.l1 or too_far or dot(there.gradient, direction) >= _FLAT_ENOUGH * slope:
+                    break
+                size *= 4
+            elif found:
+                break
+            else:
+                lowest_of_parabola = promised / (2 * (promised + here.value - there.value))
+                size *= 0.5 if self.l1 or math.isnan(lowest_of_parabola) else max(lowest_of_parabola, 0.1)
+                too_far = True
+        return found
 
-    start = np.concatenate([each.values.reshape(-1) for each in weights], dtype=np.float64)
-    options = {"maxiter": training.epochs, "maxcor": _MEMORY}
-    install(minimize(objective, start, jac=True, method="L-BFGS-B", callback=callback, options=options).x)
+
+def _newton_direction(slopes: Floats, steps: deque[tuple[Floats, Floats, float]]) -> Floats:
+    """The two-loop recursion."""
+    direction, shares = -slopes, []
+    for moved, turned, curvature in reversed(steps):
+        shares.append(dot(moved, direction) / curvature)
+        _add_multiple(direction, -shares[-1], turned)
+    _, turned, curvature = steps[-1]
+    direction *= curvature / dot(turned, turned)
+    for moved, turned, curvature in steps:
+        _add_multiple(direction, shares.pop() - dot(turned, direction) / curvature, moved)
+    return direction
+
+
+@kernel
+def dot(a: Floats, b: Floats) -> float:
+    """BLAS would sum in an order that depends on its threads."""
+    total = 0.0
+    for i in range(len(a)):
+        total += np.float64(a[i]) * np.float64(b[i])
+    return total
+
+
+@kernel
+def _add_multiple(total: Floats, multiple: float, vector: Floats) -> None:
+    for i in range(len(total)):
+        total[i] += multiple * vector[i]
+
+
+@kernel
+def _with_l1(weights: Floats, gradient: Floats, l1: float) -> Floats:
+    """The slopes with the penalty. At 0 it has a corner, and there the one that leads downhill counts, if any does."""
+    slopes = np.empty_like(gradient)
+    for i in range(len(slopes)):
+        left, right = gradient[i] - l1, gradient[i] + l1
+        slopes[i] = left if weights[i] < 0 else right if weights[i] > 0 else max(left, 0.0) + min(right, 0.0)
+    return slopes

@@ -10,11 +10,11 @@ from plait.inference.exact import exact
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
-from plait.learning.lbfgs import minimise
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
 from plait.learning.settings import Progress, Training
 from plait.learning.watch import Watch
 from plait.learning.weights import Weights
+from plait.learning.whole_passes import minimise
 
 # An L-BFGS iteration gains far less than a pass of AdaGrad, so the dev score is taken less often.
 _ITERATIONS_PER_CHECK = 10

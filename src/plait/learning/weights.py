@@ -1,6 +1,7 @@
 """Trainable arrays, and scores that are linear in them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import require_range, require_shape, sum_to_shape
 from plait.kernels import Floats, Ints, kernel
 from plait.kernels.memory import flat, prefetch
+from plait.kernels.products import add_multiple
 from plait.kernels.threads import spread
 
 
@@ -75,13 +77,25 @@ class Linear:
             raise ValueError(f"scores of shape {self.shape} cannot be the source of a part of shape {gradient.shape}")
         return np.ascontiguousarray(gradient, dtype=self.weights.values.dtype).reshape(shape)
 
-    def add_gradient(self, gradient: Floats, total: Floats) -> None:
-        """Turn a gradient of the scores into one of the weights, and add it to `total`, shaped like their matrix."""
-        _add_rows(self.flatten(gradient), self.features, self.strengths, total)
+    def by_row(self, gradient: Floats) -> "RowGradient":
+        return RowGradient(self.flatten(gradient), self.features, self.strengths)
+
+
+class RowGradient(NamedTuple):
+    """A gradient of scores, with their features. That is far smaller than the gradient of the weights."""
+
+    gradient: Floats
+    features: Ints
+    strengths: Floats
+
+    def add_to(self, total: Floats) -> None:
+        """`total` has the shape of the weights' matrix."""
+        _add_rows(self.gradient.astype(total.dtype, copy=False), self.features, self.strengths, total)
 
 
 @kernel
 def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
+    width = matrix.shape[1]
     for place in places:
         ahead = min(place + 1, len(features) - 1)
         for m in range(features.shape[1]):
@@ -89,8 +103,7 @@ def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, s
             row = features[place, m]
             if row >= 0:
                 strength = strengths[place, m] if len(strengths) else np.float32(1.0)
-                for k in range(matrix.shape[1]):
-                    scores[place, k] += strength * matrix[row, k]
+                add_multiple(scores, place * width, matrix, row * width, width, strength)
 
 
 @kernel
@@ -109,10 +122,12 @@ def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, places: Ints
 
 @kernel
 def _add_rows(gradient: Floats, features: Ints, strengths: Floats, total: Floats) -> None:
+    width = total.shape[1]
     for place in range(len(features)):
+        ahead = min(place + 1, len(features) - 1)
         for m in range(features.shape[1]):
+            prefetch(total, features[ahead, m])
             row = features[place, m]
             if row >= 0:
                 strength = strengths[place, m] if len(strengths) else np.float32(1.0)
-                for k in range(total.shape[1]):
-                    total[row, k] += strength * gradient[place, k]
+                add_multiple(total, row * width, gradient, place * width, width, strength)

@@ -7,10 +7,10 @@ import numpy as np
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.observed import point_mass
 from plait.kernels import Floats, Ints
-from plait.learning.lbfgs import minimise
 from plait.learning.likelihood import Inference, Loss
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
+from plait.learning.whole_passes import minimise
 from plait.networks.layout import Layout
 
 

@@ -23,12 +23,12 @@ from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.templates import Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
-from plait.tasks.readers import Head, Reader, Scoring
-from plait.tasks.tagset import MOST_STATES, Tagset
+from plait.tasks.sequences.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
+from plait.tasks.sequences.readers import Head, Reader, Scoring
+from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.weights import saved_weights, zeros
 
 # A folder, a JSON Lines file, or the objects that such a file would hold.

@@ -21,13 +21,13 @@ from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
-from plait.tasks.columns import Column, Columns
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.templates import Templates, Words, tagging_templates
 from plait.tasks.model import OnProgress, TaskModel, check_choice, default_training, engine
-from plait.tasks.readers import Head, Reader, Scoring
-from plait.tasks.tagset import Tagset
+from plait.tasks.sequences.chain_scorer import Batch, ChainScorer, check_cost, miss_costs
+from plait.tasks.sequences.columns import Column, Columns
+from plait.tasks.sequences.readers import Head, Reader, Scoring
+from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.weights import saved_weights, zeros
 
 # A file, or sentences in which each word is its row of columns.

@@ -13,11 +13,11 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Linear, Weights
-from plait.tasks.chain_scorer import Batch
 from plait.tasks.constituency.features import Encoded, SpanTemplates
 from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.model import OnProgress
+from plait.tasks.sequences.chain_scorer import Batch
 from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
 
 _PARTS = ("first", "last", "span")

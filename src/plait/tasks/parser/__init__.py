@@ -35,7 +35,7 @@ from plait.tasks.parser import decoding
 from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, present_fields
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
-from plait.tasks.tagset import MOST_STATES
+from plait.tasks.sequences.tagset import MOST_STATES
 
 _BATCH_CELLS = 20_000
 

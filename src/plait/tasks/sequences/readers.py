@@ -14,10 +14,10 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.chain_scorer import Batch
 from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.templates import Features, Templates, Words
+from plait.tasks.sequences.chain_scorer import Batch
 from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
 
 # The scores of a batch, for each head.

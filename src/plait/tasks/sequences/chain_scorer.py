@@ -10,7 +10,7 @@ from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Scorer, Source
 from plait.learning.model_file import Saved
 from plait.tasks.features.templates import Words
-from plait.tasks.tagset import Tagset
+from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.weights import saved_weights, zeros
 
 

@@ -1,0 +1,1 @@
+"""What the models that label words share: the tagger, the HMM and the intent model."""
