@@ -25,7 +25,7 @@ def fitted(model, *corpora, **more):
     return model.fit(*corpora, **more), DEVICE if model._encoding else "CPU", round(time.perf_counter() - start)
 
 
-def softmax(self, words, lengths, costs=None):
+def softmax(self, words, lengths, costs=None, kept=None):
     """A chain with no transitions and no constraints scores each word on its own."""
     scores = words.scores
     if costs is not None:

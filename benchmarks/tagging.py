@@ -1,7 +1,16 @@
 """The tagger and the intent model, with default settings."""
 
-import harness
+import harness  # isort: skip
+import gzip
+import itertools
+import random
+import time
+
 from harness import best_times, evaluate, table
+from peers import crfsuite
+
+import plait
+from plait.formats.conll import ConllFile
 
 
 def conlleval_f1(sentences, predictions):
@@ -14,10 +23,6 @@ def conlleval_f1(sentences, predictions):
 
 
 def chunking(data, scratch):
-    from peers import crfsuite
-
-    import plait
-
     train, test = data / "conll2000/train.txt.gz", data / "conll2000/test.txt.gz"
     # Fills Numba's cache, so that the timed run does not compile.
     harness.plait("train", "tagger", test, "-o", scratch / "plait", "--epochs", 1)
@@ -73,5 +78,49 @@ def intents(data, scratch):
     table("Intents and slots", ["Corpus", "Inference", "Slot F1", "Intent", "Whole query", "Training (s)"], rows)
 
 
+def hidden(sentences, share, seed=0):
+    rng = random.Random(seed)
+    return [[[*row[:-1], "?" if rng.random() < share else row[-1]] for row in rows] for rows in sentences]
+
+
+def partial_labels(data, scratch):
+    train, rows = crfsuite.read(data / "conll2000/train.txt.gz"), []
+    for share in (0, 0.5, 0.9):
+        model = plait.tasks.Tagger().fit(hidden(train, share), unknown="?")
+        report = model.evaluate(data / "conll2000/test.txt.gz")
+        rows.append([f"{share:.0%}", *(report[key] for key in ("f1", "calibration_error", "span_calibration_error"))])
+    header = ["Hidden", "F1", "Calibration error of tags", "Of spans"]
+    table("CoNLL-2000 chunks, with labels hidden at random", header, rows)
+
+
+def hmm(data, scratch):
+    train, test = (
+        [[(row[1], row[3]) for row in each.rows] for each in ConllFile(data / f"ud-en-ewt/en_ewt-ud-{part}.conllu.gz")]
+        for part in ("train", "test")
+    )
+    rows = []
+    for name, settings, corpus in [
+        ("All labels", {}, train),
+        *((f"5% of labels, {each}", {"estimator": each}, hidden(train, 0.95)) for each in ("em", "vb")),
+        *((f"No labels, 17 states, {each}", {"estimator": each, "states": 17}, train) for each in ("em", "vb")),
+    ]:
+        start = time.process_time()
+        model = plait.tasks.HMM(**settings).fit(corpus, unknown="?")
+        seconds, report = time.process_time() - start, model.evaluate(test)
+        assert all(b >= a - 1e-9 * abs(a) for a, b in itertools.pairwise(model.objectives)), "the objective fell"
+        rows.append([name, report.get("accuracy") or report["many_to_one"], f"{seconds:.1f}"])
+    table("An HMM on EWT UPOS", ["", "Accuracy", "Training (s)"], rows)
+
+
+def ten_times(data, scratch):
+    harness.plait("train", "tagger", data / "conll2000/test.txt.gz", "-o", scratch / "model")
+    text, rows = gzip.decompress((data / "conll2000/train.txt.gz").read_bytes()), []
+    for times in (1, 1, 10):
+        (scratch / "input").write_bytes(text * times)
+        run = harness.plait("predict", scratch / "model", scratch / "input", "-o", scratch / "output")
+        rows.append([f"{times * (len(text.split()) // 3):,}", run.seconds, round(run.megabytes)])
+    table("plait predict on ten times the input", ["Words", "Time (s)", "Peak (MB)"], rows[1:])
+
+
 if __name__ == "__main__":
-    harness.main(chunking, factorial, other_tags, intents)
+    harness.main(chunking, factorial, other_tags, intents, partial_labels, hmm, ten_times)

@@ -27,6 +27,14 @@ def clauses(count, seed=0):
     return [nouns() + phrase("VP", ["VERB"]) + nouns() + [[".", "PUNCT", "O"]] for _ in range(count)]
 
 
+def hidden(sentences, share, seed=0):
+    """With a share of the labels as "?"."""
+    rng = np.random.default_rng(seed)
+    return [
+        [[row[0], *("?" if rng.random() < share else tag for tag in row[1:])] for row in rows] for rows in sentences
+    ]
+
+
 def columns(sentences, keep=slice(None), separator=" "):
     return "".join("".join(separator.join(row[keep]) + "\n" for row in rows) + "\n" for rows in sentences)
 

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda script: script.name)
+def test_the_scripts_run(script, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", [script.name, str(tmp_path / "picture.svg")])
+    names = runpy.run_path(str(script), run_name="__main__")
+    assert names.get("accuracy", 0) > 0.95 or (tmp_path / "picture.svg").exists()

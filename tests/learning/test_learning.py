@@ -35,7 +35,7 @@ class TwoChains:
         total = np.zeros(weights.matrix.shape)
         for linear, gradient in self.loss(inference).gradients:
             if linear.weights is weights:
-                linear.add_gradient(gradient, total)
+                linear.by_row(gradient).add_to(total)
         return total
 
     def objective(self, l2):

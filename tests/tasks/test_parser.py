@@ -34,7 +34,7 @@ def parser(request):
     return Parser(*request.param, epochs=3).fit(TRAIN)
 
 
-@pytest.mark.parametrize("decode", ["min-risk", "map"])
+@pytest.mark.parametrize("decode", ["min-risk", "map", "dual"])
 def test_learns_the_grammar(parser, decode):
     assert parser.evaluate(TEST, decode)["las"] == 100
     for parse, gold in zip(parser.predict(TEST, decode), TEST):
@@ -42,7 +42,7 @@ def test_learns_the_grammar(parser, decode):
         assert all(0.5 < each <= 1 for each in parse.probabilities)
 
 
-@pytest.mark.parametrize("decode", ["min-risk", "map"])
+@pytest.mark.parametrize("decode", ["min-risk", "map", "dual"])
 def test_nonsense_gets_one_tree_with_one_root(parser, decode, rng):
     tags = ["VERB", "NOUN", "DET", "unseen"]
     sentences = [[{"form": "x", "upos": rng.choice(tags)} for _ in range(length)] for length in (0, 1, 2, 9, 60)]
@@ -56,7 +56,7 @@ def test_given_arcs_are_kept_even_if_they_cross(parser):
     sentence = next(each for each in TEST if len(each) >= 6)
     given = with_heads(sentence, [3, 4, *[None] * len(sentence)])
     given[0]["deprel"] = "mine"
-    (parse,) = parser.predict([given], keep_arcs=True)
+    (parse,) = parser.predict([given], keep=True)
     assert (parse.heads[:2], parse.labels[0]) == ([3, 4], "mine")
     assert parse.probabilities[:2] == pytest.approx([1, 1])
     assert is_tree(parse.heads)
@@ -65,7 +65,7 @@ def test_given_arcs_are_kept_even_if_they_cross(parser):
 
 def test_two_given_roots_are_refused(parser):
     with pytest.raises(plait.InputError, match="line 2: a second word with HEAD 0"):
-        parser.predict([with_heads(TEST[0], [0, 0])], keep_arcs=True)
+        parser.predict([with_heads(TEST[0], [0, 0])], keep=True)
 
 
 def test_saving_batching_and_threads_change_nothing(parser, tmp_path, on_threads):

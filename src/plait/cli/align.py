@@ -22,6 +22,7 @@ def align(
     probabilities: options.Probabilities = False,
     epochs: Annotated[int | None, Option(min=1, help="Passes of the HMMs over the text. By default 3.")] = None,
     threads: options.Threads = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Align words with no gold. Writes one line of 0-based i-j links for each pair."""
     options.check_output(output, bitext, target_text)

@@ -1,6 +1,7 @@
 """The commands that work with a model of any task."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer, echo
 
@@ -9,7 +10,7 @@ from plait.cli import options
 from plait.cli.align import align
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
-from plait.cli.display import show_description, show_json, show_report
+from plait.cli.display import show_description, show_explanation, show_json, show_report
 from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
@@ -49,40 +50,60 @@ def predict(
     output: options.Output = "-",
     tokenized: Annotated[bool, Option("--tokenized", help="Intent: split queries on spaces only.")] = False,
     decode: options.Decode = None,
-    keep_arcs: Annotated[bool, Option("--keep-arcs", help="Parser: keep each HEAD that the input gives.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Keep the labels or heads that the input gives.")] = False,
     probabilities: options.Probabilities = False,
+    n_best: Annotated[int | None, Option(min=1, metavar="N", help="List the N likeliest answers, as JSON.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with probabilities.")] = False,
+    html: Annotated[bool, Option("--html", help="Write a page of spans, shaded by probability.")] = False,
     threshold: options.Threshold = None,
     target_text: options.TargetText = None,
+    features: options.Features = None,
     threads: options.Threads = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Run a model over a file."""
     options.check_output(output, model)
-    loaded = plait.load(model)
+    loaded = plait.load(model, options.feature_function(features))
     flags = options.given_to(
-        loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep_arcs=keep_arcs,
-        probabilities=probabilities, threshold=threshold, target_text=target_text,
+        loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
+        as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
     )  # fmt: skip
-    # The other tasks' output holds all of their input, and so may take its place.
-    options.check_output(output, *((source, target_text) if loaded.task == "aligner" else ()))
+    # Any other output holds all of its input, and so may take its place.
+    loses_input = loaded.task == "aligner" or html or (loaded.task != "intent" and (n_best or as_json))
+    options.check_output(output, *((source, target_text) if loses_input else ()))
     loaded.predict_file(source, output, **flags)
 
 
 @app.command()
 def draw(
-    model: options.Model,
-    source: options.Input,
-    output: options.Output = "-",
-    sentence: Annotated[int, Option(min=1, metavar="N", help="Which one, counting from 1.")] = 1,
+    model: options.Model, source: options.Input, output: options.Output = "-", sentence: options.Sentence = 1
 ) -> None:
     """Draw one prediction as SVG, shaded by probability."""
     options.check_output(output, model, source)
+    picture = _numbered(plait.load(model)._drawable(source), sentence, source).to_svg()
+    with writing(output) as out:
+        out.write(picture)
+
+
+@app.command()
+def explain(
+    model: options.Model,
+    source: options.Input,
+    sentence: options.Sentence = 1,
+    as_json: options.AsJson = False,
+    features: options.Features = None,
+) -> None:
+    """Show the features behind each label of one prediction."""
+    loaded = plait.load(model, options.feature_function(features))
+    (show_json if as_json else show_explanation)(_numbered(loaded._explanations(source), sentence, source)())
+
+
+def _numbered(sentences: Iterable[Any], wanted: int, source: str) -> Any:
     count = 0
-    for count, prediction in enumerate(plait.load(model)._drawable(source), 1):
-        if count == sentence:
-            with writing(output) as out:
-                out.write(prediction.to_svg())
-            return
-    raise InputError(f"there is no sentence {sentence}: the input has {count}", display_name(source))
+    for count, sentence in enumerate(sentences, 1):
+        if count == wanted:
+            return sentence
+    raise InputError(f"there is no sentence {wanted}: the input has {count}", display_name(source))
 
 
 @app.command()
@@ -91,23 +112,26 @@ def evaluate(
     gold: Annotated[str, Argument(metavar="GOLD", help="Data in the format of training.", show_default=False)],
     as_json: options.AsJson = False,
     strict: Annotated[bool, Option("--strict", help="Spans: count only those that are well formed.")] = False,
+    confusion: Annotated[bool, Option("--confusion", help="Also count what each label is taken for.")] = False,
     decode: options.Decode = None,
     threshold: options.Threshold = None,
     target_text: options.TargetText = None,
     links: options.Links = None,
     link_base: options.LinkBase = None,
+    features: options.Features = None,
     threads: options.Threads = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Score a model against right answers, in percent."""
-    loaded = plait.load(model)
+    loaded = plait.load(model, options.feature_function(features))
     flags = options.given_to(
         loaded.evaluate, loaded.task, strict=strict, decode=decode, threshold=threshold, target_text=target_text,
-        links=links, link_base=link_base,
+        links=links, link_base=link_base, confusion=confusion,
     )  # fmt: skip
     (show_json if as_json else show_report)(loaded.evaluate(gold, **flags))
 
 
 @app.command()
 def inspect(model: options.Model, as_json: options.AsJson = False) -> None:
-    """Show a model's task, labels and settings."""
+    """Show a model's task, labels and settings, and its strongest features and transitions."""
     (show_json if as_json else show_description)(plait.load(model).describe())

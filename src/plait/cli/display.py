@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from rich.table import Column, Table
 from plait.learning.settings import Progress
 
 _ACRONYMS = {"f1", "uas", "las", "aer"}
+_WIDEST_MATRIX, _MOST_REASONS = 20, 6
 
 
 def console(stderr: bool = False) -> Console:
@@ -50,7 +51,7 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
-def show_json(document: Mapping[str, Any]) -> None:
+def show_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
@@ -71,6 +72,8 @@ def show_report(report: Mapping[str, Any], title: str = "") -> None:
             for label, figures in value.items():
                 table.add_row(printable(label), *map(_number, figures.values()))
             console().print(table)
+        elif key.endswith("confusion"):
+            _show_confusion(value)
         elif key == "targets":
             for name, part in value.items():
                 show_report(part, name)
@@ -80,11 +83,47 @@ def show_report(report: Mapping[str, Any], title: str = "") -> None:
     print(printable(f"{title}: " if title else "") + "  ".join(figures))
 
 
+def _show_confusion(matrix: Mapping[str, Mapping[str, int]]) -> None:
+    labels = sorted({*matrix, *(label for row in matrix.values() for label in row)})
+    if len(labels) > _WIDEST_MATRIX:
+        table = Table("gold", "predicted", Column("count", justify="right"), box=box.SIMPLE_HEAD)
+        cells = [(gold, other, count) for gold, row in matrix.items() for other, count in row.items() if other != gold]
+        for gold, other, count in sorted(cells, key=lambda cell: -cell[2])[: 2 * _WIDEST_MATRIX]:
+            table.add_row(printable(gold), printable(other), _number(count))
+    else:
+        numbers = [Column(str(number), justify="right", no_wrap=True) for number in range(1, len(labels) + 1)]
+        table = Table(Column("gold \\ predicted", no_wrap=True), *numbers, box=box.SIMPLE_HEAD, padding=0)
+        for number, gold in enumerate(labels, 1):
+            table.add_row(
+                f"{number:>2} {printable(gold)}", *(str(matrix.get(gold, {}).get(each, "·")) for each in labels)
+            )
+    # A terminal that is too narrow would have digits cut off.
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
+
+
+def _weighted(pairs: Sequence[Sequence[Any]], indent: str) -> None:
+    for name, weight in pairs:
+        print(f"{indent}{weight:7.2f}  {printable(name)}")
+
+
 def show_description(description: Mapping[str, Any], indent: str = "") -> None:
     for key, value in description.items():
         if isinstance(value, Mapping):
             print(f"{indent}{printable(key)}:")
             show_description(value, indent + "  ")
+        elif isinstance(value, list) and value and isinstance(value[0], list):
+            print(f"{indent}{printable(key)}:")
+            _weighted(value, indent)
         else:
             text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
             print(f"{indent}{printable(key)}: {printable(text)}")
+
+
+def show_explanation(explanations: Sequence[Mapping[str, Any]]) -> None:
+    for each in explanations:
+        rivals = (
+            f"{each['label']} {each['probability']:.2f}, rather than {each['rival']} {each['rival_probability']:.2f}"
+        )
+        print(printable(f"{each['word']}: {rivals}"))
+        shown, rest = each["reasons"][:_MOST_REASONS], each["reasons"][_MOST_REASONS:]
+        _weighted([*shown, *[(f"{len(rest)} more", sum(gap for _, gap in rest))] * bool(rest)], "")

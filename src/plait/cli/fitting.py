@@ -1,39 +1,70 @@
 """Running a model's training from the command line, so that an interruption loses little."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import plait
 from plait.cli.display import note, progress_bar
 from plait.errors import InputError
+from plait.learning.settings import Progress
 
 if TYPE_CHECKING:
     from plait.tasks.model import TaskModel
 
+# The stages that `--epochs` counts.
+_MAIN_STAGES = ("training", "arcs")
+
+
+def earlier_model(path: str | Path, like: "TaskModel") -> "TaskModel":
+    model = plait.load(path, getattr(like, "_function", None))
+    if model.task != like.task:
+        raise InputError(f"the model's task is {model.task}, not {like.task}", path)
+    return model
+
 
 def fit_and_save(
-    model: "TaskModel", corpus: str, dev: str | None, output: str, resume: bool, more_data: dict[str, Any]
+    fresh: "TaskModel", start: str | None, resume: bool, corpus: str, dev: str | None, output: str, more: dict[str, Any]
 ) -> None:
-    checkpoint = Path(f"{output}.checkpoint")
-    keeps_state = model._encoding is not None and "checkpoint" in signature(model.fit).parameters
-    if resume and not (keeps_state and checkpoint.is_file()):
+    """With an encoder, the checkpoint holds the optimiser's state too. Without, it is a model that can be used."""
+    checkpoint, choices = Path(f"{output}.checkpoint"), fresh._choices
+    if resume and not checkpoint.is_file():
         raise InputError("there is no checkpoint to resume from", checkpoint)
+    model = fresh if start is None else earlier_model(start, fresh)
+    keeps_state = model._encoding is not None and "checkpoint" in signature(model.fit).parameters
     if keeps_state and checkpoint.exists() and not resume:
         raise InputError("an interrupted run left this; add --resume, or delete it to start anew", checkpoint)
-    more_data = more_data | ({"checkpoint": checkpoint} if keeps_state else {})
+    if keeps_state:
+        more = more | {"checkpoint": checkpoint}
+    elif resume:
+        model = earlier_model(checkpoint, fresh)
+        choices = choices | {"epochs": model.training.epochs}
+    fit = partial(model.fit, **more) if model is fresh else partial(model.fit_more, **more, **choices)
     # Under torchrun, all processes end with the same model, and the first speaks for them.
     if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:
-        model.fit(corpus, dev, None, **more_data)
+        fit(corpus, dev, None)
         return
+    latest: list[Progress] = []
     try:
-        with progress_bar() as progress:
-            model.fit(corpus, dev, progress, **more_data)
+        with progress_bar() as show:
+
+            def progress(state: Progress) -> None:
+                latest[:] = [state]
+                show(state)
+
+            fit(corpus, dev, progress)
     except KeyboardInterrupt:
-        if checkpoint.exists():
+        if latest and model._can_continue and not keeps_state:
+            done = int(latest[0].epoch) if latest[0].stage in _MAIN_STAGES else 0
+            model.training = replace(model.training, epochs=max(model.training.epochs - done, 1))
+            model.save(checkpoint)
+        if latest and checkpoint.exists():
             note(f"interrupted; add --resume to go on from {checkpoint}")
         raise
     model.save(output)
-    if keeps_state:
+    if keeps_state or resume:
         checkpoint.unlink(missing_ok=True)
     note(f"saved {output}")

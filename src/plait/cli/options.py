@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,6 +20,11 @@ def _set_threads(count: int | None) -> None:
         os.environ["OMP_NUM_THREADS"] = str(count)
 
 
+def _set_cluster(address: str | None) -> None:
+    if address is not None:
+        plait.set_cluster(address)
+
+
 def _learning(text: str) -> Any:
     return Option(help=text, rich_help_panel="Learning", show_default=False)
 
@@ -30,16 +36,32 @@ Dev = Annotated[str | None, Option(metavar="FILE", help="Held-out data. Training
 Threads = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", callback=_set_threads, help="By default, one for each core.")
 ]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", callback=_set_cluster, help="A Dask scheduler whose workers share the work.")
+]
+Features = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="Your function from a sentence's words to more features for each.")
+]
+Unknown = Annotated[str | None, Option(metavar="MARK", help="The label that stands for any label, such as ?.")]
+Either = Annotated[str | None, Option(metavar="MARK", help="What joins a word's allowed labels, such as |.")]
+Start = Annotated[str | None, Option(metavar="MODEL", help="Go on from this model's weights, and keep its design.")]
+Sentence = Annotated[int, Option(min=1, metavar="N", help="Which one, counting from 1.")]
+Targets = Annotated[
+    list[str] | None,
+    Option("--target", metavar="COLUMN", help="A column to predict. By default the last, or UPOS."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Input = Annotated[str, Argument(metavar="INPUT", help='"-" is standard input.', show_default=False)]
 Decode = Annotated[
-    Literal["min-risk", "map", "threshold", "matching"] | None,
-    Option(help="Parsers: min-risk (the default) or map. Aligner: threshold (the default) or one-to-one matching."),
+    Literal["min-risk", "map", "dual", "threshold", "matching"] | None,
+    Option(
+        help="Parser: min-risk (the default), map or dual. Tagger: dual. Aligner: threshold (the default) or matching."
+    ),
 ]
 Threshold = Annotated[
     float | None, Option(min=0, max=1, help="Aligner: keep links likelier than this. By default the model's own.")
 ]
-Probabilities = Annotated[bool, Option("--probabilities", help="Add each arc's to MISC, or each link's as 3-4:0.98.")]
+Probabilities = Annotated[bool, Option("--probabilities", help="Add each tag's, arc's or link's.")]
 TargetText = Annotated[
     str | None, Option(metavar="FILE", help="Aligner: the target sentences, if the main file has only the source.")
 ]
@@ -80,8 +102,29 @@ def given(**flags: Any) -> dict[str, Any]:
 def given_to(method: Callable[..., Any], task: str, **flags: Any) -> dict[str, Any]:
     """The flags that the user set, each of which the model's method must take."""
     if unknown := given(**flags).keys() - inspect.signature(method).parameters.keys():
-        raise InputError(f"--{min(unknown).replace('_', '-')} has no meaning for this model, whose task is {task}")
+        raise InputError(f"{flag(min(unknown))} has no meaning for this model, whose task is {task}")
     return given(**flags)
+
+
+def flag(name: str) -> str:
+    return "--" + {"as_json": "json", "targets": "target", "inputs": "input"}.get(name, name).replace("_", "-")
+
+
+def feature_function(place: str | None) -> Any:
+    """Runs the user's own file, as `python` would."""
+    if place is None:
+        return None
+    path, _, name = place.rpartition(":")
+    if not (spec := spec_from_file_location("plait_features", path)) or not spec.loader:
+        raise InputError(f"--features takes FILE.py:NAME, not {place!r}")
+    module = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except SyntaxError as error:
+        raise InputError(error.msg, path, error.lineno) from None
+    if not callable(function := getattr(module, name, None)):
+        raise InputError(f"there is no function {name}", path)
+    return function
 
 
 def check_output(output: str, *inputs: str | None) -> None:

@@ -1,6 +1,6 @@
 """`plait train`: one command for each task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,27 +18,37 @@ train = Typer(help="Train a model and save it.", no_args_is_help=True)
 
 # Makes a model from the flags. It may also return further arguments for `fit`.
 _Builder = Callable[..., "TaskModel | tuple[TaskModel, dict[str, Any]]"]
+_ABOUT_THE_DATA = ("unknown", "either", "features")
 
 
-def _task(corpus_help: str) -> Callable[[_Builder], None]:
+def _task(
+    corpus_help: str, learning: Iterable[str] = options.LEARNING, can_continue: bool = True
+) -> Callable[[_Builder], None]:
     """Make a command of a function that builds a model from the task's own flags, adding those that all tasks share."""
 
     def register(build: _Builder) -> None:
-        def command(corpus: str, output: str, dev: str | None, threads: int | None, **flags: Any) -> None:
+        named = Parameter.POSITIONAL_OR_KEYWORD
+        own = [each for each in signature(build).parameters.values() if each.kind is named]
+
+        def command(corpus: str, output: str, dev: str | None, threads: Any, cluster: Any, **flags: Any) -> None:
             options.check_model_output(output, corpus, dev)
-            resume = flags.pop("resume", False)
+            start, resume = flags.pop("start", None), bool(flags.pop("resume", False))
+            for each in own if start else ():
+                if flags[each.name] not in (each.default, [], ()) and each.name not in _ABOUT_THE_DATA:
+                    raise InputError(f"the model of --start settles {options.flag(each.name)}; leave that out")
             built = build(**flags)
             model, more_data = built if isinstance(built, tuple) else (built, {})
-            options.check_output(output, *(each for each in more_data.values() if isinstance(each, str)))
-            fit_and_save(model, corpus, dev, output, resume, more_data)
+            options.check_output(output, *(path for path in more_data.values() if isinstance(path, str)))
+            fit_and_save(model, start, resume, corpus, dev, output, more_data)
 
         corpus = Annotated[str, Argument(metavar="TRAIN", help=corpus_help, show_default=False)]
         required = {"corpus": corpus, "output": options.ModelOutput}
-        optional = {"dev": options.Dev, "threads": options.Threads, **options.LEARNING}
-        named = Parameter.POSITIONAL_OR_KEYWORD
+        optional: dict[str, Any] = {"dev": options.Dev, "threads": options.Threads, "cluster": options.Cluster}
+        optional |= {"start": options.Start, "resume": options.Resume} if can_continue else {}
+        optional |= {name: options.LEARNING[name] for name in learning}
         parameters = [
             *(Parameter(name, named, annotation=kind) for name, kind in required.items()),
-            *(each for each in signature(build).parameters.values() if each.kind is named),
+            *own,
             *(Parameter(name, named, annotation=kind, default=None) for name, kind in optional.items()),
         ]
         command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -50,10 +60,7 @@ def _task(corpus_help: str) -> Callable[[_Builder], None]:
 
 @_task("CoNLL columns or CoNLL-U.")
 def tagger(
-    targets: Annotated[
-        list[str] | None,
-        Option("--target", metavar="COLUMN", help="A column to predict; repeatable. By default the last, or UPOS."),
-    ] = None,
+    targets: options.Targets = None,
     inputs: Annotated[
         list[str] | None,
         Option("--input", metavar="COLUMN", help="A column to read, words first. By default all others, or FORM."),
@@ -64,11 +71,37 @@ def tagger(
     miss_cost: options.MissCost = None,
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
-    resume: options.Resume = False,
+    features: options.Features = None,
+    unknown: options.Unknown = None,
+    either: options.Either = None,
     **learning: Any,
-) -> "TaskModel":
-    """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field."""
-    return plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, encoder, freeze, **learning)
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field.
+
+    Repeat --target or --input for several.
+    """
+    function = options.feature_function(features)
+    model = plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, encoder, freeze, function, **learning)
+    return model, {"unknown": unknown, "either": either}
+
+
+@_task("CoNLL columns or CoNLL-U. With --states, words alone will do.", learning=("epochs", "patience", "seed"))
+def hmm(
+    targets: options.Targets = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="COLUMN", help="The words. By default the first column, or FORM.")
+    ] = None,
+    states: Annotated[int | None, Option(metavar="K", help="Learn K states with no labels at all.")] = None,
+    estimator: Annotated[Literal["em", "vb"], Option(help="For missing labels: EM or variational Bayes.")] = "em",
+    prior: Annotated[float, Option(help="The Dirichlet prior on each transition.")] = 0.1,
+    emission_prior: Annotated[float, Option(help="For vb, the Dirichlet prior on each emission.")] = 0.1,
+    unknown: options.Unknown = None,
+    either: options.Either = None,
+    **learning: Any,
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """A hidden Markov model: a tagger that learns from all labels, from some, or from none."""
+    model = plait.tasks.HMM(targets or (), inputs or (), states, estimator, prior, emission_prior, **learning)
+    return model, {"unknown": unknown, "either": either}
 
 
 @_task("A folder of seq.in, seq.out and label, or JSON Lines.")
@@ -79,11 +112,16 @@ def intent(
     miss_cost: options.MissCost = None,
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
-    resume: options.Resume = False,
+    features: options.Features = None,
+    unknown: options.Unknown = None,
+    either: options.Either = None,
     **learning: Any,
-) -> "TaskModel":
+) -> "tuple[TaskModel, dict[str, Any]]":
     """Query understanding: an intent for each query, and the spans that fill its slots."""
-    return plait.tasks.IntentModel(inference, miss_cost, encoder, freeze, **learning)
+    model = plait.tasks.IntentModel(
+        inference, miss_cost, encoder, freeze, options.feature_function(features), **learning
+    )
+    return model, {"unknown": unknown, "either": either}
 
 
 @_task("CoNLL-U. A HEAD of _ is unknown, and is summed over.")
@@ -100,14 +138,13 @@ def parser(
     ] = None,
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
-    resume: options.Resume = False,
     **learning: Any,
 ) -> "TaskModel":
     """A labelled dependency parser."""
     return plait.tasks.Parser(order, projective, inputs or (), encoder, freeze, **learning)
 
 
-@_task("Gold: source, target and links, separated by tabs or by |||.")
+@_task("Gold: source, target and links, separated by tabs or by |||.", can_continue=False)
 def aligner(
     text: Annotated[
         list[str] | None,
@@ -142,7 +179,7 @@ def _start(part: str) -> Any:
     return Option(metavar="MODEL", help=f"A trained {part} to start from. It should not have seen TRAIN's answers.")
 
 
-@_task("Rows of source tree, target tree and links, separated by tabs.")
+@_task("Rows of source tree, target tree and links, separated by tabs.", can_continue=False)
 def joint(
     inference: Annotated[
         Literal["mean-field", "independent"], Option(help="Whether the trees and the alignment inform each other.")

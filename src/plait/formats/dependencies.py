@@ -1,13 +1,14 @@
 """The trees in CoNLL-U: reading and checking heads, and attachment scores."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
 from plait.formats.files import PathLike, display_name, read_lines
-from plait.formats.metrics import LabelCounts, Report, percent
+from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
 
 FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
 MOST_WORDS = 1_000
@@ -71,24 +72,35 @@ class AttachmentScorer:
 
     def __init__(self) -> None:
         self.sentences = self.words = self.right_heads = 0
-        self.counts = LabelCounts()
+        self.counts, self.calibration = LabelCounts(), Calibration()
+        self.pairs: Counter[tuple[str, str]] = Counter()
 
-    def add(self, heads: Sequence[int], labels: Sequence[str], gold: Sequence[int], gold_labels: Sequence[str]) -> None:
+    def add(
+        self,
+        heads: Sequence[int],
+        labels: Sequence[str],
+        gold: Sequence[int],
+        gold_labels: Sequence[str],
+        probabilities: Sequence[float] = (),
+    ) -> None:
         """A word with no gold head is left out."""
         known = [word for word, head in enumerate(gold) if head >= 0]
         self.sentences += bool(known)
         self.words += len(known)
-        self.right_heads += sum(heads[word] == gold[word] for word in known)
-        self.counts.add(
-            [(word, heads[word], labels[word].partition(":")[0]) for word in known],
-            [(word, gold[word], gold_labels[word].partition(":")[0]) for word in known],
-        )
+        right = [heads[word] == gold[word] for word in known]
+        self.right_heads += sum(right)
+        self.calibration.add((probabilities[word] for word in known if probabilities), right)
+        found, wanted = ([each[word].partition(":")[0] for word in known] for each in (labels, gold_labels))
+        self.counts.add(zip(known, right, found), zip(known, [True] * len(known), wanted))
+        self.pairs.update(zip(wanted, found))
 
-    def report(self) -> Report:
+    def report(self, confusion: bool = False) -> Report:
         return {
             "sentences": self.sentences,
             "words": self.words,
             "uas": percent(self.right_heads, self.words),
             "las": percent(self.counts.correct.total(), self.words),
+            **self.calibration.report(),
             "labels": self.counts.by_label(),
+            **({"confusion": confusion_matrix(self.pairs)} if confusion else {}),
         }

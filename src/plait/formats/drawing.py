@@ -16,13 +16,13 @@ def _width(text: str) -> float:
     return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
 
 
-def _plain(text: str) -> str:
+def escaped(text: str) -> str:
     """XML cannot hold control characters, even escaped."""
     return escape("".join(each if each.isprintable() else repr(each)[1:-1] for each in text))
 
 
 def _text(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" {style}>{_plain(text)}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" {style}>{escaped(text)}</text>'
 
 
 def _document(width: float, height: float, parts: Iterable[str]) -> str:
@@ -137,12 +137,12 @@ def draw_factor_graph(
     for row, (name, _) in enumerate(factors):
         x, y = at[~row]
         parts.append(
-            f'<rect x="{x - 5:.1f}" y="{y - 5:.1f}" width="10" height="10"><title>{_plain(name)}</title></rect>'
+            f'<rect x="{x - 5:.1f}" y="{y - 5:.1f}" width="10" height="10"><title>{escaped(name)}</title></rect>'
         )
     for number, (name, marginals) in variables.items():
         x, y = at[number]
         centre = f'cx="{x:.1f}" cy="{y:.1f}"'
-        parts.append(f"<g><title>{_plain(name)} {' '.join(f'{each:.3f}' for each in marginals)}</title>")
+        parts.append(f"<g><title>{escaped(name)} {' '.join(f'{each:.3f}' for each in marginals)}</title>")
         parts.append(f'<circle {centre} r="16" fill="white" stroke="black"/>')
         # A slice of the pie is a dash in the stroke of a circle of half the radius.
         parts += [

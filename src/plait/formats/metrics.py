@@ -1,12 +1,14 @@
 """Accuracy, and precision, recall and F1 by label, in percent."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plait.formats.spans import Scheme, read_spans
+from plait.formats.spans import OUTSIDE, Scheme, parse_tag, read_spans
 
 Report = dict[str, Any]
+
+_BINS = 10
 
 
 def percent(part: float, whole: float) -> float:
@@ -47,22 +49,65 @@ class LabelCounts:
         }
 
 
+class Calibration:
+    """The expected calibration error: the gap between probability and accuracy, averaged over ten equal bins."""
+
+    def __init__(self) -> None:
+        self.gaps, self.count = [0.0] * _BINS, 0
+
+    def add(self, probabilities: Iterable[float], right: Iterable[bool]) -> None:
+        for probability, is_right in zip(probabilities, right):
+            self.gaps[min(int(probability * _BINS), _BINS - 1)] += probability - is_right
+            self.count += 1
+
+    def report(self, name: str = "calibration_error") -> Report:
+        return {name: percent(sum(map(abs, self.gaps)), self.count)} if self.count else {}
+
+
+def confusion_matrix(pairs: Mapping[tuple[str, str], int]) -> Report:
+    """{gold: {predicted: count}}, from counts of (gold, predicted)."""
+    matrix: Report = {}
+    for (gold, predicted), count in sorted(pairs.items()):
+        matrix.setdefault(gold, {})[predicted] = count
+    return matrix
+
+
 class TagScorer:
     """Scores one column of tags: by spans, as conlleval does, if it has a scheme, and otherwise word by word."""
 
     def __init__(self, scheme: Scheme | None, strict: bool = False) -> None:
         self.scheme, self.strict = scheme, scheme if strict else None
-        self.counts = LabelCounts()
-        self.words = self.right = 0
+        self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
+        self.pairs: Counter[tuple[str, str]] = Counter()
 
     def add(self, predicted: Sequence[str], gold: Sequence[str]) -> None:
-        self.words += len(gold)
-        self.right += sum(map(str.__eq__, predicted, gold))
+        self.pairs.update(zip(gold, predicted))
         if self.scheme:
             self.counts.add(read_spans(predicted, self.strict), read_spans(gold, self.strict))
         else:
             self.counts.add(enumerate(predicted), enumerate(gold))
 
-    def report(self) -> Report:
-        spans = self.counts.overall() if self.scheme else {}
-        return {"accuracy": percent(self.right, self.words), **spans, "labels": self.counts.by_label()}
+    def add_record(self, record: Mapping[str, Any], gold: Sequence[str]) -> None:
+        """A prediction's tags, and any probabilities of them and of its spans."""
+        self.add(record["tags"], gold)
+        self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, record["tags"], gold))
+        if spans := record.get("spans"):
+            right = map(set(read_spans(gold, self.strict)).__contains__, read_spans(record["tags"]))
+            self.of_spans.add((span["probability"] for span in spans), right)
+
+    def report(self, confusion: bool = False) -> Report:
+        """Spans are confused word by word, by their types."""
+        right, kinds = sum(count for (a, b), count in self.pairs.items() if a == b), Counter[tuple[str, str]]()
+        for (gold, predicted), count in self.pairs.items():
+            kinds[self._kind(gold), self._kind(predicted)] += count
+        return {
+            "accuracy": percent(right, self.pairs.total()),
+            **(self.counts.overall() if self.scheme else {}),
+            **self.of_tags.report(),
+            **self.of_spans.report("span_calibration_error"),
+            "labels": self.counts.by_label(),
+            **({"confusion": confusion_matrix(kinds)} if confusion else {}),
+        }
+
+    def _kind(self, tag: str) -> str:
+        return (parse_tag(tag)[1] or tag) if self.scheme and tag != OUTSIDE else tag

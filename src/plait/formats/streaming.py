@@ -1,12 +1,11 @@
 """Taking a stream of records in chunks: large for speed, but never waiting on a pipe while there is work in hand."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
-
-from plait.formats.files import PathLike
 
 _Record = TypeVar("_Record")
 
@@ -15,10 +14,10 @@ _END = object()
 
 
 def chunks(
-    records: Iterable[_Record], size_of: Callable[[_Record], int], source: PathLike | None = None
+    records: Iterable[_Record], size_of: Callable[[_Record], int], source: object = None
 ) -> Iterator[list[_Record]]:
-    """Consecutive lists of about 20,000 words. `source` is the file that the records are being read from."""
-    may_stall = source is not None and not Path(source).is_file()
+    """Consecutive lists of about 20,000 words. `source` is where the records come from, which may be a file."""
+    may_stall = isinstance(source, str | os.PathLike) and not Path(source).is_file()
     chunk: list[_Record] = []
     size = 0
     for record, more_is_ready in _read_ahead(records) if may_stall else ((each, True) for each in records):

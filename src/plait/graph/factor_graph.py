@@ -15,7 +15,7 @@ from plait.graph.structure import Structure
 from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values, of_items
 from plait.graph.variables import Block, Variables
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, kernel
 
 
 class FactorGraph:
@@ -90,8 +90,7 @@ class FactorGraph:
         observed.unary = self.unary.copy()
         scores, array = observed.unary[variables.block], np.asarray(plain(values))
         if array.dtype == bool and array.shape == (*variables.shape, variables.states):
-            *where, states = np.nonzero(~array & variables.mask[..., None])
-            scores[variables.rows[tuple(where)], states] = -np.inf
+            _forbid(scores, variables.rows.reshape(-1), np.ascontiguousarray(array).reshape(-1, variables.states))
         else:
             require_shape(array, "the observation", variables.shape)
             chosen = as_integers(np.where(variables.mask, array, -1), "the observation")
@@ -137,6 +136,13 @@ class FactorGraph:
 
 def as_graph(graph: FactorGraph | Factor) -> FactorGraph:
     return graph if isinstance(graph, FactorGraph) else FactorGraph(graph)
+
+
+@kernel
+def _forbid(scores: Floats, rows: Ints, allowed: Bools) -> None:
+    for i, row in enumerate(rows):
+        for k in range(scores.shape[1] if row >= 0 else 0):
+            scores[row, k] = scores[row, k] if allowed[i, k] else -np.inf
 
 
 @kernel

@@ -68,6 +68,8 @@ class Posterior(Result):
     """A distribution over the variables of a graph. log Z and the factors' marginals are computed when first read."""
 
     is_differentiable = True
+    # From BP and mean field: the scores under which a structure alone is what the algorithm believes of it.
+    _incoming: Callable[[Structure], Floats]
 
     def __init__(
         self,

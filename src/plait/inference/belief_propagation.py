@@ -139,7 +139,9 @@ class MessagePassing:
             terms = {factor: factor.bethe_terms(beliefs, messages[factor], weights) for factor in graph.factors}
             return Estimate.from_terms(variable_terms, terms)
 
-        return Posterior(graph, marginals, feasible, converged & feasible, iterations, bethe)
+        result = Posterior(graph, marginals, feasible, converged & feasible, iterations, bethe)
+        result._incoming = lambda structure: structure._incoming(beliefs, messages[structure], structure.row_items)
+        return result
 
 
 @kernel

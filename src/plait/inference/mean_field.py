@@ -36,7 +36,9 @@ def mean_field(
     check_stopping(max_iterations, tolerance)
     state = CoordinateAscent(graph, hard=False, init=init)
     state.run(max_iterations, tolerance, periods(graph, every))
-    return Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, partial(_elbo, state))
+    q = Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, partial(_elbo, state))
+    q._incoming = lambda structure: state.fields.get(structure._all)
+    return q
 
 
 def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:

@@ -38,8 +38,8 @@ class Saved(NamedTuple):
         arrays = {f"{name}/{key}": each for key, each in part.arrays.items()}
         return Saved(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
 
-    def amounts(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        array = self.array(name, np.float32, shape)
+    def amounts(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+        array = self.array(name, dtype, shape)
         if not (np.isfinite(array) & (array >= 0)).all():
             raise ValueError(f"array {name} must hold counts")
         return array

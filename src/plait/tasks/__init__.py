@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
     from plait.tasks.denoising import denoise as denoise
+    from plait.tasks.hmm import HMM as HMM
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.joint import JointModel as JointModel
     from plait.tasks.model import TaskModel
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # A task's name is also its module's, which is imported only when it is asked for.
 _CLASSES = {
     "tagger": "Tagger",
+    "hmm": "HMM",
     "intent": "IntentModel",
     "parser": "Parser",
     "aligner": "Aligner",
@@ -35,8 +37,8 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")
 
 
-def load(path: PathLike) -> "TaskModel":
-    """The trained model in a file, of whichever task."""
+def load(path: PathLike, features: Any = None) -> "TaskModel":
+    """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again."""
     from plait.learning import model_file
 
     saved = model_file.read(path)
@@ -45,6 +47,9 @@ def load(path: PathLike) -> "TaskModel":
     if saved.task not in _CLASSES:
         raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
     try:
-        return __getattr__(_CLASSES[saved.task]).from_saved(saved)
+        model = __getattr__(_CLASSES[saved.task]).from_saved(saved)
     except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None
+    if features is not None:
+        model._use_features(features)
+    return model

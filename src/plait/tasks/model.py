@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields, replace
 from functools import partial
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, writing
@@ -13,6 +13,7 @@ from plait.formats.metrics import Report
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
+from plait.kernels.shards import stream
 from plait.learning import model_file
 from plait.learning.likelihood import Inference
 from plait.learning.model_file import Saved
@@ -20,6 +21,9 @@ from plait.learning.settings import Progress, Training
 from plait.tasks.encoding import Encoding
 
 OnProgress = Callable[[Progress], None] | None
+
+_Chunk = TypeVar("_Chunk")
+_Result = TypeVar("_Result")
 
 _LBFGS = {"epochs": 100, "l2": 0.5}
 
@@ -29,6 +33,8 @@ class TaskModel(ABC):
 
     task: ClassVar[str]
     _encoding: Encoding | None = None
+    _can_continue = True
+    _continues = False
 
     def __init__(self, **training: Any) -> None:
         self._choices = {name: value for name, value in training.items() if value is not None}
@@ -38,6 +44,18 @@ class TaskModel(ABC):
     @abstractmethod
     def fit(self, train: Any, dev: Any = None, progress: OnProgress = None) -> Self:
         """Train from scratch, stopping early if `dev` is given."""
+
+    def fit_more(self, train: Any, dev: Any = None, progress: OnProgress = None, **more: Any) -> Self:
+        """Go on training from the present weights. `more` holds arguments of `fit`, and fields of `Training`."""
+        self._require_training()
+        if not self._can_continue:
+            raise InputError(f"the training of a model for the task {self.task} cannot be continued")
+        chosen = {each.name: more.pop(each.name, None) for each in fields(Training)}
+        self._choices, self._continues = {name: value for name, value in chosen.items() if value is not None}, True
+        try:
+            return self.fit(train, dev, progress, **more)
+        finally:
+            self._continues = False
 
     @abstractmethod
     def predict(self, inputs: Any) -> list[Any]: ...
@@ -73,6 +91,19 @@ class TaskModel(ABC):
     def _drawable(self, source: PathLike) -> Iterator[Any]:
         """The predictions for a file, one by one, as objects with `to_svg`."""
         raise InputError(f"there is nothing to draw for this model, whose task is {self.task}")
+
+    def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
+        """For each sentence of a file, a function that explains its prediction."""
+        raise InputError(f"there is no explanation by features for this model, whose task is {self.task}")
+
+    def _use_features(self, function: Any) -> None:
+        raise InputError("this model was trained without a feature function")
+
+    def _over(
+        self, method: Callable[..., _Result], chunks: Iterable[_Chunk], /, **options: Any
+    ) -> Iterator[tuple[_Chunk, _Result]]:
+        """Each chunk with the result of a method of this model, which runs on the cluster if there is one."""
+        return stream(partial(method, **options), self, chunks)
 
     def _require_training(self) -> None:
         if not self.is_trained:

@@ -26,3 +26,8 @@ def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
 def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
     """Weights with a power of 2 of rows."""
     return saved_weights(saved, name, 2 ** (len(saved.arrays[name]).bit_length() - 1), *row_shape)
+
+
+def widened(weights: Weights, *shape: int) -> Weights:
+    """With zeros for the labels that have been added at the end of each axis."""
+    return Weights(np.pad(weights.values, [(0, size - old) for size, old in zip(shape, weights.values.shape)]))

@@ -100,6 +100,12 @@ class Chain(Structure):
         spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
         return tags, best
 
+    def _steps_back(self, tags: Ints) -> Floats:
+        """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
+        steps = np.zeros(tags.shape)
+        forward_backward.steps_back(self._unary, self.lengths, self._matrices, self._strides, tags, steps)
+        return steps
+
     @property
     def _stack(self) -> Floats:
         return self.transition.reshape(-1, *self.transition.shape[-2:])

@@ -229,3 +229,30 @@ def in_log_space(
 @inline
 def _share(part: float, total: float) -> float:
     return part - total if part > -np.inf else part
+
+
+@kernel
+def steps_back(
+    scores: Floats, lengths: Ints, transitions: Matrices, strides: tuple[int, int], tags: Ints, out: Floats
+) -> None:
+    """Write P(tags[t] at t, given tags[t + 1] at t + 1), which needs only the forward pass."""
+    longest, states = scores.shape[1:]
+    emission, alpha = np.empty((longest, states)), np.empty((longest, states))
+    totals, terms = np.empty(longest), np.empty(states)
+    for item, length in enumerate(lengths):
+        first, step = item * strides[0], strides[1]
+        log_z = _forward(scores[item, :length], transitions, first, step, emission, alpha, totals)
+        in_logs = math.isnan(log_z)
+        if in_logs:
+            log_z = log_forward(scores[item, :length], transitions.scores, first, step, alpha)
+        for t in range(length - 1 if log_z > -np.inf else 0):
+            matrix, tag, after = first + t * step, tags[item, t], tags[item, t + 1]
+            if in_logs:
+                for k in range(states):
+                    terms[k] = alpha[t, k] + transitions.scores[matrix, k, after]
+                out[item, t] = exp(_share(terms[tag], log_sum(terms)))
+            else:
+                total = 0.0
+                for k in range(states):
+                    total += alpha[t, k] * transitions.transposed[matrix, after, k]
+                out[item, t] = alpha[t, tag] * transitions.transposed[matrix, after, tag] / max(total, 1e-300)

@@ -1,6 +1,5 @@
 """Word alignment, from plain bitext alone or with a little gold."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -60,6 +59,7 @@ class Aligner(TaskModel):
     """
 
     task = "aligner"
+    _can_continue = False
 
     def __init__(self, structure: str = "fertility", encoder: PathLike | None = None, **training: Any) -> None:
         super().__init__(**training)
@@ -205,9 +205,12 @@ class Aligner(TaskModel):
         self, inputs: Bitext, target_text: PathLike | None, decode: str, threshold: float | None
     ) -> Iterator[Alignment]:
         decoder = self._decoder(decode, threshold)
-        for chunk in chunks(_read(inputs, target_text), len, inputs if isinstance(inputs, str | os.PathLike) else None):
-            for pair, grid in zip(chunk, self._grids(Corpus.of(chunk), cosines=self._cosines(chunk))):
+        for chunk, grids in self._over(Aligner._grids_of, chunks(_read(inputs, target_text), len, inputs)):
+            for pair, grid in zip(chunk, grids):
                 yield Alignment(pair.source, pair.target, decoder(grid), grid)
+
+    def _grids_of(self, pairs: Sequence[Pair]) -> list[Floats]:
+        return self._grids(Corpus.of(pairs), cosines=self._cosines(pairs))
 
     def _decoder(self, decode: str = "threshold", threshold: float | None = None) -> Callable[[Floats], list[Link]]:
         one_to_one = check_choice("decode", decode, ("threshold", "matching")) == "matching"
@@ -240,9 +243,7 @@ class Aligner(TaskModel):
     def _score(
         self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
     ) -> Report:
-        grids = (
-            grid for chunk in chunks(pairs, len) for grid in self._grids(Corpus.of(chunk), cosines=self._cosines(chunk))
-        )
+        grids = (grid for _, own in self._over(Aligner._grids_of, chunks(pairs, len)) for grid in own)
         return score_links(map(self._decoder(decode, threshold), grids), golds)
 
     def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:

@@ -15,10 +15,10 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
-from plait.kernels.threads import ordered_map
+from plait.kernels.shards import Shards, place
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress
-from plait.tasks.aligner.lexicon import Evidence, Lexicon
+from plait.tasks.aligner.lexicon import Evidence, Lexicon, Tally
 from plait.tasks.aligner.text import Batch, Corpus
 from plait.tasks.model import OnProgress
 
@@ -40,6 +40,26 @@ class Direction(NamedTuple):
     jumps: Floats | float  # expected counts
 
 
+class _Shard(NamedTuple):
+    words: tuple[Ints, Ints]
+    lengths: Ints
+    golds: list[Gold]
+
+
+class _Text(NamedTuple):
+    corpus: Corpus
+    vocabulary: Corpus  # its word types alone, wherever the shards are
+    shards: Shards[_Shard]
+
+    @classmethod
+    def of(cls, corpus: Corpus, golds: Sequence[Gold]) -> "_Text":
+        def shard(group: Ints) -> _Shard:
+            batch = corpus.batch(group)
+            return _Shard(batch.words, batch.lengths, [golds[pair] for pair in group] if golds else [])
+
+        return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups())))
+
+
 class Hmm(NamedTuple):
     lexicon: Lexicon
     jumps: Floats | None  # (2, 2 * _WIDEST + 1) counts. With none, this is the lexical model
@@ -47,15 +67,13 @@ class Hmm(NamedTuple):
     @classmethod
     def fit(cls, corpus: Corpus, passes: int, progress: OnProgress, golds: Sequence[Gold] = ()) -> "Hmm":
         """Where `golds` link a word, their links are counted in place of the models' guesses."""
-        model = cls(Lexicon.before_training(corpus), None)
+        model, text = cls(Lexicon.before_training(corpus), None), _Text.of(corpus, golds)
         for epoch in range(LEXICAL_PASSES):
-            model = model._improved(
-                corpus, golds, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress
-            )
+            model = model._improved(text, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
         near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
         model = model._replace(jumps=np.array([near_one, near_one], dtype=np.float32))
         for epoch in range(passes):
-            model = model._improved(corpus, golds, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
+            model = model._improved(text, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
         return model
 
     @classmethod
@@ -65,31 +83,18 @@ class Hmm(NamedTuple):
     def arrays(self) -> dict[str, Any]:
         return {**self.lexicon.arrays(), "jumps": self.jumps}
 
-    def _improved(self, corpus: Corpus, golds: Sequence[Gold], start: Progress, progress: OnProgress) -> "Hmm":
+    def _improved(self, text: _Text, start: Progress, progress: OnProgress) -> "Hmm":
         """One step of EM. The loss is in nats a word, against guessing each word by its frequency."""
-        groups, evidence, jumps, log_z = corpus.groups(), Evidence(corpus), np.ones((2, 2 * _WIDEST + 1)), 0.0
-        for done, (batch, both) in enumerate(ordered_map(lambda group: self._expect(corpus, group), groups), 1):
-            # Before the first pass each direction knows too little for their product to mean anything.
-            is_first = self.jumps is None and start.epoch == 0
-            links = (both[0].links + both[1].links) / 2 if is_first else both[0].links * both[1].links
-            for grid, pair in zip(links, groups[done - 1] if golds else ()):
-                sources, targets = np.array(list(golds[pair].sure), dtype=np.int64).reshape(-1, 2).T
-                grid[sources] = grid[:, targets] = 0.0
-                grid[sources, targets] = 1.0
-            evidence.add(batch, links, [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)])
-            for side, direction in enumerate(both):
-                jumps[side] += direction.jumps
-                log_z += direction.log_z.sum()
+        evidence, jumps, log_z, count = Evidence(text.corpus), np.ones((2, 2 * _WIDEST + 1)), 0.0, len(text.shards)
+        # Before the first pass each direction knows too little for their product to mean anything.
+        context = place(self), text.vocabulary, self.jumps is None and start.epoch == 0
+        for done, (tally, own_jumps, own_log_z) in enumerate(text.shards.map(_expect, context), 1):
+            evidence.add(tally)
+            jumps, log_z = jumps + own_jumps, log_z + own_log_z
             if progress:
-                loss = -log_z / sum(len(side.words) for side in corpus)
-                progress(
-                    start._replace(epoch=start.epoch + done / len(groups), loss=loss, ends_epoch=done == len(groups))
-                )
+                loss = -log_z / sum(len(side.words) for side in text.corpus)
+                progress(start._replace(epoch=start.epoch + done / count, loss=loss, ends_epoch=done == count))
         return Hmm(evidence.lexicon(), None if self.jumps is None else jumps.astype(np.float32))
-
-    def _expect(self, corpus: Corpus, group: Ints) -> tuple[Batch, list[Direction]]:
-        batch = corpus.batch(group)
-        return batch, self.directions(batch, count_jumps=True)
 
     def probabilities(self, batch: Batch) -> Floats:
         forward, backward = self.directions(batch)
@@ -116,6 +121,20 @@ class Hmm(NamedTuple):
                     jumps = np.bincount(kinds.ravel(), chain.transition_marginals.ravel(), 2 * _WIDEST + 1)
             directions.append(Direction(marginals.transpose(axes) * (by_link / either), log_ratios, log_z, jumps))
         return directions
+
+
+def _expect(context: tuple[Hmm, Corpus, bool], shard: _Shard) -> tuple[Tally, Floats, float]:
+    model, vocabulary, use_mean = context
+    batch = Batch(vocabulary, shard.words, shard.lengths)
+    both = model.directions(batch, count_jumps=True)
+    links = (both[0].links + both[1].links) / 2 if use_mean else both[0].links * both[1].links
+    for grid, gold in zip(links, shard.golds):
+        sources, targets = np.array(list(gold.sure), dtype=np.int64).reshape(-1, 2).T
+        grid[sources] = grid[:, targets] = 0.0
+        grid[sources, targets] = 1.0
+    unlinked = [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)]
+    jumps = np.array([each.jumps for each in both]).reshape(2, -1)
+    return Tally.of(batch, links, unlinked), jumps, float(sum(each.log_z.sum() for each in both))
 
 
 def _chain(scores: Floats, lengths: Ints, counts: Floats) -> tuple[Chain, Ints]:

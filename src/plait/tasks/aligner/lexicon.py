@@ -75,6 +75,21 @@ class Lexicon(NamedTuple):
         return list(zip(linked, unlinked))
 
 
+class Tally(NamedTuple):
+    """What one batch adds to the `Evidence`."""
+
+    keys: list[Hashes]  # of the linked pairs of words, in each view
+    counts: Floats
+    by_word: list[tuple[Ints, Floats, Floats]]  # for each side: types, and how often they are linked and unlinked
+
+    @classmethod
+    def of(cls, batch: Batch, links: Floats, unlinked: Sequence[Floats]) -> "Tally":
+        *types, counts = _worth_counting(np.ascontiguousarray(links), *batch.words)
+        keys = [_pair_keys(*(side.stems(size)[each] for side, each in zip(batch.corpus, types))) for size, _ in VIEWS]
+        sums = [(batch.words[s].ravel(), links.sum(axis=2 - s).ravel(), unlinked[s].ravel()) for s in (0, 1)]
+        return cls(keys, counts, sums)
+
+
 class Evidence:
     """The counts of one pass over a corpus."""
 
@@ -84,13 +99,12 @@ class Evidence:
         for side, counts in zip(corpus, self.by_type):
             np.add.at(counts[0], side.words, 1.0)
 
-    def add(self, batch: Batch, links: Floats, unlinked: Sequence[Floats]) -> None:
-        *types, counts = _worth_counting(np.ascontiguousarray(links), *batch.words)
-        for size, _ in VIEWS:
-            self.pairs.add(_pair_keys(*(side.stems(size)[each] for side, each in zip(self.corpus, types))), counts)
-        for side, (_, linked, alone) in enumerate(self.by_type):
-            np.add.at(linked, batch.words[side].ravel(), links.sum(axis=2 - side).ravel())
-            np.add.at(alone, batch.words[side].ravel(), unlinked[side].ravel())
+    def add(self, tally: Tally) -> None:
+        for keys in tally.keys:
+            self.pairs.add(keys, tally.counts)
+        for (_, linked, alone), (words, *counts) in zip(self.by_type, tally.by_word):
+            np.add.at(linked, words, counts[0])
+            np.add.at(alone, words, counts[1])
 
     def lexicon(self) -> Lexicon:
         words = (Counts(3), Counts(3))

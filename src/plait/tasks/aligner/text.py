@@ -1,5 +1,6 @@
 """Sentence pairs as arrays: a number for each word, and what is known of its spelling once for each word type."""
 
+import copy
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
@@ -78,6 +79,13 @@ class Corpus(NamedTuple):
                 words.extend([types.setdefault(token.lower(), len(types)) for token in tokens])
                 lengths.append(len(tokens))
         return cls(*(Side(np.array(words), np.array(lengths), list(types)) for words, lengths, types in sides))
+
+    def without_text(self) -> "Corpus":
+        """The word types, with what has been worked out about them."""
+        sides = [copy.copy(side) for side in self]
+        for side, whole in zip(sides, self):
+            side.words, side.lengths, side.starts, side.spellings = *[np.zeros(0, dtype=np.int64)] * 3, whole.spellings
+        return Corpus(*sides)
 
     @property
     def cells(self) -> Ints:

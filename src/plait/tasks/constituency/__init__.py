@@ -1,6 +1,5 @@
 """A constituency parser: a CRF over labelled spans, decoded by minimum risk."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -33,22 +32,25 @@ class ConstituencyParser(TaskModel):
     """Parses tagged sentences into ordinary Penn trees, without traces or function tags."""
 
     task = "constituency"
+    labels: Labels
+    scorer: SpanScorer
 
     def fit(self, train: Trees, dev: Trees | None = None, progress: OnProgress = None) -> Self:
         trees = _read_gold(train, "train on")
         if not any(tree.nodes for tree in trees):
             raise InputError("the trees have no phrases to learn from", source_name(train))
-        return self._fit(trees, Labels.fit(trees), None if dev is None else _read_gold(dev, "score"), progress)
+        labels = Labels.fit(trees, self.labels.chains if self._continues else [()])
+        return self._fit(trees, labels, None if dev is None else _read_gold(dev, "score"), progress)
 
     def _fit(self, trees: Sequence[Tree], labels: Labels, dev: Sequence[Tree] | None, progress: OnProgress) -> Self:
         self.labels, self.wrapper = labels, Counter(tree.wrapper for tree in trees).most_common(1)[0][0]
-        templates, gold = SpanTemplates(WORD_TEMPLATES, SPAN_TEMPLATES), list(map(labels.spans, trees))
-        corpus = templates.encode(trees)
-        self.scorer = SpanScorer.untrained(templates, corpus, gold, len(labels))
+        templates = self.scorer.templates if self._continues else SpanTemplates(WORD_TEMPLATES, SPAN_TEMPLATES)
+        corpus, gold = templates.encode(trees), list(map(labels.spans, trees))
+        scorer = SpanScorer.untrained(templates, corpus, gold, len(labels))
+        self.scorer, self.is_trained = scorer.joined(self.scorer) if self._continues else scorer, True
         defaults = default_training(len(trees), has_dev=dev is not None, steps=1_000, fewest_epochs=3)
         training = self._settle_training(replace(defaults, batch_size=min(defaults.batch_size, 8), learning_rate=0.05))
         self.scorer.fit(corpus, gold, training, None if dev is None else lambda: self._score(dev)["f1"], progress)
-        self.is_trained = True
         return self
 
     def predict(self, inputs: Trees) -> list[Tree]:
@@ -70,8 +72,8 @@ class ConstituencyParser(TaskModel):
         return (tree for chunk in self._stream(source) for tree in chunk if len(tree))
 
     def _stream(self, inputs: Trees) -> Iterator[list[Tree]]:
-        source = inputs if isinstance(inputs, str | os.PathLike) else None
-        return map(self._parse, chunks(read_trees(inputs, allow_tagged=True), len, source))
+        parts = chunks(read_trees(inputs, allow_tagged=True), len, inputs)
+        return (parsed for _, parsed in self._over(ConstituencyParser._parse, parts))
 
     def _map_scores(self, sentences: Sequence[Tree], use: Callable[[Floats, Ints], Iterable[_Result]]) -> list[_Result]:
         """Call `use` with the scores and lengths of each batch, and gather its results for the sentences."""
@@ -94,8 +96,8 @@ class ConstituencyParser(TaskModel):
 
     def _score(self, gold: Sequence[Tree]) -> Report:
         scorer = BracketScorer()
-        for chunk in chunks(gold, len):
-            for predicted, tree in zip(self._parse(chunk), chunk):
+        for chunk, parsed in self._over(ConstituencyParser._parse, chunks(gold, len)):
+            for predicted, tree in zip(parsed, chunk):
                 scorer.add(predicted, tree)
         return scorer.report()
 

@@ -12,7 +12,8 @@ from plait.formats.trees import Tree
 from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
 from plait.tasks.features.parts import PartTemplates, attributes_in, size_class
-from plait.tasks.features.templates import Templates, Words
+from plait.tasks.features.templates import Templates
+from plait.tasks.features.words import Words
 
 # Kinds of word, by their Penn and Universal tags.
 _KINDS = {

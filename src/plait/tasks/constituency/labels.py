@@ -38,10 +38,10 @@ class Labels:
         self._holds = np.array([[each in chain for each in listed] for chain in things], dtype=np.float64)
 
     @classmethod
-    def fit(cls, trees: Sequence[Tree]) -> "Labels":
+    def fit(cls, trees: Sequence[Tree], earlier: Sequence[tuple[str, ...]] = ((),)) -> "Labels":
         counts = Counter(chain for tree in trees for chain in _chains(tree).values())
         common = [chain for chain, count in counts.most_common(MOST_LABELS - 1) if count > _RAREST * counts.total()]
-        return cls([(), *sorted(common)])
+        return cls([*earlier, *sorted([each for each in common if each not in earlier][: MOST_LABELS - len(earlier)])])
 
     def __len__(self) -> int:
         return len(self.chains)

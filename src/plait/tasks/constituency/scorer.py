@@ -16,9 +16,9 @@ from plait.learning.weights import Linear, Weights
 from plait.tasks.constituency.features import Encoded, SpanTemplates
 from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.words import Batch
 from plait.tasks.model import OnProgress
-from plait.tasks.sequences.chain_scorer import Batch
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, zeros
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, widened, zeros
 
 _PARTS = ("first", "last", "span")
 _FEWEST = 2
@@ -53,6 +53,13 @@ class SpanScorer(NamedTuple):
         indexes = [FeatureIndex(saved.array(f"{part}.features", np.uint64)) for part in _PARTS]
         weights = [saved_weights(saved, f"{part}.weights", len(index), labels) for part, index in zip(_PARTS, indexes)]
         return cls(templates, indexes, weights)
+
+    def joined(self, earlier: "SpanScorer") -> "SpanScorer":
+        """With the features and the weights of a trained scorer, whose labels are the first of these."""
+        weights = [widened(each, len(each.values), self.weights[0].values.shape[1]) for each in earlier.weights]
+        return self._replace(
+            indexes=list(map(FeatureIndex.joined, self.indexes, earlier.indexes, weights)), weights=weights
+        )
 
     def arrays(self) -> dict[str, Any]:
         keys = {f"{part}.features": index.keys for part, index in zip(_PARTS, self.indexes)}

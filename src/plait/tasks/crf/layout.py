@@ -74,4 +74,4 @@ def _tally(
     for word in words:
         for entry in range(bounds[word], bounds[word + 1]):
             sums[numbers[entry]] += weights[word] * values[entry]
-            occurs[numbers[entry]] = True
+            occurs[numbers[entry]] |= weights[word] > 0

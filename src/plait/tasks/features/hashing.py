@@ -55,6 +55,9 @@ class Strings:
     def of(cls, strings: Sequence[str]) -> "Strings":
         return cls("".join(strings), np.fromiter(map(len, strings), np.int64, len(strings)).cumsum())
 
+    def __getitem__(self, number: int) -> str:
+        return self.text[self.ends[number - 1] if number else 0 : self.ends[number]]
+
     def folded(self) -> "Strings":
         """In lower case, with every digit as 0."""
         return Strings(self.text.translate(_FOLD), self.ends)

@@ -27,6 +27,14 @@ class FeatureIndex:
         too_rare = np.partition(counts, -most - 1)[-most - 1] if len(keys) > most else 0
         return cls(keys[counts > max(too_rare, fewest - 1)])
 
+    def joined(self, earlier: "FeatureIndex", *weights: Weights) -> "FeatureIndex":
+        """With an earlier model's features too. Its weights move to their new rows."""
+        both = FeatureIndex(np.union1d(self.keys, earlier.keys))
+        for each in weights:
+            values, each.values = each.values, np.zeros((len(both), *each.values.shape[1:]), dtype=each.values.dtype)
+            each.values[both.rows(earlier.keys)] = values
+        return both
+
     def pruned(self, *weights: Weights) -> "FeatureIndex":
         """Without the features that training barely moved, whose rows go too. That is about half, at no cost."""
         sizes = np.max([np.maximum(each.values.max(axis=1), -each.values.min(axis=1)) for each in weights], axis=0)

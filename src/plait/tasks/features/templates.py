@@ -6,76 +6,15 @@ attribute's name means must never change.
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 
 from plait.kernels import Ints, kernel
-from plait.learning.weights import Weights
-from plait.tasks.features.hashing import ABSENT, Hashes, Strings, mix
-from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.hashing import ABSENT, Hashes, mix
+from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
 _TERM = re.compile(r"(form|word|shape|pattern|(?:prefix|suffix|start|end|input)[1-9][0-9]?)\[(-?[0-9])\]")
-_BEYOND_THE_SENTENCE = np.uint64(1)
-
-
-class Words:
-    """The words of many sentences end to end, with any other input columns, by number or `named`."""
-
-    def __init__(
-        self, columns: Sequence[Sequence[str]], lengths: Ints, named: Mapping[str, Sequence[str]] | None = None
-    ) -> None:
-        self.inputs, self.lengths = columns, lengths
-        self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
-        self.starts = np.cumsum(lengths) - lengths
-        self._forms = Strings.of(columns[0])
-
-    def sentence(self, number: int) -> list[Sequence[str]]:
-        return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
-
-    @cached_property
-    def _folded(self) -> Strings:
-        return self._forms.folded()
-
-    @cached_property
-    def _shaped(self) -> Strings:
-        return self._forms.shaped()
-
-    def attributes(self, names: Sequence[str]) -> Hashes:
-        """(words, names). A name such as tag[-1] looks at a neighbour."""
-        split = [name.removesuffix("]").partition("[") for name in names]
-        own = {name: self.attribute(name) for name in {name for name, _, _ in split}}
-        places = np.arange(self.lengths.sum())
-        before = places - np.repeat(self.starts, self.lengths)
-        after = np.repeat(self.lengths, self.lengths) - before
-        table = np.empty((len(places), len(names)), dtype=np.uint64)
-        for column, (name, _, offset) in enumerate(split):
-            at = int(offset or 0)
-            within = (-before <= at) & (at < after)
-            table[:, column] = np.where(within, own[name].take(places + at, mode="clip"), _BEYOND_THE_SENTENCE)
-        return table
-
-    def attribute(self, name: str) -> Hashes:
-        if name in self._columns:
-            return Strings.of(self._columns[name]).whole()
-        kind = name.rstrip("0123456789")
-        number = int(name[len(kind) :] or 0)
-        match kind:
-            case "form":
-                return self._forms.whole()
-            case "word":
-                return self._folded.whole()
-            case "shape":
-                return self._shaped.whole(skip_repeats=True)
-            case "pattern":
-                return self._shaped.whole()
-            case "prefix" | "start":
-                return self._folded.affix(number, or_whole=kind == "start")
-            case "suffix" | "end":
-                return self._folded.affix(-number, or_whole=kind == "end")
-            case _:
-                raise ValueError(f"unknown attribute {name!r}")
 
 
 class Templates:
@@ -96,26 +35,10 @@ class Templates:
         attributes = np.stack([words.attribute(name) for name in self._names], axis=1)
         return _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
 
-
-class Features:
-    """Templates, and the index of those of their features that a model has weights for."""
-
-    def __init__(self, templates: Templates, index: FeatureIndex) -> None:
-        self.templates, self.index = templates, index
-
-    @classmethod
-    def fit(cls, templates: Templates, words: Words, most: int) -> "Features":
-        return cls(templates, FeatureIndex.of(templates.hashes(words), most))
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def prune(self, *weights: Weights) -> None:
-        self.index = self.index.pruned(*weights)
-
-    def rows(self, words: Words) -> Ints:
-        """(words, templates): rows of the weights, and -1 for a feature that is not known."""
-        return self.index.rows(self.templates.hashes(words))
+    def spelled(self, template: int, words: Words, word: int) -> str:
+        """A word's feature as text, such as "word[-1]=the word[0]=dog"."""
+        terms = [(term, *_parse(term, len(words.inputs))) for term in self.texts[template].split()]
+        return " ".join(f"{term}={words.spelled(name, word, at)}" for term, name, at in terms) or "bias"
 
 
 def tagging_templates(inputs: int) -> list[str]:
@@ -149,10 +72,10 @@ def _combine(attributes: Hashes, lengths: Ints, terms: Ints, ends: Ints, seeds: 
         for position in range(length):
             first = 0
             for template, end in enumerate(ends):
-                state = mix(seeds[template], _BEYOND_THE_SENTENCE)
+                state = mix(seeds[template], BEYOND_THE_SENTENCE)
                 for term in range(first, end):
                     other = position + terms[term, 1]
-                    value = attributes[start + other, terms[term, 0]] if 0 <= other < length else _BEYOND_THE_SENTENCE
+                    value = attributes[start + other, terms[term, 0]] if 0 <= other < length else BEYOND_THE_SENTENCE
                     state = ABSENT if value == ABSENT or state == ABSENT else mix(state, value)
                 hashes[start + position, template], first = state, end
         start += length

@@ -53,6 +53,7 @@ class JointModel(TaskModel):
     """
 
     task = "joint"
+    _can_continue = False
 
     def __init__(self, inference: str = "mean-field", **training: Any) -> None:
         super().__init__(**training)
@@ -153,7 +154,7 @@ class JointModel(TaskModel):
 
     def _stream(self, inputs: ParallelTrees) -> Iterator[list[JointParse]]:
         pairs = _warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs))
-        return map(self._parse, chunks(pairs, len, inputs if isinstance(inputs, str | os.PathLike) else None))
+        return (parsed for _, parsed in self._over(JointModel._parse, chunks(pairs, len, inputs)))
 
     def _parts(self, pair: TreePair, opinions: Sequence[Floats], *gold: Bools) -> Parts:
         return Parts.of(pair, opinions[:2], opinions[2], self.inference != "independent", *gold)

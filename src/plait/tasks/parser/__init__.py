@@ -1,9 +1,11 @@
 """A labelled dependency parser: a tree factor, with sibling and grandparent factors, by belief propagation."""
 
+import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
 from typing import IO, Any, Self
 
 import numpy as np
@@ -14,15 +16,12 @@ from plait.formats.dependencies import (
     DEPREL,
     FORM,
     HEAD,
-    MISC,
     AttachmentScorer,
     Treebank,
     read_heads,
     read_treebank,
     source_name,
-    with_note,
 )
-from plait.formats.drawing import draw_arcs
 from plait.formats.files import PathLike
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
@@ -32,29 +31,14 @@ from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
 from plait.tasks.model import OnProgress, TaskModel, check_choice
 from plait.tasks.parser import decoding
+from plait.tasks.parser.parse import Parse
 from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, present_fields
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
+from plait.tasks.sequences.confidence import check_ranks, rounded
 from plait.tasks.sequences.tagset import MOST_STATES
 
 _BATCH_CELLS = 20_000
-
-
-@dataclass(frozen=True)
-class Parse:
-    """One entry a word. Heads count words from 1, with 0 for the root; a probability is that of the word's arc."""
-
-    words: list[str]
-    heads: list[int]
-    labels: list[str]
-    probabilities: list[float]
-
-    def to_svg(self) -> str:
-        return draw_arcs(
-            self.words, list(zip(self.heads, range(1, len(self.words) + 1), self.labels, self.probabilities))
-        )
-
-    _repr_svg_ = to_svg
 
 
 class Parser(TaskModel):
@@ -67,6 +51,7 @@ class Parser(TaskModel):
     """
 
     task = "parser"
+    models: Any
 
     def __init__(
         self,
@@ -96,94 +81,108 @@ class Parser(TaskModel):
     ) -> Self:
         sentences, heads = _read_gold(train, "train on")
         held_out = None if dev is None else _read_gold(dev, "score")
-        self.fields = [field for field in present_fields(sentences) if field in self._wanted]
         relations = [each for sentence in sentences for each in ("_", *sentence.column(DEPREL))]
-        labels = sorted(set(relations) - {"_"}) or ["_"]
+        old = self.models.labeller.labels if self._continues else []
+        labels = old + sorted(set(relations) - {"_", *old}) or ["_"]
         if len(labels) > MOST_STATES:
-            raise InputError(
-                f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}", source_name(train)
-            )
-        if self._encoding:
-            from plait.tasks.parser.neural import NeuralModel
-
-            training = self._settle_training(self._encoding.training(len(heads)))
-            rows = [row for sentence in sentences for row in sentence.rows]
-            columns = [[row[CONLLU_FIELDS.index(field)] for row in rows] for field in self.fields]
-            self.models: Any = NeuralModel.untrained(self._encoding, columns, self.order, labels, training)
-        elif checkpoint is not None:
+            cause = f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}"
+            raise InputError(cause, source_name(train))
+        if checkpoint is not None and not self._encoding:
             raise InputError("a checkpoint file is for a model with an encoder")
-        else:
-            training = self._settle_training(SparseModels.training(len(heads), has_dev=dev is not None))
-            self.models = SparseModels.untrained(sentences, self.fields, self.order, labels)
+        defaults = (
+            self._encoding.training if self._encoding else partial(SparseModels.training, has_dev=dev is not None)
+        )
+        training = self._settle_training(defaults(len(heads)))
+        if not self._continues:
+            self.fields = [field for field in present_fields(sentences) if field in self._wanted]
+            self.models = self._untrained(sentences, labels)
+        elif self._encoding and labels != old:
+            raise InputError(f"a trained model with an encoder cannot take a new label, such as {labels[-1]!r}")
+        self.models.labeller.labels = labels
 
         corpus, flat_heads = Encoded.of(sentences, self.fields, self.models.attributes), np.concatenate(heads)
         del sentences
         gold = GoldTrees.reachable(corpus, flat_heads, self._wants_projective)
         self.projective = gold.projective
-        numbers = {label: number for number, label in enumerate(labels)}
+        numbers = {label: number for number, label in enumerate(labels) if label != "_" or len(labels) == 1}
         gold_labels = np.where(flat_heads >= 0, [numbers.get(each, -1) for each in relations], -1)
         dev_score = None if held_out is None else lambda: self._score(*held_out)["las" if self._encoding else "uas"]
         more = [checkpoint] if self._encoding else []
-        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, *more)
         self.is_trained = True
+        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, *more)
         return self
 
-    def predict(self, inputs: Treebank, decode: str = "min-risk", keep_arcs: bool = False) -> list[Parse]:
+    def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
+        if not self._encoding:
+            return SparseModels.untrained(sentences, self.fields, self.order, labels)
+        from plait.tasks.parser.neural import NeuralModel
+
+        rows = [row for sentence in sentences for row in sentence.rows]
+        columns = [[row[CONLLU_FIELDS.index(field)] for row in rows] for field in self.fields]
+        return NeuralModel.untrained(self._encoding, columns, self.order, labels, self.training)
+
+    def predict(self, inputs: Treebank, decode: str = "min-risk", keep: bool = False, n_best: int = 0) -> list[Parse]:
         """One tree with one root for each sentence.
 
         Args:
             decode: "min-risk" gives the tree with the most heads expected right; "map" the likeliest whole tree, which
-                at order 2 is approximate.
-            keep_arcs: keep each HEAD that the input gives, with its DEPREL if that is given too.
+                at order 2 is approximate; "dual" seeks that tree by dual decomposition.
+            keep: keep each HEAD that the input gives, with its DEPREL if that is given too.
+            n_best: also list this many of the likeliest trees.
         """
         self._require_training()
         from_file = isinstance(inputs, str | os.PathLike)
-        pairs = (pair for chunk in self._stream(inputs, decode, keep_arcs) for pair in chunk)
+        pairs = (pair for chunk in self._stream(inputs, decode, keep, n_best) for pair in zip(*chunk))
         return [parse for sentence, parse in pairs if len(sentence) or not from_file]
 
-    def evaluate(self, gold: Treebank, decode: str = "min-risk") -> Report:
-        """UAS and LAS, and precision and recall by relation."""
+    def evaluate(self, gold: Treebank, decode: str = "min-risk", confusion: bool = False) -> Report:
+        """UAS and LAS, the calibration of arcs, and precision and recall by relation."""
         self._require_training()
         sentences, heads = _read_gold(gold, "score")
         self._warn_of_empty_fields(sentences, source_name(gold))
-        return self._score(sentences, heads, _is_map(decode))
+        return self._score(sentences, heads, check_choice("decode", decode, decoding.METHODS), confusion)
 
     def _write_predictions(
         self,
         source: PathLike,
         out: IO[str],
         decode: str = "min-risk",
-        keep_arcs: bool = False,
+        keep: bool = False,
         probabilities: bool = False,
+        n_best: int = 0,
+        as_json: bool = False,
     ) -> None:
-        for chunk in self._stream(source, decode, keep_arcs):
-            for sentence, parse in chunk:
-                columns = {HEAD: list(map(str, parse.heads)), DEPREL: parse.labels}
-                if probabilities:
-                    pairs = zip(sentence.column(MISC), parse.probabilities)
-                    columns[MISC] = [with_note(misc, "ArcProb", f"{probability:.4f}") for misc, probability in pairs]
-                out.write(sentence.with_fields(columns))
+        for sentences, parses in self._stream(source, decode, keep, n_best):
+            if as_json or n_best:
+                out.writelines(json.dumps(vars(each), ensure_ascii=False) + "\n" for each in parses if each.words)
+            else:
+                out.writelines(parse._as_conllu(each, probabilities) for each, parse in zip(sentences, parses))
             out.flush()
 
     def _drawable(self, source: PathLike) -> Iterator[Parse]:
-        return (parse for chunk in self._stream(source, "min-risk", False) for _, parse in chunk if parse.words)
+        return (parse for _, parses in self._stream(source, "min-risk", False, 0) for parse in parses if parse.words)
 
-    def _stream(self, inputs: Treebank, decode: str, keep_arcs: bool) -> Iterator[Iterable[tuple[Sentence, Parse]]]:
-        name, use_map = source_name(inputs), _is_map(decode)
-        for chunk in chunks(read_treebank(inputs), len, inputs if isinstance(inputs, str | os.PathLike) else None):
-            self._warn_of_empty_fields(chunk, name)
-            given = [_given_heads(sentence, name) for sentence in chunk] if keep_arcs else None
-            yield zip(chunk, self._parse(chunk, use_map, given))
+    def _stream(
+        self, inputs: Treebank, decode: str, keep: bool, n_best: int
+    ) -> Iterator[tuple[list[Sentence], list[Parse]]]:
+        name, method = source_name(inputs), check_choice("decode", decode, decoding.METHODS)
+        parts = (self._warn_of_empty_fields(chunk, name) for chunk in chunks(read_treebank(inputs), len, inputs))
+        return self._over(Parser._parse, parts, method=method, kept_from=name * keep, n_best=check_ranks(n_best))
 
-    def _parse(self, sentences: list[Sentence], use_map: bool, given: list[list[int]] | None = None) -> list[Parse]:
+    def _parse(self, sentences: list[Sentence], method: str, kept_from: str = "", n_best: int = 0) -> list[Parse]:
+        """With the name of their source as `kept_from`, the sentences' own heads are kept."""
         models = self.models
         corpus = Encoded.of(sentences, self.fields, models.attributes)
-        constraints = np.full(len(corpus.tags), -1) if given is None else np.concatenate(given)
+        given = [_given_heads(each, kept_from) for each in sentences] if kept_from else [np.full(len(corpus.tags), -1)]
+        constraints = np.concatenate(given)
 
         def parse(chosen: Ints, projective: bool = self.projective) -> Iterator[Parse]:
             batch, known = corpus.select(chosen), corpus.pad(constraints, chosen)
-            heads, marginals = decoding.decode(models.scorer, models.pruner, batch, known, projective, use_map)
-            labels = models.labeller.predict(batch, heads)
+            heads, q, tree = decoding.decode(models.scorer, models.pruner, batch, known, projective, method)
+            marginals = np.take_along_axis(q.marginals(tree), heads[:, None, :], axis=1)[:, 0]
+            others, shares = decoding.ranked(q, tree, n_best) if n_best else (heads[:, None][:, :0], marginals)
+            trees = [heads, *others.transpose(1, 0, 2)]
+            labels = [models.labeller.predict(batch, each) for each in trees]
             for item, number in enumerate(chosen):
                 sentence = sentences[number]
                 words = slice(1, len(sentence) + 1)
@@ -191,21 +190,31 @@ class Parser(TaskModel):
                     # The user's own arcs cross.
                     yield from parse(chosen[item : item + 1], projective=False)
                     continue
-                names = labels[item, words].tolist()
-                for word in np.flatnonzero(known[item, words] >= 0):
-                    names[word] = names[word] if sentence.rows[word][DEPREL] == "_" else sentence.rows[word][DEPREL]
-                yield Parse(sentence.column(FORM), heads[item, words].tolist(), names, marginals[item, words].tolist())
+                best, *ranked = [
+                    (each[item, words].tolist(), _with_given(names[item, words].tolist(), sentence, bool(kept_from)))
+                    for each, names in zip(trees, labels)
+                ]
+                listed = [
+                    {"heads": own, "labels": names, "probability": rounded(share)}
+                    for (own, names), share in zip(ranked, shares[item])
+                    if -1 not in own
+                ]
+                yield Parse(sentence.column(FORM), *best, marginals[item, words].tolist(), listed)
 
         return batches.map_by_size(parse, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
 
-    def _score(self, sentences: list[Sentence], heads: list[list[int]], use_map: bool = False) -> Report:
+    def _score(
+        self, sentences: list[Sentence], heads: list[list[int]], method: str = "min-risk", confusion: bool = False
+    ) -> Report:
         scorer = AttachmentScorer()
-        parses = (parse for chunk in chunks(sentences, len) for parse in self._parse(chunk, use_map))
+        parses = (
+            each for _, chunk in self._over(Parser._parse, chunks(sentences, len), method=method) for each in chunk
+        )
         for sentence, gold, parse in zip(sentences, heads, parses):
-            scorer.add(parse.heads, parse.labels, gold[1:], sentence.column(DEPREL))
-        return scorer.report()
+            scorer.add(parse.heads, parse.labels, gold[1:], sentence.column(DEPREL), parse.probabilities)
+        return scorer.report(confusion)
 
-    def _warn_of_empty_fields(self, sentences: list[Sentence], source: str) -> None:
+    def _warn_of_empty_fields(self, sentences: list[Sentence], source: str) -> list[Sentence]:
         words = sum(map(len, sentences))
         # A few words may well have no morphological features.
         empty = [
@@ -216,6 +225,7 @@ class Parser(TaskModel):
             warnings.warn(
                 f"{source} has no {', '.join(empty)}, which the model reads: {advice}", InputWarning, stacklevel=2
             )
+        return sentences
 
     def describe(self) -> dict[str, Any]:
         self._require_training()
@@ -253,8 +263,9 @@ class Parser(TaskModel):
         return model
 
 
-def _is_map(decode: str) -> bool:
-    return check_choice("decode", decode, ("min-risk", "map")) == "map"
+def _with_given(labels: list[str], sentence: Sentence, keep: bool) -> list[str]:
+    rows = zip(labels, sentence.rows)
+    return [label if "_" in (row[HEAD], row[DEPREL]) else row[DEPREL] for label, row in rows] if keep else labels
 
 
 def _read_gold(treebank: Treebank, purpose: str) -> tuple[list[Sentence], list[list[int]]]:

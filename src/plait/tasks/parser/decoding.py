@@ -7,6 +7,7 @@ import numpy as np
 from plait.factors.dependency_tree import DependencyTree
 from plait.graph.posterior import Posterior
 from plait.inference.belief_propagation import belief_propagation
+from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Inference
@@ -15,7 +16,8 @@ from plait.tasks.parser.parts import every_arc
 from plait.tasks.parser.pruning import arcs_of, candidate_arcs, likely_heads
 from plait.tasks.parser.sentences import Encoded
 
-_ITERATIONS = 3
+METHODS = ("min-risk", "map", "dual")
+_ITERATIONS, _DUAL_ITERATIONS = 3, 100
 # Under scores this many times larger, the marginals gather on the best tree.
 _SHARPNESS = 4.0
 
@@ -36,23 +38,37 @@ def consistent_arcs(lengths: Ints, given: Ints) -> Bools:
 
 
 def decode(
-    scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, given: Ints, projective: bool, use_map: bool
-) -> tuple[Ints, Floats]:
-    """Heads and their marginals, both (B, n + 1)."""
+    scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, given: Ints, projective: bool, method: str
+) -> tuple[Ints, Posterior, DependencyTree]:
+    """Heads (B, n + 1), and the posterior and the tree factor that they are from."""
     allowed, likely = consistent_arcs(batch.lengths, given), None
     if pruner:
         allowed, likely = candidate_arcs(*likely_heads(pruner.build(batch, allowed, projective).tree))
     model, infer = scorer.build(batch, allowed, projective, likely), inference_for(scorer)
     q = infer(model.graph)
-    if not use_map:
+    if method == "min-risk":
         heads = q.decode(model.tree)
-    elif scorer.is_second_order:
+    elif not scorer.is_second_order:
+        heads = model.tree.argmax
+    elif method == "dual":
+        heads = _better(
+            model, q.decode(model.tree), dual_decomposition(model.graph, _DUAL_ITERATIONS).decode(model.tree)
+        )
+    else:
         sharp = scorer.build(batch, allowed, projective, likely, sharpness=_SHARPNESS)
         cold: Posterior = belief_propagation(sharp.graph, max_iterations=20, tolerance=0.05, damping=0.3)
         heads = _better(model, q.decode(model.tree), cold.decode(sharp.tree))
-    else:
-        heads = model.tree.argmax
-    return heads, np.take_along_axis(q.marginals(model.tree), heads[:, None, :], axis=1)[:, 0]
+    return heads, q, model.tree
+
+
+def ranked(q: Posterior, tree: DependencyTree, count: int) -> tuple[Ints, Floats]:
+    """The likeliest trees (B, count, n + 1) and their probabilities, under the scores that the tree factor is sent."""
+    if len(q._graph.factors) > 1:
+        off, on = np.moveaxis(q._incoming(tree), -1, 0)
+        # An arc that is certainly on has no rival left, so any finite score will do for it.
+        tree = DependencyTree(on - np.where(off > -np.inf, off, 0.0), tree.lengths, tree.projective)
+    heads, scores = tree.top_k(count)
+    return heads, np.exp(scores - tree.log_partition[:, None])
 
 
 def _better(model: ArcGraph, first: Ints, second: Ints) -> Ints:

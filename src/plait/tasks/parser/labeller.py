@@ -12,21 +12,20 @@ from plait.learning import batches
 from plait.learning.likelihood import Lesson, Scorer
 from plait.learning.settings import Training
 from plait.learning.training import learn
-from plait.learning.weights import Weights
 from plait.tasks.features.hashing import Hashes
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.parts import PartTemplates
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import parts
 from plait.tasks.parser.sentences import Encoded
-from plait.tasks.weights import MOST_WEIGHTS, zeros
+from plait.tasks.weights import MOST_WEIGHTS, widened, zeros
 
 
 class Labels(ABC):
     """`usage` is (2, labels): whether each label may go on an arc from a word, and on one from the root."""
 
     labels: list[str]
-    usage: np.ndarray
+    usage: np.ndarray = np.zeros((2, 0), dtype=bool)
 
     def predict(self, batch: Encoded, heads: Ints) -> np.ndarray:
         """(B, n + 1) labels for padded heads."""
@@ -40,16 +39,15 @@ class Labels(ABC):
         """(3, P) item, head and word of each arc, and its scores (P, labels)."""
 
     def _note_usage(self, heads: Ints, gold: Ints) -> None:
-        self.usage = np.array([np.isin(np.arange(len(self.labels)), gold[each]) for each in (heads > 0, heads == 0)])
+        seen = np.array([np.isin(np.arange(len(self.labels)), gold[each]) for each in (heads > 0, heads == 0)])
+        self.usage = seen | np.pad(self.usage, [(0, 0), (0, len(self.labels) - self.usage.shape[1])])
         self.usage[~self.usage.any(axis=1)] = True
 
 
 class Labeller(Labels):
-    index: FeatureIndex
-    weights: Weights
-
     def __init__(self, labels: Sequence[str], templates: Sequence[str], attributes: Sequence[str]) -> None:
         self.labels = list(labels)
+        self.index, self.weights = FeatureIndex(np.zeros(0, dtype=np.uint64)), zeros(0, 0)
         self.templates = PartTemplates(templates, "hdglmrpn", attributes, parts.ARC_CODES)
 
     def fit(self, corpus: Encoded, heads: Ints, gold: Ints, training: Training, progress: OnProgress) -> None:
@@ -59,11 +57,11 @@ class Labeller(Labels):
             (item, _, word), found = self._keys(corpus.select(chosen), corpus.pad(heads, chosen))
             keys[corpus.starts[chosen][item] + word] = found
         known = np.flatnonzero(gold >= 0)
-        self.index = FeatureIndex.of(keys, MOST_WEIGHTS // 2 // len(self.labels))
+        self.weights = widened(self.weights, len(self.index), len(self.labels))
+        self.index = FeatureIndex.of(keys, MOST_WEIGHTS // 2 // len(self.labels)).joined(self.index, self.weights)
         self._note_usage(heads, gold)
         features, gold = self.index.rows(keys)[known], gold[known]
         del keys
-        self.weights = zeros(len(self.index), len(self.labels))
 
         def lesson(words: Ints) -> Lesson:
             scorer = self.weights.select(features[words])

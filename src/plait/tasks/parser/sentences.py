@@ -11,7 +11,7 @@ import numpy as np
 from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.kernels import Ints
 from plait.tasks.features.hashing import Hashes, Strings
-from plait.tasks.features.templates import Words
+from plait.tasks.features.words import Words
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
 # Words of these kinds make an arc that passes over them more or less likely.

@@ -2,52 +2,37 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Scorer, Source
 from plait.learning.model_file import Saved
-from plait.tasks.features.templates import Words
+from plait.learning.weights import Weights
+from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.weights import saved_weights, zeros
+from plait.tasks.weights import saved_weights, widened, zeros
 
 
-class Batch(NamedTuple):
-    sentences: Ints
-    lengths: Ints
-    positions: Ints  # (B, T): each word's place among all the words, and -1 for padding
+class ChainScorer(NamedTuple):
+    tagset: Tagset
+    transition: Weights
 
     @classmethod
-    def of(cls, words: Words, sentences: Ints) -> "Batch":
-        lengths = words.lengths[sentences]
-        steps = np.arange(max(lengths.max(), 1))
-        return cls(sentences, lengths, np.where(steps < lengths[:, None], words.starts[sentences, None] + steps, -1))
+    def for_training(cls, tagset: Tagset, earlier: "ChainScorer | None") -> "ChainScorer":
+        return cls(tagset, widened(earlier.transition if earlier else zeros(0, 0), len(tagset), len(tagset)))
 
-    def take(self, by_word: Ints) -> Ints:
-        """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
-        if not len(by_word):
-            return np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)
-        padded = by_word.take(self.positions, axis=0)
-        padded[self.positions < 0] = -1
-        return padded
+    @classmethod
+    def from_saved(cls, tagset: Tagset, saved: Saved, name: str) -> "ChainScorer":
+        return cls(tagset, saved_weights(saved, name, len(tagset), len(tagset)))
 
-
-class ChainScorer:
-    def __init__(self, tagset: Tagset, saved: Saved | None = None, name: str = "") -> None:
-        self.tagset, shape = tagset, (len(tagset), len(tagset))
-        self.transition = zeros(*shape) if saved is None else saved_weights(saved, name, *shape)
-
-    def build(self, words: Scorer, lengths: Ints, costs: Floats | None = None) -> tuple[Chain, list[Source]]:
-        """`costs` (B, T) are added to the score of the tag O."""
-        scores = words.scores
-        if self.tagset.scheme:
-            scores[:, 0] += self.tagset.first
-            scores[np.arange(len(lengths)), lengths - 1] += self.tagset.last
-            if costs is not None:
-                scores[..., 0] += costs
-        chain = Chain(scores, self.transition.values + self.tagset.transition, lengths)
+    def build(
+        self, words: Scorer, lengths: Ints, costs: Floats | None = None, kept: Floats | None = None
+    ) -> tuple[Chain, list[Source]]:
+        """`costs` (B, T) are added to the score of the tag O, and `kept` (B, T, K) to all scores."""
+        scores = words.scores if kept is None else words.scores + kept
+        if self.tagset.scheme and costs is not None:
+            scores[..., 0] += costs
+        chain = self.tagset.chain(scores, self.transition.values, lengths)
         return chain, [(words, chain), (self.transition, chain, "transition")]
 
 
@@ -57,7 +42,8 @@ def check_cost(miss_cost: float | None) -> float | None:
     return miss_cost
 
 
-def miss_costs(states: Ints, miss_cost: float | None) -> Floats:
+def miss_costs(answers: Answers, miss_cost: float | None) -> Floats:
     """For each word, what is added to the score of O in training. By default it grows as spans become rare."""
-    in_span = states > 0
-    return in_span * (3.0 * (1.0 - in_span.mean()) if miss_cost is None else miss_cost)
+    in_span = ~answers.allowed[answers.codes, 0]
+    outside = ~in_span & (answers.allowed.sum(axis=1)[answers.codes] == 1)
+    return in_span * (3.0 * outside.sum() / max((in_span | outside).sum(), 1) if miss_cost is None else miss_cost)

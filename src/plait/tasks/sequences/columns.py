@@ -1,7 +1,7 @@
 """Which columns of a file a tagger reads, and which it predicts."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS
@@ -45,6 +45,11 @@ class Columns(NamedTuple):
         if is_conllu and 0 in predicted:
             raise InputError("ID cannot be a target", source)
         return columns
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Columns":
+        inputs, targets = ([each + 1 for each in fields[name]] for name in ("inputs", "targets"))
+        return cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
 
     def name(self, column: int) -> str:
         return CONLLU_FIELDS[column] if self.is_conllu else f"column {column + 1}"

@@ -1,13 +1,13 @@
 """The states of one chain, and how they stand for the tags of a file."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from plait.errors import InputError
-from plait.formats.spans import OUTSIDE, SCHEMES, detect_scheme, join_tag, parse_tag, read_spans, write_tags
+from plait.factors.chain import Chain
+from plait.formats.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
 from plait.kernels import Floats, Ints
 
 MOST_STATES = 2_000
@@ -35,18 +35,6 @@ class Tagset:
         if self.scheme:
             self._constrain_spans()
 
-    @classmethod
-    def fit(cls, sentences: Sequence[Sequence[str]], spans: bool = False) -> tuple["Tagset", Ints]:
-        """The tag set of these sentences, and all their words' states. `spans` counts tags that are all O as spans."""
-        scheme = detect_scheme(sentences, itertools.chain.from_iterable(sentences)) or ("IOB2" if spans else None)
-        if scheme:
-            sentences = [write_tags(read_spans(tags), len(tags), SCHEMES["BIOES"]) for tags in sentences]
-        tags = list(itertools.chain.from_iterable(sentences))
-        # With O, a sentence of any length has a valid tagging.
-        states = sorted({*tags, OUTSIDE} if scheme else set(tags), key=lambda tag: (tag != OUTSIDE, tag))
-        numbers = {state: number for number, state in enumerate(states)}
-        return cls(states, scheme), np.fromiter(map(numbers.__getitem__, tags), np.int64, len(tags))
-
     def __len__(self) -> int:
         return len(self.states)
 
@@ -67,6 +55,24 @@ class Tagset:
                 after = self.scheme.after_same_type if role in "BS" else ""
                 before = self.scheme.before_same_type if role in "ES" else ""
                 self._written[:, state] = [join_tag(each or prefixes[role], span_type) for each in ("", after, before)]
+
+    @property
+    def written(self) -> set[str]:
+        return set(self._written.flat)
+
+    def chain(self, scores: Floats, transition: Floats | float, lengths: Ints) -> Chain:
+        """A chain in which only valid spans are possible. It changes `scores`."""
+        if self.scheme:
+            scores[:, 0] += self.first
+            scores[np.arange(len(lengths)), lengths - 1] += self.last
+        return Chain(scores, transition + self.transition, lengths)
+
+    def strongest(self, transition: Floats, count: int = 20) -> list[list[Any]]:
+        """The possible steps with the highest scores."""
+        scores = transition + self.transition
+        best = zip(*np.unravel_index(np.argsort(-scores, axis=None, kind="stable")[:count], scores.shape))
+        steps = [(f"{self.states[a]} → {self.states[b]}", float(scores[a, b])) for a, b in best]
+        return [[name, round(score, 3)] for name, score in steps if score > -np.inf]
 
     def tags(self, states: Ints, lengths: Ints) -> list[list[str]]:
         """The tags of a padded batch of states (B, T)."""

@@ -1,0 +1,64 @@
+"""Predictions as records that write themselves as JSON, or as HTML with spans shaded by their probability."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
+
+from plait.errors import InputError
+from plait.formats.drawing import escaped
+from plait.formats.spans import read_spans
+
+_PAGE = '<!doctype html>\n<html lang="und">\n<meta charset="utf-8">\n<title>Predictions</title>\n<body>\n'
+# Each element carries its own style, because a notebook may drop a style sheet or apply it to the whole page.
+_LINE = "font:16px/2.3 sans-serif;margin:0;padding:.2em .6em;color:#111;background:#fff;border-bottom:1px solid #eee"
+_LABEL = "font-size:70%;font-weight:600;margin:0 .3em;white-space:nowrap"
+_MOST_SHOWN = 200
+
+
+class Prediction(dict[str, Any]):
+    def _repr_html_(self) -> str:
+        lines = []
+        for name, layer in self.get("targets", {"": self}).items():
+            heading = f"{self['intent']} {self['intent_probability']:.2f}" if "intent" in self else name
+            pieces = [f'<bdi style="{_LABEL}">{escaped(heading)}:</bdi>'] * bool(heading)
+            lines.append(f'<p dir="auto" style="{_LINE}">{" ".join([*pieces, *_pieces(self["tokens"], layer)])}</p>\n')
+        return "".join(lines)
+
+
+class Predictions(list[Prediction]):
+    def _repr_html_(self) -> str:
+        more = f"<p>and {len(self) - _MOST_SHOWN:,} more</p>" * (len(self) > _MOST_SHOWN)
+        return "".join(each._repr_html_() for each in self[:_MOST_SHOWN]) + more
+
+
+def write_records(chunks: Iterable[Iterable[Prediction]], out: IO[str], html: bool) -> None:
+    out.write(_PAGE if html else "")
+    for chunk in chunks:
+        out.writelines(each._repr_html_() if html else json.dumps(each, ensure_ascii=False) + "\n" for each in chunk)
+        out.flush()
+
+
+def check_one_form(html: bool, as_json: bool, n_best: int) -> None:
+    if html and (as_json or n_best):
+        raise InputError("--html cannot go with --json or --n-best")
+
+
+def _pieces(tokens: list[str], layer: Mapping[str, Any]) -> Iterator[str]:
+    scored = layer.get("spans", layer.get("slots"))
+    if scored is None:
+        yield from map(_marked, tokens, layer["tags"], layer["tag_probabilities"])
+        return
+    done = 0
+    for (start, end, span_type), span in zip(read_spans(layer["tags"]), scored):
+        yield from map(escaped, tokens[done:start])
+        yield _marked(" ".join(tokens[start:end]), span_type, span["probability"])
+        done = end
+    yield from map(escaped, tokens[done:])
+
+
+def _marked(text: str, label: str, probability: float) -> str:
+    hue = zlib.crc32(label.encode(errors="replace")) % 360
+    shade = f"background:hsla({hue},80%,65%,{0.7 * probability**2:.2f});border:1px solid hsl({hue},50%,55%)"
+    style = f"{shade};color:inherit;border-radius:.3em;padding:.15em .1em .15em .3em"
+    return f'<mark style="{style}">{escaped(text)}<bdi style="{_LABEL}">{escaped(label)} {probability:.2f}</bdi></mark>'

@@ -1,0 +1,109 @@
+"""The words of a corpus: their attributes as hashes, and padded batches of their sentences."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Ints
+from plait.tasks.features.hashing import Hashes, Strings
+
+BEYOND_THE_SENTENCE = np.uint64(1)
+
+
+class Words:
+    """The words of many sentences end to end, with any other input columns, by number or `named`."""
+
+    def __init__(
+        self, columns: Sequence[Sequence[str]], lengths: Ints, named: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self.inputs, self.lengths = columns, lengths
+        self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
+        self.starts = np.cumsum(lengths) - lengths
+        self._forms = Strings.of(columns[0])
+
+    def sentence(self, number: int) -> list[Sequence[str]]:
+        return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
+
+    @cached_property
+    def _folded(self) -> Strings:
+        return self._forms.folded()
+
+    @cached_property
+    def _shaped(self) -> Strings:
+        return self._forms.shaped()
+
+    def attributes(self, names: Sequence[str]) -> Hashes:
+        """(words, names). A name such as tag[-1] looks at a neighbour."""
+        split = [name.removesuffix("]").partition("[") for name in names]
+        own = {name: self.attribute(name) for name in {name for name, _, _ in split}}
+        places = np.arange(self.lengths.sum())
+        before = places - np.repeat(self.starts, self.lengths)
+        after = np.repeat(self.lengths, self.lengths) - before
+        table = np.empty((len(places), len(names)), dtype=np.uint64)
+        for column, (name, _, offset) in enumerate(split):
+            at = int(offset or 0)
+            within = (-before <= at) & (at < after)
+            table[:, column] = np.where(within, own[name].take(places + at, mode="clip"), BEYOND_THE_SENTENCE)
+        return table
+
+    def attribute(self, name: str) -> Hashes:
+        if name in self._columns:
+            return Strings.of(self._columns[name]).whole()
+        strings, size = self._part(name)
+        return strings.affix(size, name.startswith(("start", "end"))) if size else strings.whole(name == "shape")
+
+    def spelled(self, name: str, word: int, offset: int) -> str:
+        """The text behind the hash of a neighbour's attribute."""
+        sentence = np.searchsorted(self.starts, word, "right") - 1
+        if not 0 <= word + offset - self.starts[sentence] < self.lengths[sentence]:
+            return "<edge>"
+        if name in self._columns:
+            return self._columns[name][word + offset]
+        strings, size = self._part(name)
+        text = strings[word + offset]
+        text = text[:size] if size > 0 else text[size:]
+        return "".join(each for each, _ in groupby(text)) if name == "shape" else text
+
+    def _part(self, name: str) -> tuple[Strings, int]:
+        """What an attribute is cut from, and how many characters it takes: from the end if negative, and all if 0."""
+        kind = name.rstrip("0123456789")
+        match kind:
+            case "form":
+                return self._forms, 0
+            case "word":
+                return self._folded, 0
+            case "shape" | "pattern":
+                return self._shaped, 0
+            case "prefix" | "start":
+                return self._folded, int(name[len(kind) :])
+            case "suffix" | "end":
+                return self._folded, -int(name[len(kind) :])
+            case _:
+                raise ValueError(f"unknown attribute {name!r}")
+
+
+class Batch(NamedTuple):
+    sentences: Ints
+    lengths: Ints
+    positions: Ints  # (B, T): each word's place among all the words, and -1 for padding
+
+    @classmethod
+    def of(cls, words: Words, sentences: Ints) -> "Batch":
+        return cls.among(words.lengths, sentences, words.starts)
+
+    @classmethod
+    def among(cls, all_lengths: Ints, sentences: Ints, starts: Ints | None = None) -> "Batch":
+        lengths, starts = all_lengths[sentences], all_lengths.cumsum() - all_lengths if starts is None else starts
+        steps = np.arange(max(lengths.max(), 1))
+        return cls(sentences, lengths, np.where(steps < lengths[:, None], starts[sentences, None] + steps, -1))
+
+    def take(self, by_word: Ints) -> Ints:
+        """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
+        if not len(by_word):
+            return np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)
+        padded = by_word.take(self.positions, axis=0)
+        padded[self.positions < 0] = -1
+        return padded

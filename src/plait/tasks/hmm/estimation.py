@@ -1,0 +1,101 @@
+"""EM (Baum and others 1970) and variational Bayes (MacKay 1997). They differ only in how counts become scores."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Bools, Floats, Ints
+from plait.kernels.shards import Shards, place
+from plait.learning import batches
+from plait.learning.weights import RowGradient
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.sequences.answers import Answers
+from plait.tasks.sequences.tagset import Tagset
+
+_NO_STRENGTHS = np.empty((0, 0), dtype=np.float32)
+
+
+class Tables(NamedTuple):
+    """Counts, probabilities or scores. Each row is one distribution."""
+
+    first: Floats  # (K,)
+    transition: Floats  # (K, K)
+    emission: Floats  # (K, words)
+
+    @classmethod
+    def zeros(cls, states: int, words: int) -> "Tables":
+        return cls(np.zeros(states), np.zeros((states, states)), np.zeros((states, words)))
+
+    def plus(self, other: Iterable[Floats | float]) -> "Tables":
+        return Tables(*map(np.add, self, other))
+
+    def widened(self, like: "Tables") -> "Tables":
+        return Tables(*(np.pad(a, [(0, new - old) for new, old in zip(b.shape, a.shape)]) for a, b in zip(self, like)))
+
+    def score(self, scores: "Tables") -> float:
+        """Of these counts. One that is small enough to have got a probability of 0 adds nothing."""
+        return sum(float((n * np.where(each > -np.inf, each, 0.0)).sum()) for n, each in zip(self, scores))
+
+    def normalised(self) -> "Tables":
+        return Tables(*(each / np.maximum(each.sum(axis=-1, keepdims=True), 1e-300) for each in self))
+
+    def logs(self) -> "Tables":
+        with np.errstate(divide="ignore"):
+            return Tables(*map(np.log, self))
+
+
+def maximum_likelihood(counts: Tables, earlier: Tables) -> tuple[Tables, float]:
+    """Log probabilities, and under them the log-likelihood of `earlier` counts, which are among the counts."""
+    scores = counts.normalised().logs()
+    return scores, earlier.score(scores)
+
+
+def variational(counts: Tables, earlier: Tables, prior: Tables) -> tuple[Tables, float]:
+    """Expected log probabilities under the Dirichlet posterior, and minus its divergence from prior plus `earlier`."""
+    from scipy.special import digamma, gammaln
+
+    scores, divergence = [], 0.0
+    for after, before in zip(counts.plus(prior), earlier.plus(prior)):
+        possible, totals = before > 0, [each.sum(axis=-1, keepdims=True) for each in (after, before)]
+        scores.append(np.where(possible, digamma(np.where(possible, after, 1.0)) - digamma(totals[0]), -np.inf))
+        after, before, expected = after[possible], before[possible], scores[-1][possible]
+        divergence += (gammaln(totals[0]) - gammaln(totals[1])).sum()
+        divergence += (gammaln(before) - gammaln(after) + (after - before) * expected).sum()
+    return Tables(*scores), -float(divergence)
+
+
+class _Shard(NamedTuple):
+    types: Ints  # (B, T), and -1 for padding
+    codes: Ints
+    lengths: Ints
+
+
+class Text:
+    """The training sentences, as the numbers of their words' types and the states that they may take."""
+
+    def __init__(self, words: Words, types: Ints, answers: Answers, tagset: Tagset) -> None:
+        groups = (Batch.of(words, group) for group in batches.in_order(words.lengths))
+        self.shards = Shards(_Shard(each.take(types), each.take(answers.codes), each.lengths) for each in groups)
+        self.labels = place((tagset, answers.allowed))
+
+    def expect(self, scores: Tables) -> tuple[Tables, float]:
+        """The expected counts, and log Z summed over the sentences."""
+        by_word = scores._replace(emission=np.ascontiguousarray(scores.emission.T))
+        first, transition, emission = (np.zeros(each.shape) for each in by_word)
+        total = 0.0
+        for log_z, starts, steps, marginals in self.shards.map(_expect, (self.labels, place(by_word))):
+            total, first, transition = total + log_z, first + starts, transition + steps
+            marginals.add_to(emission)
+        return Tables(first, transition, emission.T), total
+
+
+def _expect(context: tuple[tuple[Tagset, Bools], Tables], shard: _Shard) -> tuple[float, Floats, Floats, RowGradient]:
+    (tagset, allowed), (first, transition, emission) = context
+    scores = emission[shard.types]
+    if not allowed.all():
+        scores[~allowed[shard.codes]] = -np.inf
+    scores[:, 0] += first
+    chain = tagset.chain(scores, transition, shard.lengths)
+    marginals = RowGradient(chain.marginals.reshape(-1, len(tagset)), shard.types.reshape(-1, 1), _NO_STRENGTHS)
+    return float(chain.log_partition.sum()), chain.marginals[:, 0].sum(axis=0), chain.transition_marginals, marginals

@@ -1,0 +1,150 @@
+"""Given labels, whole or partial, as the states that each word may take."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError, InputWarning
+from plait.factors.chain import Chain
+from plait.formats.marks import Marks
+from plait.formats.spans import OUTSIDE, SCHEMES, Scheme, detect_scheme, is_span_tag, join_tag, parse_tag
+from plait.graph.factor_graph import FactorGraph
+from plait.kernels import Bools, Floats, Ints
+from plait.learning import batches
+from plait.tasks.features.words import Batch
+from plait.tasks.sequences.tagset import Tagset
+
+Sentences = Sequence[Sequence[str]]
+# Makes the error for a cause, a sentence and a word.
+Fault = Callable[[str, int, int], InputError]
+# Whether a span's word goes on from the one before, and into the one after.
+_ROLES = {(False, True): "B", (True, True): "I", (True, False): "E", (False, False): "S"}
+
+
+class Answers(NamedTuple):
+    codes: Ints  # for each word, a row of `allowed`
+    allowed: Bools  # (codes, K)
+
+    @classmethod
+    def fit(
+        cls, sentences: Sentences, marks: Marks, fault: Fault, earlier: Tagset | None = None, spans: bool | None = None
+    ) -> tuple[Tagset, "Answers"]:
+        """The labels' tag set, in which `earlier` states keep their numbers. `spans` may say if they are span tags."""
+        tags = {tag for text in set(itertools.chain.from_iterable(sentences)) for tag in marks.options(text)}
+        scheme = earlier.scheme_name if earlier else None
+        if not earlier and spans is not False:
+            scheme = _scheme(sentences, tags, marks) or ("IOB2" if spans else None)
+        codes, names = _named_states(sentences, marks, scheme)
+        states = set().union(*names)
+        if scheme:
+            _require(names, is_span_tag, "is not a span tag, as the model's are", codes, sentences, fault)
+            # Where labels are hidden, a span of any type may have any length.
+            types = {parse_tag(state)[1] for state in states - {OUTSIDE} if not all(names)}
+            # With O, a sentence of any length has a valid tagging.
+            states |= {OUTSIDE, *(join_tag(role, each) for each in types for role in "BIES")}
+        old = earlier.states if earlier else []
+        if not states and not old:
+            raise fault("every label is unknown, so there is nothing to learn", 0, 0)
+        try:
+            tagset = Tagset(old + sorted(states - set(old), key=lambda state: (state != OUTSIDE, state)), scheme)
+        except InputError as error:
+            raise fault(str(error), 0, 0) from None
+        return tagset, cls._checked(tagset, codes, names, sentences, fault)
+
+    @classmethod
+    def to_keep(cls, sentences: Sentences, tagset: Tagset, fault: Fault) -> "Answers":
+        codes, names = _named_states(sentences, Marks.for_keeping(tagset.written), tagset.scheme_name)
+        known = set(tagset.states)
+        _require(names, known.__contains__, "is not a label that the model can give here", codes, sentences, fault, any)
+        return cls._checked(tagset, codes, names, sentences, fault)
+
+    @classmethod
+    def _checked(
+        cls, tagset: Tagset, codes: Ints, names: list[frozenset[str]], sentences: Sentences, fault: Fault
+    ) -> "Answers":
+        allowed = [[state in each or not each for state in tagset.states] for each in names]
+        answers = cls(codes, np.array(allowed, dtype=bool).reshape(len(names), len(tagset)))
+        lengths = np.array([len(each) for each in sentences], dtype=np.int64)
+        for group in batches.in_order(lengths) if tagset.scheme and not answers.is_whole else ():
+            batch = Batch.among(lengths, group)
+            log_z = tagset.chain(answers.scores(batch), 0.0, batch.lengths).log_partition
+            if log_z.min() == -np.inf:
+                raise fault("no valid spans fit all of the labels that start here", group[log_z.argmin()], 0)
+        return answers
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.allowed.sum(axis=1) == 1).all())
+
+    def scores(self, batch: Batch) -> Floats:
+        """(B, T, K): 0 for a state that is allowed, and -inf for the others."""
+        return np.where(np.vstack([self.allowed, np.ones(self.allowed.shape[1], bool)]), 0.0, -np.inf)[
+            batch.take(self.codes)
+        ]
+
+    def observe(self, graph: FactorGraph, chain: Chain, batch: Batch) -> FactorGraph:
+        return graph.observe(chain.variables, self.allowed[batch.take(self.codes)])
+
+
+def _scheme(sentences: Sentences, tags: set[str], marks: Marks) -> str | None:
+    if len(others := {tag for tag in tags if not is_span_tag(tag)}) == 1 < len(tags) - 1 and others < {"?", "_"}:
+        advice = f"if it marks an unknown label, say so with --unknown '{min(others)}'"
+        warnings.warn(f"{min(others)} is no span tag, so no spans are read; {advice}", InputWarning, stacklevel=2)
+    if not marks.unknown and not marks.either:
+        return detect_scheme(sentences, tags)
+    # Only a stretch from one O to the next shows how the scheme begins and ends a span.
+    runs = (list(run) for each in sentences for _, run in itertools.groupby(each, OUTSIDE.__eq__))
+    return detect_scheme([run for run in runs if all(marks.options(text) == (text,) for text in run)], tags)
+
+
+def _named_states(sentences: Sentences, marks: Marks, scheme: str | None) -> tuple[Ints, list[frozenset[str]]]:
+    """For each word, a code for the set of states that it may take, which is empty if it may take any."""
+    if scheme:
+        keys: list = [each for tags in sentences for each in zip([OUTSIDE, *tags], tags, [*tags[1:], OUTSIDE])]
+        options = {key: _span_states(SCHEMES[scheme], *map(marks.options, key)) for key in dict.fromkeys(keys)}
+    else:
+        keys = list(itertools.chain.from_iterable(sentences))
+        options = {key: frozenset(marks.options(key)) for key in dict.fromkeys(keys)}
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(options.values()))}
+    codes = {key: numbers[each] for key, each in options.items()}
+    return np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys)), list(numbers)
+
+
+def _span_states(scheme: Scheme, before: Sequence[str], own: Sequence[str], after: Sequence[str]) -> frozenset[str]:
+    """A known neighbour says whether a span goes on, as conlleval reads it. With none, only the scheme can say."""
+
+    def states(tag: str) -> Iterator[str]:
+        role, span_type = parse_tag(tag)
+        if role == OUTSIDE:
+            yield tag
+            return
+        roles = {each for each, prefix in zip("BIES", scheme) if prefix == tag[0]}
+        roles |= set("BS" * (scheme.after_same_type == tag[0]) + "ES" * (scheme.before_same_type == tag[0]))
+        for came_in, goes_on in (each for each in _ROLES if _ROLES[each] in (roles or role)):
+            came_in = _joins(before[0], tag) if len(before) == 1 else came_in
+            yield join_tag(_ROLES[came_in, _joins(tag, after[0]) if len(after) == 1 else goes_on], span_type)
+
+    return frozenset(state for tag in own for state in states(tag))
+
+
+def _joins(first: str, second: str) -> bool:
+    (role, span_type), (next_role, next_type) = parse_tag(first), parse_tag(second)
+    return role in "BI" and next_role in "IE" and span_type == next_type
+
+
+def _require(
+    names: list[frozenset[str]],
+    suits: Callable[[str], bool],
+    cause: str,
+    codes: Ints,
+    sentences: Sentences,
+    fault: Fault,
+    enough: Callable[..., bool] = all,
+) -> None:
+    if wrong := [code for code, each in enumerate(names) if each and not enough(map(suits, each))]:
+        places = [(number, word) for number, tags in enumerate(sentences) for word in range(len(tags))]
+        number, word = places[np.isin(codes, wrong).argmax()]
+        raise fault(f"{sentences[number][word]!r} {cause}", number, word)

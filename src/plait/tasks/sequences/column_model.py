@@ -1,0 +1,262 @@
+"""Reading, labelling and scoring column files, for any model that gives a chain for each target."""
+
+import itertools
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.formats.conll import ConllFile, Sentence, in_memory
+from plait.formats.dependencies import MISC, with_note
+from plait.formats.files import PathLike
+from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
+from plait.formats.metrics import Report, TagScorer, percent
+from plait.formats.streaming import chunks
+from plait.kernels import Floats, Ints
+from plait.learning import batches
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.model import TaskModel, check_choice
+from plait.tasks.sequences.answers import Answers
+from plait.tasks.sequences.columns import Columns
+from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words
+from plait.tasks.sequences.readers import Reasons
+from plait.tasks.sequences.tagset import Tagset
+
+# A file, or sentences in which each word is its row of columns.
+Corpus = PathLike | Iterable[Sequence[str | Sequence[str]]]
+# From a batch, and any scores that keep labels fixed, to each target's best states and the chain that is believed.
+Decoder = Callable[[Batch, Sequence[Floats | None]], Sequence[tuple[Ints, Chain]]]
+
+_BATCH_WORDS = 4_000
+
+
+class Chunk(NamedTuple):
+    """Some sentences of a corpus, and where the model's columns are in them."""
+
+    sentences: list[Sentence]
+    columns: Columns
+    source: str
+
+    def words(self) -> Words:
+        rows = [row for sentence in self.sentences for row in sentence.rows]
+        lengths = np.fromiter(map(len, self.sentences), np.int64, len(self.sentences))
+        return Words([[row[column] for row in rows] for column in self.columns.inputs], lengths)
+
+    def labels(self, target: int) -> list[list[str]]:
+        return [sentence.column(self.columns.targets[target]) for sentence in self.sentences]
+
+    def fault(self, target: int, cause: str, sentence: int, word: int) -> InputError:
+        name = self.columns.name(self.columns.targets[target])
+        return InputError(f"in {name}, {cause}", self.source, self.sentences[sentence].line_of(word))
+
+
+class Request(NamedTuple):
+    keep: bool
+    use_dual: bool
+    probabilities: bool
+    n_best: int
+
+    @classmethod
+    def of(
+        cls, keep: bool = False, decode: str | None = None, probabilities: bool = False, n_best: int = 0
+    ) -> "Request":
+        use_dual = decode is not None and check_choice("decode", decode, ("dual",)) == "dual"
+        return cls(keep, use_dual, probabilities, check_ranks(n_best))
+
+
+class ColumnModel(TaskModel):
+    """A word is a string, or a tuple of its input columns. With `keep`, it is its whole row, in which a target holds a
+    label to keep, several joined by "|", or "_" or "?" for the model to choose. With several coupled targets,
+    `decode="dual"` seeks the likeliest labels of all together, by dual decomposition. One target always gets those.
+    """
+
+    columns: Columns
+    tagsets: list[Tagset]
+
+    @abstractmethod
+    def _decoder(self, words: Words, use_dual: bool = False) -> Decoder: ...
+
+    @abstractmethod
+    def _reasons(self, words: Words, target: int, states: Sequence[Ints]) -> tuple[Floats, list[Reasons]]:
+        """A target's transition scores, and the other reasons at each word of one sentence."""
+
+    def predict(self, inputs: Corpus, keep: bool = False, decode: str | None = None) -> list[list[Any]]:
+        """For each sentence, each word's tag, or a tuple of tags if there are several targets."""
+        labelled = self._labelled(inputs, Request.of(keep, decode))
+        tags = ([layer["tags"] for layer in layers] for _, each in labelled for layers in each)
+        return [each[0] if len(each) == 1 else list(zip(*each)) for each in tags]
+
+    def predict_details(
+        self, inputs: Corpus, keep: bool = False, decode: str | None = None, n_best: int = 0
+    ) -> Predictions:
+        """For each sentence, a dict of its tokens, tags and spans with their probabilities. A notebook shows them."""
+        return Predictions(itertools.chain.from_iterable(self._records(inputs, Request.of(keep, decode, True, n_best))))
+
+    def evaluate(
+        self, gold: Corpus, strict: bool = False, confusion: bool = False, decode: str | None = None
+    ) -> Report:
+        """Accuracy, F1 and calibration. With `strict`, a gold span counts only if it is well formed."""
+        self._require_training()
+        report = self._score(self._with_gold(gold), Request.of(False, decode, True), strict, confusion)
+        if len(self.tagsets) == 1:
+            del report["joint_accuracy"]
+            report.update(*report.pop("targets").values())
+        return report
+
+    def explain(self, sentence: Sequence[str | Sequence[str]]) -> list[dict[str, Any]]:
+        """For each word and target, what each feature adds to its label's lead over the likeliest rival."""
+        self._require_training()
+        words, explanations = next(self._chunks([sentence], with_gold=False)).words(), []
+        decoded = self._decoder(words)(Batch.of(words, np.arange(1)), [None] * len(self.tagsets))
+        for target, (tagset, (states, chain)) in enumerate(zip(self.tagsets, decoded)):
+            transition, reasons = self._reasons(words, target, [each[0] for each, _ in decoded])
+            explanations += explained_words(words.inputs[0], tagset, transition, states[0], chain.marginals[0], reasons)
+        return explanations
+
+    def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
+        for sentences, columns, _ in self._chunks(source, with_gold=False):
+            for sentence in filter(len, sentences):
+                yield partial(self.explain, [[row[each] for each in sorted(columns.inputs)] for row in sentence.rows])
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        keep: bool = False,
+        decode: str | None = None,
+        probabilities: bool = False,
+        n_best: int = 0,
+        as_json: bool = False,
+        html: bool = False,
+    ) -> None:
+        check_one_form(html, as_json, n_best)
+        if n_best or as_json or html:
+            write_records(self._records(source, Request.of(keep, decode, True, n_best)), out, html)
+            return
+        for chunk, labelled in self._labelled(source, Request.of(keep, decode, probabilities)):
+            out.writelines(map(partial(_text, chunk.columns), chunk.sentences, labelled))
+            out.flush()
+
+    def _records(self, corpus: Corpus, request: Request) -> Iterator[Iterator[Prediction]]:
+        def record(columns: Columns, sentence: Sentence, layers: Sequence[dict[str, Any]]) -> Prediction:
+            tokens = sentence.column(columns.inputs[0])
+            for span in (span for layer in layers for span in layer.get("spans", ())):
+                span["text"] = " ".join(tokens[span["start"] : span["end"]])
+            by_name = {"targets": dict(zip(map(self.columns.name, self.columns.targets), layers))}
+            return Prediction(tokens=tokens, **(layers[0] if len(layers) == 1 else by_name))
+
+        for chunk, labelled in self._labelled(corpus, request):
+            pairs = zip(chunk.sentences, labelled)
+            yield (record(chunk.columns, *each) for each in pairs if len(each[0]) or not _is_path(corpus))
+
+    def _labelled(self, corpus: Corpus, request: Request) -> Iterator[tuple[Chunk, list[Sequence[dict[str, Any]]]]]:
+        self._require_training()
+        return self._over(ColumnModel._label, self._chunks(corpus, with_gold=request.keep), request=request)
+
+    def _label(self, chunk: Chunk, request: Request) -> list[Sequence[dict[str, Any]]]:
+        """For each sentence, a record for each target."""
+        words, (keep, use_dual, probabilities, n_best) = chunk.words(), request
+        decode = self._decoder(words, use_dual)
+        kept = [
+            Answers.to_keep(chunk.labels(target), tagset, partial(chunk.fault, target)) if keep else None
+            for target, tagset in enumerate(self.tagsets)
+        ]
+
+        def records(tagset: Tagset, states: Ints, chain: Chain) -> list[dict[str, Any]]:
+            if not probabilities:
+                return [{"tags": tags} for tags in tagset.tags(states, chain.lengths)]
+            found = Beliefs.of(chain).labelled(tagset, states)
+            for record, ranked in zip(found, Beliefs.of(chain).ranked(tagset, n_best) if n_best else ()):
+                record["n_best"] = [each for _, each in ranked]
+            return found
+
+        def solve(group: Ints) -> Iterable[Sequence[dict[str, Any]]]:
+            batch = Batch.of(words, group)
+            decoded = decode(batch, [each and each.scores(batch) for each in kept])
+            return zip(*(records(tagset, *each) for tagset, each in zip(self.tagsets, decoded)))
+
+        return batches.map_by_size(solve, words.lengths, _BATCH_WORDS)
+
+    def _score(self, gold: Iterable[Chunk], request: Request, strict: bool = False, confusion: bool = False) -> Report:
+        scorers = [TagScorer(tagset.scheme, strict) for tagset in self.tagsets]
+        sentences = words = all_right = 0
+        for chunk, labelled in self._over(ColumnModel._label, gold, request=request):
+            for layers, *wanted in zip(labelled, *map(chunk.labels, range(len(scorers)))):
+                for scorer, layer, tags in zip(scorers, layers, wanted):
+                    scorer.add_record(layer, tags)
+                sentences, words = sentences + bool(wanted[0]), words + len(wanted[0])
+                all_right += sum(a == b for a, b in zip(zip(*(layer["tags"] for layer in layers)), zip(*wanted)))
+        names = map(self.columns.name, self.columns.targets)
+        targets = {name: scorer.report(confusion) for name, scorer in zip(names, scorers)}
+        return {"sentences": sentences, "words": words, "joint_accuracy": percent(all_right, words), "targets": targets}
+
+    def _dev_score(self, dev: Corpus | None, unknown: str | None) -> Callable[[], float] | None:
+        held_out = [] if dev is None else list(self._with_gold(dev))
+        for chunk, target in ((chunk, target) for chunk in held_out for target in range(len(self.columns.targets))):
+            for number, labels in enumerate(chunk.labels(target)):
+                if unknown in labels:
+                    raise chunk.fault(target, "an unknown label cannot be scored", number, labels.index(unknown))
+
+        def score() -> float:
+            reports = self._score(held_out, Request.of())["targets"].values()
+            return float(np.mean([report.get("f1", report["accuracy"]) for report in reports]))
+
+        return score if held_out else None
+
+    def _read_training(
+        self, train: Corpus, choose: Callable[[int, bool, str], Columns], with_gold: bool = True
+    ) -> Chunk:
+        """`choose` takes the file's width, whether it is CoNLL-U, and its name. A trained model keeps its columns."""
+        name, is_conllu, stream = _open(train, self._continues and self.columns.is_conllu)
+        if not (sentences := [sentence for sentence in stream if len(sentence)]):
+            raise InputError("there are no sentences to train on", name)
+        width, line = len(sentences[0].rows[0]), sentences[0].line_of(0)
+        if self._continues:
+            return Chunk(sentences, self.columns.locate(width, is_conllu, with_gold, name, line), name)
+        self.columns = choose(width, is_conllu, name)
+        return Chunk(sentences, self.columns, name)
+
+    def _chunks(self, corpus: Corpus, with_gold: bool) -> Iterator[Chunk]:
+        name, is_conllu, stream = _open(corpus, self.columns.is_conllu)
+        columns = self.columns._replace(is_conllu=is_conllu)
+        for chunk in chunks(stream, len, corpus):
+            if first := next(filter(len, chunk), None):
+                columns = self.columns.locate(len(first.rows[0]), is_conllu, with_gold, name, first.line_of(0))
+            yield Chunk(chunk, columns, name)
+
+    def _with_gold(self, corpus: Corpus) -> Iterator[Chunk]:
+        words = 0
+        for chunk in self._chunks(corpus, with_gold=True):
+            words += sum(map(len, chunk.sentences))
+            yield chunk
+        if not words:
+            raise InputError("there are no sentences to score", corpus if _is_path(corpus) else None)
+
+
+def _is_path(corpus: Corpus) -> bool:
+    return isinstance(corpus, str | os.PathLike)
+
+
+def _open(corpus: Corpus, expect_conllu: bool) -> tuple[str, bool, Iterable[Sentence]]:
+    if isinstance(corpus, str | os.PathLike):
+        file = ConllFile(corpus, expect_conllu)
+        return file.name, file.is_conllu, file
+    return "the given sentences", False, in_memory(corpus)
+
+
+def _text(columns: Columns, sentence: Sentence, layers: Sequence[dict[str, Any]]) -> str:
+    shares = [[f"{each:.4f}" for each in layer["tag_probabilities"]] for layer in layers if len(layer) > 1]
+    if not columns.is_conllu:
+        return sentence.with_appended([*(layer["tags"] for layer in layers), *shares])
+    fields = {target: layer["tags"] for target, layer in zip(columns.targets, layers)}
+    for target, own in zip(columns.targets, shares):
+        key = f"{columns.name(target).title()}Prob"
+        fields[MISC] = [
+            with_note(misc, key, each) for misc, each in zip(fields.get(MISC) or sentence.column(MISC), own)
+        ]
+    return sentence.with_fields(fields)

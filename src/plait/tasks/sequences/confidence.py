@@ -1,0 +1,105 @@
+"""How sure a model is of its tags, of its whole spans and of the next best taggings, and why."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.formats.spans import read_spans
+from plait.kernels import Floats, Ints
+from plait.tasks.sequences.readers import Reasons
+from plait.tasks.sequences.tagset import Tagset
+
+MOST_RANKS = 1_000
+
+
+class Beliefs(NamedTuple):
+    """A mixture of chains for each sentence: row r of `chain` has the share `weights[r]` of sentence `owners[r]`."""
+
+    chain: Chain
+    owners: Ints  # in order
+    weights: Floats
+
+    @classmethod
+    def of(cls, chain: Chain) -> "Beliefs":
+        return cls(chain, chain.row_items, np.ones(len(chain.lengths)))
+
+    def labelled(self, tagset: Tagset, states: Ints) -> list[dict[str, Any]]:
+        """For each sentence, the tags of `states` (B, T) and their probabilities, and its spans with theirs."""
+        firsts = np.searchsorted(self.owners, np.arange(len(states) + 1))
+        own, marginals = states[self.owners], self.chain.marginals * self.weights[:, None, None]
+        of_tags = np.add.reduceat(np.einsum("btk,btk->bt", marginals, tagset.same_tag()[own]), firsts[:-1])
+        tags = tagset.tags(states, self.chain.lengths[firsts[:-1]])
+        records: list[dict[str, Any]] = [
+            {"tags": each, "tag_probabilities": row[: len(each)]} for each, row in zip(tags, of_tags.round(4).tolist())
+        ]
+        if tagset.scheme:
+            of_states = np.take_along_axis(marginals, own[..., None], axis=-1)[..., 0].tolist()
+            steps = self.chain._steps_back(own).tolist()
+            for record, first, last in zip(records, firsts, firsts[1:]):
+                record["spans"] = []
+                for start, end, span_type in read_spans(record["tags"]):
+                    shares = (of_states[r][end - 1] * math.prod(steps[r][start : end - 1]) for r in range(first, last))
+                    span = {"type": span_type, "start": start, "end": end, "probability": rounded(sum(shares))}
+                    record["spans"].append(span)
+        return records
+
+    def ranked(self, tagset: Tagset, count: int) -> list[list[tuple[int, dict[str, Any]]]]:
+        """For each sentence, its likeliest taggings, each with the row that it is from."""
+        paths, scores = self.chain.top_k(count)
+        logs = scores + (np.log(self.weights) - self.chain.log_partition)[:, None]
+        ranked: list[list[tuple[int, dict[str, Any]]]] = []
+        for rows in np.split(self.chain.row_items, np.flatnonzero(np.diff(self.owners)) + 1):
+            order = np.argsort(-logs[rows], axis=None, kind="stable")[: min(count, np.isfinite(logs[rows]).sum())]
+            row, rank = rows[order // count], order % count
+            found = zip(row.tolist(), tagset.tags(paths[row, rank], self.chain.lengths[row]), np.exp(logs[row, rank]))
+            ranked.append([(r, {"tags": tags, "probability": rounded(each)}) for r, tags, each in found])
+        return ranked
+
+
+def check_ranks(n_best: int) -> int:
+    if not 0 <= n_best <= MOST_RANKS:
+        raise InputError(f"n_best must be from 0 to {MOST_RANKS:,}, not {n_best}")
+    return n_best
+
+
+def rounded(probability: float) -> float:
+    """To 4 places, or to 2 digits if it is smaller than that."""
+    return round(min(float(probability), 1.0), 4) if probability > 1e-3 else float(f"{probability:.2g}")
+
+
+def explained(
+    labels: Sequence[str], chosen: int, probabilities: Floats, reasons: Reasons, alike: Any = None
+) -> dict[str, Any]:
+    """How much more each reason gives the chosen label than its likeliest rival, which is none of those `alike`."""
+    rivalry = probabilities.copy()
+    rivalry[chosen if alike is None else alike] = -1.0
+    rival = int(rivalry.argmax()) if rivalry.max() >= 0 else chosen
+    names, added = reasons
+    gaps = (added[:, chosen] - added[:, rival]).tolist()
+    return {
+        "label": labels[chosen],
+        "probability": rounded(probabilities[chosen]),
+        "rival": labels[rival],
+        "rival_probability": rounded(probabilities[rival]),
+        "reasons": [[name, round(gap, 3)] for name, gap in sorted(zip(names, gaps), key=lambda each: -abs(each[1]))],
+    }
+
+
+def explained_words(
+    words: Sequence[str], tagset: Tagset, transition: Floats, states: Ints, marginals: Floats, reasons: list[Reasons]
+) -> list[dict[str, Any]]:
+    """`explained` for each word of one sentence, with its neighbours' labels among the reasons."""
+    explanations, alike = [], tagset.same_tag() > 0
+    for t, (word, (names, added)) in enumerate(zip(words, reasons)):
+        steps = {f"after {tagset.states[states[t - 1]]}": transition[states[t - 1]]} if t else {}
+        if t + 1 < len(words):
+            steps[f"before {tagset.states[states[t + 1]]}"] = transition[:, states[t + 1]]
+        everything = [*names, *steps], np.vstack([added, *steps.values()])
+        explanations.append(
+            {"word": word, **explained(tagset.states, states[t], marginals[t], everything, alike[states[t]])}
+        )
+    return explanations

@@ -1,0 +1,132 @@
+"""Scores as sums of the weights of sparse features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.formats.files import PathLike
+from plait.kernels import Floats, Ints
+from plait.learning.likelihood import Scorer
+from plait.learning.model_file import Saved
+from plait.learning.settings import Training
+from plait.learning.training import learn
+from plait.learning.weights import Weights
+from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
+from plait.tasks.features.templates import Templates
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, widened, zeros
+
+# Features are hashed. A model keeps the text of this many for each label, the strongest.
+_NAMED = 10
+
+
+class SparseReader(Reader):
+    def __init__(self, templates: Mapping[str, Templates], function: FeatureFunction | None = None) -> None:
+        self.templates, self.function = templates, function
+        self.function_name = None if function is None else getattr(function, "__name__", type(function).__name__)
+        self.indexes = {view: FeatureIndex(np.zeros(0, dtype=np.uint64)) for view in templates}
+        self.weights: list[Weights] = []
+        self.names: dict[str, str] = {}
+        self._in_training: dict[str, Found] = {}
+
+    @classmethod
+    def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int) -> "SparseReader":
+        reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()})
+        reader.heads, reader.function_name = heads, saved.settings["function"]
+        reader.names = {f"{int(key, 16):x}": str(name) for key, name in saved.settings["names"].items()}
+        reader.indexes = {view: FeatureIndex(saved.array(f"features.{view}", np.uint64)) for view in reader.templates}
+        sizes = [(len(reader.indexes[head.view]), len(head.labels)) for head in heads]
+        reader.weights = [saved_weights(saved, f"head.{number}", *each) for number, each in enumerate(sizes)]
+        return reader
+
+    def to_saved(self) -> Saved:
+        arrays = {f"features.{view}": index.keys for view, index in self.indexes.items()}
+        arrays |= {f"head.{number}": each.values for number, each in enumerate(self.weights)}
+        templates = {view: each.texts for view, each in self.templates.items()}
+        return Saved("", {"templates": templates, "function": self.function_name, "names": self.names}, arrays)
+
+    def describe(self) -> dict[str, Any]:
+        own = {"feature_function": self.function_name} if self.function_name else {}
+        return {"features": sum(map(len, self.indexes.values())), **own}
+
+    def prepare(self, heads: Sequence[Head], words: Words, training: Training) -> Scoring:
+        self._in_training, self.heads = self._find(words), heads
+        earlier = zip(heads, self.weights or [zeros(0, 0)] * len(heads))
+        self.weights = [widened(each, len(each.values), len(head.labels)) for head, each in earlier]
+        for view, found in self._in_training.items():
+            most = MOST_WEIGHTS // sum(each.values.shape[1] for each in self._weights_of(view))
+            self.indexes[view] = FeatureIndex.of(found.hashes, most).joined(self.indexes[view], *self._weights_of(view))
+        return self._scoring(self._in_training)
+
+    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *course: Any) -> None:
+        if checkpoint is not None:
+            raise InputError("a checkpoint file is for a model with an encoder")
+        in_training, self._in_training = self._in_training, {}
+        learn([*self.weights, *tables], *course)
+        names: dict[str, str] = {}
+        for view, found in in_training.items():
+            weights = self._weights_of(view)
+            # Small weights add up in a score that sums over a sentence, or on a feature with large values.
+            if found.own is None and not any(head.pooled for head in self.heads if head.view == view):
+                self.indexes[view] = self.indexes[view].pruned(*weights)
+            keys = self.indexes[view].keys[np.unique(np.hstack([_strongest_rows(each.values) for each in weights]))]
+            names |= {name: self.names[name] for key in keys.tolist() if (name := f"{key:x}") in self.names}
+            names |= found.names(keys)
+        self.names = names
+
+    def read(self, words: Words) -> Scoring:
+        return self._scoring(self._find(words))
+
+    def strongest(self, head: int) -> dict[str, Any]:
+        """For each label, [feature, weight] pairs."""
+        values, keys = self.weights[head].values, self.indexes[self.heads[head].view].keys
+        return {
+            label: [
+                [self.names[f"{keys[row]:x}"], round(float(values[row, number]), 3)]
+                for row in rows
+                if values[row, number] > 0 and f"{keys[row]:x}" in self.names
+            ]
+            for number, (label, rows) in enumerate(zip(self.heads[head].labels, _strongest_rows(values).T))
+        }
+
+    def reasons(self, words: Words, head: int) -> list[Reasons]:
+        found = self._find(words)[view := self.heads[head].view]
+        strengths, reasons = found.strengths(), []
+        for word, rows in enumerate(self.indexes[view].rows(found.hashes)):
+            known = np.flatnonzero(rows >= 0)
+            added = self.weights[head].values[rows[known]] * (1 if strengths is None else strengths[word, known, None])
+            reasons.append(([found.spelled(word, column) for column in known.tolist()], added))
+        return reasons
+
+    def _weights_of(self, view: str) -> list[Weights]:
+        return [each for head, each in zip(self.heads, self.weights) if head.view == view]
+
+    def _find(self, words: Words) -> dict[str, Found]:
+        if self.function_name and self.function is None:
+            advice = "give it as --features FILE.py:NAME, or as plait.load(path, features=...)"
+            raise InputError(f"the model was trained with the feature function {self.function_name}; {advice}")
+        own = None if self.function is None else OwnFeatures.of(self.function, words)
+        return {view: Found.of(templates, words, own) for view, templates in self.templates.items()}
+
+    def _scoring(self, found: Mapping[str, Found]) -> Scoring:
+        columns = {view: (self.indexes[view].rows(each.hashes), each.strengths()) for view, each in found.items()}
+
+        def select(batch: Batch, head: Head, weights: Weights) -> Scorer:
+            rows, *strengths = (batch.take(each) for each in columns[head.view] if each is not None)
+            shape = (len(rows), 1, -1) if head.pooled else rows.shape
+            return weights.select(*(each.reshape(shape) for each in (rows, *strengths)))
+
+        return lambda batch: [select(batch, *each) for each in zip(self.heads, self.weights)]
+
+
+def _strongest_rows(values: Floats) -> Ints:
+    """(at most _NAMED, labels), the strongest first."""
+    # The strongest rows of a sample give a floor, and few rows are above it.
+    sample = np.sort(values[:: len(values) // 5_000 + 1], axis=0)[-_NAMED:]
+    above = np.ascontiguousarray((values >= sample.min(axis=0, initial=np.inf)).T)
+    rows = [np.flatnonzero(each) for each in above]
+    return np.stack([each[np.argsort(-values[each, k], kind="stable")[:_NAMED]] for k, each in enumerate(rows)], axis=1)

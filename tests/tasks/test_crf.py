@@ -1,0 +1,129 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import sklearn_crfsuite
+from corpora import clauses
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+
+import plait
+
+
+def examples(count, seed):
+    """Every form of feature, with noisy labels so that the optimum is not at infinity."""
+    rng, X, y = np.random.default_rng(seed), [], []
+    for rows in clauses(count, seed):
+        words = [
+            {"w": word, "upper": tag == "DET", "size": len(word) / 3, "noise": rng.normal(), "a\nb": b"x"}
+            | ({"in": {"tag": tag, "n": 2}, "parts": [word[0], word[-1]], "set": {tag[0]}} if len(X) % 2 else {})
+            for word, tag, _ in rows
+        ]
+        X.append(words if len(X) % 5 else [[f"w:{word}", "listed"] for word, _, _ in rows])
+        y.append([str(rng.choice(["O", "B-地名"])) if rng.random() < 0.15 else row[2] for row in rows])
+    return X, y
+
+
+X, y = examples(60, 0)
+X_NEW, Y_NEW = examples(10, 1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"c1": 0.5, "c2": 0.01}, {"min_freq": 4}, {"all_possible_transitions": True}, {"all_possible_states": True}],
+    ids=str,
+)
+def test_the_optimum_is_that_of_crfsuite(settings):
+    ours, theirs = (each(**settings, delta=1e-9).fit(X, y) for each in (plait.CRF, sklearn_crfsuite.CRF))
+    assert ours.objective_ == pytest.approx(theirs.training_log_.last_iteration["loss"], rel=1e-5)
+    assert ours.classes_ == theirs.classes_
+    assert ours.predict(X_NEW).tolist() == theirs.predict(X_NEW).tolist()
+    for word, wanted in zip(ours.predict_marginals_single(X_NEW[1]), theirs.predict_marginals_single(X_NEW[1])):
+        assert word == pytest.approx(wanted, abs=2e-3)
+    assert ours.score(X_NEW, Y_NEW) == pytest.approx(theirs.score(X_NEW, Y_NEW))
+
+
+def test_weights_have_the_names_that_crfsuite_gives():
+    plain = [[{key: value for key, value in word.items() if "\n" not in key} for word in each] for each in X[1:5]]
+    ours, theirs = plait.CRF().fit(plain, y[1:5]), sklearn_crfsuite.CRF().fit(plain, y[1:5])
+    assert ours.state_features_ == pytest.approx(theirs.state_features_, abs=1e-3)
+    assert ours.transition_features_ == pytest.approx(theirs.transition_features_, abs=1e-3)
+    assert "a\nb:x" in plait.CRF().fit(X, y).attributes_
+
+
+def test_c1_leaves_fewer_weights():
+    assert len(plait.CRF(c1=3).fit(X, y).state_features_) < len(plait.CRF().fit(X, y).state_features_) / 3
+
+
+def test_a_sample_weight_is_a_number_of_copies():
+    weights = np.arange(len(X)) % 3
+    repeated = [i for i, count in enumerate(weights) for _ in range(count)]
+    weighted = plait.CRF().fit(X, y, sample_weight=weights)
+    copied = plait.CRF().fit([X[i] for i in repeated], [y[i] for i in repeated])
+    assert weighted.objective_ == pytest.approx(copied.objective_, rel=1e-5)
+
+
+@pytest.mark.parametrize("form", [lambda v: {"v": v, "bias": 1}, lambda v: {"v": v.tolist()}, lambda v: v])
+def test_dense_vectors(rng, form):
+    vectors = rng.normal(size=(120, 5, 3)) - 1
+    labels = np.where(vectors[..., 0] > vectors[..., 2], "up", "down").tolist()
+    words = [[form(each) for each in sequence] for sequence in vectors]
+    assert plait.CRF(c2=0.01).fit(words[:100], labels[:100]).score(words[100:], labels[100:]) > 0.95
+
+
+def test_online_training_nears_the_optimum():
+    online = plait.CRF("l2sgd", max_iterations=200).fit(X, y)
+    assert online.objective_ < 1.03 * plait.CRF().fit(X, y).objective_
+
+
+def test_partial_fit_takes_new_features_and_labels_and_keeps_the_old():
+    model = plait.CRF(c1=0.01).fit(X, y)
+    before = model.predict(X_NEW).tolist()
+    for _ in range(10):
+        model.partial_fit([[{"w": "zebra"}]] * 20, [["NEW"]] * 20)
+    assert model.predict_single([{"w": "zebra"}]) == ["NEW"]
+    assert model.score(X_NEW, before) > 0.95
+
+
+def test_it_is_an_estimator(on_threads, monkeypatch):
+    search = GridSearchCV(plait.CRF(max_iterations=20), {"c2": [0.1, 1e4]}, cv=2).fit(X, y)
+    model = search.best_estimator_
+    assert search.best_params_ == {"c2": 0.1}
+    expected = model.predict_marginals(X_NEW).tolist()
+    assert pickle.loads(pickle.dumps(model)).predict_marginals(X_NEW).tolist() == expected
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(model.predict_marginals_single, X_NEW * 5)) == expected * 5
+    assert model.predict([[], [{"never": "seen"}]])[0] == []
+    monkeypatch.setattr("plait.tasks.crf.training._SHARD_WORDS", 50)
+    monkeypatch.setattr("plait.tasks.crf.training.BLOCK_CELLS", 40)
+    one, three = (on_threads(count, lambda: clone(model).fit(X, y)) for count in (1, 3))
+    assert one.state_features_ == three.state_features_
+    assert_allclose(one.objective_, model.objective_)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plait.CRF(pa_type=1), "pa_type"),
+        (lambda: plait.CRF(model_filename="a"), "model_filename"),
+        (lambda: plait.CRF(algorithm="arow").fit(X, y), "algorithm='arow'"),
+        (lambda: plait.CRF(c1=-1).fit(X, y), "c1 must be"),
+        (lambda: plait.CRF().fit(X, y[1:]), "y has 59"),
+        (lambda: plait.CRF().fit([[{"a": 1}]], [["A", "B"]]), "sequence 0 has 1 words, but 2"),
+        (lambda: plait.CRF().fit([[{"a": np.nan}]], [["A"]]), "'a' has the value nan"),
+        (lambda: plait.CRF().fit([[{"a": None}]], [["A"]]), "'a' has the value None"),
+        (lambda: plait.CRF().fit([["word"]], [["A"]]), "must be a dict"),
+        (lambda: plait.CRF().fit(X, y, sample_weight=[1]), "sample_weight"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_it_must_be_fitted():
+    with pytest.raises(NotFittedError):
+        plait.CRF().predict(X)

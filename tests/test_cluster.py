@@ -1,0 +1,78 @@
+"""A Dask cluster on loopback gives the results of one process."""
+
+import os
+
+import numpy as np
+import pytest
+from corpora import bitext, clauses, columns, hidden, translations, write
+from distributed import Client, LocalCluster
+
+import plait
+from plait.kernels import shards
+from plait.learning import model_file
+
+TRAIN = clauses(300)
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def both(client):
+    """A function's result without the cluster, and with it."""
+
+    def run(function):
+        local = function()
+        plait.set_cluster(client)
+        return local, function()
+
+    yield run
+    plait.set_cluster(None)
+
+
+def test_the_work_is_done_elsewhere(both):
+    local, remote = both(
+        lambda: list(shards.Shards(range(20)).map(lambda a, b: (a + b, os.getpid()), shards.place(100)))
+    )
+    assert [each for each, _ in remote] == [each for each, _ in local] == list(range(100, 120))
+    assert os.getpid() not in {process for _, process in remote}
+
+
+def test_the_estimator(both):
+    X, y = [[{"w": row[0]} for row in rows] for rows in TRAIN], [[row[2] for row in rows] for rows in TRAIN]
+    local, remote = both(lambda: plait.CRF(c1=0.1, max_iterations=5).fit(X, y).predict_marginals(X).tolist())
+    assert local == remote
+
+
+def test_a_worker_may_die_midway(both, client, tmp_path):
+    def kill_one(state):
+        if state.epoch == 2 and shards._client:
+            holder = max(client.has_what().items(), key=lambda each: len(each[1]))[0]
+            os.kill(client.run(os.getpid)[holder], 9)
+
+    def train():
+        plait.tasks.Tagger(3, 1, optimizer="lbfgs", epochs=5).fit(TRAIN, progress=kill_one).save(tmp_path / "model")
+        return model_file.read(tmp_path / "model").arrays
+
+    before = set(client.run(os.getpid).values())
+    local, remote = both(train)
+    client.wait_for_workers(2)
+    assert set(client.run(os.getpid).values()) != before
+    assert all(np.array_equal(local[name], remote[name]) for name in local)
+
+
+def test_commands(command, client):
+    text, train = write("text", bitext(translations(80), links=False)), write("train", columns(hidden(TRAIN, 0.5)))
+    runs = ["align", text, "--probabilities"], ["train", "hmm", train, "-o", "model", "--unknown", "?", "--epochs", 3]
+    runs += (["predict", "model", train, "--probabilities"],)
+    for arguments in runs:
+        local = command(*arguments), command.errors
+        try:
+            assert (command(*arguments, "--cluster", client.scheduler.address), command.errors) == local
+        finally:
+            shards._client.close()
+            plait.set_cluster(None)
