@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-wheel
 
 demo: .venv/installed
 	$(BIN)/plait demo
@@ -13,6 +13,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+check-wheel: .venv/installed-dev
+	rm -rf dist
+	$(BIN)/python -m build --wheel
+	.ci/check-install $(PYTHON) "$$PWD"/dist/plait-*.whl
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """The `plait` command. Nothing here imports Numba until a command needs it."""
 
 import gc
+import logging
 import os
 import sys
 import warnings
@@ -10,10 +11,12 @@ from plait.errors import InputError, InputWarning, MissingExtra
 
 def main() -> None:
     from plait.cli.commands import app
-    from plait.cli.display import note, printable
+    from plait.cli.display import Notes, note, printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)
+    logging.getLogger("plait").setLevel(logging.INFO)
+    logging.getLogger("plait").handlers = [Notes()]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", InputWarning)

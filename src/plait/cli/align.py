@@ -7,13 +7,15 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.display import note, progress_bar
+from plait.errors import InputError
 from plait.formats.files import writing
 
 
 def align(
     bitext: Annotated[str, Argument(metavar="BITEXT", help='Pairs as "a ||| b" or TSV, or source sentences.')],
-    target_text: Annotated[str | None, Argument(metavar="[TARGET]", help="Target sentences, line by line.")] = None,
+    target: Annotated[str | None, Argument(metavar="[TARGET]", help="The same as --target-text.")] = None,
     output: options.Output = "-",
+    target_text: options.TargetText = None,
     save: Annotated[str | None, Option(metavar="MODEL", help="Also save the model, for `plait predict`.")] = None,
     decode: Annotated[
         Literal["threshold", "matching"], Option(help="Keep every likely link, or the best one-to-one links.")
@@ -25,6 +27,9 @@ def align(
     cluster: options.Cluster = None,
 ) -> None:
     """Align words with no gold. Writes one line of 0-based i-j links for each pair."""
+    if target and target_text:
+        raise InputError("the target sentences are named twice")
+    target_text = target or target_text
     options.check_output(output, bitext, target_text)
     if save is not None:
         options.check_model_output(save, bitext, target_text)

@@ -14,7 +14,7 @@ from plait.cli.display import show_description, show_explanation, show_json, sho
 from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
-from plait.formats.files import display_name, writing
+from plait.formats.files import source_name, writing
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -103,7 +103,7 @@ def _numbered(sentences: Iterable[Any], wanted: int, source: str) -> Any:
     for count, sentence in enumerate(sentences, 1):
         if count == wanted:
             return sentence
-    raise InputError(f"there is no sentence {wanted}: the input has {count}", display_name(source))
+    raise InputError(f"there is no sentence {wanted}: the input has {count}", source_name(source))
 
 
 @app.command()

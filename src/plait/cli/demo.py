@@ -22,7 +22,7 @@ def demo(
     queries: Annotated[list[str] | None, Argument(help="Your own queries, in place of the built-in ones.")] = None,
 ) -> None:
     """Train the intent model on bundled map queries, then parse queries that it has not seen."""
-    note("Training on the bundled, model-labelled map queries. A first run also compiles the kernels.")
+    note("Training on the bundled, model-labelled map queries.")
     with as_file(files("plait.cli") / "map_queries.jsonl") as path:
         model = plait.tasks.IntentModel().fit(path)
     out = console()

@@ -1,6 +1,7 @@
 """What the commands show. Results go to standard output, and progress to standard error."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,13 +35,20 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+class Notes(logging.Handler):
+    """It looks for standard error each time, because a progress bar stands in for that while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"plait: {record.getMessage()}")
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and a line for each finished epoch everywhere."""
     errors = console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     with Bar(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("preparing (a first run also compiles)", total=None)
+        task = bar.add_task("preparing", total=None)
 
         def show(progress: Progress) -> None:
             bar.update(task, description=progress.stage, completed=progress.epoch, total=progress.epochs)

@@ -9,7 +9,7 @@ import plait
 from plait.cli import options
 from plait.cli.display import note
 from plait.errors import InputError
-from plait.formats.files import display_name, writing
+from plait.formats.files import source_name, writing
 
 Method = Literal["exact", "bp", "mean-field", "trw", "gibbs", "icm", "max-product", "dual"]
 
@@ -40,7 +40,7 @@ def infer(
         cause = "the evidence has probability zero" if evidence else "every configuration has probability zero"
         cause = cause if used == "exact" else f"{used} found no possible configuration; it may be that {cause}"
         if task != "PR":
-            raise InputError(cause, display_name(evidence or model))
+            raise InputError(cause, source_name(evidence or model))
         note(cause)
     if task == "MAR":
         answer = uai.marginals_answer(network.marginals(result).values())

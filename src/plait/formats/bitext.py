@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.errors import InputError
 from plait.formats.conll import split_on_spaces
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 
 MOST_WORDS = 1_000
 
@@ -32,10 +32,6 @@ class Pair:
     @property
     def is_too_long(self) -> bool:
         return max(len(self.source), len(self.target)) > MOST_WORDS
-
-
-def bitext_name(bitext: Bitext) -> str:
-    return display_name(bitext) if isinstance(bitext, str | os.PathLike) else "the given pairs"
 
 
 def read_bitext(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
@@ -71,7 +67,7 @@ def _read_joined(path: PathLike) -> Iterator[Pair]:
             separator = '" ||| "' if has_bars else "a tab" if number > 1 else '" ||| " or a tab'
             found = "none" if len(fields) == 1 else len(fields) - 1
             cause = f"a pair has {separator} between its sides, and one more before any links, but this has {found}"
-            raise InputError(cause, display_name(path), number)
+            raise InputError(cause, source_name(path), number)
         yield Pair(number, split_on_spaces(fields[0]), split_on_spaces(fields[1]), *fields[2:])
 
 
@@ -80,5 +76,5 @@ def _read_parallel(*paths: PathLike) -> Iterator[Pair]:
         if source is not None and target is not None:
             yield Pair(number, split_on_spaces(source), split_on_spaces(target))
         elif (source or target or "").strip():
-            short, long = map(display_name, paths if source is None else paths[::-1])
+            short, long = map(source_name, paths if source is None else paths[::-1])
             raise InputError(f"this sentence has no partner, because {short} has ended", long, number)

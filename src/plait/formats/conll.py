@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from plait.errors import InputError
-from plait.formats.files import PathLike, display_name, extension, read_lines
+from plait.formats.files import PathLike, extension, read_lines, source_name
 
 CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 MOST_WORDS = 50_000
@@ -60,7 +60,7 @@ class ConllFile:
     """
 
     def __init__(self, path: PathLike, expect_conllu: bool = False) -> None:
-        self.name = display_name(path)
+        self.name = source_name(path)
         lines, opening = read_lines(path), []
         for line in lines:
             opening.append(line)

@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
 
 FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
@@ -15,10 +15,6 @@ MOST_WORDS = 1_000
 
 # A file, or sentences in which a word is its form, or a mapping from field names in either case to values.
 Treebank = PathLike | Iterable[Sequence[str | Mapping[str, Any]]]
-
-
-def source_name(treebank: Treebank) -> str:
-    return display_name(treebank) if isinstance(treebank, str | os.PathLike) else "the given sentences"
 
 
 def read_treebank(treebank: Treebank) -> Iterator[Sentence]:

@@ -10,15 +10,22 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from plait.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 
-def display_name(path: PathLike) -> str:
-    return "standard input" if str(path) == "-" else str(path)
+def is_path(source: object) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike)
+
+
+def source_name(source: object) -> str:
+    """For a message about a file, or about data that a program gave in place of one."""
+    if not is_path(source):
+        return "the given data"
+    return "standard input" if str(source) == "-" else str(source)
 
 
 def extension(path: PathLike) -> str:
@@ -45,7 +52,7 @@ def read_lines(path: PathLike) -> Iterator[str]:
                     line.encode()
                 yield line.removesuffix("\n")
     except UnicodeEncodeError:
-        raise InputError("not UTF-8 text; save the file as UTF-8", display_name(path), number) from None
+        raise InputError("not UTF-8 text; save the file as UTF-8", source_name(path), number) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"not a complete gzip file ({error})", path) from None
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.errors import InputError
-from plait.formats.bitext import Bitext, Pair, bitext_name, read_bitext
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.bitext import Bitext, Pair, read_bitext
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.metrics import Report, percent
 
 Link = tuple[int, int]
@@ -55,18 +55,18 @@ def read_gold(
     """The links are the bitext's third field, or in a file of their own. NAACL counts from 1, and Pharaoh from 0."""
     if link_base not in (None, 0, 1):
         raise InputError(f"the link base must be 0 or 1, not {link_base}")
-    pairs, name = list(read_bitext(bitext, target_text)), bitext_name(bitext)
+    pairs, name = list(read_bitext(bitext, target_text)), source_name(bitext)
     if links is None:
         if not any(pair.links and pair.links.strip() for pair in pairs):
             raise InputError("there are no links; give them as a third field, or in a file of their own", name)
         return pairs, [read_pharaoh(pair.links or "", pair, link_base or 0, name, pair.line) for pair in pairs]
-    lines, name = list(read_lines(links)), display_name(links)
+    lines, name = list(read_lines(links)), source_name(links)
     if not (first := next(filter(str.strip, lines), None)):
         raise InputError("there are no links", name)
     if _NAACL.fullmatch(first):
         return pairs, _read_naacl(lines, pairs, 1 if link_base is None else link_base, name)
     if any(map(len, pairs[len(lines) :])) or any(map(str.strip, lines[len(pairs) :])):
-        raise InputError(f"{len(lines):,} lines of links, but {bitext_name(bitext)} has {len(pairs):,} pairs", name)
+        raise InputError(f"{len(lines):,} lines of links, but {source_name(bitext)} has {len(pairs):,} pairs", name)
     pairs = pairs[: len(lines)]
     return pairs, [read_pharaoh(line, pair, link_base or 0, name, pair.line) for line, pair in zip(lines, pairs)]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from plait.errors import InputError
 from plait.formats.bitext import Pair
-from plait.formats.files import PathLike, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.links import Gold, read_pharaoh
-from plait.formats.trees import Tree, read_one_tree, source_name
+from plait.formats.trees import Tree, read_one_tree
 
 # A file, or rows whose trees are strings or `Tree`s, and whose links are a string or (source, target) pairs.
 ParallelTrees = PathLike | Iterable[Sequence[Any]]

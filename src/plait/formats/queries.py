@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from plait.errors import InputError
 from plait.formats.conll import split_on_spaces
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.marks import Marks
 from plait.formats.spans import OUTSIDE, SCHEMES, Span, is_span_tag, write_tags
 
@@ -115,9 +115,9 @@ def _read_json_lines(path: PathLike, parse: Callable[[Any], _Record]) -> Iterato
                 yield parse(json.loads(line))
             except (json.JSONDecodeError, RecursionError) as error:
                 cause = f"not JSON ({getattr(error, 'msg', 'nested too deeply')}); each line must be one whole object"
-                raise InputError(cause, display_name(path), number) from None
+                raise InputError(cause, source_name(path), number) from None
             except ValueError as error:
-                raise InputError(str(error), display_name(path), number) from None
+                raise InputError(str(error), source_name(path), number) from None
 
 
 def from_record(record: Any, marks: Marks = _NO_MARKS) -> Query:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from plait.errors import InputError
 from plait.formats.conll import read_columns, split_on_spaces
 from plait.formats.drawing import draw_tree
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.metrics import LabelCounts, Report, percent
 
 MOST_WORDS = 500
@@ -71,10 +71,6 @@ class Tree:
 
 def _escaped(text: str) -> str:
     return text.replace("(", "-LRB-").replace(")", "-RRB-").replace(" ", "\N{NO-BREAK SPACE}")
-
-
-def source_name(trees: Trees) -> str:
-    return display_name(trees) if isinstance(trees, str | os.PathLike) else "the given sentences"
 
 
 def read_trees(trees: Trees, allow_tagged: bool = False) -> Iterator[Tree]:

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from plait.errors import InputError
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 
 # Of all variables together. A table costs no more than its text, but a variable's states are only claimed.
 MOST_STATES = 10_000_000
@@ -28,7 +28,7 @@ class _Words:
     """Line breaks mean nothing in these files, and are counted only for messages."""
 
     def __init__(self, path: PathLike) -> None:
-        self.name, self.words, self.line_ends, self.place = display_name(path), list[str](), list[int](), 0
+        self.name, self.words, self.line_ends, self.place = source_name(path), list[str](), list[int](), 0
         for line in read_lines(path):
             self.words += line.partition("#")[0].split()
             self.line_ends.append(len(self.words))

@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.kernels.notice import CompileNotice
+
 # Both widths of float and of integer occur, so these names say what kind of number an array holds and no more.
 Floats = NDArray[Any]
 Ints = NDArray[Any]
@@ -16,6 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # `fastmath=True` would add "ninf" and "nnan", and -inf is how a score forbids.
 _FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
+_notice = CompileNotice.listening()
 
 
 def _compiled(function: Any, **options: Any) -> Any:
@@ -29,7 +32,12 @@ def _compiled(function: Any, **options: Any) -> Any:
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    return _compiled(function, cache=True, fastmath=_FAST_MATH)
+    try:
+        return _compiled(function, cache=True, fastmath=_FAST_MATH)
+    except RuntimeError:
+        # Numba can write neither beside the source nor in the user's own cache.
+        _notice.advice = "set NUMBA_CACHE_DIR to a folder that can be written, to keep them"
+        return _compiled(function, fastmath=_FAST_MATH)
 
 
 def inline(function: _Function) -> _Function:

@@ -12,7 +12,7 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
-from plait.formats.files import PathLike, display_name, read_lines
+from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.marks import Marks
 from plait.formats.metrics import Calibration, Report, TagScorer, confusion_matrix, percent
@@ -171,7 +171,7 @@ class IntentModel(ReadingModel):
         """The output is JSON with probabilities whether or not they are asked for."""
         check_one_form(html, as_json, n_best)
         lines = read_lines(source)
-        queries = read_to_keep(source, tokenized) if keep else tokenize(lines, tokenized, display_name(source))
+        queries = read_to_keep(source, tokenized) if keep else tokenize(lines, tokenized, source_name(source))
         write_records(self._records(queries, source, n_best), out, html)
 
     def _graph(
@@ -282,7 +282,7 @@ class IntentModel(ReadingModel):
         return Saved(self.task, settings, tables).holding("reader", self.reader.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         settings, tagset = saved.settings, Tagset(**saved.settings["tagset"])
         model = cls(settings["inference"], settings["miss_cost"], **settings["training"])
         model.intents, model.slots = (
@@ -319,7 +319,7 @@ def _fault(source: str | None, before: int, cause: str, query: int, _: int) -> I
 
 
 def _name(corpus: object) -> str | None:
-    return display_name(corpus) if isinstance(corpus, str | os.PathLike) else None
+    return source_name(corpus) if isinstance(corpus, str | os.PathLike) else None
 
 
 def _read(corpus: Corpus, purpose: str, marks: Marks | None = None) -> list[Query]:

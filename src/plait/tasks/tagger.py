@@ -197,7 +197,7 @@ class Tagger(ColumnModel, ReadingModel):
         return Saved(self.task, settings, tables).holding("reader", self.reader.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         settings, columns = saved.settings, Columns.from_json(saved.settings["columns"])
         inputs, targets = ([each + 1 for each in part] for part in columns[:2])
         model = cls(targets, inputs, settings["inference"], settings["miss_cost"], **settings["training"])

@@ -8,9 +8,9 @@ from typing import IO, Any, Self
 import numpy as np
 
 from plait.errors import InputError, InputWarning
-from plait.formats.bitext import MOST_WORDS, Bitext, Pair, bitext_name, read_bitext
+from plait.formats.bitext import MOST_WORDS, Bitext, Pair, read_bitext
 from plait.formats.drawing import draw_grid
-from plait.formats.files import PathLike
+from plait.formats.files import PathLike, source_name
 from plait.formats.links import Gold, Link, read_gold, score_links, write_pharaoh
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
@@ -95,17 +95,17 @@ class Aligner(TaskModel):
         """`text` is plain bitext, or its source side if `parallel_text` has the target. `dev` holds its own links."""
         pairs, golds = read_gold(train, target_text, links, link_base)
         dev_pairs, dev_golds = ([], []) if dev is None else read_gold(dev, link_base=link_base)
-        corpus = Corpus.of(_warning_if_long(pairs, bitext_name(train)))
+        corpus = Corpus.of(_warning_if_long(pairs, source_name(train)))
         examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
         if not len(examples):
-            raise InputError("there are no pairs with links to train on", bitext_name(train))
+            raise InputError("there are no pairs with links to train on", source_name(train))
         if self._encoding:
             from plait.tasks.aligner.similarity import Similarity
 
             self._similarity = Similarity.named(self._encoding.name)
         cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
         everything = _with_missing(_read(text, parallel_text), pairs + dev_pairs)
-        self._fit_hmm(everything, bitext_name(train), HMM_PASSES, progress)
+        self._fit_hmm(everything, source_name(train), HMM_PASSES, progress)
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
 
@@ -163,7 +163,7 @@ class Aligner(TaskModel):
         """The alignment error rate, precision against the possible links, and recall against the sure ones."""
         self._require_training()
         pairs, golds = read_gold(gold, target_text, links, link_base)
-        return self._score(list(_warning_if_long(pairs, bitext_name(gold))), golds, decode, threshold)
+        return self._score(list(_warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
 
     def _lines_of(self, corpus: Corpus, probabilities: bool, decode: str = "threshold") -> Iterator[str]:
         """The output for a corpus that is already in memory."""
@@ -191,7 +191,7 @@ class Aligner(TaskModel):
         if self._encoding:
             raise InputError("an encoder's features are weighed on gold links; use fit")
         passes = self._choices.get("epochs", HMM_PASSES)
-        return self._fit_hmm(_read(text, target_text), bitext_name(text), passes, progress)
+        return self._fit_hmm(_read(text, target_text), source_name(text), passes, progress)
 
     def _fit_hmm(self, pairs: Iterable[Pair], name: str, passes: int, progress: OnProgress) -> Corpus:
         corpus = Corpus.of(pairs)
@@ -270,7 +270,7 @@ class Aligner(TaskModel):
         return saved.holding("similarity", self._similarity.to_saved()) if self._similarity else saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         settings = saved.settings
         model = cls(settings["structure"], **settings["training"]) if saved.flag("supervised") else cls()
         model.hmm, model.threshold, model.is_trained = Hmm.from_saved(saved), float(settings["threshold"]), True
@@ -289,7 +289,7 @@ def _among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
 
 
 def _read(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
-    return _warning_if_long(read_bitext(bitext, target_text), bitext_name(bitext))
+    return _warning_if_long(read_bitext(bitext, target_text), source_name(bitext))
 
 
 def _warning_if_long(pairs: Iterable[Pair], name: str) -> Iterator[Pair]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.spans.span_tree import SpanTree
-from plait.formats.files import PathLike
+from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
-from plait.formats.trees import BracketScorer, Node, Tree, Trees, read_trees, source_name
+from plait.formats.trees import BracketScorer, Node, Tree, Trees, read_trees
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
@@ -122,7 +122,7 @@ class ConstituencyParser(TaskModel):
         return Saved(self.task, settings, self.scorer.arrays())
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         model = cls(**saved.settings["training"])
         model.labels, model.wrapper = Labels(saved.settings["chains"]), saved.settings["wrapper"]
         model.scorer, model.is_trained = SpanScorer.from_saved(saved, len(model.labels)), True

@@ -227,7 +227,7 @@ class HMM(ColumnModel):
         return Saved(self.task, settings | {"vocabulary": self.vocabulary}, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         columns = Columns.from_json(saved.settings["columns"])
         model = cls(
             [each + 1 for each in columns.targets], [each + 1 for each in columns.inputs], **saved.settings["hmm"]

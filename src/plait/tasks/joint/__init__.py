@@ -9,12 +9,12 @@ from typing import IO, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from plait.errors import InputError, InputWarning
-from plait.formats.files import PathLike
+from plait.formats.files import PathLike, source_name
 from plait.formats.links import Link, score_links, write_pharaoh
 from plait.formats.metrics import Report
 from plait.formats.parallel_trees import ParallelTrees, TreePair, read_parallel_trees
 from plait.formats.streaming import chunks
-from plait.formats.trees import BracketScorer, Tree, source_name
+from plait.formats.trees import BracketScorer, Tree
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
@@ -214,11 +214,11 @@ class JointModel(TaskModel):
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         model = cls(saved.settings["inference"], **saved.settings["training"])
-        model.parsers = [ConstituencyParser.from_saved(saved.part(side)) for side in _SIDES]
+        model.parsers = [ConstituencyParser._from_saved(saved.part(side)) for side in _SIDES]
         model.aligner, model.aligner_reads_tags = (
-            Aligner.from_saved(saved.part("aligner")),
+            Aligner._from_saved(saved.part("aligner")),
             saved.flag("aligner_reads_tags"),
         )
         model.weights, model.is_trained = saved_weights(saved, "weights", 2**BITS), True

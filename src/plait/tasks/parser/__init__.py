@@ -20,9 +20,8 @@ from plait.formats.dependencies import (
     Treebank,
     read_heads,
     read_treebank,
-    source_name,
 )
-from plait.formats.files import PathLike
+from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
 from plait.kernels import Ints
@@ -245,7 +244,7 @@ class Parser(TaskModel):
         return saved.holding("scorers", self.models.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: Saved) -> Self:
         settings, labels = saved.settings, saved.strings("labels")
         model = cls(settings["order"], saved.flag("projective"), saved.strings("inputs"), **settings["training"])
         model.fields, model.projective = settings["inputs"], settings["projective"]

@@ -13,7 +13,7 @@ from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.formats.conll import ConllFile, Sentence, in_memory
 from plait.formats.dependencies import MISC, with_note
-from plait.formats.files import PathLike
+from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.streaming import chunks
@@ -152,7 +152,7 @@ class ColumnModel(TaskModel):
 
         for chunk, labelled in self._labelled(corpus, request):
             pairs = zip(chunk.sentences, labelled)
-            yield (record(chunk.columns, *each) for each in pairs if len(each[0]) or not _is_path(corpus))
+            yield (record(chunk.columns, *each) for each in pairs if len(each[0]) or not is_path(corpus))
 
     def _labelled(self, corpus: Corpus, request: Request) -> Iterator[tuple[Chunk, list[Sequence[dict[str, Any]]]]]:
         self._require_training()
@@ -235,18 +235,14 @@ class ColumnModel(TaskModel):
             words += sum(map(len, chunk.sentences))
             yield chunk
         if not words:
-            raise InputError("there are no sentences to score", corpus if _is_path(corpus) else None)
-
-
-def _is_path(corpus: Corpus) -> bool:
-    return isinstance(corpus, str | os.PathLike)
+            raise InputError("there are no sentences to score", corpus if is_path(corpus) else None)
 
 
 def _open(corpus: Corpus, expect_conllu: bool) -> tuple[str, bool, Iterable[Sentence]]:
     if isinstance(corpus, str | os.PathLike):
         file = ConllFile(corpus, expect_conllu)
         return file.name, file.is_conllu, file
-    return "the given sentences", False, in_memory(corpus)
+    return source_name(corpus), False, in_memory(corpus)
 
 
 def _text(columns: Columns, sentence: Sentence, layers: Sequence[dict[str, Any]]) -> str:
