@@ -7,6 +7,7 @@ import numpy as np
 from plait.graph.arrays import sum_by_item
 from plait.graph.variables import Block, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import first_largest, softmax
 
 # For each block, the rows of some of its variables.
@@ -75,7 +76,7 @@ class Values:
         """
         total = np.zeros(self.items)
         for block, rows in selection.items():
-            log_z = _softmax_rows(self[block], rows, out[block])
+            log_z = (_softmax_pairs if block.states == 2 else _softmax_rows)(self[block], rows, out[block])
             if copies is not None:
                 np.multiply(log_z, copies[block][rows], out=log_z, where=log_z > -np.inf)
             total += sum_by_item(log_z, rows // max(block.per_item, 1), self.items)
@@ -108,6 +109,24 @@ def _softmax_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
     log_z = np.empty(len(rows))
     for i, row in enumerate(rows):
         log_z[i] = softmax(scores[row], out[row])
+    return log_z
+
+
+@kernel
+def _softmax_pairs(scores: Floats, rows: Ints, out: Floats) -> Floats:
+    """`_softmax_rows` for two states, with the vector lanes across the rows."""
+    log_z, lesser, greater = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows))
+    for i, row in enumerate(rows):
+        off, on = scores[row, 0], scores[row, 1]
+        log_z[i], lesser[i] = (on, off - on) if on > off else (off, on - off)
+    for i in range(len(rows)):
+        is_alive = log_z[i] > -np.inf
+        ratio = exp(lesser[i]) if is_alive else 0.0
+        greater[i] = is_alive / (1.0 + ratio)
+        log_z[i], lesser[i] = log_z[i] + log(1.0 + ratio), ratio * greater[i]
+    for i, row in enumerate(rows):
+        is_on = np.uint64(scores[row, 1] > scores[row, 0])
+        out[row, is_on], out[row, np.uint64(1) - is_on] = greater[i], lesser[i]
     return log_z
 
 

@@ -15,6 +15,7 @@ from plait.kernels.threads import spread
 # In nats. All messages to one variable may add up to the first. Unary log-odds are cut off at the second, where a
 # variable is certain to within rounding whatever it is told. A product of two odds then stays within float64.
 _MOST_INFLUENCE, _CERTAIN = 80.0, 200.0
+_RUN = 512
 
 
 class _Edges(NamedTuple):
@@ -58,7 +59,10 @@ def propagate(
     def run(chosen: Ints) -> None:
         for _ in range(max_iterations):
             for each in edges:
-                _send(each, chosen, last if parallel else odds, odds, damping)
+                if parallel:
+                    _send_at_once(each, chosen, last, odds, damping)
+                else:
+                    _send_in_turn(each, chosen, odds, damping)
             iterations[chosen] += 1
             moved = np.any([_track(odds, last, *span, chosen, np.exp(min(tolerance, 1))) for span in spans], axis=0)
             converged[chosen[~moved]] = True
@@ -95,22 +99,65 @@ def _damped(change: float, damping: float) -> float:
     return np.sqrt(change) if damping == 0.5 else exp((1.0 - damping) * log(change))
 
 
+@inline
+def _changes(
+    w: tuple[float, float, float, float], old_a: float, old_b: float, belief_a: float, belief_b: float
+) -> tuple[float, float]:
+    """The factors by which a row's two messages change."""
+    # What comes in from a is belief_a / old_a. Multiplying through by old_a saves that division.
+    change_a = (w[2] * old_b + w[3] * belief_b) / ((w[0] * old_b + w[1] * belief_b) * old_a)
+    return change_a, (w[1] * old_a + w[3] * belief_a) / ((w[0] * old_a + w[2] * belief_a) * old_b)
+
+
+@inline
+def _table(weights: Floats, table: int) -> tuple[float, float, float, float]:
+    return weights[table, 0], weights[table, 1], weights[table, 2], weights[table, 3]
+
+
 @kernel
-def _send(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
+def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> None:
     first, second, row_tables, weights, item_starts, messages = edges
     for item in items:
         for row in range(item_starts[item], item_starts[item + 1]):
-            a, b, table = first[row], second[row], row_tables[row]
-            old_a, old_b, belief_a, belief_b = messages[0, row], messages[1, row], source[a], source[b]
-            w00, w01, w10, w11 = weights[table, 0], weights[table, 1], weights[table, 2], weights[table, 3]
-            # What comes in from a is belief_a / old_a. Multiplying through by old_a saves that division.
-            change_a = (w10 * old_b + w11 * belief_b) / ((w00 * old_b + w01 * belief_b) * old_a)
-            change_b = (w01 * old_a + w11 * belief_a) / ((w00 * old_a + w10 * belief_a) * old_b)
+            a, b, old_a, old_b = first[row], second[row], messages[0, row], messages[1, row]
+            change_a, change_b = _changes(_table(weights, row_tables[row]), old_a, old_b, odds[a], odds[b])
             if damping:
                 change_a, change_b = _damped(change_a, damping), _damped(change_b, damping)
             messages[0, row], messages[1, row] = old_a * change_a, old_b * change_b
             odds[a] *= change_a
             odds[b] *= change_b
+
+
+@kernel
+def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
+    """No row waits for another, so the arithmetic for a run of them is in vector registers."""
+    first, second, row_tables, weights, item_starts, messages = edges
+    of_a, of_b = np.empty(_RUN), np.empty(_RUN)
+    for item in items:
+        end = np.int64(item_starts[item + 1])
+        for start in range(np.int64(item_starts[item]), end, _RUN):
+            run = slice(start, min(start + _RUN, end))
+            a, b, tables, to_a, to_b = first[run], second[run], row_tables[run], messages[0, run], messages[1, run]
+            for i in range(len(a)):
+                of_a[i], of_b[i] = source[a[i]], source[b[i]]
+            if len(weights) == 1:
+                shared = _table(weights, 0)
+                for i in range(len(a)):
+                    of_a[i], of_b[i] = _changes(shared, to_a[i], to_b[i], of_a[i], of_b[i])
+            else:
+                for i in range(len(a)):
+                    of_a[i], of_b[i] = _changes(_table(weights, tables[i]), to_a[i], to_b[i], of_a[i], of_b[i])
+            for changes, sent, ends in ((of_a, to_a, a), (of_b, to_b, b)):
+                if damping == 0.5:
+                    for i in range(len(ends)):
+                        changes[i] = np.sqrt(changes[i])
+                elif damping:
+                    for i in range(len(ends)):
+                        changes[i] = exp((1.0 - damping) * log(changes[i]))
+                for i in range(len(ends)):
+                    sent[i] *= changes[i]
+                for i in range(len(ends)):
+                    odds[ends[i]] *= changes[i]
 
 
 @kernel

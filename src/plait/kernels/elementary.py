@@ -13,6 +13,7 @@ _LN2_HIGH = 0.6931471803691238
 _LN2_LOW = 1.9082149292705877e-10
 # Adding this rounds a float to a whole number and leaves that number in the low bits.
 _ROUNDER = 1.5 * 2.0**52
+_SINGLE_ROUNDER = np.float32(1.5 * 2.0**23)
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _ONE_BITS = int(np.float64(1.0).view(np.int64))
@@ -33,6 +34,20 @@ def exp(x: float) -> float:
     series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
     two_to_power = np.int64((np.float64(rounded).view(np.int64) - _ROUNDER_BITS + 1023) << 52).view(np.float64)
     return series * two_to_power if x > -708.0 else 0.0
+
+
+@inline_in_order
+def exp_single(x: np.float32) -> np.float32:
+    """`exp` in float32, for x up to 88, which takes half the terms and fills twice the lanes. Below -87 it is 0."""
+    single = np.float32
+    bounded = x if x > single(-87) else single(-87)
+    rounded = bounded * single(_LOG2_E) + _SINGLE_ROUNDER
+    power = rounded - _SINGLE_ROUNDER
+    r = bounded - power * single(0.693359375) + power * single(2.12194440e-4)
+    high = single(1 / 24) + r * (single(1 / 120) + r * (single(1 / 720) + r * single(1 / 5040)))
+    series = single(1) + r * (single(1) + r * (single(1 / 2) + r * (single(1 / 6) + r * high)))
+    two_to_power = np.int32((single(rounded).view(np.int32) + 127) << 23).view(np.float32)
+    return series * two_to_power if x > single(-87) else single(0)
 
 
 @inline_in_order

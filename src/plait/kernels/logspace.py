@@ -7,20 +7,13 @@ import numpy as np
 
 from plait.kernels import Floats, inline, kernel
 from plait.kernels.elementary import exp, log
-from plait.kernels.memory import flat
+from plait.kernels.memory import aligned, flat
+from plait.kernels.reductions import largest
 
 # A fast path keeps every non-zero weight above TINY, so a product of three cannot underflow. Then each zero is a true
 # zero and each result has full relative precision. When a weight falls below, the item is redone in log space.
 TINY = 1e-100
 LOG_TINY = math.log(TINY)
-
-
-@inline
-def largest(values: Floats) -> float:
-    top = -np.inf
-    for k in range(len(values)):
-        top = values[k] if values[k] > top else top
-    return top
 
 
 @inline
@@ -134,9 +127,10 @@ class Matrices(NamedTuple):
 
 def scaled_matrices(scores: Floats) -> Matrices:
     count, height, width = scores.shape
-    weights, shifts = np.empty_like(scores), np.empty(count)
+    weights, transposed, shifts = aligned(count, height, width), aligned(count, width, height), np.empty(count)
     _scale_rows(scores.reshape(count, height * width), weights.reshape(count, height * width), shifts)
-    return Matrices(scores, weights, np.ascontiguousarray(weights.transpose(0, 2, 1)), shifts)
+    transposed[...] = weights.transpose(0, 2, 1)
+    return Matrices(scores, weights, transposed, shifts)
 
 
 @kernel

@@ -1,7 +1,9 @@
-"""Two things about memory that Numba does not offer: a free flat view, and asking for a row ahead of its use."""
+"""What Numba does not offer about memory: a free flat view, aligned arrays, and asking for a row ahead of its use."""
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -12,6 +14,13 @@ from plait.kernels import Floats
 _CACHE_LINE = 64
 # The processor sees a longer read coming by itself.
 _MOST_BYTES = 512
+
+
+def aligned(*shape: int) -> Floats:
+    """An empty array that starts a cache line. From NumPy's own, every second vector load may straddle two lines."""
+    room = np.empty(math.prod(shape) + _CACHE_LINE // 8)
+    start = -room.__array_interface__["data"][0] % _CACHE_LINE // 8
+    return room[start : start + math.prod(shape)].reshape(shape)
 
 
 def flat(array: Floats) -> Floats:

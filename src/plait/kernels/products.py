@@ -41,17 +41,19 @@ def _broadcast(builder: Any, lanes: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes.count)(None))
 
 
+def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[list[Any], Callable[..., Any]]:
+    """An intrinsic's first three arguments, and a function from one's number and an index to an address."""
+    kinds = signature.args[:3]
+    arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, arguments)]
+    return arrays, lambda which, *index: cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
+
+
 def _tile(width: int, start: float, step: Callable[..., Any]) -> Any:
     """An intrinsic that fills out[column : column + width]."""
     lanes = ir.VectorType(ir.DoubleType(), width)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kinds, column = signature.args[:3], arguments[3]
-        arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, arguments)]
-
-        def address(which: int, *index: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
-
+        (arrays, address), column = _arrays(context, builder, signature, arguments), arguments[3]
         total = cgutils.alloca_once_value(builder, ir.Constant(lanes, [start] * width))
         with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
             spread = _broadcast(builder, lanes, builder.load(address(0, loop.index)))
@@ -100,6 +102,51 @@ def _compile_tiled(function: Callable[..., None], start: float, step: Callable[.
 
 _compile_tiled(sum_product, 0.0, multiply_add)
 _compile_tiled(max_sum, -np.inf, add_max)
+
+
+def sum_outer(left: Floats, right: Floats, out: Floats) -> None:
+    """out[i, j] = sum over t of left[t, i] * right[t, j]. All three are contiguous."""
+    out[:] = left.T @ right
+
+
+_OUTER_ROWS, _OUTER_COLUMNS = 4, 8
+
+
+@intrinsic
+def _outer_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) -> Any:
+    """Each load of `right` serves several rows, so the arithmetic sets the pace and not the cache."""
+    lanes = ir.VectorType(ir.DoubleType(), _OUTER_COLUMNS)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        arrays, address = _arrays(context, builder, signature, arguments)
+        rows, column = [builder.add(arguments[3], cgutils.intp_t(i)) for i in range(_OUTER_ROWS)], arguments[4]
+        totals = [cgutils.alloca_once_value(builder, lanes(None)) for _ in rows]
+        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
+            shared = builder.load(builder.bitcast(address(1, loop.index, column), lanes.as_pointer()), align=8)
+            for row, total in zip(rows, totals):
+                spread = _broadcast(builder, lanes, builder.load(address(0, loop.index, row)))
+                builder.store(multiply_add(builder, builder.load(total), spread, shared), total)
+        for row, total in zip(rows, totals):
+            builder.store(builder.load(total), builder.bitcast(address(2, row, column), lanes.as_pointer()), align=8)
+
+    return types.void(*[types.float64[:, ::1]] * 3, types.intp, types.intp), generate
+
+
+def _tiled_outer(left: Floats, right: Floats, out: Floats) -> None:
+    height, width = out.shape
+    if height < _OUTER_ROWS or width < _OUTER_COLUMNS:
+        for i in range(height):
+            for j in range(width):
+                out[i, j] = 0.0
+                for t in range(len(left)):
+                    out[i, j] += left[t, i] * right[t, j]
+        return
+    for column in range(0, width, _OUTER_COLUMNS):
+        for row in range(0, height, _OUTER_ROWS):
+            _outer_tile(left, right, out, min(row, height - _OUTER_ROWS), min(column, width - _OUTER_COLUMNS))
+
+
+overload(sum_outer, strict=False, jit_options={"forceinline": True})(lambda left, right, out: _tiled_outer)
 
 
 def add_multiple(total: Floats, start: Any, source: Floats, first: Any, size: Any, multiple: Any) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import TINY, Matrices, exp_in_place, largest, log_sum
+from plait.kernels.logspace import TINY, Matrices, exp_in_place, log_sum
 from plait.kernels.memory import flat
-from plait.kernels.products import sum_product
+from plait.kernels.products import sum_outer, sum_product
+from plait.kernels.reductions import largest
 
 
 @kernel
@@ -32,7 +33,7 @@ def scaled(
     longest, states = scores.shape[1:]
     emission = np.empty((longest, states))
     alpha, beta = np.empty((longest, states)), np.empty((longest, states))
-    totals, scratch = np.empty(longest), np.empty(states)
+    totals, scratch = np.empty(longest), np.empty((states, states) if len(counts) else (0, 0))
     unsafe, unsafe_count = np.empty(len(items), dtype=np.int64), 0
 
     for item in items:
@@ -154,10 +155,10 @@ def _count(
     run = 1 if step else max(length - 1, 1)
     for t in range(0, length - 1, run):
         matrix = first + t * step
-        for i in range(len(scratch)):
-            sum_product(alpha[t : t + run, i], ahead[t + 1 : t + 1 + run], scratch)
-            for j in range(len(scratch)):
-                counts[matrix, i, j] += weight * scratch[j] * transitions.weights[matrix, i, j]
+        sum_outer(alpha[t : t + run], ahead[t + 1 : t + 1 + run], scratch)
+        tally, sums, steps = flat(counts[matrix]), flat(scratch), flat(transitions.weights[matrix])
+        for i in range(len(tally)):
+            tally[i] += weight * sums[i] * steps[i]
 
 
 @kernel

@@ -10,6 +10,9 @@ from plait.kernels import Floats, Ints, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.memory import flat
 
+# Below this, 1 - P(on) has lost most of its digits. Mean field must know whether it is truly 0.
+_LOST = 1e-6
+
 
 @kernel
 def read_pairs(pairs: Floats, length: int, arcs: Floats) -> float:
@@ -48,16 +51,17 @@ def read_pairs(pairs: Floats, length: int, arcs: Floats) -> float:
 
 @kernel
 def write_pairs(marginals: Floats, pairs: Floats) -> None:
-    size = len(marginals)
+    size, is_sharp = len(marginals), False
     for head in range(size):
         row = flat(pairs[head])
         for word in range(size):
-            on = min(max(marginals[head, word], 0.0), 1.0)
+            on = marginals[head, word] if marginals[head, word] > 0.0 else 0.0
+            on = on if on < 1.0 else 1.0
             row[2 * word], row[2 * word + 1] = 1.0 - on, on
-    # Below this, 1 - P(on) has lost most of its digits. Mean field must know whether it is truly 0.
-    for word in range(1, size):
+            is_sharp |= 1.0 - on < _LOST
+    for word in range(1, size if is_sharp else 0):
         for head in range(size):
-            if pairs[head, word, 0] < 1e-6:
+            if pairs[head, word, 0] < _LOST:
                 pairs[head, word, 0] = pairs[:head, word, 1].sum() + pairs[head + 1 : size, word, 1].sum()
                 break
 

@@ -26,8 +26,9 @@ from plait.kernels.charts import (
     weights_of,
 )
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import largest, log_sum
+from plait.kernels.logspace import log_sum
 from plait.kernels.memory import flat
+from plait.kernels.reductions import largest
 
 # Complete spans with the head first or last; two that face each other; and open spans whose arc points right or
 # left. The outer weights of each lie _OUTER charts further on.

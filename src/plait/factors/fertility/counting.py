@@ -21,7 +21,7 @@ from plait.kernels.charts import (
     weight_of,
 )
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import largest
+from plait.kernels.reductions import largest
 
 
 class Lines(NamedTuple):

@@ -5,7 +5,8 @@ import numpy as np
 from plait.factors.itg.grammar import Grammar, expand, new_expansions
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.charts import choose
-from plait.kernels.logspace import largest, log_sum, softmax
+from plait.kernels.logspace import log_sum, softmax
+from plait.kernels.reductions import largest
 
 
 @kernel

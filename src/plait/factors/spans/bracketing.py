@@ -13,7 +13,8 @@ from plait.graph.k_best import k_best
 from plait.graph.structure import Structure
 from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.memory import flat
 
 
 class Bracketing(Structure):
@@ -41,8 +42,10 @@ class Bracketing(Structure):
         # Booleans take several times the memory of the scores, so they are made only when a graph asks for them.
         self.lengths = as_lengths(lengths, items, size)
         self.made_variables, self.row_items = True, np.arange(items)
-        self._scores = np.array(scores, dtype=np.result_type(np.asarray(scores), np.float32), order="C")
-        if not self._scores.max(initial=0.0) < np.inf:
+        given = np.asarray(scores)
+        given = np.ascontiguousarray(given, dtype=np.float32 if given.dtype.char in "ef" else np.float64)
+        self._scores = np.empty_like(given)
+        if not _copy_spans(given, self.lengths, self._scores):
             clean_scores(self._scores, "scores", self._live)
 
     @property
@@ -53,7 +56,7 @@ class Bracketing(Structure):
 
     @cached_property
     def _all(self) -> Variables:  # type: ignore[override]
-        return self._make_variables(self._scores, self._live)
+        return self._make_variables(self._doubles(self._scores), self._live)
 
     @abstractmethod
     def _sum(self, scores: Floats) -> tuple[Floats, Floats]: ...
@@ -61,6 +64,11 @@ class Bracketing(Structure):
     @abstractmethod
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         """log Z and the trees (B, draws, n, n) that `uniforms` draw; or, if they are negative, the best."""
+
+    def _doubles(self, scores: Floats) -> Floats:
+        """The padding holds whatever was in memory, and no kernel reads it."""
+        with np.errstate(invalid="ignore"):
+            return scores.astype(np.float64, copy=False)
 
     def _checked(self, scores: ArrayLike) -> Floats:
         require_shape(np.asarray(scores), "scores", self._shape)
@@ -133,3 +141,16 @@ class Bracketing(Structure):
         require_shape(labels, "labels", self._shape[:3])
         require_range(np.where(self._live[..., 0], labels, -1), "labels", -1, self._shape[3] - 1)
         return (labels[..., None] == np.arange(self._shape[3])).astype(np.int64)
+
+
+@kernel
+def _copy_spans(scores: Floats, lengths: Ints, out: Floats) -> bool:
+    """Copy the half that is not padding, and say whether it is free of NaN and +inf."""
+    faults = np.int32(0)
+    for item, length in enumerate(lengths):
+        for first in range(length):
+            given, row = flat(scores[item, first, first:length]), flat(out[item, first, first:length])
+            for i in range(len(row)):
+                row[i] = given[i]
+                faults = np.int32(faults | (not given[i] < scores.dtype.type(np.inf)))
+    return not faults

@@ -73,7 +73,7 @@ class CFG(Bracketing):
 
     def _count(self, scores: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         results = np.zeros(len(scores)), np.zeros(scores.shape), *(np.zeros(each.shape) for each in self._by_item)
-        model = (self._grammar, scores.astype(np.float64, copy=False), *self._by_item, self.lengths)
+        model = (self._grammar, self._doubles(scores), *self._by_item, self.lengths)
         spread(lambda items: inside_outside.marginals(*model, items, *results), self.row_items, self._item_cost)
         return results  # type: ignore[return-value]
 
@@ -101,7 +101,7 @@ class CFG(Bracketing):
 
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         totals, labels = np.zeros(len(scores)), np.full(uniforms.shape[:2] + scores.shape[1:3], -1)
-        model = (self._grammar, scores.astype(np.float64, copy=False), *self._by_item, self.lengths)
+        model = (self._grammar, self._doubles(scores), *self._by_item, self.lengths)
         spread(
             lambda items: inside_outside.trees(*model, items, uniforms, totals, labels), self.row_items, self._item_cost
         )

@@ -11,7 +11,8 @@ import numpy as np
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.charts import choose
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import largest, log_sum, softmax
+from plait.kernels.logspace import log_sum, softmax
+from plait.kernels.reductions import largest
 
 
 class Grammar(NamedTuple):

@@ -20,9 +20,10 @@ from plait.kernels.charts import (
     times,
     weight_of,
 )
-from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import largest, log_sum, softmax
+from plait.kernels.elementary import exp, exp_single, log
+from plait.kernels.logspace import log_sum, softmax
 from plait.kernels.memory import flat
+from plait.kernels.reductions import largest
 from plait.kernels.threads import spread
 
 # A span's own weight; its inner weight, with its own; its outer weight, without and with its own.
@@ -38,6 +39,8 @@ class SpanTree(Bracketing):
         scores: (B, n, n, L) as [first word, last word, label], or `Booleans` of that shape. Entries with the last word
             before the first are padding.
         lengths: (B,). By default n, or as many words as the Booleans' mask leaves.
+
+    From float32 scores, `marginals` is float32 too: its size, more than the chart, sets the time.
     """
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None = None) -> None:
@@ -45,13 +48,13 @@ class SpanTree(Bracketing):
         self._item_cost = self._shape[1] ** 2 * (self._shape[1] + 10 * self._shape[3])
 
     def _sum(self, scores: Floats) -> tuple[Floats, Floats]:
-        log_z, marginals = np.zeros(len(scores)), np.zeros(scores.shape)
+        log_z, marginals = np.zeros(len(scores)), np.empty_like(scores)
         spread(lambda items: _marginals(scores, self.lengths, items, log_z, marginals), self.row_items, self._item_cost)
         return log_z, marginals
 
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         totals, labels = np.zeros(len(scores)), np.full(uniforms.shape[:2] + scores.shape[1:3], -1)
-        model = (scores.astype(np.float64, copy=False), self.lengths)
+        model = (self._doubles(scores), self.lengths)
         spread(lambda items: _trees(*model, items, uniforms, totals, labels), self.row_items, self._item_cost)
         return totals, labels
 
@@ -59,21 +62,22 @@ class SpanTree(Bracketing):
 @inline
 def _sum_labels(scores: Floats, length: int, out: Floats, spans: Floats, totals: Floats) -> None:
     """`out` gets each label's weight over its span's best, `totals` their sum, and `spans` the true log sum."""
-    labels = scores.shape[2]
+    labels, lowest = scores.shape[2], np.finfo(out.dtype).min
     for first in range(length):
-        for last in range(first, length):
-            top = largest(scores[first, last])
-            spans[last - first, first] = top
+        given, row = scores[first, first:length], out[first, first:length]
+        for width in range(len(row)):
+            spans[width, first] = top = largest(given[width])
+            shift = top if top > lowest else lowest
             for label in range(labels):
-                out[first, last, label] = scores[first, last, label] - (top if top > -np.inf else 0.0)
-        row = flat(out[first, first:length])
-        for i in range(len(row)):
-            row[i] = exp(row[i])
-        for last in range(first, length):
-            total = 0.0
+                row[width, label] = given[width, label] - shift
+        cells = flat(row)
+        for i in range(len(cells)):
+            cells[i] = exp_single(np.float32(cells[i])) if out.itemsize == 4 else exp(cells[i])
+        for width in range(len(row)):
+            total = out.dtype.type(0)
             for label in range(labels):
-                total += out[first, last, label]
-            totals[last - first, first] = total
+                total += row[width, label]
+            totals[width, first] = total
     for width in range(length):
         for first in range(length - width):
             spans[width, first] += log(totals[width, first])
@@ -157,15 +161,18 @@ def _marginals(scores: Floats, lengths: Ints, items: Ints, log_z: Floats, out: F
     spans, totals = np.empty(scores.shape[1:3]), np.empty(scores.shape[1:3])
     for item in items:
         length = lengths[item]
-        if length == 0:
-            continue
-        _sum_labels(scores[item], length, out[item], spans, totals)
-        log_z[item] = _span_marginals(spans, length)
+        if length > 0:
+            _sum_labels(scores[item], length, out[item], spans, totals)
+            log_z[item] = _span_marginals(spans, length)
+        flat(out[item, length:])[:] = 0.0
         for first in range(length):
-            for last in range(first, length):
-                share = min(spans[last - first, first], 1.0) / max(totals[last - first, first], 1.0)
-                for label in range(out.shape[3]):
-                    out[item, first, last, label] *= share
+            flat(out[item, first, :first])[:] = 0.0
+            flat(out[item, first, length:])[:] = 0.0
+            row = out[item, first, first:length]
+            for width in range(len(row)):
+                share = out.dtype.type(min(spans[width, first], 1.0) / max(totals[width, first], 1.0))
+                for label in range(row.shape[1]):
+                    row[width, label] *= share
 
 
 @kernel
