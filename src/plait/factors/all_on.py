@@ -46,6 +46,10 @@ class AllOn(LocalFactor):
     def _row_scores(self) -> Floats:
         return self.scores.reshape(-1)[self._row_entries]
 
+    @cached_property
+    def _row_weights(self) -> Floats:
+        return np.exp(np.clip(self._row_scores, -_MODERATE, _MODERATE))
+
     def _layout(self, values: Values) -> _Rows:
         return _Rows(self._row_scores, self.members, values.offsets(self.scope))
 
@@ -58,7 +62,8 @@ class AllOn(LocalFactor):
 
     def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
         layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
-        spread(lambda shard: _send(layout, shard, *state), rows, _ROW_COST, self.row_items)
+        weights = self._row_weights
+        spread(lambda shard: _send(layout, weights, shard, *state), rows, _ROW_COST, self.row_items)
 
     def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
         layout, (log_z, all_on) = self._layout(beliefs), np.zeros((2, len(self.row_items)))
@@ -109,8 +114,16 @@ def _incoming_log_odds(layout: _Rows, slot: int, row: int, beliefs: Floats, mess
     return beliefs[off + 1] - beliefs[off] - messages[row, slot] if beliefs[off] > -np.inf else np.inf
 
 
+@inline
+def _to_other(weight: float, log_odds: float) -> float:
+    odds = exp(log_odds)
+    return log((1.0 + weight * odds) / (1.0 + odds))
+
+
 @kernel
-def _send(layout: _Rows, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float) -> None:
+def _send(
+    layout: _Rows, weights: Floats, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
+) -> None:
     arity = len(layout.offsets)
     outgoing = np.empty(arity)
     for row in rows:
@@ -120,8 +133,7 @@ def _send(layout: _Rows, rows: Ints, source: Floats, beliefs: Floats, messages: 
             first = _incoming_log_odds(layout, 0, row, source, messages)
             second = _incoming_log_odds(layout, 1, row, source, messages)
         if first < _MODERATE and second < _MODERATE and abs(score) < _MODERATE:
-            outgoing[0] = log((1.0 + exp(score + second)) / (1.0 + exp(second)))
-            outgoing[1] = log((1.0 + exp(score + first)) / (1.0 + exp(first)))
+            outgoing[0], outgoing[1] = _to_other(weights[row], second), _to_other(weights[row], first)
         else:
             for slot in range(arity):
                 some_off, all_on = _split(layout, row, slot, source, messages)

@@ -102,11 +102,20 @@ def _split_columns(line: str) -> list[str]:
     return [part.strip(" ") for part in line.split("\t") if part] if "\t" in line else split_on_spaces(line)
 
 
+def _split_lines(lines: list[str]) -> list[list[str]]:
+    """Nearly every sentence has single spaces or single tabs throughout, and needs no look at each line."""
+    text = "\n".join(["", *lines, ""])
+    gap, other = ("\t", " ") if "\t" in text else (" ", "\t")
+    if any(each in text for each in (other, gap + gap, gap + "\n", "\n" + gap)):
+        return list(map(_split_columns, lines))
+    return [line.split(gap) for line in lines]
+
+
 def read_columns(lines: Iterable[str], name: str) -> Iterator[Sentence]:
     width = width_line = 0
     for sentence in _blocks(lines, name):
-        sentence.rows = [_split_columns(sentence.lines[place]) for place in sentence.places]
-        for word, row in enumerate(sentence.rows):
+        sentence.rows = _split_lines(sentence.lines[: len(sentence.places)])
+        for word, row in enumerate(sentence.rows if set(map(len, sentence.rows)) != {width} else ()):
             if not width:
                 width, width_line = len(row), sentence.line_of(word)
             elif len(row) != width:
@@ -120,7 +129,7 @@ def read_conllu(lines: Iterable[str], name: str) -> Iterator[Sentence]:
         candidates, sentence.places = sentence.places, []
         for place in candidates:
             line = sentence.lines[place]
-            if line.startswith("#"):
+            if line[0] == "#":
                 continue
             row, number = line.split("\t"), sentence.first_line + place
             if len(row) != 10 and (len(row) < 10 or "".join(row[10:]).strip()):
@@ -140,12 +149,14 @@ def in_memory(corpus: Iterable[Sequence[str | Sequence[str]]]) -> Iterator[Sente
     for number, words in enumerate(corpus):
         if isinstance(words, str):
             raise InputError(f"sentence {number} is one string; give a list of its words")
-        rows = [[word] if isinstance(word, str) else list(word) for word in words]
+        # Copies of the rows would cost more in garbage collection than tagging them does.
+        rows = [word if type(word) is list else [word] if isinstance(word, str) else list(word) for word in words]
         if len(rows) > MOST_WORDS:
             raise InputError(f"sentence {number} has more than {MOST_WORDS:,} words, the limit")
-        for row in rows:
-            width = width or len(row)
-            if len(row) != width or not row or not all(isinstance(value, str) for value in row):
-                raise InputError(f"sentence {number} has the word {row!r}, but each needs {width or 1} strings")
+        width = width or (len(rows[0]) if rows else 0)
+        if set(map(len, rows)) - {width or 1} or set(map(type, itertools.chain.from_iterable(rows))) - {str}:
+            for row in rows:
+                if len(row) != (width or 1) or not all(isinstance(value, str) for value in row):
+                    raise InputError(f"sentence {number} has the word {row!r}, but each needs {width or 1} strings")
         yield Sentence(first_line, places=list(range(len(rows))), rows=rows)
         first_line += len(rows) + 1

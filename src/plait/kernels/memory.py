@@ -44,8 +44,8 @@ def _flat_view(_: Any, array: Any) -> Any:
 overload(flat, strict=False, jit_options={"forceinline": True})(lambda array: lambda array: _flat_view(array))
 
 
-def prefetch(matrix: Floats, row: int) -> None:
-    """Start loading a row of a contiguous matrix. This changes no result, and `row` may be out of range."""
+def prefetch(matrix: Floats, row: Any) -> None:
+    """Start loading a row or an entry of a contiguous array. This changes no result, and `row` may be out of range."""
 
 
 @intrinsic
@@ -61,10 +61,16 @@ def _prefetch_byte(_: Any, matrix: Any, offset: Any) -> Any:
     return types.void(matrix, types.intp), generate
 
 
+def _prefetch_entry(matrix: Floats, row: int) -> None:
+    _prefetch_byte(matrix, row * matrix.itemsize)
+
+
 def _prefetch_row(matrix: Floats, row: int) -> None:
     size = matrix.strides[0]
     for offset in range(0, min(size + _CACHE_LINE - matrix.itemsize, _MOST_BYTES), _CACHE_LINE):
         _prefetch_byte(matrix, row * size + min(offset, size - 1))
 
 
-overload(prefetch, strict=False, jit_options={"forceinline": True})(lambda matrix, row: _prefetch_row)
+overload(prefetch, strict=False, jit_options={"forceinline": True})(
+    lambda matrix, row: _prefetch_row if matrix.ndim > 1 else _prefetch_entry
+)

@@ -17,7 +17,7 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 # In multiply-adds: about half a millisecond, against some 50 microseconds to hand work to another thread.
-_SHARD_COST = 2_000_000
+_SHARD_COST = 4_000_000
 _MOST_SHARDS = 64
 
 _count: int = numba.config.NUMBA_NUM_THREADS

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.memory import prefetch
+from plait.kernels.memory import flat, prefetch
+from plait.kernels.products import add_multiple
 from plait.learning.likelihood import Loss
 from plait.learning.weights import Linear, Weights
 
@@ -13,6 +14,7 @@ from plait.learning.weights import Linear, Weights
 _NEGLIGIBLE = 1e-3
 # Added to the sum of squared gradients. Without it, the first step is full size however small its gradient.
 _CAUTION = 1e-2
+_NO_SLOT, _AHEAD = -1, 16
 
 
 class AdaGrad:
@@ -21,18 +23,17 @@ class AdaGrad:
     def __init__(self, weights: Weights, rate: float, decay: float) -> None:
         self.weights, self.rate, self.decay = weights, rate, decay
         self.squares: Floats = np.zeros(weights.matrix.shape, dtype=weights.values.dtype)
-        self.last_steps = np.zeros(len(self.squares), dtype=np.int32)
-        self.slots = np.full(len(self.squares), -1, dtype=np.int32)
+        # For each row, side by side so that they share a cache line: its slot in this step, and when it last moved.
+        self.marks = np.tile(np.array([_NO_SLOT, 0], dtype=np.int32), (len(self.squares), 1))
         self.steps = 0
 
     def step(self, loss: Loss) -> None:
         own: list[tuple[Linear, Floats]] = [each for each in loss.gradients if each[0].weights is self.weights]
-        most = min(sum(linear.features.size for linear, _ in own), len(self.slots))
+        most = min(sum(linear.features.size for linear, _ in own), len(self.marks))
         rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
         used = 0
         for linear, gradient in own:
-            used = _collect(linear.flatten(gradient), linear.features, linear.strengths, self.slots, rows, sums, used)
-        self.slots[rows[:used]] = -1
+            used = _collect(linear.flatten(gradient), linear.features, linear.strengths, self.marks, rows, sums, used)
         self.move(rows[:used], sums)
 
     def rates(self) -> Floats:
@@ -41,48 +42,50 @@ class AdaGrad:
     def move(self, rows: Ints, gradients: Floats) -> None:
         """One step, in which only these rows have a gradient."""
         self.steps += 1
-        _update(self.weights.matrix, self.squares, self.last_steps, rows, gradients, self.steps, self.rate, self.decay)
+        _update(self.weights.matrix, self.squares, self.marks, rows, gradients, self.steps, self.rate, self.decay)
 
 
 @kernel
 def _collect(
-    gradient: Floats, features: Ints, strengths: Floats, slots: Ints, rows: Ints, sums: Floats, used: int
+    gradient: Floats, features: Ints, strengths: Floats, marks: Ints, rows: Ints, sums: Floats, used: int
 ) -> int:
     """Sum the gradient of each feature that occurs into its own slot of `sums`. Returns the number of slots in use."""
+    places, count, width = np.empty(len(features), dtype=np.int64), 0, sums.shape[1]
     for place in range(len(features)):
         matters = False
         for k in range(sums.shape[1]):
             matters |= abs(gradient[place, k]) > _NEGLIGIBLE
-        if not matters:
-            continue
+        if matters:
+            places[count], count = place, count + 1
+    for number in range(count):
+        place, ahead = places[number], places[min(number + 1, count - 1)]
         for m in range(features.shape[1]):
+            prefetch(flat(marks), 2 * features[ahead, m])
             row = features[place, m]
             if row < 0:
                 continue
             strength = strengths[place, m] if len(strengths) else np.float32(1.0)
-            slot = slots[row]
-            if slot < 0:
-                slots[row], rows[used] = used, row
-                for k in range(sums.shape[1]):
-                    sums[used, k] = strength * gradient[place, k]
+            slot = marks[row, 0]
+            if slot == _NO_SLOT:
+                slot, marks[row, 0], rows[used] = used, used, row
+                sums[slot, :] = 0.0
                 used += 1
-            else:
-                for k in range(sums.shape[1]):
-                    sums[slot, k] += strength * gradient[place, k]
+            add_multiple(sums, slot * width, gradient, place * width, width, strength)
     return used
 
 
 @kernel
 def _update(
-    matrix: Floats, squares: Floats, last_steps: Ints, rows: Ints, sums: Floats, step: int, rate: float, decay: float
+    matrix: Floats, squares: Floats, marks: Ints, rows: Ints, sums: Floats, step: int, rate: float, decay: float
 ) -> None:
     """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot 0."""
     for slot, row in enumerate(rows):
-        ahead = rows[min(slot + 8, len(rows) - 1)]
+        ahead = rows[min(slot + _AHEAD, len(rows) - 1)]
         prefetch(matrix, ahead)
         prefetch(squares, ahead)
-        owed = np.float32(decay * (step - last_steps[row]))
-        last_steps[row] = step
+        prefetch(flat(marks), 2 * ahead)
+        owed = np.float32(decay * (step - marks[row, 1]))
+        marks[row, 0], marks[row, 1] = _NO_SLOT, step
         for k in range(matrix.shape[1]):
             gradient = sums[slot, k]
             squares[row, k] += gradient * gradient

@@ -113,7 +113,7 @@ def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, places: Ints
     for place in places:
         total, ahead = numbers.dtype.type(0), min(place + 2, len(features) - 1)
         for m in range(features.shape[1]):
-            prefetch(matrix, features[ahead, m])
+            prefetch(numbers, features[ahead, m])
             row = features[place, m]
             if row >= 0:
                 total += numbers[row]

@@ -14,27 +14,34 @@ from plait.tasks.crf.layout import Layout, ranges
 _AHEAD = 24
 
 
+class Terms(NamedTuple):
+    """Each adds `values` times the weight at `places` to the score at `cells`, counting both as flat."""
+
+    places: Ints
+    cells: Ints
+    values: Floats
+
+
 class Block(NamedTuple):
     sequences: Ints
     lengths: Ints
     words: Ints  # their numbers in the corpus
     cells: Ints  # each word's place in the padded (B, T)
-    bounds: Ints
-    firsts: Ints  # for each attribute of each word, its first place in the weights
-    sizes: Ints
-    values: Floats
+    rows: Terms  # of attributes with a weight for every label. A term stands for the whole row
+    singles: Terms  # of all others, label by label, so that no loop has a length that the processor must guess
 
     @classmethod
     def of(cls, corpus: Attributes, starts: Ints, layout: Layout, sequences: Ints) -> "Block":
         """`starts` has the first word of each sequence, and then the number of words."""
         lengths, words = corpus.lengths[sequences], ranges(starts, sequences)
         cells = np.flatnonzero(np.arange(max(lengths.max(), 1)) < lengths[:, None])
-        entries = _gather(corpus.bounds, corpus.numbers, corpus.values, layout.starts, layout.states, words)
-        return cls(sequences, lengths, words, cells, *entries)
+        entries = corpus.bounds, corpus.numbers, corpus.values, layout.starts, layout.labels, layout.states
+        rows, singles = (Terms(*_gather(*entries, words, cells, whole)) for whole in (True, False))
+        return cls(sequences, lengths, words, cells, rows, singles)
 
     def chain(self, layout: Layout, weights: Floats) -> Chain:
         scores = np.zeros((len(self.lengths), max(self.lengths.max(), 1), layout.states))
-        _score(*self[3:], layout.labels, weights, scores)
+        _score(self.rows, self.singles, weights, scores)
         return Chain(scores, layout.transitions(weights), self.lengths)
 
     def add_loss(self, layout: Layout, weights: Floats, gold: Ints, importance: Floats, gradient: Floats) -> float:
@@ -46,76 +53,63 @@ class Block(NamedTuple):
         layout.transitions(gradient)[...] += counts["transition"] - observed.reshape(states, states)
         right = self.cells * states + gold
         excess.reshape(-1)[right] -= 1.0
-        _count(*self[3:], layout.labels, excess, by_word, gradient)
+        excess *= importance[:, None, None]
+        _count(self.rows, self.singles, excess, gradient)
         score = (by_word * chain._unary.reshape(-1)[right]).sum() + (observed * chain.transition.reshape(-1)).sum()
         return float((importance * log_z).sum() - score)
 
 
 @kernel
 def _gather(
-    bounds: Ints, numbers: Ints, values: Floats, starts: Ints, states: int, words: Ints
-) -> tuple[Ints, Ints, Ints, Floats]:
-    most = 0
-    for word in words:
-        most += bounds[word + 1] - bounds[word]
-    own_bounds, own_values = np.zeros(len(words) + 1, dtype=np.uint32), np.empty(most)
-    firsts, sizes, used = np.empty(most, dtype=np.uint32), np.empty(most, dtype=np.uint16), 0
-    for place, word in enumerate(words):
-        # Full rows come first, so that the processor can guess which kind is next.
-        for kind in range(2):
+    bounds: Ints,
+    numbers: Ints,
+    values: Floats,
+    starts: Ints,
+    labels: Ints,
+    states: int,
+    words: Ints,
+    cells: Ints,
+    whole: bool,
+) -> tuple[Ints, Ints, Floats]:
+    """The first sweep counts the terms, and the second writes them."""
+    count = 0
+    for is_writing in (False, True):
+        places, targets, own = np.empty(count, dtype=np.uint32), np.empty(count, dtype=np.uint32), np.empty(count)
+        count = 0
+        for word, cell in zip(words, cells):
             for entry in range(bounds[word], bounds[word + 1]):
                 first, end = starts[numbers[entry]], starts[numbers[entry] + 1]
-                if (end - first < states) == kind and end > first and values[entry] != 0.0:
-                    firsts[used], sizes[used], own_values[used] = first, end - first, values[entry]
-                    used += 1
-        own_bounds[place + 1] = used
-    return own_bounds, firsts[:used], sizes[:used], own_values[:used]
+                if (end - first == states) == whole and values[entry] != 0.0:
+                    for place in range(first, first + 1 if whole else end):
+                        if is_writing:
+                            places[count], targets[count] = place, cell * states + labels[place]
+                            own[count] = values[entry]
+                        count += 1
+    return places, targets, own
 
 
 @inline
-def _fetch(weights: Floats, labels: Ints, firsts: Ints, entry: int) -> None:
-    ahead = firsts[min(entry + _AHEAD, len(firsts) - 1)]
-    prefetch(weights, ahead)
-    prefetch(labels, ahead)
+def _fetch(vector: Floats, terms: Terms, term: int) -> None:
+    prefetch(vector, terms.places[min(term + _AHEAD, len(terms.places) - 1)])
 
 
 @kernel
-def _score(
-    cells: Ints, bounds: Ints, firsts: Ints, sizes: Ints, values: Floats, labels: Ints, weights: Floats, scores: Floats
-) -> None:
-    states, out = np.uint64(scores.shape[2]), flat(scores)
-    for word, cell in enumerate(cells):
-        row = np.uint64(cell) * states
-        for entry in range(bounds[word], bounds[word + 1]):
-            first, size, value = np.uint64(firsts[entry]), np.uint64(sizes[entry]), values[entry]
-            _fetch(weights, labels, firsts, entry)
-            if size == states:
-                add_multiple(out, row, weights, first, states, value)
-            else:
-                for place in range(first, first + size):
-                    out[row + labels[place]] += value * weights[place]
+def _score(rows: Terms, singles: Terms, weights: Floats, scores: Floats) -> None:
+    out = flat(scores)
+    for i in range(len(rows.places)):
+        _fetch(weights, rows, i)
+        add_multiple(out, rows.cells[i], weights, rows.places[i], scores.shape[2], rows.values[i])
+    for i in range(len(singles.places)):
+        _fetch(weights, singles, i)
+        out[singles.cells[i]] += singles.values[i] * weights[singles.places[i]]
 
 
 @kernel
-def _count(
-    cells: Ints,
-    bounds: Ints,
-    firsts: Ints,
-    sizes: Ints,
-    values: Floats,
-    labels: Ints,
-    excess: Floats,
-    importance: Floats,
-    gradient: Floats,
-) -> None:
-    states, source = np.uint64(excess.shape[2]), flat(excess)
-    for word, cell in enumerate(cells):
-        row = np.uint64(cell) * states
-        for entry in range(bounds[word], bounds[word + 1]):
-            first, size, value = np.uint64(firsts[entry]), np.uint64(sizes[entry]), values[entry] * importance[word]
-            _fetch(gradient, labels, firsts, entry)
-            if size == states:
-                add_multiple(gradient, first, source, row, states, value)
-            else:
-                for place in range(first, first + size):
-                    gradient[place] += value * source[row + labels[place]]
+def _count(rows: Terms, singles: Terms, excess: Floats, gradient: Floats) -> None:
+    source = flat(excess)
+    for i in range(len(rows.places)):
+        _fetch(gradient, rows, i)
+        add_multiple(gradient, rows.places[i], source, rows.cells[i], excess.shape[2], rows.values[i])
+    for i in range(len(singles.places)):
+        _fetch(gradient, singles, i)
+        gradient[singles.places[i]] += singles.values[i] * source[singles.cells[i]]

@@ -3,8 +3,11 @@
 import numpy as np
 
 from plait.kernels import Ints, kernel
+from plait.kernels.memory import prefetch
 from plait.learning.weights import Weights
 from plait.tasks.features.hashing import ABSENT, Hashes
+
+_AHEAD = 16
 
 
 class FeatureIndex:
@@ -29,7 +32,7 @@ class FeatureIndex:
 
     def joined(self, earlier: "FeatureIndex", *weights: Weights) -> "FeatureIndex":
         """With an earlier model's features too. Its weights move to their new rows."""
-        both = FeatureIndex(np.union1d(self.keys, earlier.keys))
+        both = FeatureIndex(np.union1d(self.keys, earlier.keys)) if len(earlier) else self
         for each in weights:
             values, each.values = each.values, np.zeros((len(both), *each.values.shape[1:]), dtype=each.values.dtype)
             each.values[both.rows(earlier.keys)] = values
@@ -53,10 +56,16 @@ class FeatureIndex:
 
 @kernel
 def _find(keys: Hashes, starts: Ints, shift: np.uint64, hashes: Hashes) -> Ints:
-    rows = np.full(len(hashes), -1, dtype=np.int32)
-    for i, key in enumerate(hashes):
-        bucket = np.int64(key >> shift)
-        for row in range(starts[bucket], starts[bucket + 1]):
-            if keys[row] == key:
-                rows[i] = row
+    """Both reads of a look-up usually miss the cache, so each is asked for well ahead."""
+    rows, last = np.full(len(hashes), -1, dtype=np.int32), len(hashes) - 1
+    for i, key in enumerate(hashes if len(keys) else hashes[:0]):
+        prefetch(starts, np.int64(hashes[min(i + 2 * _AHEAD, last)] >> shift))
+        prefetch(keys, starts[hashes[min(i + _AHEAD, last)] >> shift])
+        # No branch depends on the first two keys of the bucket, which nearly always settle it.
+        row = min(starts[key >> shift], len(keys) - 1)
+        row += (keys[row] < key) & (row + 1 < len(keys))
+        row += (keys[row] < key) & (row + 1 < len(keys))
+        while keys[row] < key and row + 1 < len(keys):
+            row += 1
+        rows[i] = row if keys[row] == key else -1
     return rows

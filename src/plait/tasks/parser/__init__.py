@@ -214,11 +214,9 @@ class Parser(TaskModel):
         return scorer.report(confusion)
 
     def _warn_of_empty_fields(self, sentences: list[Sentence], source: str) -> list[Sentence]:
-        words = sum(map(len, sentences))
+        words, present = sum(map(len, sentences)), present_fields(sentences)
         # A few words may well have no morphological features.
-        empty = [
-            each for each in self.fields if each not in present_fields(sentences) and (each != "FEATS" or words > 100)
-        ]
+        empty = [each for each in self.fields if each not in present and (each != "FEATS" or words > 100)]
         if empty and words:
             advice = "expect worse trees; tag the words first, or train with --input for the fields you have"
             warnings.warn(

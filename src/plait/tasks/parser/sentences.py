@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +26,10 @@ def _morphology(feats: str) -> dict[str, str]:
 
 
 def present_fields(sentences: Sequence[Sentence]) -> list[str]:
-    rows = [row for sentence in sentences for row in sentence.rows]
-    columns = {field: CONLLU_FIELDS.index(field) for field in INPUT_FIELDS}
-    return [field for field, at in columns.items() if field == "FORM" or any(row[at] != "_" for row in rows)]
+    def is_filled(at: int) -> bool:
+        return any(row[at] != "_" for sentence in sentences for row in sentence.rows)
+
+    return [field for field in INPUT_FIELDS if field == "FORM" or is_filled(CONLLU_FIELDS.index(field))]
 
 
 def common_features(sentences: Sequence[Sentence], most: int) -> list[str]:
@@ -63,10 +65,11 @@ class Encoded(NamedTuple):
         """
         lengths = np.array([len(each) for each in sentences], dtype=np.int64)
         rows = [row for sentence in sentences for row in ([_ROOT] * 10, *sentence.rows)]
-        columns = {field.lower(): [row[CONLLU_FIELDS.index(field)] for row in rows] for field in fields}
+        columns = {field.lower(): list(map(itemgetter(CONLLU_FIELDS.index(field)), rows)) for field in fields}
         columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
         for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
-            columns[f"feat:{key}"] = [_morphology(feats).get(key, "") for feats in columns["feats"]]
+            values = {feats: _morphology(feats).get(key, "") for feats in set(columns["feats"])}
+            columns[f"feat:{key}"] = list(map(values.__getitem__, columns["feats"]))
         words = Words([columns.pop("form")], lengths + 1, columns)
         tags = words.attribute("tag")
         kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
