@@ -32,7 +32,10 @@ def on_threads():
 
 @pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
-    """Runs `plait` in a scratch folder and returns its output. With `fails`, returns its one line of complaint."""
+    """Runs `plait` in a scratch folder and returns its output. With `fails`, returns its one line of complaint.
+
+    If `fails` is None, either will do.
+    """
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, fails=False):
@@ -44,7 +47,7 @@ def command(capsys, monkeypatch, tmp_path):
         plait.set_threads(previous)
         output, errors = capsys.readouterr()
         run.errors = errors
-        if not fails:
+        if fails is False or (fails is None and not stop.value.code):
             assert not stop.value.code, (stop.value.code, errors)
             return output
         assert isinstance(stop.value.code, str)

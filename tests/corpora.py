@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+FIXTURES = Path(__file__).parent / "fixtures"
 WORDS = {
     "DET": ["the", "a", "every"],
     "ADJ": ["small", "grün", "quiet"],
@@ -131,3 +132,8 @@ def parallel_trees(count, seed=0):
         (tree, mirrored(tree), " ".join(f"{i}-{len(rows) - 1 - i}" for i in range(len(rows))))
         for tree, rows in zip(bracketed(sentences), sentences)
     ]
+
+
+def saved_model(name, folder):
+    (folder / name).write_bytes(gzip.decompress((FIXTURES / f"{name}.plait.gz").read_bytes()))
+    return folder / name

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tokenizers
 import torch
-import transformers
-from corpora import WORDS, bitext, clauses, columns, conllu, translations, write
+from corpora import bitext, clauses, columns, conllu, translations, write
 from numpy.testing import assert_allclose
+from tiny_encoder import save_tiny_encoder
 
 import plait
 from plait.learning import model_file
@@ -23,21 +22,7 @@ TEXTS = [[row[0] for row in rows] for rows in TEST]
 
 @pytest.fixture(scope="module")
 def tiny_bert(tmp_path_factory):
-    """Its pieces are single characters, and it sees 32 of them at once."""
-    folder, letters = tmp_path_factory.mktemp("bert"), sorted(set("".join(sum(WORDS.values(), ["."]))))
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{each}" for each in letters)]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(dict(zip(pieces, range(99))), unk_token="[UNK]"))
-    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(strip_accents=False)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="[UNK]").save_pretrained(folder)
-    torch.manual_seed(0)
-    config = transformers.BertConfig(
-        vocab_size=len(pieces), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=32,
-        max_position_embeddings=34, initializer_range=0.1,
-    )  # fmt: skip
-    transformers.BertModel(config).save_pretrained(folder)
-    return str(folder)
+    return save_tiny_encoder(tmp_path_factory.mktemp("bert"))
 
 
 @pytest.fixture(params=["bilstm", "tuned", "frozen"])

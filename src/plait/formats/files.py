@@ -88,7 +88,8 @@ def writing(path: PathLike) -> Iterator[IO[str]]:
         binary: Any = sys.stdout.buffer if str(path) == "-" else stack.enter_context(replacing(path))
         if _is_gzipped(path):
             binary = stack.enter_context(gzip.GzipFile("", "wb", fileobj=binary, mtime=0))
-        text = io.TextIOWrapper(binary, encoding="utf-8", newline="\n")
+        # JSON can spell half of a surrogate pair, which UTF-8 cannot. It goes back out as it came in.
+        text = io.TextIOWrapper(binary, encoding="utf-8", errors="backslashreplace", newline="\n")
         try:
             yield text
         finally:

@@ -15,6 +15,8 @@ from plait.formats.files import PathLike, replacing
 FORMAT_VERSION = 1
 # In place of a task, for the state of an encoder's unfinished training.
 CHECKPOINT = "checkpoint"
+# No training makes a weight or a count this large, and sums of larger ones could overflow.
+_LARGEST = 1e12
 
 
 class Saved(NamedTuple):
@@ -39,9 +41,14 @@ class Saved(NamedTuple):
         return Saved(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
 
     def amounts(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+        return self.numbers(name, shape, dtype, least=0.0)
+
+    def numbers(
+        self, name: str, shape: tuple[int, ...], dtype: type = np.float32, least: float = -_LARGEST
+    ) -> np.ndarray:
         array = self.array(name, dtype, shape)
-        if not (np.isfinite(array) & (array >= 0)).all():
-            raise ValueError(f"array {name} must hold counts")
+        if not least <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST:
+            raise ValueError(f"array {name} has a number out of range")
         return array
 
     def flag(self, name: str) -> bool:

@@ -44,9 +44,7 @@ def restored(build: Callable[[], _Module], saved: Saved) -> _Module:
         module = build()
     for name, empty in _tensors(module).items():
         kind = torch.empty(0, dtype=empty.dtype).numpy().dtype.type
-        tensor = torch.from_numpy(saved.array(name, kind, tuple(empty.shape)))
-        if not tensor.isfinite().all():
-            raise ValueError(f"array {name} is not finite")
+        tensor = torch.from_numpy(saved.numbers(name, tuple(empty.shape), kind))
         owner, _, leaf = name.rpartition(".")
         is_parameter = isinstance(empty, nn.Parameter)
         setattr(

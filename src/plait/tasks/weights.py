@@ -20,7 +20,7 @@ def hash_table_size(features: int, most_bits: int) -> int:
 
 
 def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
-    return Weights(saved.array(name, np.float32, shape))
+    return Weights(saved.numbers(name, shape))
 
 
 def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
