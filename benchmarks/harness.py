@@ -3,6 +3,9 @@
 import argparse
 import json
 import os
+import platform
+import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -14,6 +17,7 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMB
     os.environ[name] = "1"
 
 HERE = Path(__file__).parent
+running = []
 
 
 class Run(NamedTuple):
@@ -23,20 +27,23 @@ class Run(NamedTuple):
     errors: str
 
 
-def run(*command):
+def run(*command, most_bytes=None, status_wanted=0):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (most_bytes, most_bytes))
+
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, preexec_fn=most_bytes and cap)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
         output.seek(0)
         errors.seek(0)
-        if status:
+        if os.waitstatus_to_exitcode(status) != status_wanted:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
         return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read(), errors.read())
 
 
-def plait(*arguments):
-    return run(sys.executable, "-m", "plait", *arguments)
+def plait(*arguments, **how):
+    return run(sys.executable, "-m", "plait", *arguments, **how)
 
 
 def peer(script, *arguments):
@@ -62,11 +69,18 @@ def best_times(*functions, rounds=7, seconds=0.15):
     return best
 
 
-def table(title, header, rows):
+def processor():
+    text = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    vectors = [label for flag, label in [("avx512f", "AVX-512"), ("avx2", "AVX2")] if flag in text]
+    return " with ".join([name[1] if name else platform.machine(), *vectors[:1]])
+
+
+def table(title, header, rows, threads="1 thread"):
     print(f"\n### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
-    sys.stdout.flush()
+    print(f"\n*`{Path(sys.argv[0]).name} --only {running[-1]}` on {processor()}, {threads}.*", flush=True)
 
 
 def main(*parts):
@@ -77,5 +91,6 @@ def main(*parts):
     parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
     arguments = parser.parse_args()
     for name in arguments.only:
+        running.append(name)
         with tempfile.TemporaryDirectory() as scratch:
             by_name[name](arguments.data, Path(scratch))

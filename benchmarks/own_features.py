@@ -54,7 +54,7 @@ def estimator(data, scratch):
             times = f"{one:.1f} / {peer_seconds:.1f}", f"{peer_seconds / one:.1f}×", f"{one / two:.2f}×"
             rows.append([name, objectives, f"{f1:.2f} / {peer_f1:.2f}", *times])
     header = ["", "Objective", "F1", "fit (s)", "Ratio", "Two threads against one"]
-    harness.table("plait.CRF / sklearn-crfsuite", header, rows)
+    harness.table("plait.CRF / sklearn-crfsuite", header, rows, "1 and 2 threads")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from targets import missed
+
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs/benchmarks.md"
-SCRIPTS = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("harness", "run"))
-TABLE = r"((?:\|.*\n)+)"
+SCRIPTS = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("harness", "run", "targets"))
+TABLE = r"((?:\|.*\n)+(?:\n\*.*\*\n)?)"  # with the line that says how it was measured
 
 
 def update_page(output):
@@ -21,6 +23,10 @@ def update_page(output):
     PAGE.write_text(page, "utf-8")
 
 
+def update_missed():
+    update_page(missed(PAGE.read_text("utf-8")))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="the folder of corpora")
@@ -30,5 +36,6 @@ if __name__ == "__main__":
         run = subprocess.run([sys.executable, HERE / f"{script}.py", arguments.data], stdout=subprocess.PIPE, text=True)
         print(run.stdout, flush=True)
         update_page(run.stdout)
+        update_missed()
         failed += [script] * bool(run.returncode)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

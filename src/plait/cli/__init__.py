@@ -1,6 +1,8 @@
 """The `plait` command. Nothing here imports Numba until a command needs it."""
 
+import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -15,6 +17,11 @@ def main() -> None:
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)
+    # On the way out it would take apart all of Numba, which lasts longer than a short prediction.
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A report must not fail for a label that the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("plait").setLevel(logging.INFO)
     logging.getLogger("plait").handlers = [Notes()]
     try:

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import as_integers, expectation, require_range, require_shape
 from plait.graph.factor import Factor, Summary
 from plait.graph.log_odds import best_over_pairs, sum_over_pairs
+from plait.graph.messages import absorb, divide_out
 from plait.graph.tensors import output, output_method, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Floats, Ints
 
 # Marginals are multiplied by this for minimum-risk decoding, so that a structure's inner scores only break ties.
 _OVERWHELMING = 2.0**36
@@ -243,7 +244,7 @@ class Structure(Factor):
 
     def _incoming(self, beliefs: Values, messages: Floats, items: Ints) -> Floats:
         incoming = np.zeros(messages.shape)
-        _divide_out(beliefs[self._all.block], self.scope_rows[0], messages, items, incoming)
+        divide_out(beliefs[self._all.block], self.scope_rows[0], messages, items, incoming)
         return incoming.reshape(*self._all.shape, self._all.states)
 
     def send(
@@ -253,7 +254,7 @@ class Structure(Factor):
         log_marginals = self._max_marginals(incoming) if maximise else self._log_marginals(incoming, rows)
         log_marginals = log_marginals.reshape(messages.shape)
         own_beliefs = beliefs[self._all.block]
-        _absorb(
+        absorb(
             own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping
         )
 
@@ -275,39 +276,3 @@ def _check_view(view: Variables, name: str) -> None:
         raise ValueError(f"{name}'s variables must keep the batch as their first axis, with every item in its place")
     if len(np.unique(view.rows[where])) < len(where[0]):
         raise ValueError(f"{name} names one variable twice")
-
-
-@kernel
-def _divide_out(beliefs: Floats, rows: Ints, messages: Floats, items: Ints, incoming: Floats) -> None:
-    for item in items:
-        for i in range(rows.shape[1]):
-            row = rows[item, i]
-            if row >= 0:
-                for k in range(beliefs.shape[1]):
-                    belief = beliefs[row, k]
-                    incoming[item, i, k] = belief - messages[item, i, k] if belief > -np.inf else belief
-
-
-@kernel
-def _absorb(
-    beliefs: Floats, rows: Ints, messages: Floats, items: Ints, incoming: Floats, log_marginals: Floats, damping: float
-) -> None:
-    for item in items:
-        for i in range(rows.shape[1]):
-            row = rows[item, i]
-            if row < 0:
-                continue
-            # The likeliest state gets a message of 0, so that no constant builds up from round to round.
-            top, shift = -np.inf, 0.0
-            for k in range(beliefs.shape[1]):
-                if log_marginals[item, i, k] > top and incoming[item, i, k] > -np.inf:
-                    top = log_marginals[item, i, k]
-                    shift = top - incoming[item, i, k]
-            for k in range(beliefs.shape[1]):
-                if log_marginals[item, i, k] > -np.inf and incoming[item, i, k] > -np.inf:
-                    message = log_marginals[item, i, k] - incoming[item, i, k] - shift
-                    change = (1.0 - damping) * (message - messages[item, i, k])
-                    messages[item, i, k] += change
-                    beliefs[row, k] += change
-                else:
-                    beliefs[row, k] = -np.inf

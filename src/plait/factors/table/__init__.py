@@ -60,6 +60,10 @@ class Table(LocalFactor):
         return bool((self._tables == pattern).all() and self._tables.min(initial=0.0) > -np.inf)
 
     @cached_property
+    def _is_binary_and_finite(self) -> bool:
+        return self._sizes == (2, 2) and bool(self.scores.min(initial=0.0) > -np.inf)
+
+    @cached_property
     def _transposed(self) -> Floats:
         return np.ascontiguousarray(self._tables.reshape(len(self._tables), *self._sizes).transpose(0, 2, 1))
 
@@ -100,6 +104,8 @@ class Table(LocalFactor):
         if self._is_pairwise:
             facing = self._tables.reshape(len(self._tables), *self._sizes) if slot else self._transposed
             add = partial(pairs.add_expected, layout, facing, self._is_potts)
+            if self._is_binary_and_finite:
+                add = partial(pairs.add_expected_binary, layout, facing)
             spread(lambda shard: add(shard, *state), rows, self._row_cost, self.row_items)
         else:
             spread(lambda shard: any_arity.add_expected(layout, shard, *state), rows, self._row_cost, self.row_items)

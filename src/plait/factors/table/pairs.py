@@ -131,3 +131,17 @@ def add_expected(
                     if other[i] > 0.0:
                         expected[j] += other[i] * table[i, j]
             field[j] += expected[j]
+
+
+@kernel
+def add_expected_binary(
+    layout: TableRows, facing: Floats, rows: Ints, slot: int, marginals: Floats, fields: Floats
+) -> None:
+    """`add_expected` for two states and finite scores, where making views of them would be most of the work."""
+    own, others = layout.members[slot], layout.members[1 - slot]
+    for row in rows:
+        table, field = layout.row_tables[row], layout.offsets[slot] + 2 * own[row]
+        other = layout.offsets[1 - slot] + 2 * others[row]
+        off, on = marginals[other], marginals[other + 1]
+        fields[field] += off * facing[table, 0, 0] + on * facing[table, 1, 0]
+        fields[field + 1] += off * facing[table, 0, 1] + on * facing[table, 1, 1]

@@ -2,26 +2,27 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import IO, Any, Self
 
 import numpy as np
 
 from plait.errors import InputError, InputWarning
-from plait.formats.bitext import MOST_WORDS, Bitext, Pair, read_bitext
-from plait.formats.drawing import draw_grid
+from plait.formats.bitext import Bitext, Pair
 from plait.formats.files import PathLike, source_name
-from plait.formats.links import Gold, Link, read_gold, score_links, write_pharaoh
+from plait.formats.links import Gold, Link, read_gold, score_links
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
+from plait.tasks.aligner.alignment import Alignment, as_line
 from plait.tasks.aligner.decoding import best_threshold, choose_links
 from plait.tasks.aligner.features import Cues
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
+from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
 from plait.tasks.aligner.text import Corpus
 from plait.tasks.encoding import Encoding
 from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
@@ -30,21 +31,6 @@ _THRESHOLD_WITHOUT_GOLD = 0.45
 # Without dev pairs, each of this many parts of the gold is held out in turn, until enough pairs have been scored.
 _FOLDS, _ENOUGH_HELD_OUT = 4, 100
 _PAIRS_AT_ONCE = 5_000
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """`links` are 0-based (source, target), and `probabilities` has a row for each source word."""
-
-    source: list[str]
-    target: list[str]
-    links: list[Link]
-    probabilities: Floats
-
-    def to_svg(self) -> str:
-        return draw_grid(self.source, self.target, self.probabilities.tolist(), self.links)
-
-    _repr_svg_ = to_svg
 
 
 class Aligner(TaskModel):
@@ -95,7 +81,7 @@ class Aligner(TaskModel):
         """`text` is plain bitext, or its source side if `parallel_text` has the target. `dev` holds its own links."""
         pairs, golds = read_gold(train, target_text, links, link_base)
         dev_pairs, dev_golds = ([], []) if dev is None else read_gold(dev, link_base=link_base)
-        corpus = Corpus.of(_warning_if_long(pairs, source_name(train)))
+        corpus = Corpus.of(warning_if_long(pairs, source_name(train)))
         examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
         if not len(examples):
             raise InputError("there are no pairs with links to train on", source_name(train))
@@ -104,7 +90,7 @@ class Aligner(TaskModel):
 
             self._similarity = Similarity.named(self._encoding.name)
         cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
-        everything = _with_missing(_read(text, parallel_text), pairs + dev_pairs)
+        everything = with_missing(read_pairs(text, parallel_text), pairs + dev_pairs)
         self._fit_hmm(everything, source_name(train), HMM_PASSES, progress)
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
@@ -163,13 +149,13 @@ class Aligner(TaskModel):
         """The alignment error rate, precision against the possible links, and recall against the sure ones."""
         self._require_training()
         pairs, golds = read_gold(gold, target_text, links, link_base)
-        return self._score(list(_warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
+        return self._score(list(warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
 
     def _lines_of(self, corpus: Corpus, probabilities: bool, decode: str = "threshold") -> Iterator[str]:
         """The output for a corpus that is already in memory."""
         for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):
             for grid in self._grids(corpus, range(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells)))):
-                yield _line(self._decoder(decode)(grid), grid, probabilities)
+                yield as_line(self._decoder(decode)(grid), grid, probabilities)
 
     def _write_predictions(
         self,
@@ -181,7 +167,7 @@ class Aligner(TaskModel):
         probabilities: bool = False,
     ) -> None:
         for each in self._stream(source, target_text, decode, threshold):
-            out.write(_line(each.links, each.probabilities, probabilities))
+            out.write(as_line(each.links, each.probabilities, probabilities))
             out.flush()
 
     def _drawable(self, source: PathLike) -> Iterator[Alignment]:
@@ -191,7 +177,7 @@ class Aligner(TaskModel):
         if self._encoding:
             raise InputError("an encoder's features are weighed on gold links; use fit")
         passes = self._choices.get("epochs", HMM_PASSES)
-        return self._fit_hmm(_read(text, target_text), source_name(text), passes, progress)
+        return self._fit_hmm(read_pairs(text, target_text), source_name(text), passes, progress)
 
     def _fit_hmm(self, pairs: Iterable[Pair], name: str, passes: int, progress: OnProgress) -> Corpus:
         corpus = Corpus.of(pairs)
@@ -205,7 +191,7 @@ class Aligner(TaskModel):
         self, inputs: Bitext, target_text: PathLike | None, decode: str, threshold: float | None
     ) -> Iterator[Alignment]:
         decoder = self._decoder(decode, threshold)
-        for chunk, grids in self._over(Aligner._grids_of, chunks(_read(inputs, target_text), len, inputs)):
+        for chunk, grids in self._over(Aligner._grids_of, chunks(read_pairs(inputs, target_text), len, inputs)):
             for pair, grid in zip(chunk, grids):
                 yield Alignment(pair.source, pair.target, decoder(grid), grid)
 
@@ -244,7 +230,7 @@ class Aligner(TaskModel):
         self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
     ) -> Report:
         grids = (grid for _, own in self._over(Aligner._grids_of, chunks(pairs, len)) for grid in own)
-        return score_links(map(self._decoder(decode, threshold), grids), golds)
+        return score_links(map(self._decoder(decode, threshold), grids), golds) | {"pairs": sum(map(bool, pairs))}
 
     def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:
         if self.structure in ("matching", "itg"):
@@ -286,32 +272,3 @@ class Aligner(TaskModel):
 
 def _among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
     return [cosines[each] for each in chosen] if cosines else []
-
-
-def _read(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
-    return _warning_if_long(read_bitext(bitext, target_text), source_name(bitext))
-
-
-def _warning_if_long(pairs: Iterable[Pair], name: str) -> Iterator[Pair]:
-    for pair in pairs:
-        if pair.is_too_long:
-            cause = f"a side has more than {MOST_WORDS:,} words, the limit, so the pair gets no links"
-            warnings.warn(f"{name}, line {pair.line}: {cause}", InputWarning, stacklevel=2)
-        yield pair
-
-
-def _with_missing(text: Iterable[Pair], gold: list[Pair]) -> Iterator[Pair]:
-    """The text, then the gold pairs that it lacks. One seen twice would look surer than the pairs to be aligned."""
-
-    def key(pair: Pair) -> str:
-        return " ".join([*pair.source, "\t", *pair.target]).lower()
-
-    missing = {key(pair): pair for pair in gold}
-    for pair in text:
-        missing.pop(key(pair), None)
-        yield pair
-    yield from missing.values()
-
-
-def _line(links: list[Link], grid: Floats, with_probabilities: bool) -> str:
-    return write_pharaoh(links, [grid[link] for link in links] if with_probabilities else None) + "\n"

@@ -53,7 +53,8 @@ class ArcScorer(ABC):
         first_order, scores = self.score("arcs", batch, positions, roles), np.full(allowed.shape, -np.inf)
         scores[item, h, d] = first_order.scores
         if self.is_second_order and likely is None:
-            allowed, likely = candidate_arcs(*likely_heads(DependencyTree(scores, batch.lengths, projective)))
+            alone = DependencyTree(scores, batch.lengths, projective)
+            allowed, likely = candidate_arcs(*likely_heads(alone, for_training=gold is not None))
         if gold is not None:
             scores[item, h, d] += MARGIN * ((gold[item, d] != h) & (gold[item, d] >= 0))
         tree = DependencyTree(scores if sharpness == 1 else sharpness * scores, batch.lengths, projective)

@@ -43,7 +43,9 @@ def decode(
     """Heads (B, n + 1), and the posterior and the tree factor that they are from."""
     allowed, likely = consistent_arcs(batch.lengths, given), None
     if pruner:
-        allowed, likely = candidate_arcs(*likely_heads(pruner.build(batch, allowed, projective).tree))
+        allowed, likely = candidate_arcs(
+            *likely_heads(pruner.build(batch, allowed, projective).tree, for_training=False)
+        )
     model, infer = scorer.build(batch, allowed, projective, likely), inference_for(scorer)
     q = infer(model.graph)
     if method == "min-risk":

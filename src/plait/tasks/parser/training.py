@@ -54,7 +54,7 @@ class GoldTrees(NamedTuple):
 
         def candidates(chosen: Ints) -> Ints:
             batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
-            heads, _ = likely_heads(pruner.build(batch, every_arc(batch.lengths), self.projective).tree)
+            heads, _ = likely_heads(pruner.build(batch, every_arc(batch.lengths), self.projective).tree, True)
             if (gold >= 0).sum() < batch.lengths.sum():
                 gold = pruner.build(batch, decoding.consistent_arcs(batch.lengths, gold), self.projective).tree.argmax
             return np.concatenate([heads, np.stack([gold, gold], axis=2)[..., None]], axis=3)

@@ -1,22 +1,26 @@
 """Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import IO, Any, Self
 
 import numpy as np
 
-from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
 from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.marks import Marks
 from plait.formats.metrics import Calibration, Report, TagScorer, confusion_matrix, percent
-from plait.formats.queries import Query, Tokenized, from_record, read_queries, read_to_keep, to_keep, tokenize
+from plait.formats.queries import (
+    Query,
+    Tokenized,
+    read_to_keep,
+    to_keep,
+    tokenize,
+)
 from plait.formats.spans import read_spans
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
@@ -28,7 +32,8 @@ from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.templates import Templates, tagging_templates
-from plait.tasks.features.words import Batch, Words
+from plait.tasks.features.words import Batch
+from plait.tasks.intent.queries import Corpus, as_record, as_words, file_name, query_fault, read_corpus
 from plait.tasks.model import OnProgress, check_choice, engine
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.chain_scorer import ChainScorer, miss_costs
@@ -37,9 +42,6 @@ from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.weights import saved_weights, widened, zeros
-
-# A folder, a JSON Lines file, or the objects that such a file would hold.
-Corpus = PathLike | Iterable[Mapping[str, Any]]
 
 _SLOT_TEMPLATES = [*tagging_templates(1), "word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
 # Each fires at every word, and the intent's score is their sum over the query.
@@ -88,14 +90,14 @@ class IntentModel(ReadingModel):
         either: str | None = None,
     ) -> Self:
         """As for `Tagger`. An intent may be partial, too."""
-        marks, fault = Marks.for_training(unknown, either), partial(_fault, _name(train), 0)
-        queries, held_out = _read(train, "train on", marks), None if dev is None else _read(dev, "score")
+        marks, fault = Marks.for_training(unknown, either), partial(query_fault, file_name(train), 0)
+        queries, held_out = read_corpus(train, "train on", marks), None if dev is None else read_corpus(dev, "score")
         old_intents, old_slots, coupling = (
             (self.intents, self.slots, self.coupling) if self._continues else (None, None, zeros(0, 0))
         )
         intents, right = Answers.fit([[query.intent] for query in queries], marks, fault, old_intents, spans=False)
         tagset, gold = Answers.fit([each.tags for each in queries], marks, fault, old_slots and old_slots.tagset, True)
-        words = _words([query.tokens for query in queries])
+        words = as_words([query.tokens for query in queries])
         templates = {"words": Templates(_SLOT_TEMPLATES), "query": Templates(_INTENT_TEMPLATES)}
         score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
         self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
@@ -135,12 +137,12 @@ class IntentModel(ReadingModel):
     def evaluate(self, gold: Corpus, strict: bool = False, confusion: bool = False) -> Report:
         """Intent accuracy, the slots' F1, the share of queries that are wholly right, and calibration."""
         self._require_training()
-        return self._score(_read(gold, "score"), strict, confusion)
+        return self._score(read_corpus(gold, "score"), strict, confusion)
 
     def explain(self, query: str, tokenized: bool = False) -> list[dict[str, Any]]:
         """For the intent and then each word, what each feature adds to its label's lead over the likeliest rival."""
         self._require_training()
-        words, tagset = _words([tokens := next(tokenize([query], tokenized)).tokens]), self.slots.tagset
+        words, tagset = as_words([tokens := next(tokenize([query], tokenized)).tokens]), self.slots.tagset
         graph, intent, chain, _ = self._graph(Batch.of(words, np.arange(1)), self.reader.read(words))
         q = self._infer()(graph)
         by_intent, states, coupling = q.marginals(intent)[0, 0], q.decode(chain)[0], self.coupling.values
@@ -197,9 +199,9 @@ class IntentModel(ReadingModel):
         self, chunk: Sequence[tuple[int, Tokenized | Query]], source: str | None = None, n_best: int = 0
     ) -> list[dict[str, Any]]:
         """For numbered queries."""
-        words, tagset, names = _words([query.tokens for _, query in chunk]), self.slots.tagset, self.intents.states
+        words, tagset, names = as_words([query.tokens for _, query in chunk]), self.slots.tagset, self.intents.states
         given = [query.given for _, query in chunk if isinstance(query, Tokenized) and query.given]
-        fault = partial(_fault, source, chunk[0][0])
+        fault = partial(query_fault, source, chunk[0][0])
         score = self.reader.read(words)
         kept = Answers.to_keep([each.tags for each in given], tagset, fault) if given else None
         wanted = Answers.to_keep([[each.intent] for each in given], self.intents, fault) if given else None
@@ -231,9 +233,9 @@ class IntentModel(ReadingModel):
         self, queries: Iterable[Tokenized], source: PathLike | None, n_best: int
     ) -> Iterator[Iterator[Prediction]]:
         numbered = chunks(enumerate(queries), lambda each: len(each[1]), source)
-        options = {"source": _name(source), "n_best": check_ranks(n_best)}
+        options = {"source": file_name(source), "n_best": check_ranks(n_best)}
         for chunk, readings in self._over(IntentModel._understand, numbered, **options):
-            yield (_record(query, reading) for (_, query), reading in zip(chunk, readings))
+            yield (as_record(query, reading) for (_, query), reading in zip(chunk, readings))
 
     def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False) -> Report:
         slots, of_intents, all_right = TagScorer(self.slots.tagset.scheme, strict), Calibration(), 0
@@ -303,35 +305,3 @@ def _intent_costs(right: Answers) -> Floats:
     shares = right.allowed / right.allowed.sum(axis=1, keepdims=True)
     log_counts = np.log(np.maximum(np.bincount(right.codes) @ shares, 1.0))
     return ~right.allowed * (3.0 + (log_counts - (shares @ log_counts)[:, None]) / 2)
-
-
-def _record(query: Tokenized, reading: dict[str, Any]) -> Prediction:
-    record = Prediction(text=query.text, tokens=query.tokens, **reading)
-    record["slots"] = record.pop("spans")
-    for slot in record["slots"]:
-        start, end = query.offsets[slot["start"]][0], query.offsets[slot["end"] - 1][1]
-        slot.update(start=start, end=end, text=query.text[start:end])
-    return record
-
-
-def _fault(source: str | None, before: int, cause: str, query: int, _: int) -> InputError:
-    return InputError(f"query {before + query + 1}: {cause}", source)
-
-
-def _name(corpus: object) -> str | None:
-    return source_name(corpus) if isinstance(corpus, str | os.PathLike) else None
-
-
-def _read(corpus: Corpus, purpose: str, marks: Marks | None = None) -> list[Query]:
-    marks = marks or Marks()
-    if isinstance(corpus, str | os.PathLike):
-        queries = list(read_queries(corpus, marks))
-    else:
-        queries = [from_record(record, marks) for record in corpus]
-    if not any(query.tokens for query in queries):
-        raise InputError(f"there are no queries to {purpose}", _name(corpus))
-    return queries
-
-
-def _words(queries: Sequence[Sequence[str]]) -> Words:
-    return Words([[token for tokens in queries for token in tokens]], np.array([len(tokens) for tokens in queries]))

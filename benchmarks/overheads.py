@@ -1,0 +1,193 @@
+"""What surrounds the kernels: threads, the interpreter, start-up, vector instructions, and memory at the limits."""
+
+import harness  # isort: skip
+import gc
+import os
+import pickle
+import re
+import sys
+import time
+import warnings
+from contextlib import ExitStack
+from itertools import islice
+from unittest.mock import patch
+
+import numba
+import numpy as np
+from harness import table
+from PIL import Image
+
+import plait
+from plait import tasks
+from plait.formats.bitext import read_bitext
+from plait.formats.files import read_lines
+
+# As the command line has it.
+gc.set_threshold(200_000)
+warnings.simplefilter("ignore")
+rng = np.random.default_rng(0)
+MEMORY_CAP = 4 * 2**30
+
+
+def corpora(data):
+    """For each task: its class, data to train on, and a smaller file of the same form."""
+    hungarian, parallel = data / "ud-hu-szeged", data / "parallel-trees/en-fr"
+    return {
+        "tagger": (tasks.Tagger, data / "conll2000/train.txt.gz", data / "conll2000/test.txt.gz"),
+        "hmm": (tasks.HMM, data / "conll2000/train.txt.gz", data / "conll2000/test.txt.gz"),
+        "intent": (tasks.IntentModel, data / "snips/train", data / "snips/test"),
+        "parser": (tasks.Parser, *(hungarian / f"hu_szeged-ud-{part}.conllu.gz" for part in ("train", "test"))),
+        "aligner": (tasks.Aligner, data / "xl-wa/es/test.tsv.gz", data / "xl-wa/es/dev.tsv.gz"),
+        "constituency": (tasks.ConstituencyParser, data / "gum-const/test.ptb.gz", data / "gum-const/test.ptb.gz"),
+        "joint": (
+            tasks.JointModel,
+            *([row.split("\t") for row in islice(read_lines(parallel / "test.tsv.gz"), n)] for n in (40, 8)),
+        ),
+    }
+
+
+def threads(data, scratch):
+    (_, train, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
+    _, treebank, more_trees = corpora(data)["parser"]
+    parser, bracketer = tasks.Parser(epochs=1).fit(treebank), tasks.ConstituencyParser(epochs=1).fit(trees)
+    text = islice(read_bitext(*(data / f"hansards/test447_train25000.{side}.gz" for side in "ef")), 6_000)
+    pairs, scores, arcs = (
+        [(each.source, each.target) for each in text],
+        rng.normal(size=(512, 50, 64)),
+        rng.normal(size=(256, 81, 81)),
+    )
+    works = {
+        "Chain, B=512, T=50, K=64": lambda: plait.Chain(scores, scores[0, :1].repeat(64, axis=0)).marginals,
+        "Eisner, B=256, n=80": lambda: plait.DependencyTree(arcs, projective=True).marginals,
+        "Tagger, 30 L-BFGS iterations": lambda: tasks.Tagger(optimizer="lbfgs", epochs=30).fit(test)._to_saved(),
+        "Tagger, AdaGrad": lambda: tasks.Tagger(epochs=2).fit(train)._to_saved(),
+        "Aligner, EM on 6,000 pairs": lambda: tasks.Aligner().fit_text(pairs)._to_saved(),
+        "Dependency parsing": lambda: parser.predict(treebank),
+        "Constituency parsing": lambda: bracketer.predict(trees),
+    }
+    rows = []
+    for name, work in works.items():
+        best, results = {1: np.inf, 2: np.inf}, {}
+        for count in (1, 2) * 3:
+            plait.set_threads(count)
+            start, result = time.perf_counter(), work()
+            best[count], results[count] = min(best[count], time.perf_counter() - start), pickle.dumps(result)
+        assert results[1] == results[2], f"{name}: the number of threads changed the result"
+        rows.append([name, best[1], best[2], f"{best[1] / best[2]:.2f}×"])
+    plait.set_threads(1)
+    table("Two threads", ["", "One (s)", "Two (s)", "Ratio"], rows, "1 and 2 threads")
+
+
+def kernels():
+    """(module, name, kernel) for each that has been imported."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("plait.")]
+    return [
+        (module, *each) for module in modules for each in vars(module).items() if numba.extending.is_jitted(each[1])
+    ]
+
+
+def python_share(data, scratch):
+    rows, spent = [], [0.0]
+
+    def timed(kernel):
+        def call(*arguments):
+            start, result = time.perf_counter(), kernel(*arguments)
+            spent[0] += time.perf_counter() - start
+            return result
+
+        return call
+
+    for task, (kind, train, _) in corpora(data).items():
+        # No kernel can be compiled while the ones that it calls are wrapped, so a first pass meets them all.
+        kind(epochs=1).fit(train)
+        with ExitStack() as stack:
+            for module, name, kernel in kernels():
+                stack.enter_context(patch.object(module, name, timed(kernel)))
+            spent[0], start = 0.0, time.perf_counter()
+            kind().fit(train)
+            total = time.perf_counter() - start
+        rows.append([task, total, round(100 * spent[0] / total), round(100 - 100 * spent[0] / total)])
+    table("Where training spends its time", ["", "Seconds", "Kernels (%)", "Python and NumPy (%)"], rows)
+
+
+def start_up(data, scratch):
+    harness.plait("train", "tagger", data / "conll2000/train.txt.gz", "-o", scratch / "model", "--epochs", 1)
+    (scratch / "input").write_text("Dogs NNS\nbark VBP\n", "utf-8")
+    runs = {
+        "--help": lambda: harness.plait("--help"),
+        "import numba": lambda: harness.run(sys.executable, "-c", "import numba"),
+        "predict, one sentence": lambda: harness.plait("predict", scratch / "model", scratch / "input"),
+    }
+    rows = [[name, min(run().seconds for _ in range(7))] for name, run in runs.items()]
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "cache")):
+        rows += [[f"demo, {cache} cache", harness.plait("demo").seconds] for cache in ("cold", "warm")]
+    table("Start-up", ["", "Seconds"], rows)
+
+
+def vectors(data, scratch):
+    for task in ("tagger", "parser", "constituency"):
+        kind, _, small = corpora(data)[task]
+        kind(epochs=1).fit(small).predict(small)
+    plait.belief_propagation(plait.Grid(rng.normal(size=(1, 3, 3, 2)), 1.0), schedule="parallel")
+    plait.DependencyTree(np.zeros((1, 4, 4)), projective=True).marginals  # noqa: B018
+    hot = [
+        "forward_backward.scaled",
+        "paths.viterbi",
+        "batch.sum_projective",
+        "batch.sum_quickly",
+        "batch.sum_carefully",
+    ]
+    hot += ["span_tree._marginals", "odds._send_at_once", "weights._sum_rows", "adagrad._update", "all_on._send"]
+    known, rows = {f"{module.__name__.rpartition('.')[2]}.{name}": each for module, name, each in kernels()}, []
+    for name in hot:
+        # A kernel from the cache has no assembly to show.
+        fresh = numba.jit(**known[name].targetoptions)(known[name].py_func)
+        fresh.compile(known[name].signatures[0])
+        assembly = fresh.inspect_asm(fresh.signatures[0])
+        arithmetic = r"\bv?(?:fn?m(?:add|sub)\d+|add|sub|mul|div|max|sqrt)"
+        rows.append([f"`{name}`", *(len(re.findall(rf"{arithmetic}{kind}[sd]\b", assembly)) for kind in "ps")])
+    table("Floating-point instructions in the hot kernels", ["", "Vector", "Scalar"], rows)
+
+
+def limits(data, scratch):
+    for task, (kind, _, small) in corpora(data).items():
+        kind(epochs=1).fit(small).save(scratch / task)
+
+    def tree(words):
+        return f"(S {' '.join(['(DT the) (NN dog)'] * (words // 2))}{' (NN dog)' * (words % 2)})"
+
+    def conllu(words):
+        return "".join(f"{n}\tkutya\tkutya\tNOUN\t_\tCase=Nom\t_\t_\t_\t_\n" for n in range(1, words + 1))
+
+    cases = [
+        ("tagger", 50_000, lambda n: "dog NN\n" * n),
+        ("intent", 2_000, lambda n: "play " * n),
+        ("parser", 1_000, conllu),
+        ("aligner", 1_000, lambda n: f"{'the ' * n}||| {'el ' * n}"),
+        ("constituency", 500, tree),
+        ("joint", 500, lambda n: f"{tree(n)}\t{tree(n)}"),
+        ("infer", 10_000_000, lambda n: f"MARKOV 1 {n} 0"),
+        ("denoise", 4_096, lambda n: rng.random((n, n)) < 0.1),
+    ]
+    rows = []
+    for task, most, content in cases:
+        runs = []
+        for size in (most, most + 1):
+            source = scratch / ("in.png" if task == "denoise" else "in")
+            Image.fromarray(content(size)).save(source) if task == "denoise" else source.write_text(content(size))
+            special = {"infer": ["infer", source, "--task", "PR"], "denoise": ["denoise", source, scratch / "out.png"]}
+            command = special.get(task, ["predict", scratch / task, source])
+            runs.append(
+                harness.plait(*command, most_bytes=MEMORY_CAP, status_wanted=int(size > most and task != "aligner"))
+            )
+        assert "limit" in runs[1].errors or "to 10,000,000" in runs[1].errors, runs[1].errors
+        rows.append(
+            [task, f"{most:,}{'²' * (task == 'denoise')}", runs[0].seconds, round(runs[0].megabytes), runs[1].seconds]
+        )
+    table(
+        "At the limits, with memory capped at 4 GB", ["", "Size", "Seconds", "Peak (MB)", "Refusing one more (s)"], rows
+    )
+
+
+if __name__ == "__main__":
+    harness.main(threads, python_share, start_up, vectors, limits)

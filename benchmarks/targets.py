@@ -1,0 +1,78 @@
+"""What plait aims for, checked against the tables of docs/benchmarks.md."""
+
+import re
+
+# By table: the start of a row, a column, and the aim. "+" and "×" compare with another row of the same column.
+TARGETS = {
+    "Chain: log Z": [("K=", "Ratio", "≥ 20")],
+    "DependencyTree": [
+        ("log Z and marginals, Eisner", "Ratio", "≥ 30"),
+        ("log Z and marginals, Eisner", "Ratio through autograd", "≥ 12"),
+        ("log Z and marginals, matrix", "Ratio", "≥ 3"),
+        ("log Z and marginals, matrix", "Ratio through autograd", "≥ 1.5"),
+        ("best", "Ratio", "≥ 40"),
+    ],
+    "SpanTree": [("", "Ratio", "≥ 10"), ("", "Ratio through autograd", "≥ 4")],
+    "nn.CRF on": [(r"K=\d+, forward", "Ratio", "≥ 8"), (r"K=\d+, decoding", "Ratio", "≥ 10")],
+    "CoNLL-2000 chunks, with POS": [
+        ("plait", "F1", "≥ 0 + CRFsuite, 100"),
+        ("plait", "Training (s)", "≤ 0.1 × CRFsuite, 100"),
+        ("plait", "Words a second", "≥ 10 × CRFsuite, 100"),
+    ],
+    "CoNLL-2000 chunks, with labels hidden": [("50%", "F1", "≥ -1.5 + 0%")],
+    "An HMM": [("All", "Accuracy", "≥ 91")],
+    "plait.CRF": [("", "Ratio", "≥ 3"), ("", "Two threads against one", "≥ 1.6")],
+    "UD Hungarian": [
+        ("plait, order 2", "UAS", "≥ 81.5"),
+        ("plait, order 2", "LAS", "≥ 77.5"),
+        ("plait, order 2", "Training (s)", "≤ 0.1 × UDPipe"),
+        ("plait, order 2", "Words a second", "≥ 5 × UDPipe"),
+    ],
+    "UD English": [
+        ("order 2 /", "UAS", "≥ 89.5"),
+        ("order 2 /", "LAS", "≥ 87"),
+        ("order 2 /", "UAS", "≥ 1.5 + order 1"),
+    ],
+    "Constituency parsing": [("craft", "F1", "≥ 80"), ("craft", "Words a second", "≥ 2000")],
+    "Joint against independent": [("en-(zh|fr)", "Gain (95% paired bootstrap)", "≥ 1")],
+    "The joint model's cost": [("", "Training (s)", "≤ 1200"), ("", "Pairs a second, with start-up", "≥ 5")],
+    "BiLSTM on": [("CRF", "F1", "≥ 93.5")],
+    "DistilBERT on snips": [("DistilBERT", "Slot F1", "≥ 95.5"), ("DistilBERT", "Intent", "≥ 98")],
+    "Grids": [("256", "Ratio", "≥ 10")],
+    "Two threads": [("", "Ratio", "≥ 1.7")],
+    "Where training spends": [("", "Python and NumPy (%)", "≤ 20")],
+    "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 30")],
+}
+
+
+def tables(page):
+    for title, text in re.findall(r"^### (.*)\n(?:[^|#\n].*\n|\n)*((?:\|.*\n)+)", page, re.MULTILINE):
+        header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
+        yield title, header, rows
+
+
+def figures(header, rows, start, column):
+    """The name of each row that matches, and its number in the column."""
+    for row in rows:
+        if re.match(start, " / ".join(row)):
+            name = ", ".join(cell for heading, cell in zip(header[1:], row[1:]) if not heading)
+            number = re.match(r"[-+]?[\d.]+", row[header.index(column)].replace(",", ""))
+            yield f"{row[0]}, {name}" if name else row[0], float(number[0])
+
+
+def is_met(figure, aim, header, rows, column):
+    sign, bound, relation, other = re.fullmatch(r"([≥≤]) (\S+)(?: ([+×]) (.*))?", aim).groups()
+    base = next(figures(header, rows, other, column))[1] if relation else 0.0
+    limit = float(bound) * base if relation == "×" else float(bound) + base
+    return figure >= limit if sign == "≥" else figure <= limit
+
+
+def missed(page):
+    lines = ["### Missed targets", "", "| Table | Column | Aim | Rows that miss it |", "| --- | --- | --- | --- |"]
+    for title, header, rows in tables(page):
+        for start, column, aim in (each for name in TARGETS if title.startswith(name) for each in TARGETS[name]):
+            found = figures(header, rows, start, column)
+            if names := [name for name, figure in found if not is_met(figure, aim, header, rows, column)]:
+                anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                lines.append(f"| [{title}](#{anchor}) | {column} | {aim} | {'; '.join(names)} |")
+    return "\n".join(lines) + "\n"
