@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -27,19 +26,26 @@ class Run(NamedTuple):
     errors: str
 
 
-def run(*command, most_bytes=None, status_wanted=0):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (most_bytes, most_bytes))
+# A process inherits the peak memory of the one that starts it, so a small one stands between.
+LAUNCHER = """
+import os, resource, sys
+report, cap, *command = sys.argv[1:]
+if int(cap):
+    resource.setrlimit(resource.RLIMIT_AS, (int(cap), int(cap)))
+_, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+with open(report, "w") as file:
+    print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=file)
+"""
 
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, preexec_fn=most_bytes and cap)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        output.seek(0)
-        errors.seek(0)
-        if os.waitstatus_to_exitcode(status) != status_wanted:
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
-        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read(), errors.read())
+
+def run(*command, most_bytes=0, status_wanted=0):
+    with tempfile.NamedTemporaryFile("r") as report:
+        arguments = [sys.executable, "-c", LAUNCHER, report.name, *map(str, (most_bytes, *command))]
+        done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
+        status, seconds, megabytes = map(float, report.read().split())
+    if status != status_wanted:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return Run(seconds, megabytes, done.stdout, done.stderr)
 
 
 def plait(*arguments, **how):

@@ -48,7 +48,7 @@ def corpora(data):
 
 def threads(data, scratch):
     (_, train, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
-    _, treebank, more_trees = corpora(data)["parser"]
+    treebank = corpora(data)["parser"][1]
     parser, bracketer = tasks.Parser(epochs=1).fit(treebank), tasks.ConstituencyParser(epochs=1).fit(trees)
     text = islice(read_bitext(*(data / f"hansards/test447_train25000.{side}.gz" for side in "ef")), 6_000)
     pairs, scores, arcs = (

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from plait.kernels import elementary, kernel, products
+from plait.kernels.reductions import largest
 
 
 @kernel
@@ -33,3 +34,30 @@ def test_products_at_every_width(rng, height):
         summed, maximised = both_products(vector, matrix)
         assert_allclose(summed, vector @ matrix, atol=1e-14)
         assert_array_equal(maximised, (vector[:, None] + matrix).max(axis=0))
+
+
+@kernel
+def outer(left, right):
+    out = np.empty((left.shape[1], right.shape[1]))
+    products.sum_outer(left, right, out)
+    return out
+
+
+@kernel
+def largest_and_exp(values):
+    return largest(values), np.array([elementary.exp_single(np.float32(x)) for x in values])
+
+
+def test_outer_products_at_every_size(rng):
+    for height, width in np.ndindex(11, 19):
+        left, right = rng.normal(size=(3, height)), rng.normal(size=(3, width))
+        assert_allclose(outer(left, right), left.T @ right, atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_largest_is_found_in_every_place(rng, dtype):
+    for size in range(20):
+        for values in np.where(np.eye(size + 1, size), rng.uniform(-80, 80, size), -np.inf).astype(dtype):
+            top, powers = largest_and_exp(values)
+            assert top == values.max(initial=-np.inf)
+            assert_allclose(powers, np.exp(values.astype(np.float32)), rtol=5e-7)

@@ -92,3 +92,14 @@ def test_listed_rules(rng):
 def test_words_and_labels_stay_text_in_the_picture():
     picture = ElementTree.fromstring(plait.SpanTree(np.zeros((1, 2, 2, 1))).to_svg(["<b>", "&"], ["</g>"]))
     assert [each.text for each in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", *["</g>"] * 3]
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_float32_scores_agree_with_float64(rng, scale):
+    scores = (scale * rng.normal(size=(3, 9, 9, 11))).astype(np.float32)
+    scores[rng.random(scores.shape) < 0.2], scores[:, 4, 2], scores[0, 1, 3] = -np.inf, np.nan, -np.inf
+    single, double = (plait.SpanTree(each, [9, 0, 5]) for each in (scores, scores.astype(np.float64)))
+    assert single.marginals.dtype == np.float32
+    np.testing.assert_allclose(single.marginals, double.marginals, atol=1e-6)
+    np.testing.assert_allclose(single.log_partition, double.log_partition, atol=1e-5)
+    np.testing.assert_allclose(plait.exact(single).marginals(single), double.marginals, atol=1e-12)

@@ -74,7 +74,7 @@ class TestBoolean(StructureSuite):
         return OneOrNone(scores, mask_for(scores, lengths))
 
     def configurations(self, length):
-        return [each for each in all_states(*[2] * length) if sum(each) <= 1][::-1]
+        return [each for each in all_states(*[2] * length) if sum(each) <= 1]
 
     def indicator(self, configuration, length):
         return np.array(configuration, float)

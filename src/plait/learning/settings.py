@@ -9,7 +9,8 @@ from plait.errors import InputError
 
 @dataclass(frozen=True)
 class Training:
-    """
+    """The settings of a training run.
+
     Attributes:
         optimizer: "adagrad" steps after each mini-batch; "lbfgs" after each pass over all examples. A model with an
             encoder uses "adamw", and no other model does.

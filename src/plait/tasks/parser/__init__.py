@@ -41,7 +41,8 @@ _BATCH_CELLS = 20_000
 
 
 class Parser(TaskModel):
-    """
+    """Finds each word's head, and names the relation.
+
     Args:
         order: 1 scores single arcs, and is exact. 2 also scores pairs of arcs, among those that a first pass keeps.
         projective: whether arcs may not cross. By default, they may if they do in a tenth of the training sentences.

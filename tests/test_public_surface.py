@@ -1,0 +1,36 @@
+"""The API reference is a promise, so it must say what the code has."""
+
+import inspect
+import re
+from functools import reduce
+from pathlib import Path
+
+import pytest
+
+import plait
+
+ROWS = re.findall(
+    r"^\| `plait\.(.*?)` \|(.*)\|$", (Path(__file__).parent.parent / "docs/api.md").read_text("utf-8"), re.M
+)
+
+
+def member(owner, entry):
+    """What an entry such as `top_k(k)` names, if it has those parameters."""
+    path, is_call, listed = entry.removesuffix(")").partition("(")
+    found = reduce(getattr, path.split("."), owner)
+    if is_call:
+        assert [name for name in inspect.signature(found).parameters if name != "self"] == re.findall(r"\w+", listed)
+    return found
+
+
+def test_it_lists_every_export():
+    exported = [*plait._HOMES, *(f"{each}.{name}" for each in ("tasks", "nn") for name in getattr(plait, each).__all__)]
+    assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted(exported)
+
+
+@pytest.mark.parametrize(("entry", "members"), ROWS, ids=[entry.partition("(")[0] for entry, _ in ROWS])
+def test_an_entry_is_as_listed(entry, members):
+    owner = member(plait, entry)
+    assert owner.__doc__
+    for each in re.findall(r"`(.*?)`", members):
+        member(owner, each)
