@@ -71,5 +71,5 @@ def test_the_joint_model_starts_from_other_models(command, model):
     assert "target parser" in command.errors
     long = "(ROOT " + "(NOUN dog) " * 101 + ")"
     assert command("predict", "joint", write("long", f"{long}\t{rows[0][1]}\n")).count("(NOUN dog)") == 101
-    assert "1 pairs, the first on line 1" in command.errors
+    assert "words: 1, the first on line 1" in command.errors
     assert "bad, line 1: a row is two trees" in command("predict", "joint", write("bad", long), fails=True)

@@ -256,5 +256,5 @@ def _warning_if_long(pairs: Iterator[TreePair], name: str) -> Iterator[TreePair]
             count, first = count + 1, first or pair.line
         yield pair
     if count:
-        fault = f"{count:,} pairs, the first on line {first}, have a side of more than {bispans.MOST_WORDS} words"
+        fault = f"pairs with a side of more than {bispans.MOST_WORDS} words: {count:,}, the first on line {first}"
         warnings.warn(f"{name}: {fault}; their ITG keeps to the aligner's own best guess", InputWarning, stacklevel=2)

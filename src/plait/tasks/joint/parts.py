@@ -15,6 +15,8 @@ from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 BITS = 18
 # A node takes part in synchronisation only if its own parser gives it this much.
 _LEAST_NODE = 0.002
+# Every pair of such nodes is weighed, and a long sentence that puzzles its parser has tens of thousands.
+_MOST_NODES = 2_000
 # Two nodes may match if fewer links than this are expected to join one of them to words outside the other.
 _MOST_COST = 1.5
 _SIZE_CLASSES = np.array([2, 3, 4, 6, 10, 20])
@@ -43,9 +45,9 @@ class Parts(NamedTuple):
         chart = _Shapes(likely_bispans(posteriors, *gold), posteriors, tags)
         meetings = []
         if synchronised:
-            marginals = [SpanTree(each[None]).marginals[0] for each in span_scores]
-            meetings = [_with_bispans(sides, chart, marginals) for sides in ((0,), (1,), (0, 1))]
-            meetings.append(_without_bispans(marginals, posteriors, tags))
+            likely = [_likely_nodes(each) for each in span_scores]
+            meetings = [_with_bispans(sides, chart, likely) for sides in ((0,), (1,), (0, 1))]
+            meetings.append(_without_bispans(likely, posteriors, tags))
         own = hashed(1, chart.features(), (len(chart.bispans),), BITS)
         return cls(span_scores, _link_features(posteriors, tags), chart.bispans, own, meetings)
 
@@ -53,6 +55,13 @@ class Parts(NamedTuple):
 def node_features(side: int, scores: Floats) -> Sparse:
     """(B, n, n, L, 2): they rescale and shift the parser's scores, which are too sure on sentences it has not seen."""
     return hashed(2 + side, [(0, scores / 2), (np.arange(scores.shape[-1]), 1.0)], scores.shape, BITS)
+
+
+def _likely_nodes(scores: Floats) -> Bools:
+    """(n, n, L - 1), without label 0, which marks a span that is no node."""
+    marginals = SpanTree(scores[None]).marginals[0, ..., 1:]
+    ranked = np.sort(marginals[marginals > _LEAST_NODE])
+    return marginals > (ranked[-_MOST_NODES - 1] if len(ranked) > _MOST_NODES else _LEAST_NODE)
 
 
 def _link_features(posteriors: Floats, tags: Sequence[Hashes]) -> Sparse:
@@ -99,10 +108,10 @@ class _Shapes:
         return hashed(group, features, rows.shape, BITS)
 
 
-def _with_bispans(sides: tuple[int, ...], chart: _Shapes, marginals: Sequence[Floats]) -> Meeting:
+def _with_bispans(sides: tuple[int, ...], chart: _Shapes, likely: Sequence[Bools]) -> Meeting:
     """A bispan with a node over its source span, over its target span, or both."""
     spans = [chart.bispans[:, 2 * side : 2 * side + 2].T for side in sides]
-    possible = [marginals[side][*span][:, 1:] > _LEAST_NODE for side, span in zip(sides, spans)]
+    possible = [likely[side][*span] for side, span in zip(sides, spans)]
     rows, *labels = np.nonzero(possible[0] if len(sides) == 1 else possible[0][:, :, None] & possible[1][:, None])
     nodes = {
         ("source", "target")[side]: np.vstack([span[:, rows], label + 1])
@@ -111,13 +120,13 @@ def _with_bispans(sides: tuple[int, ...], chart: _Shapes, marginals: Sequence[Fl
     return Meeting({"bispan": rows[None], **nodes}, chart.with_labels(3 + len(sides) + sum(sides), rows, labels))
 
 
-def _without_bispans(marginals: Sequence[Floats], posteriors: Floats, tags: Sequence[Hashes]) -> Meeting:
+def _without_bispans(likely: Sequence[Bools], posteriors: Floats, tags: Sequence[Hashes]) -> Meeting:
     """Two nodes whose words the aligner pairs up.
 
     Unlinked words and the many bracketings of one alignment spread q(bispan) thin, and mean field passes evidence
     only in proportion to it. These partial matches do not wait for it, and also reach nodes that no ITG can pair.
     """
-    nodes = [np.argwhere(each[..., 1:] > _LEAST_NODE) + np.array([0, 0, 1]) for each in marginals]
+    nodes = [np.argwhere(each) + np.array([0, 0, 1]) for each in likely]
     source, target = np.repeat(nodes[0], len(nodes[1]), axis=0), np.tile(nodes[1], (len(nodes[0]), 1))
     held, cost = _masses(np.hstack([source[:, :2], target[:, :2]]), posteriors)
     source, target = (each[(cost < _MOST_COST) & (held > 0.2)].T for each in (source, target))
