@@ -167,7 +167,7 @@ def limits(data, scratch):
         ("constituency", 500, tree),
         ("joint", 500, lambda n: f"{tree(n)}\t{tree(n)}"),
         ("infer", 10_000_000, lambda n: f"MARKOV 1 {n} 0"),
-        ("denoise", 4_096, lambda n: rng.random((n, n)) < 0.1),
+        ("denoise", 3_000, lambda n: rng.random((n, n)) < 0.1),
     ]
     rows = []
     for task, most, content in cases:

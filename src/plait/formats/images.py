@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
 
-MOST_PIXELS = 2**24
+# An A4 page at 300 dots an inch fits, and is restored within 4 GB.
+MOST_PIXELS = 9_000_000
 
 
 class Picture(NamedTuple):
