@@ -21,8 +21,11 @@ _FREQUENT = 1e-3
 
 def _shifted(grid: Floats, down: int, right: int) -> Floats:
     """Each cell's neighbour at this step, or 0 beyond the edge."""
-    _, n, m = grid.shape
-    return np.pad(grid, [(0, 0), (3, 3), (3, 3)])[:, 3 + down : 3 + down + n, 3 + right : 3 + right + m]
+    items, n, m = grid.shape
+    # np.pad takes several times as long on grids this small.
+    padded = np.zeros((items, n + 6, m + 6), dtype=grid.dtype)
+    padded[:, 3:-3, 3:-3] = grid
+    return padded[:, 3 + down : 3 + down + n, 3 + right : 3 + right + m]
 
 
 def _rivalled(cosines: Floats, sharpness: float) -> list[Floats]:

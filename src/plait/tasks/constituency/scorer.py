@@ -94,11 +94,10 @@ class SpanScorer(NamedTuple):
         def lesson(chosen: Ints) -> Lesson:
             (scores, scorers), lengths = self.score(corpus, word_features, chosen), corpus.words.lengths[chosen]
             labels = gold_labels([gold[each] for each in chosen], scores.shape[1])
-            is_right = labels[..., None] == np.arange(scores.shape[3])
-            tree = SpanTree(scores, lengths)
-            return Lesson(
-                tree, SpanTree(np.where(is_right, scores, -np.inf), lengths), [(each, tree) for each in scorers]
-            )
+            spans = np.nonzero(labels >= 0)
+            right, tree = np.full_like(scores, -np.inf), SpanTree(scores, lengths)
+            right[*spans, labels[spans]] = scores[*spans, labels[spans]]
+            return Lesson(tree, SpanTree(right, lengths), [(each, tree) for each in scorers])
 
         learn(self.weights, lesson, corpus.words.lengths**2, training=training, dev_score=dev_score, progress=progress)
         self.indexes[:] = [index.pruned(weights) for index, weights in zip(self.indexes, self.weights)]
