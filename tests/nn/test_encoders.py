@@ -67,6 +67,14 @@ def test_a_parser_learns(order, tmp_path):
     assert reloaded(model, tmp_path).predict(test) == model.predict(test)
 
 
+def test_pairs_of_arcs_cannot_run_away(tmp_path):
+    network = Parser(encoder="bilstm", epochs=1).fit(write(tmp_path / "train", conllu(TEST))).models.network
+    states = 1e4 * torch.randn(1, 4, network.encoder.width, generator=torch.Generator().manual_seed(0))
+    for kind in ("siblings", "grandparents"):
+        scores = network.score(kind, states.to(network.root.device), np.array([[0], [1], [2], [3]])).scores
+        assert_allclose(abs(scores), 3)
+
+
 def test_an_aligner_takes_similarities(tiny_bert, tmp_path):
     train, test = (write(tmp_path / str(seed), bitext(translations(30, seed))) for seed in (0, 1))
     model = Aligner(encoder=tiny_bert, epochs=2).fit(train, test)

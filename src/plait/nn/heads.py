@@ -10,6 +10,9 @@ from plait.nn.encoder import Columns, Encoder
 from plait.nn.modules import Output
 
 _ARC_WIDTH, _PAIR_RANK, _LABEL_WIDTH = 300, 64, 200
+# A few rounds of belief propagation follow only moderate couplings. Past them its gradient is wrong, in a way that
+# makes them grow without end.
+_MOST_COUPLING = 3.0
 
 
 class TaggingNetwork(nn.Module):
@@ -85,4 +88,5 @@ class ParsingNetwork(nn.Module):
             places, product = torch.from_numpy(positions).to(states.device), self.parts[kind]
             if kind == "arcs":
                 return Output(product.every_pair(states)[*places])
-            return Output(product(states, places) if kind == "labels" else product(states, places)[:, 0])
+            scores = product(states, places)
+            return Output(scores if kind == "labels" else _MOST_COUPLING * (scores[:, 0] / _MOST_COUPLING).tanh())
