@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, kernel
+from plait.learning.vectors import dot, plus
 
 # The value and the gradient of a smooth function.
 Objective = Callable[[Floats], tuple[float, Floats]]
@@ -51,7 +52,7 @@ class Search(NamedTuple):
             there = self._along(objective, here, slopes, direction)
             if there is None:
                 return
-            moved, turned = there.weights - here.weights, there.gradient - here.gradient
+            moved, turned = plus(there.weights, -1, here.weights), plus(there.gradient, -1, here.gradient)
             if (curvature := dot(moved, turned)) > 0:
                 steps.append((moved, turned, curvature))
             yield (here := there)
@@ -66,12 +67,12 @@ class Search(NamedTuple):
     def _along(self, objective: Objective, here: Point, slopes: Floats, direction: Floats) -> Point | None:
         slope, size, too_far, found = dot(slopes, direction), 1.0, False, None
         for _ in range(self.most_trials if slope < 0 else 0):
-            weights = here.weights + size * direction
+            weights = plus(here.weights, size, direction)
             if self.l1:
                 # A weight that would change its sign stops at 0, which is where the sparsity comes from.
                 weights *= weights * here.weights >= 0
             there = self._point(objective, weights)
-            promised = dot(slopes, weights - here.weights) if self.l1 else size * slope
+            promised = dot(slopes, plus(weights, -1, here.weights)) if self.l1 else size * slope
             if there.value <= here.value + _ENOUGH_GAIN * promised:
                 found = there
                 if self.l1 or too_far or dot(there.gradient, direction) >= _FLAT_ENOUGH * slope:
@@ -91,27 +92,12 @@ def _newton_direction(slopes: Floats, steps: deque[tuple[Floats, Floats, float]]
     direction, shares = -slopes, []
     for moved, turned, curvature in reversed(steps):
         shares.append(dot(moved, direction) / curvature)
-        _add_multiple(direction, -shares[-1], turned)
+        plus(direction, -shares[-1], turned, out=direction)
     _, turned, curvature = steps[-1]
     direction *= curvature / dot(turned, turned)
     for moved, turned, curvature in steps:
-        _add_multiple(direction, shares.pop() - dot(turned, direction) / curvature, moved)
+        plus(direction, shares.pop() - dot(turned, direction) / curvature, moved, out=direction)
     return direction
-
-
-@kernel
-def dot(a: Floats, b: Floats) -> float:
-    """BLAS would sum in an order that depends on its threads."""
-    total = 0.0
-    for i in range(len(a)):
-        total += np.float64(a[i]) * np.float64(b[i])
-    return total
-
-
-@kernel
-def _add_multiple(total: Floats, multiple: float, vector: Floats) -> None:
-    for i in range(len(total)):
-        total[i] += multiple * vector[i]
 
 
 @kernel

@@ -7,9 +7,10 @@ import numpy as np
 
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
-from plait.learning.lbfgs import Search, dot
+from plait.learning.lbfgs import Search
 from plait.learning.likelihood import Loss
 from plait.learning.settings import Training
+from plait.learning.vectors import dot
 from plait.learning.weights import RowGradient, Weights
 
 

@@ -29,6 +29,8 @@ _DIAGONAL_PULL = 1.5
 # Longer jumps share the count of this one, which is taken to stand for _LONG_JUMPS of them.
 _WIDEST, _LONG_JUMPS = 12, 8
 _JUMP_SMOOTHING = 0.1
+# On smaller arrays, threads spend much of their time waiting for the interpreter.
+_SHARD_CELLS = 150_000
 
 
 class Direction(NamedTuple):
@@ -57,7 +59,7 @@ class _Text(NamedTuple):
             batch = corpus.batch(group)
             return _Shard(batch.words, batch.lengths, [golds[pair] for pair in group] if golds else [])
 
-        return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups())))
+        return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups(most_cells=_SHARD_CELLS))))
 
 
 class Hmm(NamedTuple):

@@ -91,13 +91,13 @@ class Corpus(NamedTuple):
     def cells(self) -> Ints:
         return self.source.lengths * self.target.lengths
 
-    def groups(self, among: Ints | None = None) -> list[Ints]:
+    def groups(self, among: Ints | None = None, most_cells: int = _BATCH_CELLS) -> list[Ints]:
         """The pairs that have words, in batches that are alike in the lengths of both sides."""
         pairs = np.flatnonzero(self.source.lengths) if among is None else among[self.source.lengths[among] > 0]
         classes, groups = np.ceil(np.log(np.maximum(self.source.lengths[pairs], 4)) * 8), []
         for each in np.unique(classes):
             members = pairs[classes == each]
-            most_words = _BATCH_CELLS // self.source.lengths[members].max()
+            most_words = most_cells // self.source.lengths[members].max()
             groups += [members[part] for part in batches.by_size(self.target.lengths[members], most_words)]
         return groups
 

@@ -8,9 +8,11 @@ import numpy as np
 from plait.formats.attributes import Attributes
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
+from plait.kernels.threads import ordered_map
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
-from plait.learning.lbfgs import Objective, dot
+from plait.learning.lbfgs import Objective
+from plait.learning.vectors import dot
 from plait.learning.weights import Weights
 from plait.tasks.crf.blocks import Block
 from plait.tasks.crf.layout import Layout, ranges
@@ -38,7 +40,7 @@ def smooth_objective(examples: Examples, layout: Layout, c2: float) -> Objective
     groups = batches.by_size(examples.words.lengths, BLOCK_CELLS)
     # A power of 2 divides evenly among the usual numbers of threads.
     count = min(2 ** (len(examples.gold) // _SHARD_WORDS).bit_length(), _MOST_SHARDS, len(groups))
-    shards = Shards(list(examples.in_blocks(layout, groups[first::count])) for first in range(count))
+    shards = Shards(ordered_map(lambda first: list(examples.in_blocks(layout, groups[first::count])), range(count)))
     placed = place(layout)
 
     def objective(weights: Floats) -> tuple[float, Floats]:
