@@ -46,19 +46,23 @@ def corpora(data):
     }
 
 
+def repeated(times, work):
+    """One call is too short to time on the clock."""
+    for _ in range(times):
+        result = work()
+    return result
+
+
 def threads(data, scratch):
     (_, train, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
     treebank = corpora(data)["parser"][1]
     parser, bracketer = tasks.Parser(epochs=1).fit(treebank), tasks.ConstituencyParser(epochs=1).fit(trees)
     text = islice(read_bitext(*(data / f"hansards/test447_train25000.{side}.gz" for side in "ef")), 6_000)
-    pairs, scores, arcs = (
-        [(each.source, each.target) for each in text],
-        rng.normal(size=(512, 50, 64)),
-        rng.normal(size=(256, 81, 81)),
-    )
+    pairs = [(each.source, each.target) for each in text]
+    scores, transition, arcs = (rng.normal(size=shape) for shape in [(512, 50, 64), (64, 64), (256, 81, 81)])
     works = {
-        "Chain, B=512, T=50, K=64": lambda: plait.Chain(scores, scores[0, :1].repeat(64, axis=0)).marginals,
-        "Eisner, B=256, n=80": lambda: plait.DependencyTree(arcs, projective=True).marginals,
+        "30 × Chain, B=512, T=50, K=64": lambda: repeated(30, lambda: plait.Chain(scores, transition).marginals),
+        "10 × Eisner, B=256, n=80": lambda: repeated(10, lambda: plait.DependencyTree(arcs, projective=True).marginals),
         "Tagger, 30 L-BFGS iterations": lambda: tasks.Tagger(optimizer="lbfgs", epochs=30).fit(test)._to_saved(),
         "Tagger, AdaGrad": lambda: tasks.Tagger(epochs=2).fit(train)._to_saved(),
         "Aligner, EM on 6,000 pairs": lambda: tasks.Aligner().fit_text(pairs)._to_saved(),
