@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from plait.kernels import Floats, kernel
+from plait.kernels.products import add_multiple
 from plait.kernels.threads import ordered_map
 
 _Result = TypeVar("_Result")
@@ -41,9 +42,8 @@ def _dot(a: Floats, b: Floats) -> float:
 @kernel
 def _plus(a: Floats, multiple: float, b: Floats, out: Floats) -> None:
     if out.ctypes.data == a.ctypes.data:
-        # Told of two names for one array, the compiler would not vectorise.
-        for i in range(len(out)):
-            out[i] += multiple * b[i]
+        # Given two names for one array, the compiler would not vectorise the loop below.
+        add_multiple(out, 0, b, 0, len(out), multiple)
     else:
         for i in range(len(out)):
             out[i] = a[i] + multiple * b[i]

@@ -1,7 +1,6 @@
 """A labelled dependency parser: a tree factor, with sibling and grandparent factors, by belief propagation."""
 
 import json
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -21,7 +20,7 @@ from plait.formats.dependencies import (
     read_heads,
     read_treebank,
 )
-from plait.formats.files import PathLike, source_name
+from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
 from plait.kernels import Ints
@@ -131,9 +130,8 @@ class Parser(TaskModel):
             n_best: also list this many of the likeliest trees.
         """
         self._require_training()
-        from_file = isinstance(inputs, str | os.PathLike)
         pairs = (pair for chunk in self._stream(inputs, decode, keep, n_best) for pair in zip(*chunk))
-        return [parse for sentence, parse in pairs if len(sentence) or not from_file]
+        return [parse for sentence, parse in pairs if len(sentence) or not is_path(inputs)]
 
     def evaluate(self, gold: Treebank, decode: str = "min-risk", confusion: bool = False) -> Report:
         """UAS and LAS, the calibration of arcs, and precision and recall by relation."""
