@@ -137,3 +137,8 @@ def parallel_trees(count, seed=0):
 def saved_model(name, folder):
     (folder / name).write_bytes(gzip.decompress((FIXTURES / f"{name}.plait.gz").read_bytes()))
     return folder / name
+
+
+def own_features(words):
+    """The feature function that the saved model `features` was trained with."""
+    return [{"is_short": len(word) < 4, "vector": [len(word) / 4, place / 8]} for place, word in enumerate(words)]

@@ -3,15 +3,13 @@
 import inspect
 import re
 from functools import reduce
-from pathlib import Path
 
 import pytest
+import surface
 
 import plait
 
-ROWS = re.findall(
-    r"^\| `plait\.(.*?)` \|(.*)\|$", (Path(__file__).parent.parent / "docs/api.md").read_text("utf-8"), re.M
-)
+ROWS = surface.rows()
 
 
 def member(owner, entry):

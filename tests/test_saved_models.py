@@ -1,10 +1,11 @@
 """A file that any release saved must load, and predict the same, in every later one."""
 
 import json
+import pickle
 import re
 
 import pytest
-from corpora import FIXTURES, saved_model
+from corpora import FIXTURES, own_features, saved_model
 
 import plait
 from plait.tasks import _CLASSES
@@ -25,9 +26,19 @@ def test_every_task_has_a_fixture():
 @pytest.mark.parametrize("name", NAMES)
 def test_it_predicts_what_it_did(name, tmp_path):
     case = json.loads((FIXTURES / f"{name}.json").read_text("utf-8"))
-    plait.load(saved_model(name, tmp_path)).save(tmp_path / "again")
+    features = own_features if name.startswith("features") else None
+    plait.load(saved_model(name, tmp_path), features).save(tmp_path / "again")
     for path in (tmp_path / name, tmp_path / "again"):
-        plait.load(path).predict_file(FIXTURES / case["input"], tmp_path / "out", **case["options"])
+        plait.load(path, features).predict_file(FIXTURES / case["input"], tmp_path / "out", **case["options"])
         text, numbers = parts((tmp_path / "out").read_text("utf-8").splitlines())
         assert text == parts(case["output"])[0]
         assert numbers == pytest.approx(parts(case["output"])[1], abs=3e-4)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("crf-*.pickle")), ids=lambda path: path.stem)
+def test_a_pickled_estimator_predicts_what_it_did_and_can_go_on(path):
+    crf, X, marginals = pickle.loads(path.read_bytes())
+    for found, wanted in zip(crf.predict_marginals(X), marginals, strict=True):
+        assert found == [pytest.approx(each) for each in wanted]
+    passes = crf.n_iter_
+    assert crf.partial_fit(X, crf.predict(X)).n_iter_ == passes + 1
