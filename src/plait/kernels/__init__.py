@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.kernels.cache import KernelCache, compile_once_for_constants
 from plait.kernels.notice import CompileNotice
 
 # Both widths of float and of integer occur, so these names say what kind of number an array holds and no more.
@@ -24,20 +25,16 @@ _notice = CompileNotice.listening()
 def _compiled(function: Any, **options: Any) -> Any:
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if compiled is not function:
-        # Numba would compile the function again for each constant that another kernel passes to it.
-        resolve = compiled.get_call_template
-        compiled.get_call_template = lambda kinds, named: resolve(tuple(map(numba.types.unliteral, kinds)), named)
+        compile_once_for_constants(compiled)
     return compiled
 
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    try:
-        return _compiled(function, cache=True, fastmath=_FAST_MATH)
-    except RuntimeError:
-        # Numba can write neither beside the source nor in the user's own cache.
-        _notice.advice = "set NUMBA_CACHE_DIR to a folder that can be written, to keep them"
-        return _compiled(function, fastmath=_FAST_MATH)
+    compiled = _compiled(function, fastmath=_FAST_MATH)
+    if compiled is not function:
+        KernelCache(compiled, _notice.cannot_keep).attach()
+    return compiled
 
 
 def inline(function: _Function) -> _Function:

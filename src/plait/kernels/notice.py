@@ -23,6 +23,9 @@ class CompileNotice(event.Listener):
         event.register("numba:compile", notice := cls())
         return notice
 
+    def cannot_keep(self) -> None:
+        self.advice = "set NUMBA_CACHE_DIR to a folder that can be written, to keep them"
+
     def on_start(self, happening: Any) -> None:
         if self.has_spoken or not happening.data["dispatcher"].py_func.__module__.startswith("plait."):
             return
