@@ -41,6 +41,7 @@ def test_a_failed_save_leaves_the_old_file(tagger, path, monkeypatch, fault):
     [
         (lambda data: data[: len(data) // 2], "cut off"),
         (lambda data: b"", "cut off"),
+        (lambda data: data[: len(data) // 2].ljust(len(data), b"\0"), "checksum is wrong"),
         (lambda data: pickle.dumps({"weights": [1.0]}), "not a plait model"),
         (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a plait model"),
         (lambda data: safetensors.numpy.save({}, {"plait": json.dumps({"format_version": 99})}), "version 99"),
@@ -50,6 +51,13 @@ def test_a_foreign_file_is_named(path, damage, cause):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(plait.InputError, match=f"mödel: .*{cause}"):
         plait.load(path)
+
+
+def test_settings_are_not_in_the_header_whose_size_is_limited(path):
+    saved = model_file.read(path)
+    model_file.write(path, saved._replace(settings=saved.settings | {"vocabulary": ["word"] * 100_000}))
+    assert int.from_bytes(path.read_bytes()[:8], "little") < 2_000
+    assert len(model_file.read(path).settings["vocabulary"]) == 100_000
 
 
 def test_every_array_and_setting_is_checked(path):

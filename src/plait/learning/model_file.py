@@ -1,6 +1,11 @@
-"""The model file: safetensors arrays, with one JSON document in the metadata. Reading one runs no code."""
+"""The model file: safetensors arrays, one of which holds the settings as JSON. Reading one runs no code.
+
+Format 1 has the settings in the metadata, whose size safetensors limits, and no checksum. It also lacks some settings,
+and whatever reads one of those supplies the value that format 1 implies.
+"""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +17,8 @@ import safetensors.numpy
 from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SETTINGS = "settings.json"
 # In place of a task, for the state of an encoder's unfinished training.
 CHECKPOINT = "checkpoint"
 # No training makes a weight or a count this large, and sums of larger ones could overflow.
@@ -64,9 +70,11 @@ class Saved(NamedTuple):
 
 
 def write(path: PathLike, saved: Saved) -> None:
-    header = json.dumps({"format_version": FORMAT_VERSION, "task": saved.task, "settings": saved.settings})
+    arrays = {name: np.asarray(each, order="C") for name, each in saved.arrays.items()}
+    arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
+    header = json.dumps({"format_version": FORMAT_VERSION, "task": saved.task, "crc32": _checksum(arrays)})
     with replacing(path) as file:
-        file.write(safetensors.numpy.save(dict(saved.arrays), metadata={"plait": header}))
+        file.write(safetensors.numpy.save(arrays, metadata={"plait": header}))
 
 
 def read(path: PathLike) -> Saved:
@@ -75,14 +83,24 @@ def read(path: PathLike) -> Saved:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {})["plait"])
-            version = header["format_version"]
-            if version != FORMAT_VERSION:
-                cause = (
-                    f"the model has format version {version!r}, and this plait reads {FORMAT_VERSION}; upgrade plait"
-                )
-                raise InputError(cause, path)
-            return Saved(str(header["task"]), header["settings"], {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            if (version := header["format_version"]) not in range(1, FORMAT_VERSION + 1):
+                cause = f"the model has format version {version!r}, and this plait reads up to {FORMAT_VERSION}"
+                raise InputError(f"{cause}; upgrade plait", path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if version == 1:
+            return Saved(str(header["task"]), header["settings"], arrays)
+        if header["crc32"] != _checksum(arrays):
+            raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
+        return Saved(str(header["task"]), json.loads(arrays.pop(_SETTINGS).tobytes()), arrays)
     except safetensors.SafetensorError as error:
         raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
-    except (KeyError, TypeError, RecursionError, json.JSONDecodeError):
+    except (KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):
         raise InputError("a safetensors file, but not a plait model", path) from None
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    """Over each array's name and then its bytes, in the order of the names."""
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).data, zlib.crc32(name.encode(), total))
+    return total
