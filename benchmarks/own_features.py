@@ -35,7 +35,7 @@ def fitted(model, train, test):
     model.fit(*train)
     seconds, scorer = time.perf_counter() - start, TagScorer(SCHEMES["IOB2"])
     for predicted, gold in zip(model.predict(test[0]), test[1]):
-        scorer.add(predicted, gold)
+        scorer.add({"tags": predicted}, gold)
     return seconds, scorer.report()["f1"]
 
 

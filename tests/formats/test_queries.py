@@ -3,9 +3,13 @@ import json
 import pytest
 
 from plait import InputError
-from plait.formats.queries import Query, read_queries, tokenize
+from plait.formats.queries import read_labelled, read_to_predict
 
-QUERY = Query(["to", "Los", "Angeles", "?"], ["O", "B-city", "I-city", "O"], "go")
+QUERY = {"tokens": ["to", "Los", "Angeles", "?"], "tags": ["O", "B-city", "I-city", "O"], "intent": "go"}
+
+
+def read_queries(path):
+    return [{key: getattr(query, key) for key in QUERY} for query in read_labelled(path)]
 
 
 def folder(path, words="to Los Angeles ?\n", tags="O B-city I-city O\n", label="go\n"):
@@ -15,9 +19,7 @@ def folder(path, words="to Los Angeles ?\n", tags="O B-city I-city O\n", label="
 
 
 def test_extra_spaces_are_one_separator(tmp_path):
-    assert list(read_queries(folder(tmp_path, "\ufeffto  Los Angeles ? \r\n", " O B-city  I-city O  ", "go \n\n"))) == [
-        QUERY
-    ]
+    assert read_queries(folder(tmp_path, "\ufeffto  Los Angeles ? \r\n", " O B-city  I-city O  ", "go \n\n")) == [QUERY]
 
 
 @pytest.mark.parametrize(
@@ -33,10 +35,22 @@ def test_faults_in_a_folder(tmp_path, files, message):
         list(read_queries(folder(tmp_path, **files)))
 
 
-def test_both_forms_of_json(tmp_path):
-    with_offsets = {"text": "to Los Angeles?", "intent": "go", "slots": [{"type": "city", "start": 3, "end": 14}]}
-    (tmp_path / "a").write_text(f"{json.dumps(QUERY._asdict())}\n\n{json.dumps(with_offsets)}")
-    assert list(read_queries(tmp_path / "a")) == [QUERY, QUERY]
+@pytest.mark.parametrize(
+    "slots",
+    [
+        {"slots": [{"type": "city", "start": 3, "end": 14}]},
+        {"entities": [{"entity": "city", "start": 3, "end": 14, "value": "LA"}]},
+        {"entities": [{"label": "city", "start_offset": 3, "end_offset": 14}]},
+        {"entities": [[3, 14, "city"]]},
+        {"spans": [{"label": "city ", "start": 2, "end": 15}]},
+    ],
+)
+def test_slots_as_annotation_tools_write_them(tmp_path, slots):
+    record = {"text": "to Los Angeles ?", "intent": " go ", **slots}
+    (tmp_path / "a").write_text(f"{json.dumps(QUERY)}\n\n{json.dumps(record)}")
+    tagged, with_offsets = read_labelled(tmp_path / "a")
+    assert (tagged.tokens, tagged.tags) == (QUERY["tokens"], QUERY["tags"])
+    assert (with_offsets.slots, with_offsets.intent, with_offsets.line) == ([(3, 14, "city")], "go", 3)
 
 
 @pytest.mark.parametrize(
@@ -46,15 +60,25 @@ def test_both_forms_of_json(tmp_path):
         ("[1]", "intent"),
         ('{"intent": "go", "tokens": [1], "tags": ["O"]}', "lists of strings"),
         ('{"intent": "go", "text": "a", "slots": [{"type": "x", "start": 0, "end": 5}]}', "covers no word"),
+        ('{"intent": "go", "text": "ab", "labels": [[0, 2, "x"]]}', '"labels" seems to hold slots'),
+        ('{"intent": "go", "text": "a b", "spans": [[0, 3, "x"], [2, 3, "y"]]}', "overlap"),
+        ('{"intent": null, "text": "a"}', "intent"),
+        ('{"intent": NaN, "text": "a"}', "intent"),
     ],
 )
 def test_faults_in_json(tmp_path, line, cause):
-    (tmp_path / "a").write_text(f"{json.dumps(QUERY._asdict())}\n{line}\n")
+    (tmp_path / "a").write_text(f"{json.dumps(QUERY)}\n{line}\n")
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         list(read_queries(tmp_path / "a"))
 
 
-def test_punctuation_is_split_from_the_ends_of_words():
-    text = "“It's 7:30,” Angeles?"
-    assert next(tokenize([text], False)).tokens == ["“", "It's", "7:30", ",", "”", "Angeles", "?"]
-    assert next(tokenize([text], True)).tokens == text.split()
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt"])
+def test_a_record_to_predict_is_read_for_its_text_alone(tmp_path, name):
+    (tmp_path / name).write_text(json.dumps(QUERY | {"text": "to Los Angeles?"}))
+    [query] = read_to_predict(tmp_path / name)
+    assert query[:5] == ("to Los Angeles?", None, None, (), None)
+
+
+def test_a_text_that_only_looks_like_json_is_a_text(tmp_path):
+    (tmp_path / "a.txt").write_text("{name} is here\n42\n")
+    assert [query.text for query in read_to_predict(tmp_path / "a.txt")] == ["{name} is here", "42"]

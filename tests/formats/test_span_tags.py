@@ -31,7 +31,8 @@ TAGS = strategies.sampled_from(["O", *(f"{role}-{kind}" for role in "BIES" for k
 @given(strategies.lists(strategies.tuples(TAGS, TAGS), min_size=1, max_size=30))
 def test_scores_equal_conlleval(pairs):
     scorer = TagScorer(SCHEMES["BIOES"])
-    scorer.add(*zip(*pairs))
+    predicted, gold = zip(*pairs)
+    scorer.add({"tags": predicted}, gold)
     theirs = conlleval.evaluate([f"w {gold} {predicted}" for predicted, gold in pairs])["overall"]["chunks"]["stats"]
     report = scorer.report()
     assert (report["gold"], report["predicted"], report["correct"]) == (

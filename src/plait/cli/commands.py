@@ -15,6 +15,7 @@ from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
 from plait.formats.files import source_name, writing
+from plait.formats.queries import holds_records
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -69,7 +70,8 @@ def predict(
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
     )  # fmt: skip
     # Any other output holds all of its input, and so may take its place.
-    loses_input = loaded.task == "aligner" or html or (loaded.task != "intent" and (n_best or as_json))
+    loses_fields = holds_records(source) if loaded.task == "intent" else n_best or as_json
+    loses_input = loaded.task == "aligner" or html or loses_fields
     options.check_output(output, *((source, target_text) if loses_input else ()))
     loaded.predict_file(source, output, **flags)
 

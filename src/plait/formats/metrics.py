@@ -1,14 +1,20 @@
 """Accuracy, and precision, recall and F1 by label, in percent."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plait.formats.spans import OUTSIDE, Scheme, parse_tag, read_spans
+from plait.formats.spans import OUTSIDE, Scheme, Span, parse_tag, read_spans
 
 Report = dict[str, Any]
 
 _BINS = 10
+
+
+def composed(label: str) -> str:
+    """Two files may spell one accented label in two ways."""
+    return label if label.isascii() else unicodedata.normalize("NFC", label)
 
 
 def percent(part: float, whole: float) -> float:
@@ -80,20 +86,26 @@ class TagScorer:
         self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
         self.pairs: Counter[tuple[str, str]] = Counter()
 
-    def add(self, predicted: Sequence[str], gold: Sequence[str]) -> None:
-        self.pairs.update(zip(gold, predicted))
-        if self.scheme:
-            self.counts.add(read_spans(predicted, self.strict), read_spans(gold, self.strict))
-        else:
-            self.counts.add(enumerate(predicted), enumerate(gold))
+    def add(self, record: Mapping[str, Any], gold: Sequence[str], slots: Iterable[Span] | None = None) -> bool:
+        """A prediction's tags, and any probabilities of them and of its spans. Returns whether all of it is right.
 
-    def add_record(self, record: Mapping[str, Any], gold: Sequence[str]) -> None:
-        """A prediction's tags, and any probabilities of them and of its spans."""
-        self.add(record["tags"], gold)
-        self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, record["tags"], gold))
-        if spans := record.get("spans"):
-            right = map(set(read_spans(gold, self.strict)).__contains__, read_spans(record["tags"]))
-            self.of_spans.add((span["probability"] for span in spans), right)
+        Gold `slots` count characters, and are then what the record's own slots are compared with.
+        """
+        tags, gold = (list(map(composed, each)) for each in (record["tags"], gold))
+        self.pairs.update(zip(gold, tags))
+        self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, tags, gold))
+        found: list[Any]
+        if slots is not None:
+            found = [(each["start"], each["end"], composed(each["type"])) for each in record["slots"]]
+            wanted = {(start, end, composed(slot_type)) for start, end, slot_type in slots}
+        elif self.scheme:
+            found, wanted = read_spans(tags), set(read_spans(gold, self.strict))
+        else:
+            found, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
+        self.counts.add(found, wanted)
+        shares = (span["probability"] for span in record.get("spans", record.get("slots", ())))
+        self.of_spans.add(shares, map(wanted.__contains__, found))
+        return set(found) == wanted
 
     def report(self, confusion: bool = False) -> Report:
         """Spans are confused word by word, by their types."""

@@ -23,6 +23,9 @@ class AdaGrad:
     def __init__(self, weights: Weights, rate: float, decay: float) -> None:
         self.weights, self.rate, self.decay = weights, rate, decay
         self.squares: Floats = np.zeros(weights.matrix.shape, dtype=weights.values.dtype)
+        self.prior_mean: Floats = weights.matrix.copy() if weights.is_continued else weights.matrix[:0]
+        if weights.is_continued:
+            self.squares += weights.squared_gradients
         # For each row, side by side so that they share a cache line: its slot in this step, and when it last moved.
         self.marks = np.tile(np.array([_NO_SLOT, 0], dtype=np.int32), (len(self.squares), 1))
         self.steps = 0
@@ -42,7 +45,12 @@ class AdaGrad:
     def move(self, rows: Ints, gradients: Floats) -> None:
         """One step, in which only these rows have a gradient."""
         self.steps += 1
-        _update(self.weights.matrix, self.squares, self.marks, rows, gradients, self.steps, self.rate, self.decay)
+        state = self.weights.matrix, self.prior_mean, self.squares, self.marks
+        _update(*state, rows, gradients, self.steps, self.rate, self.decay)
+
+    def finish(self) -> None:
+        if self.weights.squared_gradients is not None:
+            self.weights.squared_gradients = self.squares.max(axis=1, keepdims=True)
 
 
 @kernel
@@ -76,9 +84,17 @@ def _collect(
 
 @kernel
 def _update(
-    matrix: Floats, squares: Floats, marks: Ints, rows: Ints, sums: Floats, step: int, rate: float, decay: float
+    matrix: Floats,
+    prior_mean: Floats,
+    squares: Floats,
+    marks: Ints,
+    rows: Ints,
+    sums: Floats,
+    step: int,
+    rate: float,
+    decay: float,
 ) -> None:
-    """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot 0."""
+    """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot."""
     for slot, row in enumerate(rows):
         ahead = rows[min(slot + _AHEAD, len(rows) - 1)]
         prefetch(matrix, ahead)
@@ -91,3 +107,6 @@ def _update(
             squares[row, k] += gradient * gradient
             inertia = math.sqrt(squares[row, k] + np.float32(_CAUTION)) / np.float32(rate)
             matrix[row, k] = (inertia * matrix[row, k] - gradient) / (inertia + owed)
+        for k in range(matrix.shape[1] if len(prior_mean) else 0):
+            inertia = math.sqrt(squares[row, k] + np.float32(_CAUTION)) / np.float32(rate)
+            matrix[row, k] += prior_mean[row, k] * owed / (inertia + owed)

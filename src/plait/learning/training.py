@@ -69,14 +69,18 @@ def _online(
     rng = np.random.default_rng(training.seed)
     decay = training.l2 / np.ceil(len(sizes) / training.batch_size)
     optimisers = [AdaGrad(each, training.learning_rate, decay) for each in weights]
-    for epoch in range(training.epochs):
-        total, seen = 0.0, 0
-        for batch in batches.shuffled(sizes, training.batch_size, rng):
-            loss = loss_of(batch)
-            for optimiser in optimisers:
-                optimiser.step(loss)
-            total, seen = total + loss.value, seen + len(batch)
-            watch.report(Progress(epoch + seen / len(sizes), training.epochs, total / seen, None))
-        watch.end_epoch(epoch + 1, total / seen)
-        if watch.should_stop:
-            return
+    try:
+        for epoch in range(training.epochs):
+            total, seen = 0.0, 0
+            for batch in batches.shuffled(sizes, training.batch_size, rng):
+                loss = loss_of(batch)
+                for optimiser in optimisers:
+                    optimiser.step(loss)
+                total, seen = total + loss.value, seen + len(batch)
+                watch.report(Progress(epoch + seen / len(sizes), training.epochs, total / seen, None))
+            watch.end_epoch(epoch + 1, total / seen)
+            if watch.should_stop:
+                return
+    finally:
+        for optimiser in optimisers:
+            optimiser.finish()

@@ -12,12 +12,18 @@ from plait.kernels.memory import flat, prefetch
 from plait.kernels.products import add_multiple
 from plait.kernels.threads import spread
 
+_ASSUMED_SQUARES = 10.0
+
 
 class Weights:
     """An array that `learn` changes in place. float32 stays float32, and anything else becomes float64.
 
     Use `values` directly as scores (a transition matrix), or `select` rows by sparse features.
     """
+
+    # If set, how firmly earlier data holds each weight: the sum of its squared gradients, (rows, 1) or like `matrix`.
+    # Training adds to it, and centres its prior on the values that it starts from, so that it forgets little.
+    squared_gradients: Floats | None = None
 
     def __init__(self, values: ArrayLike) -> None:
         array = np.asarray(values)
@@ -29,6 +35,16 @@ class Weights:
     def matrix(self) -> Floats:
         """`values` with one row for each feature."""
         return self.values.reshape(math.prod(self.values.shape[:1]), math.prod(self.values.shape[1:]))
+
+    @property
+    def is_continued(self) -> bool:
+        return self.squared_gradients is not None and bool(self.squared_gradients.any())
+
+    def assume_gradients(self) -> None:
+        """Where the squared gradients were not kept, a row that is not zero counts as that of a common feature."""
+        assumed = _ASSUMED_SQUARES * self.matrix.any(axis=1, keepdims=True).astype(np.float32)
+        kept = 0.0 if self.squared_gradients is None else self.squared_gradients.max(axis=1, keepdims=True)
+        self.squared_gradients = np.maximum(assumed, kept)
 
     def select(self, features: ArrayLike, strengths: ArrayLike | None = None) -> "Linear":
         """Sums of rows. `features` is (..., M) row numbers, -1 for none, each times its entry of `strengths`."""

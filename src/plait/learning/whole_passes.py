@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -41,18 +42,26 @@ def minimise(
     """Minimise the loss of all batches plus the prior. `after_iteration` returns True to stop."""
     model = _Model(weights, loss_of)
     placed, shards = place(model), Shards(batches)
+    best = np.concatenate([each.values.reshape(-1) for each in weights])
+    prior_mean: Floats | None = None
+    precision: Any = training.l2
+    if any(each.is_continued for each in weights):
+        # Laplace's approximation to the earlier posterior, with the squared gradients as its curvature.
+        prior_mean, precision = best.copy(), np.full_like(best, training.l2)
+        for each, part in zip(weights, model.split(precision)):
+            part += 0.0 if each.squared_gradients is None else each.squared_gradients
 
     def objective(vector: Floats) -> tuple[float, Floats]:
         model.install(vector)
-        gradient = training.l2 * vector
-        value, totals = dot(gradient, vector) / 2, model.split(gradient)
+        distance = vector if prior_mean is None else vector - prior_mean
+        gradient = precision * distance
+        value, totals = dot(gradient, distance) / 2, model.split(gradient)
         for loss, gradients in shards.map(_gradients, (placed, place(vector))):
             value += loss
             for number, each in gradients:
                 each.add_to(totals[number])
         return value, gradient
 
-    best = np.concatenate([each.values.reshape(-1) for each in weights])
     try:
         steps = Search(epsilon=1e-7, period=3, delta=1e-8).descend(objective, best)
         for iteration, point in enumerate(islice(steps, training.epochs), 1):
@@ -61,6 +70,9 @@ def minimise(
                 break
     finally:
         model.install(best)
+        for each in weights:
+            if each.squared_gradients is not None:
+                each.assume_gradients()
 
 
 def _gradients(context: tuple[_Model, Floats], batch: Ints) -> tuple[float, list[tuple[int, RowGradient]]]:

@@ -47,7 +47,7 @@ def load(path: PathLike, features: Any = None) -> "TaskModel":
     if saved.task not in _CLASSES:
         raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
     try:
-        model = __getattr__(_CLASSES[saved.task])._from_saved(saved)
+        model = __getattr__(_CLASSES[saved.task])._restored(saved)
     except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None
     if features is not None:

@@ -21,10 +21,14 @@ class Encoding(NamedTuple):
             raise InputError("only a pretrained encoder can be frozen; name one")
         return None if name is None else cls(str(name), bool(freeze))
 
-    def training(self, examples: int) -> Training:
-        """A network that starts from nothing needs many more steps than one that is only tuned."""
+    def training(self, examples: int, new: int) -> Training:
+        """A network that starts from nothing needs many more steps than one that is only tuned.
+
+        Where only some of the examples are `new`, shorter steps keep what the others taught.
+        """
         is_tuned = self.name != "bilstm" and not self.freeze
         steps, fewest, rate, dropout = (1_000, 3, 1e-3, 0.1) if is_tuned else (6_000, 20, 3e-3, 0.4)
+        rate *= math.sqrt(new / examples)
         batch_size = min(max(examples // 100, 4), 32)
         epochs = min(max(math.ceil(steps * batch_size / examples), fewest), 20 if is_tuned else 60)
         # The rate falls to nothing over the epochs, and the last ones gain most, so dev data rarely cuts them short.

@@ -19,6 +19,7 @@ from plait.learning.likelihood import Inference
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress, Training
 from plait.tasks.encoding import Encoding
+from plait.tasks.features.normalizer import Normalizer
 
 OnProgress = Callable[[Progress], None] | None
 
@@ -26,15 +27,19 @@ _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
 
 _LBFGS = {"epochs": 100, "l2": 0.5}
+_BATCHES = 250
 
 
 class TaskModel(ABC):
     """Keyword arguments that a task does not name itself are the fields of `Training`."""
 
     task: ClassVar[str]
+    normalizer = Normalizer()
     _encoding: Encoding | None = None
     _can_continue = True
     _continues = False
+    # How many examples it has been trained on, in all of its runs.
+    _examples = 0
 
     def __init__(self, **training: Any) -> None:
         self._choices = {name: value for name, value in training.items() if value is not None}
@@ -72,7 +77,21 @@ class TaskModel(ABC):
 
     def save(self, path: PathLike) -> None:
         self._require_training()
-        model_file.write(path, self._to_saved())
+        model_file.write(path, self._saved())
+
+    def _saved(self) -> Saved:
+        """The task's own settings and arrays, with those that every task has."""
+        saved = self._to_saved()
+        shared = {"normalizer": self.normalizer.to_json(), "examples": self._examples}
+        return saved._replace(settings=saved.settings | shared)
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> Self:
+        model = cls._from_saved(saved)
+        model.normalizer = Normalizer.from_json(saved.settings.get("normalizer", Normalizer().to_json()))
+        # Format 1 has no count, but its batch size was chosen from one.
+        model._examples = max(int(saved.settings.get("examples", _BATCHES * model.training.batch_size)), 0)
+        return model
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -109,6 +128,11 @@ class TaskModel(ABC):
         if not self.is_trained:
             raise ValueError(f"this {type(self).__name__} is not trained: call fit, or load one with plait.load")
 
+    def _count_in(self, examples: int) -> int:
+        """The size to choose defaults for. With the earlier examples counted, new ones weigh as in retraining."""
+        self._examples = examples + self._examples * self._continues
+        return self._examples
+
     def _settle_training(self, defaults: Training) -> Training:
         """The task's defaults, which may depend on the data, under the user's own choices."""
         for_optimizer: dict[str, Any] = _LBFGS if self._choices.get("optimizer") == "lbfgs" else {}
@@ -118,7 +142,7 @@ class TaskModel(ABC):
 
 def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5) -> Training:
     """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
-    batch_size = min(max(examples // 250, 2), 16)
+    batch_size = min(max(examples // _BATCHES, 2), 16)
     epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), 30)
     return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
 

@@ -30,7 +30,7 @@ from plait.tasks.sequences.columns import Column, Columns
 from plait.tasks.sequences.readers import Head, Reasons, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.weights import saved_weights, widened, zeros
+from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 _ITERATIONS, _DUAL_ITERATIONS = 2, 50
 
@@ -87,7 +87,7 @@ class Tagger(ColumnModel, ReadingModel):
         inputs, targets = self._wanted
         chunk = self._read_training(train, partial(Columns.choose, inputs, targets))
         tagsets, gold = zip(*(self._answers(chunk, each, unknown, either) for each in range(len(self.columns.targets))))
-        words, dev_score, width = chunk.words(), self._dev_score(dev, unknown), len(self.columns.inputs)
+        words, dev_score, width = self._training_words(chunk), self._dev_score(dev, unknown), len(self.columns.inputs)
         del chunk
         templates = {"words": Templates(tagging_templates(width), width)}
         score = self._prepare([Head(each.states) for each in tagsets], templates, words, has_dev=dev is not None)
@@ -193,8 +193,7 @@ class Tagger(ColumnModel, ReadingModel):
             "tagsets": [tagset.to_json() for tagset in self.tagsets],
             "training": asdict(self.training),
         }
-        tables = {name: each.values for name, each in self._tables().items()}
-        return Saved(self.task, settings, tables).holding("reader", self.reader.to_saved())
+        return Saved(self.task, settings, to_arrays(self._tables())).holding("reader", self.reader.to_saved())
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:

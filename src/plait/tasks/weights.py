@@ -1,26 +1,47 @@
-"""The float32 weights of task models: new, or from a file."""
+"""The float32 weights of task models, with what training needs to go on from them: new, widened, or in a file."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
+from plait.kernels import Bools, Floats, Ints
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 
 # Rare features are left out until the weights fit. Training keeps up to three copies of them.
 MOST_WEIGHTS = 60_000_000
+# A file has one byte for a row's squared gradients, on a log scale from this up, with this many steps to a doubling.
+_LEAST_SQUARES, _STEPS = 0.01, 8
 
 
 def zeros(*shape: int) -> Weights:
-    return Weights(np.zeros(shape, dtype=np.float32))
+    weights = Weights(np.zeros(shape, dtype=np.float32))
+    weights.squared_gradients = np.zeros((shape[0], 1), dtype=np.float32)
+    return weights
 
 
 def hash_table_size(features: int, most_bits: int) -> int:
     return 2 ** min(max(math.ceil(math.log2(features + 1)), 16), most_bits)
 
 
+def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {name: each.values for name, each in named.items()}
+    for name, each in named.items():
+        if each.squared_gradients is not None:
+            steps = _STEPS * np.log2(1 + each.squared_gradients.max(axis=1) / _LEAST_SQUARES)
+            arrays[f"{name}.squares"] = np.minimum(np.ceil(steps - 1e-3), 255).astype(np.uint8)
+    return arrays
+
+
 def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
-    return Weights(saved.numbers(name, shape))
+    weights = Weights(saved.numbers(name, shape))
+    if f"{name}.squares" in saved.arrays:
+        squares = (_LEAST_SQUARES * (2 ** (np.arange(256) / _STEPS) - 1)).astype(np.float32)
+        weights.squared_gradients = squares[saved.array(f"{name}.squares", np.uint8, shape[:1]), None]
+    else:
+        weights.assume_gradients()
+    return weights
 
 
 def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
@@ -30,4 +51,21 @@ def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
 
 def widened(weights: Weights, *shape: int) -> Weights:
     """With zeros for the labels that have been added at the end of each axis."""
-    return Weights(np.pad(weights.values, [(0, size - old) for size, old in zip(shape, weights.values.shape)]))
+    padding = [(0, size - old) for size, old in zip(shape, weights.values.shape)]
+    wider = zeros(*shape) if not weights.values.size else Weights(np.pad(weights.values, padding))
+    if weights.values.size and weights.squared_gradients is not None:
+        wider.squared_gradients = np.pad(np.broadcast_to(weights.squared_gradients, weights.values.shape), padding)
+    return wider
+
+
+def move_rows(weights: Weights, source: Ints | Bools | slice, target: Ints | slice, size: int) -> None:
+    """Make these `size` rows long, with the rows `source` at `target` and zeros elsewhere."""
+
+    def moved(array: Floats) -> Floats:
+        result = np.zeros((size, *array.shape[1:]), dtype=array.dtype)
+        result[target] = array[source]
+        return result
+
+    weights.values = moved(weights.values)
+    if weights.squared_gradients is not None:
+        weights.squared_gradients = moved(weights.squared_gradients)

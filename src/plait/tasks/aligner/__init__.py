@@ -23,7 +23,7 @@ from plait.tasks.aligner.features import Cues
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
-from plait.tasks.aligner.text import Corpus
+from plait.tasks.aligner.text import COMPOSING, Corpus
 from plait.tasks.encoding import Encoding
 from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
 
@@ -45,6 +45,7 @@ class Aligner(TaskModel):
     """
 
     task = "aligner"
+    normalizer = COMPOSING
     _can_continue = False
 
     def __init__(self, structure: str = "fertility", encoder: PathLike | None = None, **training: Any) -> None:
@@ -89,9 +90,9 @@ class Aligner(TaskModel):
             from plait.tasks.aligner.similarity import Similarity
 
             self._similarity = Similarity.named(self._encoding.name)
-        cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
         everything = with_missing(read_pairs(text, parallel_text), pairs + dev_pairs)
         self._fit_hmm(everything, source_name(train), HMM_PASSES, progress)
+        cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
 
@@ -184,7 +185,7 @@ class Aligner(TaskModel):
         if not corpus.cells.any():
             raise InputError("there are no pairs with words on both sides to train on", name)
         self.hmm, self.link_model = Hmm.fit(corpus, passes, progress), None
-        self.threshold, self.is_trained = _THRESHOLD_WITHOUT_GOLD, True
+        self.normalizer, self.threshold, self.is_trained = COMPOSING, _THRESHOLD_WITHOUT_GOLD, True
         return corpus
 
     def _stream(
@@ -196,7 +197,7 @@ class Aligner(TaskModel):
                 yield Alignment(pair.source, pair.target, decoder(grid), grid)
 
     def _grids_of(self, pairs: Sequence[Pair]) -> list[Floats]:
-        return self._grids(Corpus.of(pairs), cosines=self._cosines(pairs))
+        return self._grids(Corpus.of(pairs, self.normalizer), cosines=self._cosines(pairs))
 
     def _decoder(self, decode: str = "threshold", threshold: float | None = None) -> Callable[[Floats], list[Link]]:
         one_to_one = check_choice("decode", decode, ("threshold", "matching")) == "matching"
@@ -205,7 +206,7 @@ class Aligner(TaskModel):
         return lambda grid: choose_links(grid, self.threshold if threshold is None else threshold, one_to_one)
 
     def _cosines(self, pairs: Sequence[Pair]) -> list[Floats]:
-        return self._similarity(pairs) if self._similarity else []
+        return self._similarity(pairs, self.normalizer) if self._similarity else []
 
     def _grids(
         self, corpus: Corpus, wanted: range | None = None, tags: Corpus | None = None, cosines: Sequence[Floats] = ()

@@ -11,6 +11,7 @@ from plait.kernels import Floats
 from plait.learning.model_file import Saved
 from plait.nn.modules import arrays_of, best_device, restored
 from plait.nn.pretrained import Pretrained
+from plait.tasks.features.normalizer import Normalizer
 
 # The layers two thirds of the way up are the most alike across languages.
 _DEPTHS = (0.67, 0.5, 0.83)
@@ -33,12 +34,15 @@ class Similarity:
         return Saved("", self.encoder.settings, arrays_of(self.encoder))
 
     @torch.no_grad()
-    def __call__(self, pairs: Sequence[Pair]) -> list[Floats]:
+    def __call__(self, pairs: Sequence[Pair], normalizer: Normalizer) -> list[Floats]:
         """For each pair (depths, n, m): the cosines of its words' states."""
         cosines: list[np.ndarray] = []
         for start in range(0, len(pairs), _PAIRS_AT_ONCE):
             chunk = pairs[start : start + _PAIRS_AT_ONCE]
             sides = [[] if pair.is_too_long else side for pair in chunk for side in (pair.source, pair.target)]
-            states = [torch.nn.functional.normalize(each, dim=2) for each in self.encoder(sides, _DEPTHS)]
+            states = [
+                torch.nn.functional.normalize(each, dim=2)
+                for each in self.encoder(list(map(normalizer.words, sides)), _DEPTHS)
+            ]
             cosines += [torch.einsum("nlk,mlk->lnm", a, b).numpy(force=True) for a, b in zip(states[::2], states[1::2])]
         return cosines

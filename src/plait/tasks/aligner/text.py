@@ -14,7 +14,10 @@ from plait.formats.bitext import Pair
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.learning import batches
 from plait.tasks.features.hashing import Hashes, Strings
+from plait.tasks.features.normalizer import Normalizer
 
+# What every aligner is trained with.
+COMPOSING = Normalizer(composes=True)
 _BATCH_CELLS = 30_000
 
 
@@ -71,12 +74,12 @@ class Corpus(NamedTuple):
     target: Side
 
     @classmethod
-    def of(cls, pairs: Iterable[Pair]) -> "Corpus":
+    def of(cls, pairs: Iterable[Pair], normalizer: Normalizer = COMPOSING) -> "Corpus":
         sides: list[tuple[array[int], array[int], dict[str, int]]] = [(array("i"), array("q"), {"": 0}) for _ in "st"]
         for pair in pairs:
             usable = pair.source and pair.target and not pair.is_too_long
             for tokens, (words, lengths, types) in zip((pair.source, pair.target) if usable else ((), ()), sides):
-                words.extend([types.setdefault(token.lower(), len(types)) for token in tokens])
+                words.extend([types.setdefault(token.lower(), len(types)) for token in normalizer.words(tokens)])
                 lengths.append(len(tokens))
         return cls(*(Side(np.array(words), np.array(lengths), list(types)) for words, lengths, types in sides))
 

@@ -19,6 +19,7 @@ from plait.learning.model_file import Saved
 from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
 from plait.tasks.constituency.labels import Labels
 from plait.tasks.constituency.scorer import SpanScorer
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.model import OnProgress, TaskModel, default_training
 
 _Result = TypeVar("_Result")
@@ -43,12 +44,15 @@ class ConstituencyParser(TaskModel):
         return self._fit(trees, labels, None if dev is None else _read_gold(dev, "score"), progress)
 
     def _fit(self, trees: Sequence[Tree], labels: Labels, dev: Sequence[Tree] | None, progress: OnProgress) -> Self:
-        self.labels, self.wrapper = labels, Counter(tree.wrapper for tree in trees).most_common(1)[0][0]
+        self.labels = labels
+        if not self._continues:
+            self.wrapper = Counter(tree.wrapper for tree in trees).most_common(1)[0][0]
+            self.normalizer = Normalizer.fit([word for tree in trees for word in tree.words])
         templates = self.scorer.templates if self._continues else SpanTemplates(WORD_TEMPLATES, SPAN_TEMPLATES)
-        corpus, gold = templates.encode(trees), list(map(labels.spans, trees))
+        corpus, gold = templates.encode(trees, self.normalizer), list(map(labels.spans, trees))
         scorer = SpanScorer.untrained(templates, corpus, gold, len(labels))
         self.scorer, self.is_trained = scorer.joined(self.scorer) if self._continues else scorer, True
-        defaults = default_training(len(trees), has_dev=dev is not None, steps=1_000, fewest_epochs=3)
+        defaults = default_training(self._count_in(len(trees)), dev is not None, steps=1_000, fewest_epochs=3)
         training = self._settle_training(replace(defaults, batch_size=min(defaults.batch_size, 8), learning_rate=0.05))
         self.scorer.fit(corpus, gold, training, None if dev is None else lambda: self._score(dev)["f1"], progress)
         return self
@@ -77,7 +81,7 @@ class ConstituencyParser(TaskModel):
 
     def _map_scores(self, sentences: Sequence[Tree], use: Callable[[Floats, Ints], Iterable[_Result]]) -> list[_Result]:
         """Call `use` with the scores and lengths of each batch, and gather its results for the sentences."""
-        corpus = self.scorer.templates.encode(sentences)
+        corpus = self.scorer.templates.encode(sentences, self.normalizer)
         features, lengths = self.scorer.word_features(corpus), corpus.words.lengths
 
         def solve(chosen: Ints) -> Iterable[_Result]:
@@ -127,7 +131,7 @@ class ConstituencyParser(TaskModel):
         model.labels, model.wrapper = Labels(saved.settings["chains"]), saved.settings["wrapper"]
         model.scorer, model.is_trained = SpanScorer.from_saved(saved, len(model.labels)), True
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
-        model.scorer.templates.encode([Tree(["a"], ["A"])])
+        model.scorer.templates.encode([Tree(["a"], ["A"])], model.normalizer)
         return model
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from plait.formats.trees import Tree
 from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.parts import PartTemplates, attributes_in, size_class
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Words
@@ -61,8 +62,9 @@ class SpanTemplates:
         self.words, self._names = Templates(word_texts, inputs=2), attributes_in(span_texts, "fl")
         self.spans = PartTemplates(span_texts, "fl", self._names, _CODES)
 
-    def encode(self, trees: Sequence[Tree]) -> Encoded:
-        forms, tags = [word for tree in trees for word in tree.words], [tag for tree in trees for tag in tree.tags]
+    def encode(self, trees: Sequence[Tree], normalizer: Normalizer) -> Encoded:
+        forms = normalizer.words([word for tree in trees for word in tree.words])
+        tags = normalizer.column([tag for tree in trees for tag in tree.tags])
         named = {"tag": tags, "letter": [tag[:1] if tag.isupper() else tag for tag in tags]}
         words = Words([forms, tags], np.array([len(tree) for tree in trees]), named)
         marks = [[tag in kind for tag in tags] for kind in _KINDS.values()] + [

@@ -18,7 +18,7 @@ from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.words import Batch
 from plait.tasks.model import OnProgress
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, widened, zeros
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
 _PARTS = ("first", "last", "span")
 _FEWEST = 2
@@ -63,7 +63,7 @@ class SpanScorer(NamedTuple):
 
     def arrays(self) -> dict[str, Any]:
         keys = {f"{part}.features": index.keys for part, index in zip(_PARTS, self.indexes)}
-        return keys | {f"{part}.weights": each.values for part, each in zip(_PARTS, self.weights)}
+        return keys | to_arrays({f"{part}.weights": each for part, each in zip(_PARTS, self.weights)})
 
     def word_features(self, corpus: Encoded) -> list[Ints]:
         hashes = self.templates.words.hashes(corpus.words)

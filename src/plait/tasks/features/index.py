@@ -6,6 +6,7 @@ from plait.kernels import Ints, kernel
 from plait.kernels.memory import prefetch
 from plait.learning.weights import Weights
 from plait.tasks.features.hashing import ABSENT, Hashes
+from plait.tasks.weights import move_rows
 
 _AHEAD = 16
 
@@ -34,8 +35,7 @@ class FeatureIndex:
         """With an earlier model's features too. Its weights move to their new rows."""
         both = FeatureIndex(np.union1d(self.keys, earlier.keys)) if len(earlier) else self
         for each in weights:
-            values, each.values = each.values, np.zeros((len(both), *each.values.shape[1:]), dtype=each.values.dtype)
-            each.values[both.rows(earlier.keys)] = values
+            move_rows(each, slice(None), both.rows(earlier.keys), len(both))
         return both
 
     def pruned(self, *weights: Weights) -> "FeatureIndex":
@@ -43,7 +43,7 @@ class FeatureIndex:
         sizes = np.max([np.maximum(each.values.max(axis=1), -each.values.min(axis=1)) for each in weights], axis=0)
         kept = sizes >= min(0.04, sizes.max(initial=0.0) / 100)
         for each in weights:
-            each.values = each.values[kept]
+            move_rows(each, kept, slice(None), int(kept.sum()))
         return FeatureIndex(self.keys[kept])
 
     def __len__(self) -> int:

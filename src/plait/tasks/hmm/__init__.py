@@ -77,9 +77,10 @@ class HMM(ColumnModel):
 
     @property
     def probabilities(self) -> Tables:
-        """Unsmoothed: `first` (K,), `transition` (K, K) and `emission` (K, words)."""
+        """Unsmoothed: `first` (K,), `transition` (K, K) and `emission` (K, words). A row with no counts is uniform."""
         self._require_training()
-        return self.counts.normalised()
+        rows = zip(self.counts, self._prior())
+        return Tables(*(np.where(own.any(axis=-1, keepdims=True), own, prior) for own, prior in rows)).normalised()
 
     def fit(
         self,
@@ -94,7 +95,10 @@ class HMM(ColumnModel):
         if others := self._choices.keys() - _SETTINGS:
             raise InputError(f"{min(others)} has no meaning for an HMM")
         chunk = self._read_training(train, self._choose_columns, with_gold=False)
-        (tagset, answers), words = self._answers(chunk, Marks.for_training(unknown, either)), chunk.words()
+        (tagset, answers), words = (
+            self._answers(chunk, Marks.for_training(unknown, either)),
+            self._training_words(chunk),
+        )
         if dev is not None and self.states:
             raise InputError("dev data has no meaning for states that have no names")
         dev_score, old_words = self._dev_score(dev, unknown), self.vocabulary if self._continues else []
@@ -202,7 +206,7 @@ class HMM(ColumnModel):
 
     def describe(self) -> dict[str, Any]:
         self._require_training()
-        tagset, shares = self.tagsets[0], self.probabilities.emission
+        tagset, shares = self.tagsets[0], self.counts.normalised().emission
         return {
             "task": self.task,
             "inputs": [self.columns.name(self.columns.inputs[0])],
@@ -213,7 +217,7 @@ class HMM(ColumnModel):
                 state: [[self.vocabulary[i], round(row[i].item(), 3)] for i in np.argsort(-row)[:10] if row[i] > 0]
                 for state, row in zip(tagset.states, shares)
             },
-            "strongest_transitions": tagset.strongest(self.probabilities.transition),
+            "strongest_transitions": tagset.strongest(self.counts.normalised().transition),
         }
 
     def _settings(self) -> dict[str, Any]:

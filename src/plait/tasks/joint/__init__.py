@@ -210,15 +210,15 @@ class JointModel(TaskModel):
         }
         saved = Saved(self.task, settings, {"weights": self.weights.values})
         for name, part in zip((*_SIDES, "aligner"), (*self.parsers, self.aligner)):
-            saved = saved.holding(name, part._to_saved())
+            saved = saved.holding(name, part._saved())
         return saved
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
         model = cls(saved.settings["inference"], **saved.settings["training"])
-        model.parsers = [ConstituencyParser._from_saved(saved.part(side)) for side in _SIDES]
+        model.parsers = [ConstituencyParser._restored(saved.part(side)) for side in _SIDES]
         model.aligner, model.aligner_reads_tags = (
-            Aligner._from_saved(saved.part("aligner")),
+            Aligner._restored(saved.part("aligner")),
             saved.flag("aligner_reads_tags"),
         )
         model.weights, model.is_trained = saved_weights(saved, "weights", 2**BITS), True

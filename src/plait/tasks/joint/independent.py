@@ -31,9 +31,9 @@ def span_scores(parser: ConstituencyParser, trees: Sequence[Tree]) -> list[Float
 
 
 def link_probabilities(aligner: Aligner, pairs: Sequence[TreePair], with_tags: bool) -> list[Floats]:
-    tags = Corpus.of(pair.tags for pair in pairs) if with_tags else None
+    tags = Corpus.of((pair.tags for pair in pairs), aligner.normalizer) if with_tags else None
     words = [pair.words for pair in pairs]
-    return aligner._grids(Corpus.of(words), tags=tags, cosines=aligner._cosines(words))
+    return aligner._grids(Corpus.of(words, aligner.normalizer), tags=tags, cosines=aligner._cosines(words))
 
 
 def _without(fold: int, count: int) -> Ints:

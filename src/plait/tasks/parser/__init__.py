@@ -4,13 +4,12 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import IO, Any, Self
 
 import numpy as np
 
 from plait.errors import InputError, InputWarning
-from plait.formats.conll import CONLLU_FIELDS, Sentence
+from plait.formats.conll import Sentence
 from plait.formats.dependencies import (
     DEPREL,
     FORM,
@@ -27,10 +26,11 @@ from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.model import OnProgress, TaskModel, check_choice
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
-from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, present_fields
+from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, input_columns, present_fields
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
 from plait.tasks.sequences.confidence import check_ranks, rounded
@@ -51,6 +51,7 @@ class Parser(TaskModel):
 
     task = "parser"
     models: Any
+    projective: bool
 
     def __init__(
         self,
@@ -88,27 +89,27 @@ class Parser(TaskModel):
             raise InputError(cause, source_name(train))
         if checkpoint is not None and not self._encoding:
             raise InputError("a checkpoint file is for a model with an encoder")
-        defaults = (
-            self._encoding.training if self._encoding else partial(SparseModels.training, has_dev=dev is not None)
-        )
-        training = self._settle_training(defaults(len(heads)))
+        count, encoding = self._count_in(len(heads)), self._encoding
+        defaults = encoding.training(count, len(heads)) if encoding else SparseModels.training(count, dev is not None)
+        training = self._settle_training(defaults)
         if not self._continues:
             self.fields = [field for field in present_fields(sentences) if field in self._wanted]
+            self.normalizer = Normalizer.fit([row[FORM] for sentence in sentences for row in sentence.rows])
             self.models = self._untrained(sentences, labels)
         elif self._encoding and labels != old:
             raise InputError(f"a trained model with an encoder cannot take a new label, such as {labels[-1]!r}")
         self.models.labeller.labels = labels
 
-        corpus, flat_heads = Encoded.of(sentences, self.fields, self.models.attributes), np.concatenate(heads)
+        corpus, flat_heads = self._encode(sentences), np.concatenate(heads)
         del sentences
-        gold = GoldTrees.reachable(corpus, flat_heads, self._wants_projective)
+        gold = GoldTrees.reachable(corpus, flat_heads, self.projective if self._continues else self._wants_projective)
         self.projective = gold.projective
         numbers = {label: number for number, label in enumerate(labels) if label != "_" or len(labels) == 1}
         gold_labels = np.where(flat_heads >= 0, [numbers.get(each, -1) for each in relations], -1)
         dev_score = None if held_out is None else lambda: self._score(*held_out)["las" if self._encoding else "uas"]
-        more = [checkpoint] if self._encoding else []
+        more = checkpoint if encoding else count
         self.is_trained = True
-        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, *more)
+        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, more)
         return self
 
     def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
@@ -116,9 +117,11 @@ class Parser(TaskModel):
             return SparseModels.untrained(sentences, self.fields, self.order, labels)
         from plait.tasks.parser.neural import NeuralModel
 
-        rows = [row for sentence in sentences for row in sentence.rows]
-        columns = [[row[CONLLU_FIELDS.index(field)] for row in rows] for field in self.fields]
+        columns = input_columns([row for sentence in sentences for row in sentence.rows], self.fields, self.normalizer)
         return NeuralModel.untrained(self._encoding, columns, self.order, labels, self.training)
+
+    def _encode(self, sentences: Sequence[Sentence]) -> Encoded:
+        return Encoded.of(sentences, self.fields, self.models.attributes, self.normalizer)
 
     def predict(self, inputs: Treebank, decode: str = "min-risk", keep: bool = False, n_best: int = 0) -> list[Parse]:
         """One tree with one root for each sentence.
@@ -170,7 +173,7 @@ class Parser(TaskModel):
     def _parse(self, sentences: list[Sentence], method: str, kept_from: str = "", n_best: int = 0) -> list[Parse]:
         """With the name of their source as `kept_from`, the sentences' own heads are kept."""
         models = self.models
-        corpus = Encoded.of(sentences, self.fields, models.attributes)
+        corpus = self._encode(sentences)
         given = [_given_heads(each, kept_from) for each in sentences] if kept_from else [np.full(len(corpus.tags), -1)]
         constraints = np.concatenate(given)
 
@@ -254,7 +257,7 @@ class Parser(TaskModel):
             model.models = SparseModels.from_saved(saved.part("scorers"), model.order, labels)
         model.models.labeller.usage = saved.array("usage", np.bool_, (2, len(labels)))
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
-        Encoded.of([Sentence(1)], model.fields, model.models.attributes)
+        model._encode([Sentence(1)])
         model.is_trained = True
         return model
 

@@ -1,6 +1,6 @@
 """Arcs, pairs of arcs and labels, all scored by one network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
@@ -37,7 +37,7 @@ class NeuralModel(ArcScorer, Labels):
 
     @classmethod
     def untrained(
-        cls, encoding: Encoding, columns: list[list[str]], order: int, labels: list[str], training: Training
+        cls, encoding: Encoding, columns: list[Sequence[str]], order: int, labels: list[str], training: Training
     ) -> Self:
         build = partial(ParsingNetwork, labels=len(labels), order=order)
         return cls(encoding, encoding.network(build, columns, training), labels)

@@ -12,6 +12,7 @@ import numpy as np
 from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.kernels import Ints
 from plait.tasks.features.hashing import Hashes, Strings
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Words
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
@@ -39,6 +40,12 @@ def common_features(sentences: Sequence[Sentence], most: int) -> list[str]:
     return [key for key, _ in counts.most_common() if key.isalnum()][:most]
 
 
+def input_columns(rows: Sequence[Sequence[str]], fields: Sequence[str], normalizer: Normalizer) -> list[Sequence[str]]:
+    """FORM comes first."""
+    forms, *others = (list(map(itemgetter(CONLLU_FIELDS.index(field)), rows)) for field in fields)
+    return [normalizer.words(forms), *map(normalizer.column, others)]
+
+
 @dataclass
 class Text:
     """Each sentence's columns, for an encoder, and its `states` once that has read them."""
@@ -58,14 +65,16 @@ class Encoded(NamedTuple):
     text: Text | None = None
 
     @classmethod
-    def of(cls, sentences: Sequence[Sentence], fields: Sequence[str], names: Sequence[str]) -> "Encoded":
+    def of(
+        cls, sentences: Sequence[Sentence], fields: Sequence[str], names: Sequence[str], normalizer: Normalizer
+    ) -> "Encoded":
         """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`.
 
         With no names, the text is kept for an encoder.
         """
         lengths = np.array([len(each) for each in sentences], dtype=np.int64)
         rows = [row for sentence in sentences for row in ([_ROOT] * 10, *sentence.rows)]
-        columns = {field.lower(): list(map(itemgetter(CONLLU_FIELDS.index(field)), rows)) for field in fields}
+        columns = dict(zip(map(str.lower, fields), input_columns(rows, fields, normalizer)))
         columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
         for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
             values = {feats: _morphology(feats).get(key, "") for feats in set(columns["feats"])}
@@ -74,7 +83,7 @@ class Encoded(NamedTuple):
         tags = words.attribute("tag")
         kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
         landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)
-        text = None if names else Text([[each.column(CONLLU_FIELDS.index(f)) for f in fields] for each in sentences])
+        text = None if names else Text([input_columns(each.rows, fields, normalizer) for each in sentences])
         return cls(lengths, words.starts, words.attributes(names), tags, landmarks, text)
 
     def places(self, chosen: Ints) -> Ints:

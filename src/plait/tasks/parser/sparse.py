@@ -19,7 +19,7 @@ from plait.tasks.parser.labeller import Labeller
 from plait.tasks.parser.sentences import common_features
 from plait.tasks.parser.templates import choose_templates
 from plait.tasks.parser.training import GoldTrees
-from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, zeros
+from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
 
 
 class SparseModels:
@@ -53,9 +53,10 @@ class SparseModels:
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
+        examples: int,
     ) -> None:
-        """`labels` go with `heads`, the trees as they were given."""
-        brief = replace(default_training(len(gold.corpus.lengths), False, 400, fewest_epochs=1), seed=training.seed)
+        """`labels` go with `heads`, the trees as they were given. `examples` counts those of earlier runs too."""
+        brief = replace(default_training(examples, False, 400, fewest_epochs=1), seed=training.seed)
         by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=training.seed)
         self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
         candidates = None
@@ -65,12 +66,9 @@ class SparseModels:
         gold.teach(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
 
     def to_saved(self) -> Saved:
-        arrays = {
-            "arcs": self.scorer.weights.values,
-            "pruner": self.pruner.weights.values if self.pruner else np.zeros(1, np.float32),
-            "labels.features": self.labeller.index.keys,
-            "labels.weights": self.labeller.weights.values,
-        }
+        pruner = self.pruner.weights if self.pruner else zeros(1)
+        arrays = to_arrays({"arcs": self.scorer.weights, "pruner": pruner, "labels.weights": self.labeller.weights})
+        arrays["labels.features"] = self.labeller.index.keys
         return Saved("", {"templates": self.templates}, arrays)
 
     @classmethod

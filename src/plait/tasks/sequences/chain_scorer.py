@@ -26,7 +26,7 @@ class ChainScorer(NamedTuple):
         return cls(tagset, saved_weights(saved, name, len(tagset), len(tagset)))
 
     def build(
-        self, words: Scorer, lengths: Ints, costs: Floats | None = None, kept: Floats | None = None
+        self, words: Scorer, lengths: Ints, costs: Floats | None = None, kept: Floats | int | None = None
     ) -> tuple[Chain, list[Source]]:
         """`costs` (B, T) are added to the score of the tag O, and `kept` (B, T, K) to all scores."""
         scores = words.scores if kept is None else words.scores + kept

@@ -1,5 +1,6 @@
 """Reading, labelling and scoring column files, for any model that gives a chain for each target."""
 
+import dataclasses
 import itertools
 import os
 from abc import abstractmethod
@@ -19,6 +20,7 @@ from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints
 from plait.learning import batches
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import TaskModel, check_choice
 from plait.tasks.sequences.answers import Answers
@@ -26,6 +28,7 @@ from plait.tasks.sequences.columns import Columns
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words
 from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens
 
 # A file, or sentences in which each word is its row of columns.
 Corpus = PathLike | Iterable[Sequence[str | Sequence[str]]]
@@ -42,10 +45,11 @@ class Chunk(NamedTuple):
     columns: Columns
     source: str
 
-    def words(self) -> Words:
+    def words(self, normalizer: Normalizer) -> Words:
         rows = [row for sentence in self.sentences for row in sentence.rows]
         lengths = np.fromiter(map(len, self.sentences), np.int64, len(self.sentences))
-        return Words([[row[column] for row in rows] for column in self.columns.inputs], lengths)
+        forms, *others = ([row[column] for row in rows] for column in self.columns.inputs)
+        return Words([normalizer.words(forms), *map(normalizer.column, others)], lengths)
 
     def labels(self, target: int) -> list[list[str]]:
         return [sentence.column(self.columns.targets[target]) for sentence in self.sentences]
@@ -111,11 +115,14 @@ class ColumnModel(TaskModel):
     def explain(self, sentence: Sequence[str | Sequence[str]]) -> list[dict[str, Any]]:
         """For each word and target, what each feature adds to its label's lead over the likeliest rival."""
         self._require_training()
-        words, explanations = next(self._chunks([sentence], with_gold=False)).words(), []
+        whole, explanations = next(self._chunks([sentence], with_gold=False)), []
+        [layers], (_, words, unread) = self._label(whole, Request.of(probabilities=True)), self._read(whole)
+        owners, tokens = unread.get(0, range(len(sentence))), whole.sentences[0].column(whole.columns.inputs[0])
         decoded = self._decoder(words)(Batch.of(words, np.arange(1)), [None] * len(self.tagsets))
         for target, (tagset, (states, chain)) in enumerate(zip(self.tagsets, decoded)):
             transition, reasons = self._reasons(words, target, [each[0] for each, _ in decoded])
-            explanations += explained_words(words.inputs[0], tagset, transition, states[0], chain.marginals[0], reasons)
+            by_word = explained_words(tagset, transition, states[0], chain.marginals[0], reasons)
+            explanations += explained_on_tokens(by_word, owners, tokens, layers[target])
         return explanations
 
     def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
@@ -158,9 +165,43 @@ class ColumnModel(TaskModel):
         self._require_training()
         return self._over(ColumnModel._label, self._chunks(corpus, with_gold=request.keep), request=request)
 
+    def _read(self, chunk: Chunk, keep: bool = False) -> tuple[Chunk, Words, dict[int, list[int]]]:
+        """Without the tokens that are only marks unknown to the model, unless they have a label to `keep`.
+
+        Also, for each sentence that loses any, the places of those that are left.
+        """
+        words = chunk.words(self.normalizer)
+        if self.normalizer.marks is None or all(words.inputs[0]):
+            return chunk, words, {}
+        sentences, places = chunk.sentences.copy(), {}
+        for number, sentence in enumerate(sentences):
+            if all(forms := words.sentence(number)[0]):
+                continue
+            labels = [{row[each] for each in chunk.columns.targets if keep} for row in sentence.rows]
+            own = places[number] = [t for t, form in enumerate(forms) if form or labels[t] - {"_", "?"}]
+            lines, rows = [sentence.places[t] for t in own], [sentence.rows[t] for t in own]
+            sentences[number] = dataclasses.replace(sentence, places=lines, rows=rows)
+        chunk = chunk._replace(sentences=sentences)
+        return chunk, chunk.words(self.normalizer), places
+
     def _label(self, chunk: Chunk, request: Request) -> list[Sequence[dict[str, Any]]]:
         """For each sentence, a record for each target."""
-        words, (keep, use_dual, probabilities, n_best) = chunk.words(), request
+        read, words, places = self._read(chunk, request.keep)
+        labelled = self._decode(read, words, request)
+        if not places:
+            return labelled
+        # Outside spans, an unknown mark needs a label of its own, which its shape and its neighbours suggest.
+        marked = chunk._replace(sentences=[chunk.sentences[number] for number in places])
+        with_marks = self._decode(marked, marked.words(self.normalizer._replace(marks=None)), request)
+        for (number, owners), sentence, alone in zip(places.items(), marked.sentences, with_marks):
+            labelled[number] = [
+                on_tokens(record, owners, len(sentence), tagset.scheme, other)
+                for record, tagset, other in zip(labelled[number], self.tagsets, alone)
+            ]
+        return labelled
+
+    def _decode(self, chunk: Chunk, words: Words, request: Request) -> list[Sequence[dict[str, Any]]]:
+        keep, use_dual, probabilities, n_best = request
         decode = self._decoder(words, use_dual)
         kept = [
             Answers.to_keep(chunk.labels(target), tagset, partial(chunk.fault, target)) if keep else None
@@ -182,13 +223,22 @@ class ColumnModel(TaskModel):
 
         return batches.map_by_size(solve, words.lengths, _BATCH_WORDS)
 
+    def _training_words(self, chunk: Chunk) -> Words:
+        """Fits the normalizer, or teaches it the marks that are new."""
+        fitted = Normalizer.fit(chunk.words(Normalizer()).inputs[0], drops_marks=True)
+        if not self._continues:
+            self.normalizer = fitted
+        elif self.normalizer.marks is not None:
+            self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
+        return chunk.words(self.normalizer)
+
     def _score(self, gold: Iterable[Chunk], request: Request, strict: bool = False, confusion: bool = False) -> Report:
         scorers = [TagScorer(tagset.scheme, strict) for tagset in self.tagsets]
         sentences = words = all_right = 0
         for chunk, labelled in self._over(ColumnModel._label, gold, request=request):
             for layers, *wanted in zip(labelled, *map(chunk.labels, range(len(scorers)))):
                 for scorer, layer, tags in zip(scorers, layers, wanted):
-                    scorer.add_record(layer, tags)
+                    scorer.add(layer, tags)
                 sentences, words = sentences + bool(wanted[0]), words + len(wanted[0])
                 all_right += sum(a == b for a, b in zip(zip(*(layer["tags"] for layer in layers)), zip(*wanted)))
         names = map(self.columns.name, self.columns.targets)

@@ -90,16 +90,14 @@ def explained(
 
 
 def explained_words(
-    words: Sequence[str], tagset: Tagset, transition: Floats, states: Ints, marginals: Floats, reasons: list[Reasons]
+    tagset: Tagset, transition: Floats, states: Ints, marginals: Floats, reasons: list[Reasons]
 ) -> list[dict[str, Any]]:
     """`explained` for each word of one sentence, with its neighbours' labels among the reasons."""
     explanations, alike = [], tagset.same_tag() > 0
-    for t, (word, (names, added)) in enumerate(zip(words, reasons)):
+    for t, (names, added) in enumerate(reasons):
         steps = {f"after {tagset.states[states[t - 1]]}": transition[states[t - 1]]} if t else {}
-        if t + 1 < len(words):
+        if t + 1 < len(reasons):
             steps[f"before {tagset.states[states[t + 1]]}"] = transition[:, states[t + 1]]
         everything = [*names, *steps], np.vstack([added, *steps.values()])
-        explanations.append(
-            {"word": word, **explained(tagset.states, states[t], marginals[t], everything, alike[states[t]])}
-        )
+        explanations.append(explained(tagset.states, states[t], marginals[t], everything, alike[states[t]]))
     return explanations

@@ -29,8 +29,8 @@ class ReadingModel(TaskModel):
     def _prepare(
         self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool
     ) -> Scoring:
-        count, encoding = len(words.lengths), self._encoding
-        self._settle_training(encoding.training(count) if encoding else default_training(count, has_dev))
+        count, encoding = self._count_in(new := len(words.lengths)), self._encoding
+        self._settle_training(encoding.training(count, new) if encoding else default_training(count, has_dev))
         if not self._continues:
             self.reader = NeuralReader(encoding) if encoding else SparseReader(templates, self._function)
         return self.reader.prepare(heads, words, self.training)
@@ -47,4 +47,5 @@ class ReadingModel(TaskModel):
         if not isinstance(self.reader, SparseReader) or not self.reader.function_name:
             super()._use_features(function)
         else:
-            self.reader.function = self._function = function
+            self.reader.use(function)
+            self._function = function

@@ -1,11 +1,12 @@
 """Scores as sums of the weights of sparse features."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.errors import InputError
+from plait.errors import InputError, InputWarning
 from plait.formats.files import PathLike
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Scorer
@@ -13,12 +14,13 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
+from plait.tasks.features.fingerprint import Fingerprint
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, widened, zeros
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
 # Features are hashed. A model keeps the text of this many for each label, the strongest.
 _NAMED = 10
@@ -27,7 +29,8 @@ _NAMED = 10
 class SparseReader(Reader):
     def __init__(self, templates: Mapping[str, Templates], function: FeatureFunction | None = None) -> None:
         self.templates, self.function = templates, function
-        self.function_name = None if function is None else getattr(function, "__name__", type(function).__name__)
+        self.function_name = None if function is None else _name_of(function)
+        self.fingerprint: Fingerprint | None = None
         self.indexes = {view: FeatureIndex(np.zeros(0, dtype=np.uint64)) for view in templates}
         self.weights: list[Weights] = []
         self.names: dict[str, str] = {}
@@ -37,6 +40,8 @@ class SparseReader(Reader):
     def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int) -> "SparseReader":
         reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()})
         reader.heads, reader.function_name = heads, saved.settings["function"]
+        if fields := saved.settings.get("fingerprint"):
+            reader.fingerprint = Fingerprint.from_json(fields)
         reader.names = {f"{int(key, 16):x}": str(name) for key, name in saved.settings["names"].items()}
         reader.indexes = {view: FeatureIndex(saved.array(f"features.{view}", np.uint64)) for view in reader.templates}
         sizes = [(len(reader.indexes[head.view]), len(head.labels)) for head in heads]
@@ -45,9 +50,20 @@ class SparseReader(Reader):
 
     def to_saved(self) -> Saved:
         arrays = {f"features.{view}": index.keys for view, index in self.indexes.items()}
-        arrays |= {f"head.{number}": each.values for number, each in enumerate(self.weights)}
+        arrays |= to_arrays({f"head.{number}": each for number, each in enumerate(self.weights)})
         templates = {view: each.texts for view, each in self.templates.items()}
-        return Saved("", {"templates": templates, "function": self.function_name, "names": self.names}, arrays)
+        function = {"function": self.function_name, "fingerprint": self.fingerprint and self.fingerprint._asdict()}
+        return Saved("", {"templates": templates, "names": self.names, **function}, arrays)
+
+    def use(self, function: FeatureFunction) -> None:
+        """Give a loaded model its feature function back."""
+        if self.fingerprint and not self.fingerprint.matches(function):
+            cause = f"the feature function {_name_of(function)} gives other features than {self.function_name} gave"
+            raise InputError(f"{cause} in training; give that function, with the same data, or train again")
+        if not self.fingerprint and _name_of(function) != self.function_name:
+            cause = f"the model was trained with the feature function {self.function_name}, not {_name_of(function)}"
+            warnings.warn(f"{cause}; its answers hold only if the two agree", InputWarning, stacklevel=4)
+        self.function = function
 
     def describe(self) -> dict[str, Any]:
         own = {"feature_function": self.function_name} if self.function_name else {}
@@ -55,6 +71,8 @@ class SparseReader(Reader):
 
     def prepare(self, heads: Sequence[Head], words: Words, training: Training) -> Scoring:
         self._in_training, self.heads = self._find(words), heads
+        if self.function is not None:
+            self.fingerprint = self.fingerprint or Fingerprint.of(self.function, words)
         earlier = zip(heads, self.weights or [zeros(0, 0)] * len(heads))
         self.weights = [widened(each, len(each.values), len(head.labels)) for head, each in earlier]
         for view, found in self._in_training.items():
@@ -121,6 +139,10 @@ class SparseReader(Reader):
             return weights.select(*(each.reshape(shape) for each in (rows, *strengths)))
 
         return lambda batch: [select(batch, *each) for each in zip(self.heads, self.weights)]
+
+
+def _name_of(function: FeatureFunction) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _strongest_rows(values: Floats) -> Ints:

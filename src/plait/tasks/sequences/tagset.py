@@ -8,7 +8,7 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.formats.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 
 MOST_STATES = 2_000
 
@@ -66,6 +66,13 @@ class Tagset:
             scores[:, 0] += self.first
             scores[np.arange(len(lengths)), lengths - 1] += self.last
         return Chain(scores, transition + self.transition, lengths)
+
+    def without_boundaries(self, joins: Bools) -> Floats:
+        """Scores (B, T, K) under which no span ends before, or begins at, a word that `joins` (B, T) the one before."""
+        may_join = (self._types < 0) | np.isinf(self.first)
+        may_be_joined = (self._types < 0) | np.isinf(self.last)
+        is_joined = np.pad(joins[:, 1:], [(0, 0), (0, 1)])
+        return np.where((joins[..., None] & ~may_join) | (is_joined[..., None] & ~may_be_joined), -np.inf, 0.0)
 
     def strongest(self, transition: Floats, count: int = 20) -> list[list[Any]]:
         """The possible steps with the highest scores."""

@@ -1,0 +1,39 @@
+"""Scoring the answers to queries. A slot is right if it has the gold's type and the very same characters."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from plait.formats.metrics import Calibration, Report, TagScorer, composed, confusion_matrix, percent
+from plait.formats.queries import Query
+from plait.formats.spans import SCHEMES, Scheme, Span, read_spans, write_tags
+from plait.formats.tokens import find_tokens, over_tokens
+
+
+class QueryScorer:
+    def __init__(self, scheme: Scheme | None, strict: bool = False) -> None:
+        self.scheme = scheme or SCHEMES["IOB2"]
+        self.slots, self.of_intents, self.all_right = TagScorer(self.scheme, strict), Calibration(), 0
+        self.intents: Counter[tuple[str, str]] = Counter()
+
+    def add(self, record: Mapping[str, Any], gold: Query) -> None:
+        slots, tokens = gold.slots, find_tokens(gold.text, record["tokens"])
+        if gold.tags and gold.offsets:
+            spans = read_spans(gold.tags, self.slots.strict)
+            slots = [Span(gold.offsets[start][0], gold.offsets[end - 1][1], kind) for start, end, kind in spans]
+        are_right = self.slots.add(record, write_tags(over_tokens(slots, tokens), len(tokens), self.scheme), slots)
+        wanted, found = composed(gold.intent or ""), composed(record["intent"])
+        self.intents[wanted, found] += 1
+        self.of_intents.add([record["intent_probability"]], [found == wanted])
+        self.all_right += are_right and found == wanted
+
+    def report(self, confusion: bool = False) -> Report:
+        total = self.intents.total()
+        return {
+            "queries": total,
+            "intent_accuracy": percent(sum(count for (a, b), count in self.intents.items() if a == b), total),
+            "joint_accuracy": percent(self.all_right, total),
+            **self.slots.report(confusion),
+            **self.of_intents.report("intent_calibration_error"),
+            **({"intent_confusion": confusion_matrix(self.intents)} if confusion else {}),
+        }

@@ -1,0 +1,71 @@
+"""Cutting text into tokens, with offsets. A model file names its rule, so what a rule does must never change."""
+
+import bisect
+import itertools
+import unicodedata
+from collections.abc import Callable, Iterable
+
+import regex
+
+from plait.formats.spans import Span
+
+Offsets = list[tuple[int, int]]
+
+# In these scripts a word may end after any letter. Korean has spaces, but its particles join the word before.
+_UNSPACED = "".join(
+    rf"\p{{scx={script}}}" for script in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
+)
+_LETTER = rf"[\p{{L}}--{_UNSPACED}]\p{{M}}*"
+_TOKEN = regex.compile(
+    rf"""
+    {_LETTER} (?: [\u00ad\u200c\u200d]* {_LETTER} )*    # a word, which a soft hyphen or a joiner does not end
+    | \d+ (?: [.,:] \d+ )* (?! \p{{M}} )                # a number or a time, but not the digit of a keycap emoji
+    | (?! \s ) \X                                       # any other single character, as a reader would count them
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_NOT_WHITE_SPACE, _BETWEEN_SPACES = regex.compile(r"[^\s\x1c-\x1f]+"), regex.compile(r"[^ \t]+")
+
+
+def by_kind(text: str) -> Offsets:
+    """A cut wherever the kind of character changes, so that a span can be any part of `Adele's`, `$20` or `7pm`."""
+    return [match.span() for match in _TOKEN.finditer(text)]
+
+
+def at_ends(text: str) -> Offsets:
+    """Split on white space, then split punctuation off both ends of each piece. Models of format 1 have this rule."""
+    offsets: Offsets = []
+    for match in _NOT_WHITE_SPACE.finditer(text):
+        first, last = start, end = match.span()
+        while first < last and unicodedata.category(text[first]).startswith("P"):
+            first += 1
+        while first < last and unicodedata.category(text[last - 1]).startswith("P"):
+            last -= 1
+        offsets += itertools.pairwise(sorted({*range(start, first + 1), *range(last, end + 1)}))
+    return offsets
+
+
+def between_spaces(text: str) -> Offsets:
+    """For text that is already tokenised."""
+    return [match.span() for match in _BETWEEN_SPACES.finditer(text)]
+
+
+RULES: dict[str, Callable[[str], Offsets]] = {"by-kind": by_kind, "at-ends": at_ends}
+
+
+def find_tokens(text: str, tokens: Iterable[str]) -> Offsets:
+    """Raises ValueError if they are not all in the text, in this order."""
+    offsets, end = [], 0
+    for token in tokens:
+        offsets.append((start := text.index(token, end), end := start + len(token)))
+    return offsets
+
+
+def over_tokens(spans: Iterable[Span], offsets: Offsets) -> list[Span]:
+    """Spans of characters as spans of the tokens that they touch. Of two in one token, the first has it."""
+    moved, done = [], 0
+    for start, end, span_type in spans:
+        first = max(bisect.bisect_right(offsets, start, key=lambda token: token[1]), done)
+        if first < (done := max(bisect.bisect_left(offsets, end, key=lambda token: token[0]), done)):
+            moved.append(Span(first, done, span_type))
+    return moved
