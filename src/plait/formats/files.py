@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import itertools
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -15,6 +17,10 @@ from typing import IO, Any, TypeGuard
 from plait.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_NOT_TEXT = "not UTF-8 text; save the file as UTF-8, or end its name in .gz if it is gzipped"
+# `cat` and `paste` leave a file's mark at the start of a line or field. One that is a whole word stays.
+_INNER_MARK = re.compile(r"(?<![^\t])\ufeff+(?![ \t\ufeff])")
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -37,24 +43,42 @@ def _is_gzipped(path: PathLike) -> bool:
 
 
 def read_lines(path: PathLike) -> Iterator[str]:
-    """The lines without their endings, whichever kind those are, and without a byte-order mark."""
+    """The lines without their endings or byte-order marks. A CR ends a line only in a file that has no other ending."""
     # Bad bytes are let through the decoder, which works on whole blocks, so that the error can name their line.
-    text: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape"}
-    number = 0
+    text: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": "\n"}
+    number, name = 0, source_name(path)
     try:
         if str(path) == "-":
             file = open(sys.stdin.fileno(), closefd=False, **text)  # noqa: SIM115
         else:
             file = gzip.open(path, "rt", **text) if _is_gzipped(path) else Path(path).open(**text)  # noqa: SIM115
         with file:
-            for number, line in enumerate(file, 1):  # noqa: B007
+            for number, line in enumerate(_with_first_split(file), 1):
+                line = line.rstrip("\r\n")
+                # UTF-16 without a mark may be valid UTF-8, but has a NUL on one side of its first line break.
+                if number <= 2 and "\0" in line:
+                    raise InputError(f"{_NOT_TEXT} (this line holds a NUL byte)", name, number)
                 if not line.isascii():
                     line.encode()
-                yield line.removesuffix("\n")
+                    line = _INNER_MARK.sub("", line) if "\ufeff" in line else line
+                # `paste` leaves the CR of a CRLF file before its tab.
+                if "\r" in line and "\r" in (line := line.replace("\r\t", "\t")):
+                    raise InputError("a carriage return (CR) is inside this line; remove it", name, number)
+                yield line
     except UnicodeEncodeError:
-        raise InputError("not UTF-8 text; save the file as UTF-8", source_name(path), number) from None
+        raise InputError(_NOT_TEXT, name, number) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"not a complete gzip file ({error})", path) from None
+        raise InputError(f"not a complete gzip file, which its name says it is ({error})", path) from None
+
+
+def _with_first_split(file: Iterator[str]) -> Iterator[str]:
+    """A file with CR endings comes as one line."""
+    opening = list(itertools.islice(file, 1))
+    if opening and "\r" in opening[0].rstrip("\r\n").replace("\r\t", ""):
+        opening += itertools.islice(file, 1)
+        if len(opening) == 1:
+            opening = opening[0].removesuffix("\n").removesuffix("\r").split("\r")
+    return itertools.chain(opening, file)
 
 
 @contextmanager
