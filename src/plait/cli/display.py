@@ -13,6 +13,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.table import Column, Table
 
+from plait.formats.showing import printable
 from plait.learning.settings import Progress
 
 _ACRONYMS = {"f1", "uas", "las", "aer"}
@@ -24,11 +25,6 @@ def console(stderr: bool = False) -> Console:
     # In a file or a pipe, a wrapped label could not be searched for.
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: str) -> str:
-    """With line breaks and terminal control codes spelled out."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def note(text: str) -> None:

@@ -3,8 +3,9 @@
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from itertools import accumulate
+
+from plait.formats.showing import escaped, printable
 
 _INK = "#1f4e9c"
 _LETTER = 8.5
@@ -13,12 +14,8 @@ _MOST_NODES = 1_000
 
 
 def _width(text: str) -> float:
-    return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
-
-
-def escaped(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
-    return escape("".join(each if each.isprintable() else repr(each)[1:-1] for each in text))
+    spacing = (each for each in printable(text) if unicodedata.category(each) not in ("Cf", "Me", "Mn"))
+    return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
 
 
 def _text(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:

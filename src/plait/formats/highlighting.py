@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from plait.errors import InputError
-from plait.formats.drawing import escaped
+from plait.formats.showing import escaped
 from plait.formats.spans import read_spans
 
 _PAGE = '<!doctype html>\n<html lang="und">\n<meta charset="utf-8">\n<title>Predictions</title>\n<body>\n'
