@@ -5,15 +5,20 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from plait.errors import InputError, InputWarning, MissingExtra
 
 
 def main() -> None:
     from plait.cli.commands import app
-    from plait.cli.display import Notes, note, printable
+    from plait.cli.display import Notes, note
+    from plait.formats.showing import printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)
@@ -25,7 +30,7 @@ def main() -> None:
     logging.getLogger("plait").setLevel(logging.INFO)
     logging.getLogger("plait").handlers = [Notes()]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _signals_as_interrupts():
             warnings.simplefilter("default", InputWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"plait: warning: {message}")
             app(prog_name="plait")
@@ -40,3 +45,32 @@ def main() -> None:
         sys.exit(f"plait: {printable(place + (error.strerror or str(error)))}")
     except MemoryError:
         sys.exit("plait: out of memory")
+
+
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """A scheduler's SIGTERM and a closed terminal's SIGHUP unwind as Ctrl-C does, and the exit status names them."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        # `timeout` signals a process and then its group, and the second must not cut a checkpoint short.
+        if not _is_interrupt(sys.exception()):
+            raise KeyboardInterrupt
+
+    # Only the main thread may handle signals. One that is ignored, as under `nohup`, stays so.
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    taken = [each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, interrupt)
+    try:
+        yield
+    finally:
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)
+        if received:
+            sys.exit(128 + received[0])
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))
