@@ -25,7 +25,7 @@ def denoise(
     threads: options.Threads = None,
 ) -> None:
     """Restore a noisy image with a Markov random field over its pixels."""
-    from plait.formats.images import Picture, format_of, read_image, write_image
+    from plait.formats.images import Picture, check_writable, format_of, read_image, write_image
 
     for path in [output] if uncertainty is None else [output, uncertainty]:
         format_of(path)
@@ -35,6 +35,9 @@ def denoise(
         if method == "icm":
             raise InputError("ICM has no uncertainty; use --method bp or mean-field")
     picture = read_image(source)
+    check_writable(output, picture)
+    if uncertainty is not None:
+        check_writable(uncertainty, Picture(picture.pixels.astype("uint8")))
     try:
         result = plait.tasks.denoise(picture.pixels, method, noise, smoothness, levels)
     except InputError as error:
