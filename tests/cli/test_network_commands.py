@@ -37,6 +37,10 @@ def test_the_best_configuration_obeys_evidence(infer, method):
     assert infer("--task", "MAP", "--method", method, "--evidence", "evidence") == "MAP\n4 1 1 1 1\n"
 
 
+def test_mpe_is_map_under_its_own_heading(infer):
+    assert infer("--task", "mpe") == infer("--task", "MPE", "--method", "dual") == "MPE\n4 1 1 1 1\n"
+
+
 def test_a_model_too_large_for_exact_inference_is_approximated(command):
     pairs = [f"2 {a} {b}" for a in range(30) for b in range(a)]
     Path("dense.uai").write_text(f"MARKOV 30 {'2 ' * 30} {len(pairs)} {' '.join(pairs)} {'4 1 1 1 1.01 ' * len(pairs)}")

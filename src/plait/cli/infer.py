@@ -17,7 +17,8 @@ Method = Literal["exact", "bp", "mean-field", "trw", "gibbs", "icm", "max-produc
 def infer(
     model: Annotated[str, Argument(metavar="MODEL", help="A UAI file: MARKOV or BAYES.", show_default=False)],
     task: Annotated[
-        Literal["MAR", "PR", "MAP"], Option(case_sensitive=False, help="Marginals, log10 Z, or the likeliest states.")
+        Literal["MAR", "PR", "MAP", "MPE"],
+        Option(case_sensitive=False, help="Marginals, log10 Z, or under either name the likeliest states."),
     ] = "MAR",
     evidence: Annotated[str | None, Option(metavar="FILE", help="Observed states, in UAI form.")] = None,
     method: Annotated[Method | None, Option(help="By default exact if that fits, else an approximation.")] = None,
@@ -33,7 +34,7 @@ def infer(
 
     options.check_output(output, model, evidence)
     network = plait.MarkovNetwork.from_uai(model, evidence)
-    result, used, why = solve(network, task, method, memory * 2**20, iterations, seed)
+    result, used, why = solve(network, "MAP" if task == "MPE" else task, method, memory * 2**20, iterations, seed)
     note(f"method: {used}{_progress(result, used)}" + (f" ({why})" if why else ""))
     states = list(network.decode(result).values())
     if states[0] is None:
@@ -47,7 +48,7 @@ def infer(
     elif task == "PR":
         answer = uai.partition_answer(result.log_partition[0])
     else:
-        answer = uai.assignment_answer(states)
+        answer = uai.assignment_answer(states, task)
         score = plait.exact(network.given(dict(enumerate(states)))).log_partition[0]
         bound = f", and none has more than {result.bound[0] / math.log(10):.6f}" if used == "dual" else ""
         note(f"this configuration has a log10 weight of {score / math.log(10):.6f}{bound}")

@@ -136,5 +136,5 @@ def partition_answer(log_z: float) -> str:
     return f"PR\n{log_z / math.log(10):.9f}\n"
 
 
-def assignment_answer(states: Iterable[object]) -> str:
-    return f"MAP\n{_counted(states)}\n"
+def assignment_answer(states: Iterable[object], task: str = "MAP") -> str:
+    return f"{task}\n{_counted(states)}\n"

@@ -42,7 +42,7 @@ def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, 
         **{name: partial(run, graph, iterations) for name, run in (_SUMMING | _MAXIMISING).items()},
     }
     if task != "MAP" and method in ("icm", *_MAXIMISING):
-        raise InputError(f"{method} finds one configuration, so it answers only --task MAP")
+        raise InputError(f"{method} finds one configuration, so it answers only --task MAP or MPE")
     if task == "PR" and method == "gibbs":
         raise InputError("gibbs gives no log Z; use exact, bp, mean-field or trw")
     try:
