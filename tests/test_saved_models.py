@@ -40,5 +40,6 @@ def test_a_pickled_estimator_predicts_what_it_did_and_can_go_on(path):
     crf, X, marginals = pickle.loads(path.read_bytes())
     for found, wanted in zip(crf.predict_marginals(X), marginals, strict=True):
         assert found == [pytest.approx(each) for each in wanted]
-    passes = crf.n_iter_
-    assert crf.partial_fit(X, crf.predict(X)).n_iter_ == passes + 1
+    passes, labels = crf.n_iter_, crf.predict(X).tolist()
+    assert crf.partial_fit(X, labels).n_iter_ == passes + 1
+    assert crf.predict(X).tolist() == labels

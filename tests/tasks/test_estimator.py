@@ -2,6 +2,8 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
+import pycrfsuite
 import pytest
 import sklearn_crfsuite
 from corpora import clauses
@@ -88,6 +90,53 @@ def test_partial_fit_takes_new_features_and_labels_and_keeps_the_old():
     assert model.score(X_NEW, before) > 0.95
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"c1": 0.1, "c2": 0.01}, {"algorithm": "l2sgd", "max_iterations": 30}], ids=str
+)
+def test_partial_fit_on_a_few_sentences_keeps_what_the_model_knew(settings):
+    model, held_out = plait.CRF(**settings).fit(*examples(150, 0)), examples(200, 2)
+    before = model.score(*held_out)
+    for few in ((X[:20], y[:20]), examples(20, 3)):
+        assert model.partial_fit(*few).score(*held_out) >= before - 0.01
+
+
+def test_partial_fit_helps_much_as_training_anew_does():
+    model, held_out = plait.CRF(), examples(200, 2)
+    for start in range(0, 60, 10):
+        model.partial_fit(X[start : start + 10], y[start : start + 10])
+    assert model.score(*held_out) >= plait.CRF().fit(X, y).score(*held_out) - 0.02
+
+
+def test_online_training_nears_the_optimum_of_six_sentences():
+    six = X[:6], y[:6]
+    assert plait.CRF("l2sgd", c2=0.01).fit(*six).objective_ < 1.1 * plait.CRF(c2=0.01).fit(*six).objective_
+
+
+def test_the_log_and_the_tagger_are_those_of_crfsuite():
+    items = [pycrfsuite.ItemSequence([{"w": row[0], "n": 0.5} for row in rows]) for rows in clauses(60)]
+    ours, theirs = (each("LBFGS", delta=1e-9).fit(items, y) for each in (plait.CRF, sklearn_crfsuite.CRF))
+    assert ours.training_log_.featgen_num_features == theirs.training_log_.featgen_num_features
+    for name in ("loss", "active_features", "feature_norm"):
+        wanted = theirs.training_log_.last_iteration[name]
+        assert ours.training_log_.last_iteration[name] == pytest.approx(wanted, rel=1e-3)
+    assert ours.tagger_.labels() == theirs.tagger_.labels()
+    assert (best := ours.tagger_.tag(items[1])) == theirs.tagger_.tag(items[1])
+    assert ours.tagger_.probability(best) == pytest.approx(theirs.tagger_.probability(best), abs=2e-3)
+    assert ours.tagger_.marginal("O", 1) == pytest.approx(theirs.tagger_.marginal("O", 1), abs=2e-3)
+    assert ours.size_ == len(pickle.dumps(ours))
+    assert pickle.loads(pickle.dumps(ours)).tagger_.tag(items[1]) == best
+
+
+def test_data_frames_stand_for_lists():
+    words = [[{"w": word, "size": len(word)} for word, _, _ in rows] for rows in clauses(60)]
+    model, table = plait.CRF().fit(words, y), pd.DataFrame({"X": words, "y": y})
+    by_sentence = table[["X"]], table[["y"]]
+    by_word = list(map(pd.DataFrame, words)), list(map(pd.Series, y))
+    for given in (by_sentence, by_word, (table["X"], table["y"])):
+        assert plait.CRF().fit(*given).state_features_ == model.state_features_
+        assert model.score(*given) == model.score(words, y)
+
+
 def test_it_is_an_estimator(on_threads, monkeypatch):
     search = GridSearchCV(plait.CRF(max_iterations=20), {"c2": [0.1, 1e4]}, cv=2).fit(X, y)
     model = search.best_estimator_
@@ -117,6 +166,12 @@ def test_it_is_an_estimator(on_threads, monkeypatch):
         (lambda: plait.CRF().fit([[{"a": None}]], [["A"]]), "'a' has the value None"),
         (lambda: plait.CRF().fit([["word"]], [["A"]]), "must be a dict"),
         (lambda: plait.CRF().fit(X, y, sample_weight=[1]), "sample_weight"),
+        (lambda: plait.CRF().fit([[["a"], ["b"]]], [["A", None]]), "word 1 of sequence 0 has None"),
+        (lambda: plait.CRF().fit([[["a"]]], [[np.nan]]), "has nan, which is not a label"),
+        (lambda: plait.CRF().partial_fit([[["a"]]], [[pd.NA]]), "not a label"),
+        (lambda: plait.CRF().fit([[["a"]]], [None]), "a list of labels for each sequence"),
+        (lambda: plait.CRF().fit([[["a"]]], None), "y must be a list"),
+        (lambda: plait.CRF().fit(pd.DataFrame({"w": ["a"], "n": [1]}), [["A"]]), "2 columns; pass one column"),
     ],
 )
 def test_refusals(call, message):

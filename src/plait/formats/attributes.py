@@ -28,9 +28,7 @@ class Attributes(NamedTuple):
         """A word is a dict, a list of names, or a vector. `number_of` gives -1 for a name that is to be left out."""
         codes, found, counts, lengths = _Codes(number_of), array("i"), array("q", [0]), []
         for number, sequence in enumerate(sequences):
-            if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
-                raise InputError(f"sequence {number} must be a list with the features of each word")
-            words = list(sequence)
+            words = words_of(sequence, number)
             try:
                 for_words, sizes = codes.of_words(words)
             except InputError as error:
@@ -44,6 +42,17 @@ class Attributes(NamedTuple):
             known = numbers >= 0
             bounds, numbers, values = np.append(0, known.cumsum())[bounds], numbers[known], values[known]
         return cls(np.array(lengths, dtype=np.int64), bounds, numbers, values, sorted(codes.dense))
+
+
+def words_of(sequence: Any, number: int) -> list[Any]:
+    """From any iterable, from a data frame with a row for each word, or from python-crfsuite's `ItemSequence`."""
+    if hasattr(sequence, "columns"):
+        return sequence.to_dict("records")
+    if hasattr(sequence, "items") and not isinstance(sequence, Iterable):
+        return sequence.items()
+    if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
+        raise InputError(f"sequence {number} must be a list with the features of each word")
+    return list(sequence)
 
 
 class _Memo(dict[Any, Any]):

@@ -58,6 +58,15 @@ class Block(NamedTuple):
         score = (by_word * chain._unary.reshape(-1)[right]).sum() + (observed * chain.transition.reshape(-1)).sum()
         return float((importance * log_z).sum() - score)
 
+    def add_curvature(self, layout: Layout, weights: Floats, importance: Floats, curvature: Floats) -> None:
+        """Add the diagonal of the loss's Hessian, as it would be if the words' labels were independent."""
+        marginals = np.asarray(self.chain(layout, weights).marginals)
+        for sign, chances in ((1, marginals), (-1, marginals**2)):
+            before, after = chances[:, :-1] * importance[:, None, None], chances[:, 1:]
+            layout.transitions(curvature)[...] += sign * np.tensordot(before, after, ((0, 1), (0, 1)))
+        rows, singles = (terms._replace(values=terms.values**2) for terms in (self.rows, self.singles))
+        _count(rows, singles, marginals * (1 - marginals) * importance[:, None, None], curvature)
+
 
 @kernel
 def _gather(

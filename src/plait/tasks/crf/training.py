@@ -1,5 +1,6 @@
-"""The estimator's two trainers. Both minimise CRFsuite's objective: the loss, plus c1 · Σ|w|, plus c2 · Σw²."""
+"""The estimator's trainers. They minimise CRFsuite's objective: the loss, plus c1 · Σ|w|, plus c2 · Σw²."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from plait.kernels.shards import Shards, place
 from plait.kernels.threads import ordered_map
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
-from plait.learning.lbfgs import Objective
+from plait.learning.lbfgs import Objective, Search
 from plait.learning.vectors import dot
 from plait.learning.weights import Weights
 from plait.tasks.crf.blocks import Block
@@ -19,7 +20,9 @@ from plait.tasks.crf.layout import Layout, ranges
 
 # A block's arrays stay in the processor's cache. A shard is worth its own copy of the gradient.
 BLOCK_CELLS, _SHARD_WORDS, _MOST_SHARDS = 2_500, 15_000, 64
-_BATCH_SIZE, _RATE = 8, 0.1
+_BATCH_SIZE, _RATE = 8, 0.3
+# A pass over a few sentences is only a step or two, so they get more passes.
+_LEAST_PASSES, _LEAST_STEPS, _MOST_PASSES = 20, 5_000, 1_000
 
 _Example = tuple[Block, Ints, Floats]
 
@@ -57,6 +60,50 @@ def smooth_objective(examples: Examples, layout: Layout, c2: float) -> Objective
 def _loss(context: tuple[Layout, Floats], shard: list[_Example]) -> tuple[float, Floats]:
     gradient = np.zeros(len(context[1]))
     return sum(block.add_loss(*context, gold, importance, gradient) for block, gold, importance in shard), gradient
+
+
+def curvature(examples: Examples, layout: Layout, weights: Floats) -> Floats:
+    """How firmly these examples hold each weight where it is."""
+    total = np.zeros(len(weights))
+    for block, _, importance in examples.in_blocks(layout, batches.by_size(examples.words.lengths, BLOCK_CELLS)):
+        block.add_curvature(layout, weights, importance, total)
+    return np.maximum(total, 0.0) * layout.is_used
+
+
+def carried_firmness(firmness: Floats, earlier: Layout, layout: Layout) -> Floats:
+    """The earlier examples also speak against a pair that they never had: as firmly as for its attribute's others."""
+    sums = np.bincount(earlier.attributes, firmness[: len(earlier.labels)], len(layout.starts) - 1)
+    typical = np.append(sums[layout.attributes] / earlier.states, np.zeros(layout.states**2))
+    is_new = layout.is_used & (layout.carried(earlier.is_used, earlier) == 0)
+    return np.where(is_new, typical, layout.carried(firmness, earlier))
+
+
+def update(
+    examples: Examples, layout: Layout, weights: Floats, firmness: Floats, c2: float, search: Search, most: int
+) -> float:
+    """Change `weights` to the optimum for these examples and all earlier ones. Returns what these add to the objective.
+
+    A quadratic stands for the earlier loss (Laplace's approximation). Its curvature is `firmness`, and its slope is
+    that which balances the penalties, so that nothing moves without a reason in the new examples.
+    """
+    places = layout.places(np.unique(examples.words.numbers))
+    places = places[layout.is_used[places]]
+    start, precision, loss = weights[places], firmness[places] + 2 * c2, smooth_objective(examples, layout, 0.0)
+    pull, trial = search.l1 * np.sign(start), weights.copy()
+
+    def objective(own: Floats) -> tuple[float, Floats]:
+        trial[places], moved = own, own - start
+        value, gradient = loss(trial)
+        value += dot(precision * moved, moved) / 2 - dot(pull, own)
+        return value, gradient[places] + precision * moved - pull
+
+    for point in itertools.islice(search.descend(objective, start), most):
+        weights[places] = point.weights
+    return objective(weights[places])[0] + search.l1 * float(np.abs(weights[places]).sum())
+
+
+def online_passes(examples: Examples) -> int:
+    return min(max(_LEAST_STEPS * _BATCH_SIZE // len(examples.importance), _LEAST_PASSES), _MOST_PASSES)
 
 
 def online_pass(
