@@ -28,6 +28,30 @@ class _Layout(NamedTuple):
         return self._replace(order=None if self.order is None else self.order.argsort(dim=1)).closed(values)
 
 
+def _randomised(values: Tensor) -> Tensor:
+    """Not by `nn.init`, which transformers turns off while it builds a model."""
+    with torch.no_grad():
+        return values.uniform_(-0.1, 0.1)
+
+
+class _Placeholder(nn.Parameter):
+    """A parameter on the meta device, whose storage comes initialised.
+
+    transformers' `from_pretrained` makes what a checkpoint lacks by `empty_like`, and fills only layers that it knows.
+    """
+
+    def __new__(cls, data: Tensor, requires_grad: bool = True) -> Any:
+        return super().__new__(cls, data, requires_grad) if data.is_meta else nn.Parameter(data, requires_grad)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(function, types, args, kwargs or {})
+        if function is torch.empty_like and result.is_floating_point():
+            return _randomised(result)
+        # `state_dict` detaches.
+        return cls(result, requires_grad=False) if function is Tensor.detach else result
+
+
 class CRF(nn.Module):
     """Emissions are (T, B, K), or (B, T, K) with `batch_first`. A masked position counts as deleted, wherever it is.
 
@@ -51,10 +75,12 @@ class CRF(nn.Module):
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
         self._allowed = None if labels is None else allowed_steps(labels, scheme)
         self.reset_parameters()
+        if self.transitions.is_meta:
+            self._parameters.update({name: _Placeholder(each.data) for name, each in self.named_parameters()})
 
     def reset_parameters(self) -> None:
         for parameter in (self.start_transitions, self.end_transitions, self.transitions):
-            nn.init.uniform_(parameter, -0.1, 0.1)
+            _randomised(parameter)
 
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"
