@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plait.errors import InputError, require
+from plait.errors import require
 from plait.learning.batches import by_size
 
 require("transformers", "a pretrained encoder")
 
 import tokenizers  # noqa: E402
 import transformers  # noqa: E402
+
+from plait.nn import hub  # noqa: E402
 
 _LONGEST_WINDOW = 512
 _PIECES_AT_ONCE = 8_192
@@ -30,7 +32,9 @@ class Pretrained(nn.Module):
         if model is None:
             config = transformers.AutoConfig.for_model(**_harmless(settings["config"]))
             model = transformers.AutoModel.from_config(config, trust_remote_code=False).float()
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        # A T5 that was saved without its decoder says that it has none, and is built with one all the same.
+        has_decoder = model.config.is_encoder_decoder or "decoder_input_ids" in signature(model.forward).parameters
+        self.model = model.get_encoder() if has_decoder else model
         # They are a third or more of all parameters, and pieces that training never sees would be left behind.
         self.model.get_input_embeddings().requires_grad_(False)
         self.width: int = self.model.config.hidden_size
@@ -53,24 +57,22 @@ class Pretrained(nn.Module):
     @classmethod
     def named(cls, name: str) -> Self:
         """From the hub, or from a folder."""
-        try:
-            with _quiet():
-                model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).float()
-                tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise InputError(f"this is not bilstm, and no encoder can be loaded from it: {cause}", name) from None
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise InputError("this encoder's tokenizer has no tokenizer.json form, so it could not be saved", name)
-        # RoBERTa and its kin spend two positions on an offset.
-        positions = getattr(model.config, "max_position_embeddings", _LONGEST_WINDOW + 2) - 2
-        settings = {
-            "config": _harmless(json.loads(model.config.to_json_string(use_diff=False))),
-            "tokenizer": tokenizer.backend_tokenizer.to_str(),
-            "unknown": tokenizer.unk_token_id or 0,
-            "window": min(positions, tokenizer.model_max_length, _LONGEST_WINDOW),
-        }
-        return cls(settings, model)
+        with hub.quiet():
+            model, unloaded = hub.read_model(name)
+            tokenizer = hub.read_tokenizer(name)
+            with hub.blaming(name, f"a model of type {model.config.model_type} cannot serve as an encoder"):
+                encoder = cls(_settings(model, tokenizer), model)
+                hub.check_weights(name, encoder.model, unloaded)
+                hub.check_vocabulary(name, tokenizer, encoder.model)
+                encoder._rehearse()
+        return encoder
+
+    def _rehearse(self) -> None:
+        """What would fail in training, or on loading the saved model, fails now."""
+        with torch.no_grad():
+            self([["a"], ["a"] * 7])
+        with torch.device("meta"):
+            type(self)(self.settings)
 
     def forward(self, sentences: Sequence[Sequence[str]], depths: Sequence[float] = (1.0,)) -> list[Tensor]:
         """For each sentence (words, depths, width): the mean of each word's pieces, that far up the layers."""
@@ -98,10 +100,23 @@ class Pretrained(nn.Module):
             layers = self.model(
                 input_ids=padded.clamp(min=0), attention_mask=(padded >= 0).long(), output_hidden_states=True
             ).hidden_states
+            if any(layer.shape[1] < padded.shape[1] for layer in layers):
+                raise ValueError("its layers do not keep a state for each word piece")
             states = torch.stack([layers[round(depth * (len(layers) - 1))] for depth in depths], dim=2)
             totals = totals.index_add(0, words_of.flatten() % len(totals), states.flatten(0, 1))
         counts = torch.tensor(list(map(len, pieces)), device=totals.device)
         return list((totals[:-1] / counts[:, None, None]).split(list(map(len, sentences))))
+
+
+def _settings(model: Any, tokenizer: Any) -> dict[str, Any]:
+    # RoBERTa and its kin spend two positions on an offset. XLNet, which has no limit, says -1.
+    positions = getattr(model.config, "max_position_embeddings", None) or -1
+    return {
+        "config": _harmless(json.loads(model.config.to_json_string(use_diff=False))),
+        "tokenizer": tokenizer.backend_tokenizer.to_str(),
+        "unknown": tokenizer.unk_token_id or 0,
+        "window": min(positions - 2 if positions > 0 else _LONGEST_WINDOW, tokenizer.model_max_length, _LONGEST_WINDOW),
+    }
 
 
 def _windows(length: int, size: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -119,14 +134,3 @@ def _harmless(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if not key.startswith("_") and "implementation" not in key and key not in ("auto_map", "quantization_config")
     }
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Loading a checkpoint without its head would print a table of the weights that are left over."""
-    previous = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(previous)
