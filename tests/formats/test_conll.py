@@ -43,3 +43,54 @@ def test_faults_are_located(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         rows(tmp_path / name)
+
+
+@pytest.mark.parametrize("heading", ["word\ttag", "Token\tNER_Tag", "WORDS LABELS"])
+def test_a_heading_is_not_a_word(tmp_path, heading):
+    (tmp_path / "a").write_text(f"{heading}\nword\tNN\n\n{heading}\ntag\tVB\n")
+    assert rows(tmp_path / "a") == [[["word", "NN"]], [["tag", "VB"]]]
+
+
+@pytest.mark.parametrize(
+    "word", ["-DOCSTART-x", "|||", "(", "1", "#", '"', '"a"', "{", "[", "a/b", "a,b", "T1", "word"]
+)
+@pytest.mark.parametrize("gap", [" ", "\t"])
+@pytest.mark.parametrize("width", [1, 2, 10])
+def test_words_that_look_like_syntax(tmp_path, word, gap, width):
+    wanted = [[each, *["X"] * (width - 1)] for each in (word, '"', "a", word)]
+    (tmp_path / "a").write_text(columns([wanted], separator=gap))
+    for expect_conllu in [False, True][: 1 + (width < 10)]:
+        assert [each.rows for each in ConllFile(tmp_path / "a", expect_conllu)] == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"tokens": ["a"], "tags": ["O"]}\n' * 2, "JSON"),
+        ('[\n  {\n    "tokens": ["a"]\n  }\n]\n', "JSON"),
+        ('[["a", "O"], ["b", "O"]]\n', "JSON"),
+        ("T1\tPER 0 3\tAda\nT2\tLOC 9 13\tRome\n", "brat"),
+        ('"New York"\t"B-LOC"\n"is"\t"O"\n', "in quotes"),
+        ('"a" "O"\n', "in quotes"),
+        ('"a","O"\n"b","O"\n', "in quotes"),
+        ('in,O\nNew York,B-LOC\n",",O\n,\n', "commas"),
+        ("word;tag\na;O\n", "semicolons"),
+    ],
+)
+def test_other_formats_are_named(tmp_path, text, cause):
+    (tmp_path / "a").write_text(text)
+    with pytest.raises(InputError, match=f"line 1: .*{cause}.*; expected one word a line.* tab"):
+        rows(tmp_path / "a")
+
+
+@pytest.mark.parametrize(("text", "tag"), [("a X\nb X\nc X\n", -1), ("".join(map(ROW.format, "123")), 3)])
+def test_any_label_reads_back(tmp_path, text, tag):
+    (tmp_path / "a").write_text(text)
+    (sentence,), labels = ConllFile(tmp_path / "a"), ["proper noun", "two\tparts\nmore", ""]
+    (tmp_path / "a").write_text(sentence.with_appended([labels]) if tag < 0 else sentence.with_fields({tag: labels}))
+    assert [row[tag] for row in rows(tmp_path / "a")[0]] == ["proper noun", "two parts more", "_"]
+
+
+def test_spaces_around_a_conllu_label_are_not_part_of_it(tmp_path):
+    (tmp_path / "a").write_text(ROW.format(1).replace("X", " X "))
+    assert rows(tmp_path / "a") == [[ROW.format(1).split()]]

@@ -8,6 +8,7 @@ from typing import Any
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
 from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.given import as_inputs
 from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
 
 FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
@@ -28,16 +29,25 @@ def read_treebank(treebank: Treebank) -> Iterator[Sentence]:
 
 
 def _as_lines(sentences: Iterable[Sequence[str | Mapping[str, Any]]]) -> Iterator[str]:
-    for words in sentences:
-        if isinstance(words, str):
-            raise InputError("a sentence must be a list of words, not one string")
-        for number, word in enumerate(words, 1):
-            fields = {"FORM": word} if isinstance(word, str) else {key.upper(): word[key] for key in word}
+    for place, words in enumerate(as_inputs(sentences, "sentences")):
+        for number, word in enumerate(as_inputs(words, f"words as sentence {place}"), 1):
+            if not isinstance(word, str) and not hasattr(word, "keys"):
+                raise InputError(f"sentence {place} has the word {word!r}, but each is a string or a dict of fields")
+            fields = {"FORM": word} if isinstance(word, str) else {str(key).upper(): word[key] for key in word.keys()}  # noqa: SIM118
             if unknown := fields.keys() - set(CONLLU_FIELDS):
                 raise InputError(f"{min(unknown)} is not a CoNLL-U field")
+            for name, value in fields.items():
+                if "\t" in value if isinstance(value, str) else _is_lost(name, value):
+                    cause = "a field is text with no tab, and any but FORM may be left out or None"
+                    raise InputError(f"sentence {place} has {value!r} as the {name} of word {number}; {cause}")
             values = ("_" if fields.get(name) is None else str(fields[name]) for name in CONLLU_FIELDS[1:])
             yield "\t".join([str(number), *values])
         yield ""
+
+
+def _is_lost(name: str, value: Any) -> bool:
+    """A data frame has NaN for an empty cell, but also for words such as "null", so it is not taken for either."""
+    return name == "FORM" if value is None else str(value) in ("nan", "<NA>")
 
 
 def read_heads(sentence: Sentence, source: str) -> list[int]:

@@ -1,0 +1,31 @@
+"""Data that a program gives in place of a file."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from plait.errors import InputError
+
+
+def as_inputs(inputs: Any, what: str) -> Iterable[Any]:
+    """`inputs` itself, unless a loop over it would take column names, keys or letters for `what`, which is a plural."""
+    if type(inputs) in (list, tuple):
+        return inputs
+    if hasattr(inputs, "columns"):
+        found = "a data frame, which yields the names of its columns; take one column, or its rows"
+    elif isinstance(inputs, Mapping):
+        found = "a mapping"
+    elif isinstance(inputs, str | bytes):
+        found = "one string"
+    elif not (isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")) or getattr(inputs, "ndim", 1) == 0:
+        found = repr(inputs)
+    else:
+        return inputs
+    raise InputError(f"expected a list of {what}, not {found}")
+
+
+def as_strings(inputs: Any, what: str) -> list[str]:
+    strings = list(as_inputs(inputs, what))
+    for each in strings:
+        if not isinstance(each, str):
+            raise InputError(f"{what} must be strings, not {each!r}")
+    return strings
