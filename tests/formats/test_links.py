@@ -1,7 +1,7 @@
 import pytest
 from corpora import write
 
-from plait import InputError
+from plait.errors import InputError, InputWarning
 from plait.formats.bitext import read_bitext
 from plait.formats.links import Gold, read_gold, score_links
 
@@ -65,3 +65,50 @@ def test_bad_bitext():
 def test_scores():
     report = score_links([[(1, 0), (1, 1)], [], [(0, 0)]], GOLD)
     assert [report[key] for key in ("precision", "recall", "aer")] == pytest.approx([200 / 3, 50, 40])
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("1\tthe house\tla maison", "the third field starts with 'la'"),
+        ("a ||| b ||| c", "the third field starts with 'c'"),
+        ("1\tthe house ||| la maison", "a number and a tab"),
+        ("<s snum=1> a </s>\t<s snum=2> b </s>", "the same N"),
+        ("the house,la maison", "or a tab"),
+    ],
+)
+def test_no_field_is_dropped_or_taken_for_words(line, complaint):
+    with pytest.raises(InputError, match=f"bad, line 1: .*{complaint}"):
+        list(read_bitext(write("bad", line)))
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "target"),
+    [
+        ("a ||| b\tc\t0-0", "a ||| b", "c"),
+        ("a ||| b\tc ||| d", "a ||| b", "c ||| d"),
+        ("1\t|||\t0-0", "1", "0-0"),
+        ("a\tb ||| c ||| 0-0:0.9", "a b", "c"),
+        ("a\t\t", "a", ""),
+        ("a\t", "a", ""),
+        ('" a "\t" b "', '" a "', '" b "'),
+        ("<s> a </s> ||| # {", "<s> a </s>", "# {"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_words_that_look_like_syntax(line, source, target):
+    (pair,) = read_bitext(write("text", line))
+    assert (pair.source, pair.target) == (source.split(), target.split())
+
+
+def test_quoted_fields_get_a_warning():
+    with pytest.warns(InputWarning, match="line 1: every field is in quotes"):
+        list(read_bitext(write("text", '"a b"\t"c"\n')))
+
+
+def test_naacl_sentences_are_unwrapped_and_named_by_their_numbers():
+    source = write("s", "<s snum=0002> the dog </s>\n<s snum=0001> cats </s>\n")
+    target = write("t", "<s snum=0002> le chien </s>\n<s snum=0001> chats </s>\n")
+    pairs, golds = read_gold(source, target, write("links", "0001 1 1 S\n0002 2 2 S\n"))
+    assert [(pair.source, pair.target) for pair in pairs] == [(["the", "dog"], ["le", "chien"]), (["cats"], ["chats"])]
+    assert [gold.sure for gold in golds] == [{(1, 1)}, {(0, 0)}]

@@ -3,13 +3,15 @@
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.errors import InputError
+from plait.errors import InputError, InputWarning
 from plait.formats.conll import split_on_spaces
-from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.files import PathLike, is_path, read_lines, source_name
+from plait.formats.given import as_inputs, as_strings
 
 MOST_WORDS = 1_000
 
@@ -17,6 +19,10 @@ MOST_WORDS = 1_000
 Bitext = PathLike | Iterable[Sequence[Any]]
 
 _BARS = re.compile(r"(?<![^ \t])\|\|\|(?![^ \t])")
+_LINKS = re.compile(r"\s*($|[0-9]+[-?pP][0-9]+)")
+_NAACL_SENTENCE = re.compile(r'\s*<s snum="?([0-9]{1,9})"?>(.*)</s>\s*')
+_QUOTED = re.compile(r'"[^ ].*"')
+_ID_COLUMN = re.compile(r"[0-9]+\t(?!\|\|\|)")
 
 
 @dataclass(slots=True)
@@ -25,6 +31,7 @@ class Pair:
     source: list[str]
     target: list[str]
     links: str | None = None  # the third field, as it was written
+    number: int | None = None  # from <s snum=...>, by which NAACL links name it
 
     def __len__(self) -> int:
         return len(self.source) + len(self.target)
@@ -36,45 +43,93 @@ class Pair:
 
 def read_bitext(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
     """With `target_text`, `bitext` is a file of source sentences alone."""
+    if target_text is not None and not (is_path(bitext) and is_path(target_text)):
+        raise InputError("target sentences can be given apart only as a file, beside a file of source sentences")
     if not isinstance(bitext, str | os.PathLike):
-        return itertools.starmap(_given_pair, enumerate(bitext, 1))
+        return itertools.starmap(_given_pair, enumerate(as_inputs(bitext, "pairs"), 1))
     return _read_joined(bitext) if target_text is None else _read_parallel(bitext, target_text)
 
 
-def _given_pair(number: int, parts: Sequence[Any]) -> Pair:
-    if isinstance(parts, str) or len(parts) not in (2, 3):
+def links_as_text(links: Any, number: int) -> str:
+    """The links that a program gives for a pair."""
+    try:
+        return links if isinstance(links, str) else " ".join(f"{i}-{k}" for i, k in (() if links is None else links))
+    except (TypeError, ValueError):
+        raise InputError(
+            f'the links of pair {number} must be as "0-1 2-2" or [(0, 1), (2, 2)], not {links!r}'
+        ) from None
+
+
+def _given_pair(number: int, given: Any) -> Pair:
+    parts = [] if isinstance(given, str) else list(as_inputs(given, f"two sides as pair {number}"))
+    if len(parts) not in (2, 3) or not _LINKS.match(links := links_as_text((*parts, None)[2], number)):
         raise InputError(f"pair {number} must be (source, target) or (source, target, links)")
-    source, target = (split_on_spaces(side) if isinstance(side, str) else list(side) for side in parts[:2])
-    links = parts[2] if len(parts) == 3 else None
-    if links is not None and not isinstance(links, str):
-        links = " ".join(f"{i}-{k}" for i, k in links)
-    return Pair(number, source, target, links)
+    source, target = (
+        split_on_spaces(side) if isinstance(side, str) else as_strings(side, f"the words of a side of pair {number}")
+        for side in parts[:2]
+    )
+    return Pair(number, source, target, links or None)
+
+
+def _pair(name: str, line: int, source: str, target: str, links: str | None = None) -> Pair:
+    number = None
+    if "<s snum" in source or "<s snum" in target:
+        first, second = _NAACL_SENTENCE.fullmatch(source), _NAACL_SENTENCE.fullmatch(target)
+        if not (first and second and int(first[1]) == int(second[1])):
+            raise InputError("both sides must be inside <s snum=N> and </s>, with the same N", name, line)
+        number, source, target = int(first[1]), first[2], second[2]
+    return Pair(line, split_on_spaces(source), split_on_spaces(target), links, number)
+
+
+def _fields(line: str, has_bars: bool) -> list[str]:
+    fields = _BARS.split(line) if has_bars else line.split("\t")
+    while len(fields) > 3 and not fields[-1].strip():
+        fields.pop()
+    return fields
+
+
+def _is_pair(fields: list[str]) -> bool:
+    return len(fields) == 2 or (len(fields) == 3 and bool(_LINKS.match(fields[2])))
+
+
+def _has_bars(first: str, name: str, number: int) -> bool:
+    """The first line that has any text decides between bars and tabs, so that the other may occur in a sentence."""
+    by_bars, by_tabs = _fields(first, True), _fields(first.rstrip(), False)
+    has_links_after_tab = len(by_tabs) == 3 and _is_pair(by_tabs) and by_tabs[1].strip() != "|||"
+    has_bars = len(by_bars) > 1 and not has_links_after_tab and (_is_pair(by_bars) or not _is_pair(by_tabs))
+    if has_bars and _ID_COLUMN.match(first):
+        raise InputError("a number and a tab come before the pair; remove that column", name, number)
+    if len(fields := by_bars if has_bars else by_tabs) > 1 and all(_QUOTED.fullmatch(each) for each in fields):
+        cause = "every field is in quotes, which are read as part of the words; if an export added them, remove them"
+        warnings.warn(f"{name}, line {number}: {cause}", InputWarning, stacklevel=2)
+    return has_bars
 
 
 def _read_joined(path: PathLike) -> Iterator[Pair]:
-    """The first line that has any text decides between bars and tabs, so that the other may occur in a sentence."""
-    has_bars = None
+    has_bars, name = None, source_name(path)
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
             yield Pair(number, [], [], "")
             continue
         if has_bars is None:
-            has_bars = bool(_BARS.search(line))
-        fields = _BARS.split(line) if has_bars else line.split("\t")
-        while len(fields) > 3 and not fields[-1].strip():
-            fields.pop()
-        if len(fields) not in (2, 3):
+            has_bars = _has_bars(line, name, number)
+        if _is_pair(fields := _fields(line, has_bars)):
+            yield _pair(name, number, *fields)
+        elif len(fields) == 3:
+            cause = f"a pair is two sides and then any links, but the third field starts with {fields[2].split()[0]!r}"
+            raise InputError(f"{cause}, which is no link such as 3-4", name, number)
+        else:
             separator = '" ||| "' if has_bars else "a tab" if number > 1 else '" ||| " or a tab'
             found = "none" if len(fields) == 1 else len(fields) - 1
             cause = f"a pair has {separator} between its sides, and one more before any links, but this has {found}"
-            raise InputError(cause, source_name(path), number)
-        yield Pair(number, split_on_spaces(fields[0]), split_on_spaces(fields[1]), *fields[2:])
+            raise InputError(cause, name, number)
 
 
 def _read_parallel(*paths: PathLike) -> Iterator[Pair]:
+    name = " and ".join(map(source_name, paths))
     for number, (source, target) in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
         if source is not None and target is not None:
-            yield Pair(number, split_on_spaces(source), split_on_spaces(target))
+            yield _pair(name, number, source, target)
         elif (source or target or "").strip():
             short, long = map(source_name, paths if source is None else paths[::-1])
             raise InputError(f"this sentence has no partner, because {short} has ended", long, number)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plait.errors import InputError
 from plait.formats.bitext import Bitext, Pair, read_bitext
-from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.files import PathLike, is_path, read_lines, source_name
 from plait.formats.metrics import Report, percent
 
 Link = tuple[int, int]
@@ -55,10 +55,13 @@ def read_gold(
     """The links are the bitext's third field, or in a file of their own. NAACL counts from 1, and Pharaoh from 0."""
     if link_base not in (None, 0, 1):
         raise InputError(f"the link base must be 0 or 1, not {link_base}")
+    if links is not None and not is_path(links):
+        raise InputError("links can be given apart only as a file; or make each pair (source, target, links)")
     pairs, name = list(read_bitext(bitext, target_text)), source_name(bitext)
     if links is None:
         if not any(pair.links and pair.links.strip() for pair in pairs):
-            raise InputError("there are no links; give them as a third field, or in a file of their own", name)
+            where = "a third field" if is_path(bitext) else "the third part of each (source, target, links)"
+            raise InputError(f"there are no links; give them as {where}, or in a file of their own", name)
         return pairs, [read_pharaoh(pair.links or "", pair, link_base or 0, name, pair.line) for pair in pairs]
     lines, name = list(read_lines(links)), source_name(links)
     if not (first := next(filter(str.strip, lines), None)):
@@ -73,18 +76,22 @@ def read_gold(
 
 def _read_naacl(lines: Sequence[str], pairs: Sequence[Pair], base: int, name: str) -> list[Gold]:
     golds = [Gold(set(), set()) for _ in pairs]
+    numbered = [(pair.number, place) for place, pair in enumerate(pairs) if pair.number is not None]
+    if len(places := dict(numbered)) < len(numbered):
+        raise InputError("two sentences of the text have the same snum, so a link cannot name either", name)
+    places = places or dict(enumerate(range(len(pairs)), 1))
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         if not (match := _NAACL.fullmatch(line)):
             raise InputError("a NAACL link is a sentence number, two word numbers, and S or P", name, number)
         sentence, i, k = map(int, match.groups()[:3])
-        if not 1 <= sentence <= len(pairs):
+        if (place := places.get(sentence)) is None:
             raise InputError(f"there is no sentence {sentence}: the text has {len(pairs):,} pairs", name, number)
         # Word 0 is the empty word, so such a line says that the other is unlinked.
         if min(i, k) >= base:
             try:
-                golds[sentence - 1].add(pairs[sentence - 1], (i, k), base, match[4] not in ("P", "p"))
+                golds[place].add(pairs[place], (i, k), base, match[4] not in ("P", "p"))
             except InputError as error:
                 raise InputError(str(error), name, number) from None
     return golds
