@@ -2,7 +2,8 @@ import pytest
 from corpora import as_people_save_it, write
 
 from plait import InputError
-from plait.formats.trees import BracketScorer, read_trees
+from plait.formats.parallel_trees import read_parallel_trees
+from plait.formats.trees import BracketScorer, Node, Tree, read_trees
 
 PENN = """( (S (NP-SBJ-1 (PRP It))
      (VP (VBZ seems)
@@ -61,3 +62,18 @@ def test_evalb_conventions():
     scorer = BracketScorer()
     scorer.add(*read_trees([guess, gold]))
     assert [scorer.report()[key] for key in ("correct", "predicted", "gold")] == [4, 4, 5]
+
+
+@pytest.mark.parametrize("word", ["(", "(a)", "(:", "a/b", "#", "{", '"', "-DOCSTART-x"])
+@pytest.mark.parametrize("tag", ["X", "("])
+def test_tagged_columns_whose_first_word_looks_like_syntax(word, tag):
+    (tree,) = read_trees(write("tagged", f"{word} {tag}\nb Y\n"), allow_tagged=True)
+    assert (tree.words, tree.tags) == ([word, "b"], [tag, "Y"])
+
+
+@pytest.mark.parametrize("text", ["", " ", "a b", "a\tb", "\n", "a\r\nb", "\0", "\u2028", "\x85", "\u3000"])
+def test_a_written_tree_reads_back(text):
+    tree = Tree([text, "b"], ["X", text], [Node(0, 1, f"S{text}")])
+    (pair,) = read_parallel_trees(write("rows", f"{tree}\t{tree}\t1-1\n"), with_gold=True)
+    for again in (*read_trees(write("trees", f"{tree}\n"), allow_tagged=True), *read_trees([str(tree)]), *pair.trees):
+        assert (again.words[1:], again.tags[0], str(again)) == (["b"], "X", str(tree))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.errors import InputError
-from plait.formats.bitext import Pair
+from plait.formats.bitext import Pair, links_as_text
 from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.given import as_inputs
 from plait.formats.links import Gold, read_pharaoh
 from plait.formats.trees import Tree, read_one_tree
 
@@ -38,13 +39,15 @@ def read_parallel_trees(rows: ParallelTrees, with_gold: bool) -> Iterator[TreePa
     name = source_name(rows)
     if isinstance(rows, str | os.PathLike):
         rows = (line.strip(" ").rstrip("\t ").split("\t") if line.strip() else ["", ""] for line in read_lines(rows))
-    for number, fields in enumerate(rows, 1):
-        if isinstance(fields, str) or len(fields) not in (2, 3):
+    for number, row in enumerate(as_inputs(rows, "rows"), 1):
+        fields = [] if isinstance(row, str) else list(as_inputs(row, f"two trees as row {number}"))
+        if len(fields) not in (2, 3):
             raise InputError("a row is two trees and then any links, separated by tabs", name, number)
+        if wrong := [each for each in fields[:2] if not isinstance(each, str | Tree)]:
+            raise InputError(f"a tree is a string of brackets or a Tree, not {wrong[0]!r}", name, number)
         source, target = (read_one_tree(str(each), name, number) for each in fields[:2])
         if bool(source) != bool(target):
             raise InputError("one of the two trees has no words", name, number)
-        links = fields[2] if with_gold and len(fields) == 3 else ""
-        text = links if isinstance(links, str) else " ".join(f"{i}-{k}" for i, k in links)
+        text = links_as_text(fields[2], number) if with_gold and len(fields) == 3 else ""
         gold = read_pharaoh(text, Pair(number, source.words, target.words), 0, name, number)
         yield TreePair(number, (source, target), gold)

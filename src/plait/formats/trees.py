@@ -12,6 +12,7 @@ from plait.errors import InputError
 from plait.formats.conll import read_columns, split_on_spaces
 from plait.formats.drawing import draw_tree
 from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.given import as_inputs, as_strings
 from plait.formats.metrics import LabelCounts, Report, percent
 
 MOST_WORDS = 500
@@ -22,7 +23,8 @@ Trees = PathLike | Iterable[Any]
 _TOKEN = re.compile(r"[()]|[^ \t()]+")
 _FUNCTION_TAGS = re.compile(r"(?<=[^-=])[-=].+")
 _TAGGED = re.compile(r"(.+)/([^/]+)")
-_BRACKET_AS_WORD = re.compile(r"\s*\(\s+[^\s(]+\s*")
+_WORD_AND_TAG = re.compile(r"\s*\S+\s+([^\s()]+|\()\s*")
+_ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\n\r\0", "\N{NO-BREAK SPACE}"))
 _WRAPPERS = ("", "ROOT", "TOP", "S1", "VROOT")
 _UNSCORED_TAGS = (",", ":", "``", "''", ".")
 
@@ -58,7 +60,7 @@ class Tree:
     def __str__(self) -> str:
         parts = [f"({_escaped(tag)} {_escaped(word)})" for word, tag in zip(self.words, self.tags)]
         for first, last, label, _ in reversed(self._with_wrapper() if parts else []):
-            parts[first] = f"({label} {parts[first]}"
+            parts[first] = f"({label and _escaped(label)} {parts[first]}"
             parts[last] += ")"
         return " ".join(parts)
 
@@ -70,14 +72,14 @@ class Tree:
 
 
 def _escaped(text: str) -> str:
-    return text.replace("(", "-LRB-").replace(")", "-RRB-").replace(" ", "\N{NO-BREAK SPACE}")
+    return (text or " ").translate(_ESCAPES)
 
 
 def read_trees(trees: Trees, allow_tagged: bool = False) -> Iterator[Tree]:
     """With `allow_tagged`, a file may also hold `word/TAG` sentences, one a line, or columns of word and tag."""
     name = source_name(trees)
     if not isinstance(trees, str | os.PathLike):
-        return (_given(each, name, number) for number, each in enumerate(trees, 1))
+        return (_given(each, name, number) for number, each in enumerate(as_inputs(trees, "sentences"), 1))
     return _read_any(read_lines(trees), name) if allow_tagged else read_brackets(read_lines(trees), name)
 
 
@@ -85,9 +87,12 @@ def _given(sentence: Any, name: str, number: int) -> Tree:
     if isinstance(sentence, str):
         return read_one_tree(sentence, name, number)
     if not isinstance(sentence, Tree):
-        if any(isinstance(word, str) or len(word) != 2 for word in sentence):
-            raise InputError(f"sentence {number} must be a list of (word, tag)")
-        sentence = Tree([word for word, _ in sentence], [tag for _, tag in sentence])
+        words = list(as_inputs(sentence, f"(word, tag) as sentence {number}"))
+        what = f"the word and tag of each word of sentence {number}"
+        rows = [[word] if isinstance(word, str) else as_strings(word, what) for word in words]
+        if any(len(row) != 2 for row in rows):
+            raise InputError(f"sentence {number} must be a tree in brackets or, to be parsed, a list of (word, tag)")
+        sentence = Tree([word for word, _ in rows], [tag for _, tag in rows])
     return _within_limit(sentence, name)
 
 
@@ -100,7 +105,7 @@ def _read_any(lines: Iterator[str], name: str) -> Iterator[Tree]:
     first, lines = opening[-1] if opening else "", itertools.chain(opening, lines)
     if all(map(_TAGGED.fullmatch, split_on_spaces(first))):
         yield from (_tagged_line(line, name, number) for number, line in enumerate(lines, 1))
-    elif first.lstrip().startswith("(") and not _BRACKET_AS_WORD.fullmatch(first):
+    elif first.lstrip().startswith("(") and not _WORD_AND_TAG.fullmatch(first):
         yield from read_brackets(lines, name)
     else:
         for sentence in filter(len, read_columns(lines, name)):
@@ -127,7 +132,7 @@ def _within_limit(tree: Tree, name: str) -> Tree:
 
 
 def read_one_tree(text: str, name: str, line: int) -> Tree:
-    trees = list(read_brackets([" ".join(text.splitlines())], name, line))
+    trees = list(read_brackets([text.replace("\r", " ").replace("\n", " ")], name, line))
     if len(trees) > 1:
         raise InputError(f"{len(trees)} trees where there should be one", name, line)
     return trees[0] if trees else Tree(line=line)
