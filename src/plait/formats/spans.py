@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 OUTSIDE = "O"
 _SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
+_LIKE_A_SPAN_TAG = re.compile(r"\s*([O0]|[BIESLUM]([\W_].*)?|.+[-_][BIES])\s*", re.IGNORECASE)
+_LIKE_A_TYPED_TAG = re.compile(r"[BI][\W_]\w.*|.+[-_][BI]", re.IGNORECASE)
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 
 
@@ -50,6 +52,14 @@ def parse_tag(tag: str) -> tuple[str, str]:
 
 def is_span_tag(tag: str) -> bool:
     return tag == OUTSIDE or parse_tag(tag)[0] != OUTSIDE
+
+
+def are_meant_as_spans(counts: Mapping[str, int]) -> bool:
+    """Whether tags with these counts mark spans, however spelled. Parts of speech may hold O, I, S or B too."""
+    share = sum(count for tag, count in counts.items() if _LIKE_A_SPAN_TAG.fullmatch(tag)) / (sum(counts.values()) or 1)
+    if any(map(_LIKE_A_TYPED_TAG.fullmatch, counts)):
+        return share > 0.5
+    return share > 0.9 and "B" in counts and not counts.keys().isdisjoint("IEM")
 
 
 def join_tag(prefix: str, span_type: str) -> str:

@@ -14,7 +14,7 @@ from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
-_TERM = re.compile(r"(form|word|shape|pattern|(?:prefix|suffix|start|end|input)[1-9][0-9]?)\[(-?[0-9])\]")
+_TERM = re.compile(r"(form|word|shape|pattern|(?:prefix|suffix|start|end)[1-9][0-9]?|input[1-9][0-9]*)\[(-?[0-9])\]")
 
 
 class Templates:

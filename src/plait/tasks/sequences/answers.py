@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,16 @@ import numpy as np
 from plait.errors import InputError, InputWarning
 from plait.factors.chain import Chain
 from plait.formats.marks import Marks
-from plait.formats.spans import OUTSIDE, SCHEMES, Scheme, detect_scheme, is_span_tag, join_tag, parse_tag
+from plait.formats.spans import (
+    OUTSIDE,
+    SCHEMES,
+    Scheme,
+    are_meant_as_spans,
+    detect_scheme,
+    is_span_tag,
+    join_tag,
+    parse_tag,
+)
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
@@ -22,6 +32,7 @@ Sentences = Sequence[Sequence[str]]
 Fault = Callable[[str, int, int], InputError]
 # Whether a span's word goes on from the one before, and into the one after.
 _ROLES = {(False, True): "B", (True, True): "I", (True, False): "E", (False, False): "S"}
+_NO_SPAN_TAG = "is no span tag such as O, B-PER or I-PER"
 
 
 class Answers(NamedTuple):
@@ -33,10 +44,14 @@ class Answers(NamedTuple):
         cls, sentences: Sentences, marks: Marks, fault: Fault, earlier: Tagset | None = None, spans: bool | None = None
     ) -> tuple[Tagset, "Answers"]:
         """The labels' tag set, in which `earlier` states keep their numbers. `spans` may say if they are span tags."""
-        tags = {tag for text in set(itertools.chain.from_iterable(sentences)) for tag in marks.options(text)}
+        tags: Counter[str] = Counter()
+        for text, count in Counter(itertools.chain.from_iterable(sentences)).items():
+            tags.update(dict.fromkeys(marks.options(text), count))
+        if padded := {tag for tag in tags if tag != tag.strip() and tag.strip() in tags}:
+            raise _at_first(padded, "has white space that the same label lacks elsewhere", sentences, marks, fault)
         scheme = earlier.scheme_name if earlier else None
         if not earlier and spans is not False:
-            scheme = _scheme(sentences, tags, marks) or ("IOB2" if spans else None)
+            scheme = _scheme(sentences, tags, marks, fault) or ("IOB2" if spans else None)
         codes, names = _named_states(sentences, marks, scheme)
         states = set().union(*names)
         if scheme:
@@ -89,10 +104,40 @@ class Answers(NamedTuple):
         return graph.observe(chain.variables, self.allowed[batch.take(self.codes)])
 
 
-def _scheme(sentences: Sentences, tags: set[str], marks: Marks) -> str | None:
-    if len(others := {tag for tag in tags if not is_span_tag(tag)}) == 1 < len(tags) - 1 and others < {"?", "_"}:
+def warn_of_unread_spans(sentences: Sentences, fault: Fault) -> None:
+    """For gold labels that a model of spans is scored on."""
+    if others := {tag for tag in set(itertools.chain.from_iterable(sentences)) if not is_span_tag(tag)}:
+        error = _at_first(others, f"{_NO_SPAN_TAG}, so it is scored as outside any span", sentences, Marks(), fault)
+        warnings.warn(str(error), InputWarning, stacklevel=2)
+
+
+def _at_first(tags: set[str], cause: str, sentences: Sentences, marks: Marks, fault: Fault) -> InputError:
+    return next(
+        fault(f"{tag!r} {cause}", number, word)
+        for number, texts in enumerate(sentences)
+        for word, text in enumerate(texts)
+        for tag in marks.options(text)
+        if tag in tags
+    )
+
+
+def _check_strays(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault) -> None:
+    """One tag that is no span tag makes all of them plain labels. A rare one is a slip; a common one may be meant."""
+    others = {tag for tag in tags if not is_span_tag(tag)}
+    if len(others) == 1 < len(tags) - 1 and others < {"?", "_"}:
         advice = f"if it marks an unknown label, say so with --unknown '{min(others)}'"
-        warnings.warn(f"{min(others)} is no span tag, so no spans are read; {advice}", InputWarning, stacklevel=2)
+    elif not others or not are_meant_as_spans(tags):
+        return
+    elif sum(tags[tag] for tag in others) <= max(1, tags.total() // 100):
+        raise _at_first(others, f"{_NO_SPAN_TAG}, as nearly all the others are", sentences, marks, fault)
+    else:
+        advice = "each tag is learnt and scored as a plain label"
+    error = _at_first(others, f"{_NO_SPAN_TAG}, so no spans are read; {advice}", sentences, marks, fault)
+    warnings.warn(str(error), InputWarning, stacklevel=2)
+
+
+def _scheme(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault) -> str | None:
+    _check_strays(sentences, tags, marks, fault)
     if not marks.unknown and not marks.either:
         return detect_scheme(sentences, tags)
     # Only a stretch from one O to the next shows how the scheme begins and ends a span.

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
-from plait.formats.conll import ConllFile, Sentence, in_memory
+from plait.formats.conll import ConllFile, OneColumn, Sentence, in_memory
 from plait.formats.dependencies import MISC, with_note
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
@@ -23,8 +23,8 @@ from plait.learning import batches
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import TaskModel, check_choice
-from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.columns import Columns
+from plait.tasks.sequences.answers import Answers, warn_of_unread_spans
+from plait.tasks.sequences.columns import Columns, with_labels
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words
 from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
@@ -92,7 +92,8 @@ class ColumnModel(TaskModel):
     def predict(self, inputs: Corpus, keep: bool = False, decode: str | None = None) -> list[list[Any]]:
         """For each sentence, each word's tag, or a tuple of tags if there are several targets."""
         labelled = self._labelled(inputs, Request.of(keep, decode))
-        tags = ([layer["tags"] for layer in layers] for _, each in labelled for layers in each)
+        sentences = (pair for chunk, each in labelled for pair in zip(chunk.sentences, each))
+        tags = ([layer["tags"] for layer in layers] for own, layers in sentences if len(own) or not is_path(inputs))
         return [each[0] if len(each) == 1 else list(zip(*each)) for each in tags]
 
     def predict_details(
@@ -106,7 +107,9 @@ class ColumnModel(TaskModel):
     ) -> Report:
         """Accuracy, F1 and calibration. With `strict`, a gold span counts only if it is well formed."""
         self._require_training()
-        report = self._score(self._with_gold(gold), Request.of(False, decode, True), strict, confusion)
+        report = self._score(
+            map(self._warned, self._with_gold(gold)), Request.of(False, decode, True), strict, confusion
+        )
         if len(self.tagsets) == 1:
             del report["joint_accuracy"]
             report.update(*report.pop("targets").values())
@@ -262,22 +265,43 @@ class ColumnModel(TaskModel):
         self, train: Corpus, choose: Callable[[int, bool, str], Columns], with_gold: bool = True
     ) -> Chunk:
         """`choose` takes the file's width, whether it is CoNLL-U, and its name. A trained model keeps its columns."""
-        name, is_conllu, stream = _open(train, self._continues and self.columns.is_conllu)
+        is_one_column = self._one_column(with_gold) if self._continues else None
+        name, is_conllu, stream = _open(train, self._continues and self.columns.is_conllu, is_one_column)
         if not (sentences := [sentence for sentence in stream if len(sentence)]):
             raise InputError("there are no sentences to train on", name)
         width, line = len(sentences[0].rows[0]), sentences[0].line_of(0)
         if self._continues:
-            return Chunk(sentences, self.columns.locate(width, is_conllu, with_gold, name, line), name)
-        self.columns = choose(width, is_conllu, name)
-        return Chunk(sentences, self.columns, name)
+            columns = self.columns.locate(width, is_conllu, with_gold, name, line)
+            self.columns.check(sentences, columns, self._known_labels(), with_gold or width > 1, name)
+        else:
+            try:
+                self.columns = columns = choose(width, is_conllu, name)
+            except InputError as error:
+                raise InputError(f"{error}; {with_labels(name)}") if width == 1 else error from None
+        self.columns = self.columns.trained_on(sentences, columns.inputs[0], name)
+        return Chunk(sentences, columns, name)
 
     def _chunks(self, corpus: Corpus, with_gold: bool) -> Iterator[Chunk]:
-        name, is_conllu, stream = _open(corpus, self.columns.is_conllu)
-        columns = self.columns._replace(is_conllu=is_conllu)
+        name, is_conllu, stream = _open(corpus, self.columns.is_conllu, self._one_column(with_gold))
+        columns, is_located = self.columns._replace(is_conllu=is_conllu), False
         for chunk in chunks(stream, len, corpus):
-            if first := next(filter(len, chunk), None):
-                columns = self.columns.locate(len(first.rows[0]), is_conllu, with_gold, name, first.line_of(0))
+            if not is_located and (own := list(filter(len, chunk))):
+                columns = self.columns.locate(len(own[0].rows[0]), is_conllu, with_gold, name, own[0].line_of(0))
+                self.columns.check(own, columns, self._known_labels(), with_gold, name)
+                is_located = True
             yield Chunk(chunk, columns, name)
+
+    def _known_labels(self) -> set[str]:
+        return {label for tagset in self.tagsets for label in tagset.written} if self.is_trained else set()
+
+    def _one_column(self, with_gold: bool) -> OneColumn | None:
+        return None if with_gold else partial(self.columns.is_one_column, self._known_labels())
+
+    def _warned(self, gold: Chunk) -> Chunk:
+        for target, tagset in enumerate(self.tagsets):
+            if tagset.scheme:
+                warn_of_unread_spans(gold.labels(target), partial(gold.fault, target))
+        return gold
 
     def _with_gold(self, corpus: Corpus) -> Iterator[Chunk]:
         words = 0
@@ -288,9 +312,9 @@ class ColumnModel(TaskModel):
             raise InputError("there are no sentences to score", corpus if is_path(corpus) else None)
 
 
-def _open(corpus: Corpus, expect_conllu: bool) -> tuple[str, bool, Iterable[Sentence]]:
+def _open(corpus: Corpus, expect_conllu: bool, is_one_column: OneColumn | None) -> tuple[str, bool, Iterable[Sentence]]:
     if isinstance(corpus, str | os.PathLike):
-        file = ConllFile(corpus, expect_conllu)
+        file = ConllFile(corpus, expect_conllu, is_one_column)
         return file.name, file.is_conllu, file
     return source_name(corpus), False, in_memory(corpus)
 

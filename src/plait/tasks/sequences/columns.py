@@ -1,12 +1,19 @@
 """Which columns of a file a tagger reads, and which it predicts."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from plait.errors import InputError
-from plait.formats.conll import CONLLU_FIELDS
+from plait.errors import InputError, InputWarning
+from plait.formats.conll import CONLLU_FIELDS, Sentence
+from plait.formats.files import source_name
 
 Column = int | str
+
+_SAMPLE = 1_000
+# More lines than this, all with the same number of words, are columns and not text.
+_MOST_EVEN_LINES = 30
 
 
 class Columns(NamedTuple):
@@ -16,6 +23,7 @@ class Columns(NamedTuple):
     targets: list[int]
     width: int
     is_conllu: bool
+    word_parts: int = 1  # the most that spaces divide a word of training into
 
     @classmethod
     def choose(
@@ -38,7 +46,7 @@ class Columns(NamedTuple):
         read = read or ([1] if is_conllu else [column for column in range(width) if column not in predicted])
         columns = cls(read, predicted, width, is_conllu)
         if not read:
-            raise InputError("no column is left for the words; each line needs a word and then its tag", source)
+            raise InputError("no column is left for the words", source)
         for column in read + predicted:
             if (read + predicted).count(column) > 1:
                 raise InputError(f"{columns.name(column)} is named twice among the inputs and targets", source)
@@ -49,7 +57,8 @@ class Columns(NamedTuple):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Columns":
         inputs, targets = ([each + 1 for each in fields[name]] for name in ("inputs", "targets"))
-        return cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
+        columns = cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
+        return columns._replace(word_parts=int(fields.get("word_parts", 1)))
 
     def name(self, column: int) -> str:
         return CONLLU_FIELDS[column] if self.is_conllu else f"column {column + 1}"
@@ -69,5 +78,81 @@ class Columns(NamedTuple):
         needed = self.inputs + self.targets if with_gold else self.inputs
         if max(inputs + targets if with_gold else inputs) >= width:
             wanted = ", ".join(map(self.name, needed))
-            raise InputError(f"{width} column{'s' * (width != 1)} here, but the model needs {wanted}", source, line)
-        return Columns(inputs, targets, width, is_conllu)
+            cause = f"{width} column{'s' * (width != 1)} here, but the model needs {wanted}"
+            raise InputError(f"{cause}; {with_labels(source)}" if with_gold else cause, source, line)
+        return Columns(inputs, targets, width, is_conllu, self.word_parts)
+
+    def trained_on(self, sentences: Sequence[Sentence], column: int, source: str) -> "Columns":
+        """With a record of what the words of training, which are in `column`, are like."""
+        words = {row[column] for sentence in sentences for row in sentence.rows}
+        if len(words) > 2 and len(sentences[0].rows[0]) > 1 and _are_ids([each.column(column) for each in sentences]):
+            cause = f"column {column + 1} is read as the words, but only counts; name their column with --input"
+            warnings.warn(f"{source}: {cause}", InputWarning, stacklevel=2)
+        return self._replace(word_parts=max(self.word_parts, *(word.count(" ") + 1 for word in words)))
+
+    def is_one_column(self, labels: Set[str], rows: list[list[str]]) -> bool:
+        """Whether lines to predict on, here split at their spaces, are words such as "New York"."""
+        if self.word_parts == 1 or len(self.inputs) > 1:
+            return False
+        sizes = sorted(map(len, rows))
+        is_counted, is_labelled = _are_ids([[row[0] for row in rows]]), all(row[-1] in labels for row in rows)
+        if sizes[0] == sizes[-1] > 1 and (len(rows) > 2 or is_counted or is_labelled):
+            return False
+        return sizes[(len(sizes) - 1) // 2] <= self.word_parts
+
+    def check(
+        self, chunk: Sequence[Sentence], found: "Columns", labels: Set[str], with_gold: bool, source: str
+    ) -> None:
+        """Columns beyond the inputs may hold labels of any kind. Refuse those that show the words to be elsewhere."""
+        if found.is_conllu:
+            return
+        first, rows = chunk[0], list(itertools.islice((row for each in chunk for row in each.rows), _SAMPLE))
+        spare = {at: {row[at] for row in rows} for at in range(len(rows[0])) if at not in found.inputs}
+        # A full stop is a label in many tag sets, and also a word.
+        labelled = {at for at, values in spare.items() if any(map(_has_letter, values & labels))}
+        in_place, words = labelled.intersection(found.targets), found.inputs[0]
+        if in_place and len(found.inputs) > 1:
+            return
+        # A column that training did not read may hold anything. States without names read no target.
+        read = self.inputs + ([] if all(map(str.isdecimal, labels)) else self.targets)
+        unread = set() if self.is_conllu else set(range(self.width)).difference(read)
+        if found.width < self.width:
+            unread = set(spare) if unread.difference(self.targets) else set()
+        has_other_words = any(sum(map(_has_letter, spare[at])) > 1 for at in spare.keys() - in_place)
+        if has_other_words and _are_ids([each.column(words) for each in chunk]):
+            cause = f"column {words + 1} only counts, where the model expects the words"
+        elif with_gold and not in_place and (elsewhere := labelled - unread):
+            cause = f"the model's labels are in column {min(elsewhere) + 1}, not {found.targets[0] + 1}"
+        elif not (with_gold or labelled) and _is_running_text(first, rows, spare.keys() - unread):
+            cause = "this looks like running text; give one word a line, or separate columns with tabs"
+        else:
+            return
+        raise InputError(f"the columns do not match training: {cause}", source, first.line_of(0))
+
+
+def with_labels(source: object) -> str:
+    """How labels are given, for a message about data that has none."""
+    if source == source_name(None):
+        return "tags go beside their words, as in fit([list(zip(words, tags)), ...]), since fit takes no separate y"
+    return "a tag goes after its word on each line, with a tab or a space between"
+
+
+def _has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+def _are_ids(columns: Sequence[list[str]]) -> bool:
+    """Whether each sentence's column holds the numbers of its words, or its own number."""
+    return max(map(len, columns)) > 1 and all(
+        all(each.isdecimal() and len(each) < 20 for each in column)
+        and {int(b) - int(a) for a, b in itertools.pairwise(column)} in (set(), {0}, {1})
+        for column in columns
+    )
+
+
+def _is_running_text(first: Sentence, rows: list[list[str]], spare: Set[int]) -> bool:
+    """Tags nearly always start with capitals or signs, as NN and B-city do, and lemmas start as their words do."""
+    if not first.lines or "\t" in first.lines[first.places[0]].rstrip() or len(rows) > _MOST_EVEN_LINES:
+        return False
+    unlike = [at for at in spare if 2 * sum(row[at][0].lower() == row[0][0].lower() for row in rows) <= len(rows)]
+    return any(each.isalpha() and not each.isupper() for row in rows for at in unlike for each in row[at][:2])
