@@ -19,6 +19,7 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 12))
 PIECES = [
     *map(str.encode, '\n\t \r\0()_#-?/"{0²٣\u2028'),
     *map(str.encode, ["\n\n", "|||", "-1", "99", "9" * 30, "1e999", "nan", "\x1b[2J", "\\ud800", "[]"]),
+    *map(str.encode, ["\ufeff", "\xa0", "\r\r\n", "-DOCSTART-", "<s snum=1>", "word tag\n"]),
     b"\xff",
 ]
 VALUES = [None, True, -1, 0, 1, 2, 10**30, 0.5, float("nan"), "", "?", "\ud800", [], [[]], [0], ["?"], {}, {"?": 1}]
