@@ -55,17 +55,6 @@ def factorial(data, scratch):
     table("CoNLL-2000 POS and chunks, from words alone", header, rows)
 
 
-def other_tags(data, scratch):
-    rows = []
-    for name, train, test, measure in [
-        ("EWT UPOS accuracy", "ud-en-ewt/en_ewt-ud-train.conllu", "ud-en-ewt/en_ewt-ud-test.conllu", "accuracy"),
-        ("WNUT-17 entity F1", "wnut17/wnut17train.conll", "wnut17/emerging.test.annotated", "f1"),
-    ]:
-        run = harness.plait("train", "tagger", data / f"{train}.gz", "-o", scratch / "model")
-        rows.append([name, evaluate(scratch / "model", data / f"{test}.gz")[measure], round(run.seconds)])
-    table("Parts of speech and names", ["", "Score", "Training (s)"], rows)
-
-
 def intents(data, scratch):
     rows = []
     for corpus in ("snips", "atis", "top-navigation"):
@@ -123,4 +112,4 @@ def ten_times(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(chunking, factorial, other_tags, intents, partial_labels, hmm, ten_times)
+    harness.main(chunking, factorial, intents, partial_labels, hmm, ten_times)

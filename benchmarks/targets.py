@@ -20,6 +20,9 @@ TARGETS = {
         ("plait", "Words a second", "≥ 10 × CRFsuite, 100"),
     ],
     "CoNLL-2000 chunks, with labels hidden": [("50%", "F1", "≥ -1.5 + 0%")],
+    "Default settings on every": [("", "Lead", "≥ 0"), ("mit-movie / .*,", "plait", "≥ 86.5")],
+    "Whole queries right": [("", "Worst loss", "≤ 1")],
+    "Twenty more": [("", "Worst change", "≥ -1")],
     "An HMM": [("All", "Accuracy", "≥ 91")],
     "plait.CRF": [("", "Ratio", "≥ 3"), ("", "Two threads against one", "≥ 1.6")],
     "UD Hungarian": [

@@ -20,12 +20,12 @@ def shape(word):
     return "".join(kind for kind, _ in itertools.groupby(kinds))
 
 
-def features(rows):
-    """From rows that begin with a word and its part of speech."""
+def features(rows, with_pos=True):
+    """From rows that begin with a word and, if `with_pos`, its part of speech."""
     edge = ["<edge>"] * 2
     words = edge + [row[0].lower() for row in rows] + edge
     shapes = edge + [shape(row[0]) for row in rows] + edge
-    tags = edge + [row[1] for row in rows] + edge
+    tags = edge + [row[1] for row in rows if with_pos] + edge
     sentence = []
     for i, row in enumerate(rows, 2):
         word = words[i]
@@ -35,22 +35,28 @@ def features(rows):
         found += [f"suffix{size}={word[-size:]}" for size in range(1, 5)]
         found += [f"s{at}={shapes[i + at]}" for at in range(-1, 2)]
         found.append(f"sss={shapes[i - 1]}|{shapes[i]}|{shapes[i + 1]}")
+        sentence.append(found)
+        if not with_pos:
+            continue
         found += [f"t{at}={tags[i + at]}" for at in range(-2, 3)]
         found += [f"tt{at}={tags[i + at]}|{tags[i + at + 1]}" for at in range(-2, 2)]
         found += [f"ttt{at}={tags[i + at]}|{tags[i + at + 1]}|{tags[i + at + 2]}" for at in range(-2, 1)]
-        sentence.append(found)
     return sentence
 
 
-def tagger(model):
+def train(sentences, model, algorithm="lbfgs", with_pos=True, **settings):
+    trainer = pycrfsuite.Trainer(algorithm, SETTINGS[algorithm] | settings, verbose=False)
+    for rows in sentences:
+        trainer.append(features(rows, with_pos), [row[-1] for row in rows])
+    trainer.train(str(model))
+
+
+def tagger(model, with_pos=True):
     loaded = pycrfsuite.Tagger()
     loaded.open(str(model))
-    return lambda sentences: [loaded.tag(features(rows)) for rows in sentences]
+    return lambda sentences: [loaded.tag(features(rows, with_pos)) for rows in sentences]
 
 
 if __name__ == "__main__":
     algorithm, corpus, model = sys.argv[1:]
-    trainer = pycrfsuite.Trainer(algorithm, SETTINGS[algorithm], verbose=False)
-    for rows in read(corpus):
-        trainer.append(features(rows), [row[-1] for row in rows])
-    trainer.train(model)
+    train(read(corpus), model, algorithm)

@@ -5,6 +5,7 @@ from oracle import finite_difference
 
 import plait
 from plait.learning.likelihood import negative_log_likelihood
+from plait.learning.weights import TiedLinear, untied
 
 
 class TwoChains:
@@ -114,3 +115,13 @@ def test_features_out_of_range_are_refused():
 def test_bad_settings_are_named(setting):
     with pytest.raises(plait.InputError, match=next(iter(setting))):
         plait.Training(**setting)
+
+
+def test_tied_columns_add_to_their_members_and_get_their_gradients(rng):
+    groups, features = np.array([[0.0, 1, 1, 0], [0, 0, 0, 1]]), rng.integers(-1, 5, size=(2, 3, 4))
+    weights, upstream = plait.Weights(rng.normal(size=(5, 6))), rng.normal(size=(2, 3, 4))
+    tied, total = TiedLinear(weights, features, None, groups), np.zeros((5, 6))
+    assert tied.scores == pytest.approx(plait.Weights(untied(weights.values, groups)).select(features).scores)
+    tied.by_row(upstream).add_to(total)
+    # The scores are linear in the weights, so the gradient gives them back.
+    assert (total * weights.values).sum() == pytest.approx((tied.scores * upstream).sum())

@@ -65,6 +65,14 @@ def test_dev_data_stops_training():
     assert len(scores) == np.argmax(scores) + 3
 
 
+def test_the_miss_cost_follows_how_rarely_a_new_word_is_in_a_span():
+    def cost(tag):
+        sentences = [[["see", "O"], [f"w{n}", tag], ["Ada", "B-PER"]] for n in range(30)]
+        return Tagger(epochs=1).fit(sentences).describe()["training"]["miss_costs"]
+
+    assert (cost("O"), cost("B-PER")) == ([3.0], [0.0])
+
+
 def test_misuse_is_explained():
     with pytest.raises(ValueError, match="not trained"):
         Tagger().predict(WORDS)

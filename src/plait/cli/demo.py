@@ -7,7 +7,8 @@ from rich.text import Text
 from typer import Argument
 
 import plait
-from plait.cli.display import console, note, printable
+from plait.cli.display import console, note
+from plait.formats.showing import printable
 
 _UNSEEN = [
     "How to go from Santa Barbara to Los Angeles?",

@@ -72,7 +72,7 @@ LinkBase = Annotated[
     int | None, Option(min=0, max=1, help="Aligner: the first word's number in gold links. By default 0; NAACL, 1.")
 ]
 MissCost = Annotated[
-    float | None, Option(help="Trades precision for recall of spans. By default 3 times the share of words tagged O.")
+    float | None, Option(help="Trades precision for recall of spans. By default, chosen from the training data.")
 ]
 Encoder = Annotated[
     str | None, Option(metavar="NAME", help="In place of sparse features: bilstm, a Hugging Face model, or a folder.")

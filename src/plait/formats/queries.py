@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeGuard
 from plait.errors import InputError
 from plait.formats.conll import split_on_spaces
 from plait.formats.files import PathLike, extension, is_path, read_lines, source_name
+from plait.formats.given import as_inputs
 from plait.formats.marks import Marks
 from plait.formats.spans import Span, is_span_tag
 from plait.formats.tokens import Offsets, between_spaces, find_tokens
@@ -71,7 +72,7 @@ def holds_records(path: PathLike) -> bool:
 def _records(queries: Any, are_json: bool) -> Iterator[tuple[Any, Query]]:
     """Each with an empty query that knows its place. Unless they `are_json`, a line that is no record is a text."""
     if not is_path(queries):
-        yield from ((record, Query("", line=number)) for number, record in enumerate(queries, 1))
+        yield from ((record, Query("", line=number)) for number, record in enumerate(as_inputs(queries, "queries"), 1))
         return
     are_json = are_json or holds_records(queries)
     for number, line in enumerate(read_lines(queries), 1):

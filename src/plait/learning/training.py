@@ -18,6 +18,7 @@ from plait.learning.whole_passes import minimise
 
 # An L-BFGS iteration gains far less than a pass of AdaGrad, so the dev score is taken less often.
 _ITERATIONS_PER_CHECK = 10
+_ASSUMED_SQUARES = 20_000
 
 
 def learn(
@@ -44,6 +45,11 @@ def learn(
     sizes = np.ones(examples, dtype=np.int64) if isinstance(examples, int | np.integer) else np.asarray(examples)
     if not len(sizes):
         raise ValueError("there are no examples to learn from")
+
+    for each in weights:
+        if each.squared_gradients is not None:
+            # The fewer the new examples, the less they can make up for what they overwrite.
+            each.squared_gradients[np.isinf(each.squared_gradients)] = max(_ASSUMED_SQUARES / len(sizes), 1.0)
 
     def loss_of(batch: Ints) -> Loss:
         return negative_log_likelihood(lesson(batch), inference)

@@ -12,8 +12,6 @@ from plait.kernels.memory import flat, prefetch
 from plait.kernels.products import add_multiple
 from plait.kernels.threads import spread
 
-_ASSUMED_SQUARES = 10.0
-
 
 class Weights:
     """An array that `learn` changes in place. float32 stays float32, and anything else becomes float64.
@@ -40,11 +38,9 @@ class Weights:
     def is_continued(self) -> bool:
         return self.squared_gradients is not None and bool(self.squared_gradients.any())
 
-    def assume_gradients(self) -> None:
-        """Where the squared gradients were not kept, a row that is not zero counts as that of a common feature."""
-        assumed = _ASSUMED_SQUARES * self.matrix.any(axis=1, keepdims=True).astype(np.float32)
-        kept = 0.0 if self.squared_gradients is None else self.squared_gradients.max(axis=1, keepdims=True)
-        self.squared_gradients = np.maximum(assumed, kept)
+    def forget_gradients(self) -> None:
+        """Mark with infinity that training has moved a row, but that its squared gradients are not known."""
+        self.squared_gradients = np.where(self.matrix.any(axis=1, keepdims=True), np.inf, 0).astype(np.float32)
 
     def select(self, features: ArrayLike, strengths: ArrayLike | None = None) -> "Linear":
         """Sums of rows. `features` is (..., M) row numbers, -1 for none, each times its entry of `strengths`."""
@@ -95,6 +91,30 @@ class Linear:
 
     def by_row(self, gradient: Floats) -> "RowGradient":
         return RowGradient(self.flatten(gradient), self.features, self.strengths)
+
+
+class TiedLinear(Linear):
+    """For weights with one more column for each of `groups` (G, K), which adds to the score of all of its members."""
+
+    def __init__(self, weights: Weights, features: ArrayLike, strengths: ArrayLike | None, groups: Floats) -> None:
+        super().__init__(weights, features, strengths)
+        self.groups = groups
+
+    @property
+    def scores(self) -> Floats:
+        return untied(super().scores, self.groups)
+
+    def flatten(self, gradient: Floats) -> Floats:
+        own = gradient.reshape(-1, self.groups.shape[1]).astype(self.groups.dtype)
+        return np.hstack([own, own @ self.groups.T])
+
+
+def untied(values: Floats, groups: Floats) -> Floats:
+    """(..., K) from (..., K + G)."""
+    flat_values, size = values.reshape(-1, values.shape[-1]), groups.shape[1]
+    sums = flat_values[:, size:] @ groups
+    sums += flat_values[:, :size]
+    return sums.reshape(*values.shape[:-1], size)
 
 
 class RowGradient(NamedTuple):

@@ -72,7 +72,7 @@ def minimise(
         model.install(best)
         for each in weights:
             if each.squared_gradients is not None:
-                each.assume_gradients()
+                each.forget_gradients()
 
 
 def _gradients(context: tuple[_Model, Floats], batch: Ints) -> tuple[float, list[tuple[int, RowGradient]]]:

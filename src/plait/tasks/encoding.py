@@ -28,7 +28,7 @@ class Encoding(NamedTuple):
         """
         is_tuned = self.name != "bilstm" and not self.freeze
         steps, fewest, rate, dropout = (1_000, 3, 1e-3, 0.1) if is_tuned else (6_000, 20, 3e-3, 0.4)
-        rate *= math.sqrt(new / examples)
+        rate *= new / examples
         batch_size = min(max(examples // 100, 4), 32)
         epochs = min(max(math.ceil(steps * batch_size / examples), fewest), 20 if is_tuned else 60)
         # The rate falls to nothing over the epochs, and the last ones gain most, so dev data rarely cuts them short.

@@ -20,11 +20,11 @@ from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.templates import Templates, tagging_templates
+from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, check_choice, engine
 from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.chain_scorer import ChainScorer, miss_costs
+from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.column_model import Chunk, ColumnModel, Corpus, Decoder
 from plait.tasks.sequences.columns import Column, Columns
 from plait.tasks.sequences.readers import Head, Reasons, Scoring
@@ -42,9 +42,9 @@ class Tagger(ColumnModel, ReadingModel):
         targets, inputs: 1-based column numbers or CoNLL-U field names. The first input holds the words. By default the
             target is the last column and the inputs are all others; for CoNLL-U, UPOS from FORM.
         inference: for several targets: "bp", "mean-field", or "independent" to leave them uncoupled.
-        miss_cost: in training, a word inside a span must beat the tag O by this margin, which trades precision for
-            recall (softmax-margin; Gimpel and Smith 2010). The default is 3 times the share of words tagged O, and
-            with 0 the objective is plain likelihood.
+        miss_cost: in training, a word inside a span must beat the tag O by this much more than other tags, which
+            trades precision for recall. The default is chosen from the data. With 0 there is no margin of any kind,
+            and the objective is plain likelihood.
         encoder: "bilstm", a Hugging Face model or a folder, in place of sparse features.
         freeze: leave a pretrained encoder as it is, and train a BiLSTM on its states.
         features: a function from a sentence's words to more features for each, in any form that `plait.CRF` takes.
@@ -89,8 +89,9 @@ class Tagger(ColumnModel, ReadingModel):
         tagsets, gold = zip(*(self._answers(chunk, each, unknown, either) for each in range(len(self.columns.targets))))
         words, dev_score, width = self._training_words(chunk), self._dev_score(dev, unknown), len(self.columns.inputs)
         del chunk
-        templates = {"words": Templates(tagging_templates(width), width)}
-        score = self._prepare([Head(each.states) for each in tagsets], templates, words, has_dev=dev is not None)
+        templates = {"words": Templates(self._templates(tagsets, gold, words), width)}
+        heads = [Head(each.states, groups=each.by_type) for each in tagsets]
+        score = self._prepare(heads, templates, words, has_dev=dev is not None)
         scorers, couplings = (self.scorers, self.couplings) if self._continues else ([], {})
         self.tagsets = list(tagsets)
         self.scorers = [ChainScorer.for_training(*each) for each in itertools.zip_longest(tagsets, scorers)]
@@ -98,11 +99,12 @@ class Tagger(ColumnModel, ReadingModel):
             (a, b): widened(couplings.get((a, b), zeros(0, 0)), len(tagsets[a]), len(tagsets[b]))
             for a, b in self._coupled_pairs()
         }
-        costs = [miss_costs(answers, self.miss_cost) for answers in gold]
+        costs = self._costs(tagsets, gold, words)
 
         def lesson(sentences: Ints) -> Lesson:
             batch = Batch.of(words, sentences)
-            graph, chains, sources = self._graph(batch, score, costs=[batch.take(each) for each in costs])
+            added = [each[batch.take(answers.codes)] for each, answers in zip(costs, gold)]
+            graph, chains, sources = self._graph(batch, score, added)
             observed = graph
             for chain, answers in zip(chains, gold):
                 observed = answers.observe(observed, chain, batch)
@@ -121,12 +123,12 @@ class Tagger(ColumnModel, ReadingModel):
         return tagset, answers
 
     def _graph(
-        self, batch: Batch, score: Scoring, costs: Sequence[Floats] = (), kept: Sequence[Floats | None] = ()
+        self, batch: Batch, score: Scoring, added: Sequence[Floats | None]
     ) -> tuple[FactorGraph, list[Chain], list[Source]]:
         chains: list[Chain] = []
         sources: list[Source] = []
-        for scorer, words, *more in itertools.zip_longest(self.scorers, score(batch), costs, kept):
-            chain, own = scorer.build(words, batch.lengths, *more)
+        for scorer, words, more in zip(self.scorers, score(batch), added):
+            chain, own = scorer.build(words, batch.lengths, more)
             chains.append(chain)
             sources += own
         tables = [
@@ -145,7 +147,7 @@ class Tagger(ColumnModel, ReadingModel):
         score = self.reader.read(words)
 
         def decode(batch: Batch, kept: Sequence[Floats | None]) -> list[tuple[Ints, Chain]]:
-            graph, chains, _ = self._graph(batch, score, kept=kept)
+            graph, chains, _ = self._graph(batch, score, kept)
             if not self.couplings:
                 return [(chain.argmax, chain) for chain in chains]
             q = self._infer()(graph)
@@ -178,7 +180,7 @@ class Tagger(ColumnModel, ReadingModel):
             "targets": {name: tagset.describe() for name, tagset in zip(names, self.tagsets)},
             "inference": self.inference if len(self.scorers) > 1 else "exact",
             **self.reader.describe(),
-            "training": {**asdict(self.training), "miss_cost": self.miss_cost},
+            "training": asdict(self.training) | self._cost_settings(),
             "strongest_features": {name: self.reader.strongest(target) for target, name in enumerate(names)},
             "strongest_transitions": {
                 name: tagset.strongest(transition.values) for name, (tagset, transition) in zip(names, self.scorers)
@@ -189,11 +191,10 @@ class Tagger(ColumnModel, ReadingModel):
         settings = {
             "columns": self.columns._asdict(),
             "inference": self.inference,
-            "miss_cost": self.miss_cost,
             "tagsets": [tagset.to_json() for tagset in self.tagsets],
             "training": asdict(self.training),
         }
-        return Saved(self.task, settings, to_arrays(self._tables())).holding("reader", self.reader.to_saved())
+        return self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:

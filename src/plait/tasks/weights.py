@@ -37,10 +37,10 @@ def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
 def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
     weights = Weights(saved.numbers(name, shape))
     if f"{name}.squares" in saved.arrays:
-        squares = (_LEAST_SQUARES * (2 ** (np.arange(256) / _STEPS) - 1)).astype(np.float32)
+        squares = np.append(_LEAST_SQUARES * (2 ** (np.arange(255) / _STEPS) - 1), np.inf).astype(np.float32)
         weights.squared_gradients = squares[saved.array(f"{name}.squares", np.uint8, shape[:1]), None]
     else:
-        weights.assume_gradients()
+        weights.forget_gradients()
     return weights
 
 
@@ -56,6 +56,13 @@ def widened(weights: Weights, *shape: int) -> Weights:
     if weights.values.size and weights.squared_gradients is not None:
         wider.squared_gradients = np.pad(np.broadcast_to(weights.squared_gradients, weights.values.shape), padding)
     return wider
+
+
+def add_shared_columns(weights: Weights, count: int) -> None:
+    """Of zeros. They act on the columns that are there, so earlier data holds them as firmly as those."""
+    weights.values = np.pad(weights.values, [(0, 0), (0, count)])
+    if weights.squared_gradients is not None and weights.squared_gradients.shape[1] > 1:
+        weights.squared_gradients = np.pad(weights.squared_gradients, [(0, 0), (0, count)], "maximum")
 
 
 def move_rows(weights: Weights, source: Ints | Bools | slice, target: Ints | slice, size: int) -> None:

@@ -26,20 +26,22 @@ from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.templates import Templates, tagging_templates
+from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
 from plait.tasks.model import OnProgress, check_choice, engine
 from plait.tasks.sequences.answers import Answers, Fault
-from plait.tasks.sequences.chain_scorer import ChainScorer, miss_costs
+from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained, explained_words, rounded
+from plait.tasks.sequences.margins import class_costs
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens
 from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
-_SLOT_TEMPLATES = [*tagging_templates(1), "word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
+# Beside those of any tagger.
+_SLOT_TEMPLATES = ["word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
 # Each fires at every word, and the intent's score is their sum over the query.
 _INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "start4[0]", "word[-1] word[1]"]
 _ITERATIONS = 2
@@ -104,15 +106,17 @@ class IntentModel(ReadingModel):
         tags, fault, words = [each.word_tags(marks, inside) for each in corpus], _fault(corpus), _words(corpus)
         intents, right = Answers.fit([[query.intent or ""] for query in queries], marks, fault, old_intents, False)
         tagset, gold = Answers.fit(tags, marks, fault, old_slots and old_slots.tagset, spans=True)
-        templates = {"words": Templates(_SLOT_TEMPLATES), "query": Templates(_INTENT_TEMPLATES)}
+        for_slots = list(dict.fromkeys([*self._templates([tagset], [gold], words), *_SLOT_TEMPLATES]))
+        templates = {"words": Templates(for_slots), "query": Templates(_INTENT_TEMPLATES)}
         score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
         self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
         self.coupling = widened(coupling, len(intents), len(tagset))
-        slot_costs, intent_costs = miss_costs(gold, self.miss_cost), _intent_costs(right) * (self.miss_cost != 0)
+        [slot_costs], intent_costs = self._costs([tagset], [gold], words), class_costs(right) * (self.miss_cost != 0)
 
         def lesson(chosen: Ints) -> Lesson:
             batch, codes = Batch.of(words, chosen), right.codes[chosen, None]
-            graph, intent, chain, sources = self._graph(batch, score, intent_costs[codes], batch.take(slot_costs))
+            costs = intent_costs[codes], slot_costs[batch.take(gold.codes)]
+            graph, intent, chain, sources = self._graph(batch, score, *costs)
             return Lesson(graph, gold.observe(graph, chain, batch).observe(intent, right.allowed[codes]), sources)
 
         def dev_score() -> float:
@@ -156,7 +160,7 @@ class IntentModel(ReadingModel):
         """For the intent and then each token, what each feature adds to its label's lead over the likeliest rival."""
         [record], read = self.predict([query], tokenized), self._tokenize(Query(query), tokenized)
         batch, tagset = Batch.of(words := _words([read]), np.arange(1)), self.slots.tagset
-        graph, intent, chain, _ = self._graph(batch, self.reader.read(words), kept=self._whole_tokens([read])(batch))
+        graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens([read])(batch))
         q = self._infer()(graph)
         by_intent, states, coupling = q.marginals(intent)[0, 0], q.decode(chain)[0], self.coupling.values
         best, (of_words, of_query) = int(by_intent.argmax()), (self.reader.reasons(words, head) for head in (0, 1))
@@ -189,15 +193,10 @@ class IntentModel(ReadingModel):
         write_records(self._records(read_to_predict(source, keep), source, tokenized, n_best), out, html)
 
     def _graph(
-        self,
-        batch: Batch,
-        score: Scoring,
-        for_intents: Floats | float = 0,
-        slot_costs: Floats | None = None,
-        kept: Floats | int | None = None,
+        self, batch: Batch, score: Scoring, for_intents: Floats | float, for_slots: Floats | int
     ) -> tuple[FactorGraph, Variables, Chain, list[Source]]:
         words, bag = score(batch)
-        chain, sources = self.slots.build(words, batch.lengths, slot_costs, kept)
+        chain, sources = self.slots.build(words, batch.lengths, for_slots)
         intent = Variables(bag.scores + for_intents)
         if self.inference == "independent":
             return FactorGraph(chain, intent), intent, chain, [*sources, (bag, intent)]
@@ -231,7 +230,7 @@ class IntentModel(ReadingModel):
             batch = Batch.of(words, group)
             for_intents = np.where(wanted.allowed[wanted.codes[group, None]], 0.0, -np.inf) if wanted else 0
             for_slots = whole_tokens(batch) + (kept.scores(batch) if kept else 0)
-            graph, intent, chain, _ = self._graph(batch, score, for_intents, kept=for_slots)
+            graph, intent, chain, _ = self._graph(batch, score, for_intents, for_slots)
             q = self._infer()(graph)
             by_intent = q.marginals(intent)[:, 0]
             beliefs, intents = self._by_intent(chain, by_intent, n_best)
@@ -288,7 +287,7 @@ class IntentModel(ReadingModel):
             "slots": self.slots.tagset.describe(),
             "inference": self.inference,
             **self.reader.describe(),
-            "training": {**asdict(self.training), "miss_cost": self.miss_cost},
+            "training": asdict(self.training) | self._cost_settings(),
             "strongest_features": {"intents": self.reader.strongest(1), "slots": self.reader.strongest(0)},
             "strongest_transitions": self.slots.tagset.strongest(self.slots.transition.values),
         }
@@ -297,12 +296,11 @@ class IntentModel(ReadingModel):
         settings = {
             "inference": self.inference,
             "intents": self.intents.states,
-            "miss_cost": self.miss_cost,
             "tagset": self.slots.tagset.to_json(),
             "tokenizer": self.tokenizer.to_json(),
             "training": asdict(self.training),
         }
-        return Saved(self.task, settings, to_arrays(self._tables())).holding("reader", self.reader.to_saved())
+        return self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
@@ -334,11 +332,4 @@ def _fault(corpus: Sequence[Tokenized]) -> Fault:
 
 
 def _heads(slots: Tagset, intents: Tagset) -> list[Head]:
-    return [Head(slots.states), Head(intents.states, "query", pooled=True)]
-
-
-def _intent_costs(right: Answers) -> Floats:
-    """[answer, rival]: the margin by which an intent must win in training. A rare one must win by more."""
-    shares = right.allowed / right.allowed.sum(axis=1, keepdims=True)
-    log_counts = np.log(np.maximum(np.bincount(right.codes) @ shares, 1.0))
-    return ~right.allowed * (3.0 + (log_counts - (shares @ log_counts)[:, None]) / 2)
+    return [Head(slots.states, groups=slots.by_type), Head(intents.states, "query", pooled=True)]

@@ -94,6 +94,16 @@ class Answers(NamedTuple):
     def is_whole(self) -> bool:
         return bool((self.allowed.sum(axis=1) == 1).all())
 
+    def outside_and_inside(self, among: Bools | slice = slice(None)) -> tuple[int, int]:
+        """For span tags, how many words are known to be outside a span, and how many to be inside one."""
+        counts = np.bincount(self.codes[among], minlength=len(self.allowed))
+        return int(counts @ ~self.allowed[:, 1:].any(axis=1)), int(counts @ ~self.allowed[:, 0])
+
+    @property
+    def share_outside(self) -> float:
+        outside, inside = self.outside_and_inside()
+        return outside / max(outside + inside, 1)
+
     def scores(self, batch: Batch) -> Floats:
         """(B, T, K): 0 for a state that is allowed, and -inf for the others."""
         return np.where(np.vstack([self.allowed, np.ones(self.allowed.shape[1], bool)]), 0.0, -np.inf)[

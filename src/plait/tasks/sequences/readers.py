@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plait.errors import InputError
 from plait.formats.files import PathLike
-from plait.kernels import Floats
+from plait.kernels import Bools, Floats
 from plait.learning.likelihood import Scorer
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
@@ -22,11 +22,16 @@ Reasons = tuple[list[str], Floats]
 
 
 class Head(NamedTuple):
-    """Scores (B, T, labels), or (B, 1, labels) if `pooled`. `view` names the templates that a sparse reader uses."""
+    """Scores (B, T, labels), or (B, 1, labels) if `pooled`.
+
+    The rest is for a sparse reader: `view` names its templates, and the labels of each of `groups` (G, labels) share
+    part of their weights.
+    """
 
     labels: Sequence[str]
     view: str = "words"
     pooled: bool = False
+    groups: Bools | None = None
 
 
 class Reader(ABC):

@@ -5,19 +5,30 @@ from typing import Any
 
 from plait.errors import InputError
 from plait.formats.files import PathLike
+from plait.kernels import Floats
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.templates import Templates
+from plait.tasks.features.templates import Templates, tagging_templates
 from plait.tasks.features.words import Words
 from plait.tasks.model import TaskModel, default_training
-from plait.tasks.sequences.chain_scorer import check_cost
+from plait.tasks.sequences.answers import Answers
+from plait.tasks.sequences.margins import check_cost, miss_cost_by_new_words, miss_cost_by_rarity, tag_costs
 from plait.tasks.sequences.readers import Head, NeuralReader, Reader, Scoring
 from plait.tasks.sequences.sparse_reader import SparseReader
+from plait.tasks.sequences.tagset import Tagset
+
+_MARGIN = 1.0
+# Phrases leave few words outside. Names and slots leave more than this share.
+_OUTSIDE_PHRASES = 0.25
+# In letters, on average. In Chinese, a word's first or last character says much of what it names.
+_LONG_WORDS = 2.5
 
 
 class ReadingModel(TaskModel):
     reader: Reader
+    # For each chain, the miss cost that it was trained with. Format 1 does not say.
+    _miss_costs: Sequence[float] = ()
 
     def _choose(
         self, miss_cost: float | None, encoder: PathLike | None, freeze: bool, features: FeatureFunction | None
@@ -25,6 +36,26 @@ class ReadingModel(TaskModel):
         if encoder is not None and features is not None:
             raise InputError("a feature function adds to the sparse features, so it cannot go with an encoder")
         self.miss_cost, self._encoding, self._function = check_cost(miss_cost), Encoding.of(encoder, freeze), features
+
+    def _templates(self, tagsets: Sequence[Tagset], gold: Sequence[Answers], words: Words) -> list[str]:
+        shares = [answers.share_outside for tagset, answers in zip(tagsets, gold) if tagset.scheme]
+        phrases, forms = any(share < _OUTSIDE_PHRASES for share in shares), words.inputs[0]
+        names = len(shares) == len(tagsets) and not phrases and sum(map(len, forms)) > _LONG_WORDS * len(forms)
+        return tagging_templates(len(words.inputs), phrases, names)
+
+    def _costs(self, tagsets: Sequence[Tagset], gold: Sequence[Answers], words: Words) -> list[Floats]:
+        """For each chain, [answer, state]. A few more sentences cannot tell the miss cost, so the earlier one stays."""
+
+        def miss_cost(answers: Answers) -> float:
+            if self.miss_cost is not None:
+                return self.miss_cost
+            by_rarity = self._encoding or self._continues
+            return miss_cost_by_rarity(answers) if by_rarity else miss_cost_by_new_words(answers, words)
+
+        if not (self._continues and self._miss_costs):
+            self._miss_costs = [miss_cost(answers) if each.scheme else 0.0 for each, answers in zip(tagsets, gold)]
+        margin = 0.0 if self._encoding or self.miss_cost == 0 else _MARGIN
+        return [tag_costs(answers, margin, cost) for answers, cost in zip(gold, self._miss_costs)]
 
     def _prepare(
         self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool
@@ -35,7 +66,16 @@ class ReadingModel(TaskModel):
             self.reader = NeuralReader(encoding) if encoding else SparseReader(templates, self._function)
         return self.reader.prepare(heads, words, self.training)
 
+    def _cost_settings(self) -> dict[str, Any]:
+        return {"miss_cost": self.miss_cost, "miss_costs": list(self._miss_costs)}
+
+    def _with_reader(self, saved: Saved) -> Saved:
+        return saved._replace(settings=saved.settings | self._cost_settings()).holding("reader", self.reader.to_saved())
+
     def _restore_reader(self, saved: Saved, heads: Sequence[Head], inputs: int) -> None:
+        self._miss_costs = [check_cost(float(each)) or 0.0 for each in saved.settings.get("miss_costs", ())]
+        if len(self._miss_costs) not in (0, sum(not head.pooled for head in heads)):
+            raise ValueError("there must be one miss cost for each chain")
         part = saved.part("reader")
         is_sparse = "templates" in part.settings
         self.reader = (

@@ -13,14 +13,14 @@ from plait.learning.likelihood import Scorer
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
-from plait.learning.weights import Weights
+from plait.learning.weights import TiedLinear, Weights, untied
 from plait.tasks.features.fingerprint import Fingerprint
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
+from plait.tasks.weights import MOST_WEIGHTS, add_shared_columns, saved_weights, to_arrays, widened, zeros
 
 # Features are hashed. A model keeps the text of this many for each label, the strongest.
 _NAMED = 10
@@ -35,6 +35,8 @@ class SparseReader(Reader):
         self.weights: list[Weights] = []
         self.names: dict[str, str] = {}
         self._in_training: dict[str, Found] = {}
+        # Only while training runs. After it, each group's weights are added into those of its members.
+        self._groups: dict[Weights, Floats] = {}
 
     @classmethod
     def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int) -> "SparseReader":
@@ -75,6 +77,10 @@ class SparseReader(Reader):
             self.fingerprint = self.fingerprint or Fingerprint.of(self.function, words)
         earlier = zip(heads, self.weights or [zeros(0, 0)] * len(heads))
         self.weights = [widened(each, len(each.values), len(head.labels)) for head, each in earlier]
+        for head, each in zip(heads, self.weights):
+            if head.groups is not None and len(head.groups):
+                self._groups[each] = head.groups.astype(np.float32)
+                add_shared_columns(each, len(head.groups))
         for view, found in self._in_training.items():
             most = MOST_WEIGHTS // sum(each.values.shape[1] for each in self._weights_of(view))
             self.indexes[view] = FeatureIndex.of(found.hashes, most).joined(self.indexes[view], *self._weights_of(view))
@@ -84,7 +90,12 @@ class SparseReader(Reader):
         if checkpoint is not None:
             raise InputError("a checkpoint file is for a model with an encoder")
         in_training, self._in_training = self._in_training, {}
-        learn([*self.weights, *tables], *course)
+        try:
+            learn([*self.weights, *tables], *course)
+        finally:
+            while self._groups:
+                each, groups = self._groups.popitem()
+                each.values = untied(each.values, groups)
         names: dict[str, str] = {}
         for view, found in in_training.items():
             weights = self._weights_of(view)
@@ -136,7 +147,9 @@ class SparseReader(Reader):
         def select(batch: Batch, head: Head, weights: Weights) -> Scorer:
             rows, *strengths = (batch.take(each) for each in columns[head.view] if each is not None)
             shape = (len(rows), 1, -1) if head.pooled else rows.shape
-            return weights.select(*(each.reshape(shape) for each in (rows, *strengths)))
+            features = rows.reshape(shape), strengths[0].reshape(shape) if strengths else None
+            groups = self._groups.get(weights)
+            return weights.select(*features) if groups is None else TiedLinear(weights, *features, groups)
 
         return lambda batch: [select(batch, *each) for each in zip(self.heads, self.weights)]
 

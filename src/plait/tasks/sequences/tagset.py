@@ -60,6 +60,11 @@ class Tagset:
     def written(self) -> set[str]:
         return set(self._written.flat)
 
+    @property
+    def by_type(self) -> Bools:
+        """(span types, K): the states of each."""
+        return np.unique(self._types[self._types >= 0] if self.scheme else [])[:, None] == self._types
+
     def chain(self, scores: Floats, transition: Floats | float, lengths: Ints) -> Chain:
         """A chain in which only valid spans are possible. It changes `scores`."""
         if self.scheme:
