@@ -8,14 +8,16 @@ import plait
 from plait.errors import InputError, InputWarning
 from plait.tasks import HMM, ConstituencyParser, IntentModel, Parser, Tagger
 
+WORDS = ["".join(each) for each in np.random.default_rng(0).choice(list("abcdefghijklmnop"), (400, 5))]
+
 
 def names(count, seed):
     """Noisy text with rare names, so that what a model knows is spread thinly over many weights."""
     rng = np.random.default_rng(seed)
-    sentences = [[[f"w{rng.integers(300)}", "O"] for _ in range(8)] for _ in range(count)]
+    sentences = [[[WORDS[rng.integers(300)], "O"] for _ in range(8)] for _ in range(count)]
     for rows in sentences[::2]:
         at = rng.integers(7)
-        rows[at : at + 2] = [[f"w{rng.integers(20)}", "O"], [f"w{rng.integers(280, 400)}", "B-NAME"]]
+        rows[at : at + 2] = [[WORDS[rng.integers(20)], "O"], [WORDS[rng.integers(280, 400)], "B-NAME"]]
     return sentences
 
 
@@ -28,7 +30,7 @@ def queries(sentences):
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "lbfgs"])
 @pytest.mark.parametrize("first", ["adagrad", "lbfgs"])
-def test_a_few_more_sentences_change_little(first, optimizer, tmp_path):
+def test_a_few_more_sentences_with_no_name_in_them_change_little(first, optimizer, tmp_path):
     train, test = names(600, seed=0), names(600, seed=1)
     Tagger(optimizer=first, epochs=4 if first == "adagrad" else 40).fit(train).save(tmp_path / "model")
     model = plait.load(tmp_path / "model")
@@ -61,7 +63,7 @@ def test_a_parser_keeps_what_it_knew(task, form, measure, tmp_path):
 def test_a_model_of_format_1_goes_on(tmp_path):
     model, test = plait.load(saved_model("tagger-1", tmp_path)), clauses(40, seed=2)
     before = model.evaluate(test)["joint_accuracy"]
-    assert model.fit_more(clauses(1, seed=3)).evaluate(test)["joint_accuracy"] > before - 1
+    assert model.fit_more(clauses(6)[:2]).evaluate(test)["joint_accuracy"] > before - 1
 
 
 def test_a_state_seen_only_at_the_end_has_a_transition_row_that_sums_to_1():

@@ -67,7 +67,7 @@ def test_dev_data_stops_training():
 
 def test_the_miss_cost_follows_how_rarely_a_new_word_is_in_a_span():
     def cost(tag):
-        sentences = [[["see", "O"], [f"w{n}", tag], ["Ada", "B-PER"]] for n in range(30)]
+        sentences = [[["see", "O"], ["w" * n, tag], ["Ada", "B-PER"]] for n in range(1, 31)]
         return Tagger(epochs=1).fit(sentences).describe()["training"]["miss_costs"]
 
     assert (cost("O"), cost("B-PER")) == ([3.0], [0.0])

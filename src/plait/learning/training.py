@@ -10,6 +10,7 @@ from plait.inference.exact import exact
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
+from plait.learning.continuing import held_in_place
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
 from plait.learning.settings import Progress, Training
 from plait.learning.watch import Watch
@@ -18,7 +19,6 @@ from plait.learning.whole_passes import minimise
 
 # An L-BFGS iteration gains far less than a pass of AdaGrad, so the dev score is taken less often.
 _ITERATIONS_PER_CHECK = 10
-_ASSUMED_SQUARES = 20_000
 
 
 def learn(
@@ -46,24 +46,20 @@ def learn(
     if not len(sizes):
         raise ValueError("there are no examples to learn from")
 
-    for each in weights:
-        if each.squared_gradients is not None:
-            # The fewer the new examples, the less they can make up for what they overwrite.
-            each.squared_gradients[np.isinf(each.squared_gradients)] = max(_ASSUMED_SQUARES / len(sizes), 1.0)
-
     def loss_of(batch: Ints) -> Loss:
         return negative_log_likelihood(lesson(batch), inference)
 
     watch = Watch(lambda: [each.values.copy() for each in weights], training, dev_score, progress)
-    if training.optimizer == "adagrad":
-        _online(weights, loss_of, sizes, training, watch)
-    else:
 
-        def after(iteration: int, loss: float) -> bool:
-            watch.end_epoch(iteration, loss / len(sizes), check=iteration % _ITERATIONS_PER_CHECK == 0)
-            return watch.should_stop
+    def after(iteration: int, loss: float) -> bool:
+        watch.end_epoch(iteration, loss / len(sizes), check=iteration % _ITERATIONS_PER_CHECK == 0)
+        return watch.should_stop
 
-        minimise(weights, loss_of, batches.in_order(sizes), training, after)
+    with held_in_place(weights, len(sizes)):
+        if training.optimizer == "adagrad":
+            _online(weights, loss_of, sizes, training, watch)
+        else:
+            minimise(weights, loss_of, batches.in_order(sizes), training, after)
     for each, best in zip(weights, watch.finish()):
         each.values[...] = best
     return watch.history

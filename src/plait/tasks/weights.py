@@ -49,12 +49,15 @@ def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
     return saved_weights(saved, name, 2 ** (len(saved.arrays[name]).bit_length() - 1), *row_shape)
 
 
-def widened(weights: Weights, *shape: int) -> Weights:
-    """With zeros for the labels that have been added at the end of each axis."""
-    padding = [(0, size - old) for size, old in zip(shape, weights.values.shape)]
-    wider = zeros(*shape) if not weights.values.size else Weights(np.pad(weights.values, padding))
-    if weights.values.size and weights.squared_gradients is not None:
-        wider.squared_gradients = np.pad(np.broadcast_to(weights.squared_gradients, weights.values.shape), padding)
+def widened(weights: Weights, rows: int, labels: int) -> Weights:
+    """With more of each at the end. The earlier data counts against a new label, as against any wrong one."""
+    wider, (old_rows, old_labels) = zeros(rows, labels), weights.values.shape
+    if weights.values.size:
+        wider.values[:old_rows] = np.minimum(weights.values, 0).mean(axis=1, keepdims=True)
+        wider.values[:old_rows, :old_labels] = weights.values
+        wider.squared_gradients = np.zeros_like(wider.values)
+        wider.squared_gradients[:old_rows, :old_labels] = weights.squared_gradients
+        wider.squared_gradients[old_rows:, :old_labels] = wider.squared_gradients[:old_rows, :old_labels].max(axis=0)
     return wider
 
 

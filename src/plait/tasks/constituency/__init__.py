@@ -129,6 +129,8 @@ class ConstituencyParser(TaskModel):
     def _from_saved(cls, saved: Saved) -> Self:
         model = cls(**saved.settings["training"])
         model.labels, model.wrapper = Labels(saved.settings["chains"]), saved.settings["wrapper"]
+        if not isinstance(model.wrapper, str | None):
+            raise ValueError("the outer bracket's label must be a string")
         model.scorer, model.is_trained = SpanScorer.from_saved(saved, len(model.labels)), True
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
         model.scorer.templates.encode([Tree(["a"], ["A"])], model.normalizer)

@@ -305,6 +305,8 @@ class IntentModel(ReadingModel):
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
         settings, tagset = saved.settings, Tagset(**saved.settings["tagset"])
+        if not tagset.scheme:
+            raise ValueError("slots need a scheme of span tags")
         model = cls(settings["inference"], settings["miss_cost"], **settings["training"])
         model.intents, model.slots = (
             Tagset(saved.strings("intents"), None),

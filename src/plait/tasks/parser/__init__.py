@@ -253,6 +253,8 @@ class Parser(TaskModel):
 
             model.models = NeuralModel.from_saved(saved.part("scorers"), model.order, labels)
             model._encoding = model.models.encoding
+            if len(saved.part("scorers").settings["columns"]) != len(model.fields) - 1:
+                raise ValueError("the encoder does not read the model's inputs")
         else:
             model.models = SparseModels.from_saved(saved.part("scorers"), model.order, labels)
         model.models.labeller.usage = saved.array("usage", np.bool_, (2, len(labels)))

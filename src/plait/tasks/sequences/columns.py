@@ -58,6 +58,8 @@ class Columns(NamedTuple):
     def from_json(cls, fields: Mapping[str, Any]) -> "Columns":
         inputs, targets = ([each + 1 for each in fields[name]] for name in ("inputs", "targets"))
         columns = cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
+        if columns.is_conllu and columns.width != len(CONLLU_FIELDS):
+            raise ValueError("CoNLL-U has ten columns")
         return columns._replace(word_parts=int(fields.get("word_parts", 1)))
 
     def name(self, column: int) -> str:
