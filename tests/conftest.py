@@ -8,7 +8,7 @@ from plait.cli import main
 # The first call of a kernel compiles it, so no deadline makes sense.
 settings.register_profile("plait", deadline=None, derandomize=True, max_examples=40, database=None)
 settings.load_profile("plait")
-pytest.register_assert_rewrite("structure_suite")
+pytest.register_assert_rewrite("plait.testing")
 
 
 @pytest.fixture

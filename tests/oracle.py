@@ -1,32 +1,15 @@
-"""Slow and obvious answers, which share no code with plait."""
+"""Slow and obvious answers, which share no code with plait's engine."""
 
 import itertools
 from functools import cache
 
 import numpy as np
 from hypothesis import strategies
-from scipy.special import logsumexp
+
+from plait.testing import Enumeration as Enumeration
+from plait.testing import random_scores as random_scores
 
 seeds = strategies.integers(0, 2**32 - 1)
-
-
-class Enumeration:
-    """A distribution over listed configurations, of which the forbidden ones are dropped."""
-
-    def __init__(self, configurations, score):
-        scored = [(each, score(each)) for each in configurations]
-        self.configurations = [each for each, value in scored if value > -np.inf]
-        self.scores = np.array([value for _, value in scored if value > -np.inf], float)
-        self.feasible = len(self.scores) > 0
-        self.log_z = logsumexp(self.scores) if self.feasible else -np.inf
-        self.probabilities = np.exp(self.scores - self.log_z)
-
-    def mean(self, statistic):
-        return sum(p * np.asarray(statistic(each), float) for p, each in zip(self.probabilities, self.configurations))
-
-    @property
-    def entropy(self):
-        return -np.sum(self.probabilities * (self.scores - self.log_z))
 
 
 def all_states(*sizes):
@@ -35,10 +18,6 @@ def all_states(*sizes):
 
 def one_hot(states, size):
     return np.eye(size)[np.asarray(states, dtype=int)]
-
-
-def random_scores(rng, shape, scale=1.0, forbidden=0.0):
-    return np.where(rng.random(shape) < forbidden, -np.inf, rng.normal(size=shape) * scale)
 
 
 def finite_difference(function, array, step=1e-5):

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from plait.factors.fertility import ExactlyOne as ExactlyOne
     from plait.factors.fertility import Fertility as Fertility
     from plait.factors.itg import ITG as ITG
+    from plait.factors.semi_markov import SemiMarkov as SemiMarkov
     from plait.factors.spans.cfg import CFG as CFG
     from plait.factors.spans.span_tree import SpanTree as SpanTree
     from plait.factors.table import Table as Table
+    from plait.graph.circuit import Circuit as Circuit
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
     from plait.graph.variables import Booleans as Booleans
@@ -49,6 +51,7 @@ _HOMES = {
     "CFG": "factors.spans.cfg",
     "CRF": "tasks.crf",
     "Chain": "factors.chain",
+    "Circuit": "graph.circuit",
     "DependencyTree": "factors.dependency_tree",
     "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
@@ -58,6 +61,7 @@ _HOMES = {
     "InputError": "errors",
     "Lesson": "learning.likelihood",
     "MarkovNetwork": "networks.markov_network",
+    "SemiMarkov": "factors.semi_markov",
     "SpanTree": "factors.spans.span_tree",
     "Structure": "graph.structure",
     "Table": "factors.table",

@@ -6,9 +6,9 @@ from hypothesis import given, strategies
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Enumeration, all_states, one_hot, path_score, random_scores, seeds
 from scipy.special import logsumexp
-from structure_suite import SCALES, StructureSuite
 
 import plait
+from plait.testing import SCALES, StructureSuite
 
 
 class TestChain(StructureSuite):

@@ -8,9 +8,9 @@ from hypothesis import given, settings, strategies
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Enumeration, all_trees, random_scores, seeds
 from scipy.special import logsumexp
-from structure_suite import StructureSuite
 
 import plait
+from plait.testing import StructureSuite
 
 KINDS = list(itertools.product([False, True], repeat=2))
 
@@ -62,7 +62,7 @@ def test_log_marginals_of_pruned_sharp_trees_keep_their_digits(seed, kind, scale
     assert_allclose(tree.log_partition, logsumexp(totals), rtol=1e-12, atol=1e-10)
     assert_allclose(tree.max_over(scores)[0], totals.max(), rtol=1e-12, atol=1e-10)
     if totals.max() > -np.inf:
-        logs = tree._log_marginals(tree._unary, tree.row_items)[0]
+        logs = tree.log_marginals_over_states(tree.state_scores, tree.row_items)[0]
         for head, word in itertools.product(range(7), range(1, 7)):
             has_arc = heads[:, word - 1] == head
             expected = [logsumexp([-np.inf, *totals[each]]) - logsumexp(totals) for each in (~has_arc, has_arc)]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Enumeration, all_matchings, all_states, finite_difference, random_scores
-from structure_suite import StructureSuite
 
 import plait
+from plait.testing import StructureSuite
 
 
 class CountingSuite(StructureSuite):

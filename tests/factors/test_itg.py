@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Enumeration, all_derivations, all_matchings, bispans_of
-from structure_suite import StructureSuite
 
 import plait
+from plait.testing import StructureSuite
 
 
 class TestITG(StructureSuite):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import all_labelled_trees, finite_difference
-from structure_suite import StructureSuite
 
 import plait
+from plait.testing import StructureSuite
 
 RULES = np.random.default_rng(1).normal(size=(2, 2, 2))
 RULES[1, 0, 1] = -np.inf

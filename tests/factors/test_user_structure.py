@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Enumeration, all_states, one_hot
 from scipy.special import logsumexp
-from structure_suite import StructureSuite
+from torch.autograd import gradcheck
 
 import plait
+from plait.testing import StructureSuite
 
 
 def normalised(scores):
@@ -32,6 +34,28 @@ class AllEqual(plait.Structure):
         return totals.max(axis=1), np.broadcast_to(totals.argmax(axis=1)[:, None], scores.shape[:2])
 
 
+class Biased(AllEqual):
+    """With a score for the shared state, which it does not declare."""
+
+    def __init__(self, variables, bias):
+        super().__init__(variables)
+        self.bias = bias
+
+    def totals(self, scores):
+        return super().totals(scores) + self.bias * self.variables.mask.any(axis=1, keepdims=True)
+
+
+class Declared(Biased):
+    parameter_names = ("bias",)
+
+    def __init__(self, variables, bias):
+        AllEqual.__init__(self, variables, bias=bias)
+
+    def count_over(self, scores):
+        log_z, marginals = self.sum_over(scores)
+        return log_z, marginals, {"bias": (marginals * self.variables.mask[..., None])[:, :1].sum(axis=1)}
+
+
 class OneOrNone(plait.Structure):
     boolean = True
 
@@ -49,8 +73,6 @@ def mask_for(scores, lengths):
 
 
 class TestCategorical(StructureSuite):
-    has_sample = has_top_k = False
-
     def shape(self, length):
         return (length, 3)
 
@@ -64,9 +86,47 @@ class TestCategorical(StructureSuite):
         return one_hot(configuration, 3)
 
 
-class TestBoolean(StructureSuite):
-    has_sample = has_top_k = False
+class TestUndeclaredScores(TestCategorical):
+    kind, bias = Biased, np.array([5.0, 5.5, 4.0])
 
+    def build(self, scores, lengths=None):
+        return self.kind(plait.Variables(scores, mask_for(scores, lengths)), self.bias)
+
+    def inner_score(self, configuration):
+        return self.bias[configuration[0]] if len(configuration) else 0.0
+
+
+class TestDeclaredScores(TestUndeclaredScores):
+    kind = Declared
+
+
+def test_a_declared_parameter_is_learnt():
+    bias, states = plait.Weights(np.zeros(3)), np.array([0, 0, 1, 2] * 5)
+
+    def lesson(batch):
+        graph = plait.FactorGraph(same := Declared(np.zeros((len(batch), 2, 3)), bias.values))
+        return plait.Lesson(graph, graph.observe(same, states[batch, None].repeat(2, axis=1)), [(bias, same, "bias")])
+
+    plait.learn([bias], lesson, len(states), training=plait.Training("lbfgs", l2=0))
+    assert_allclose(Declared(np.zeros((1, 2, 3)), bias.values).bias_marginals, [0.5, 0.25, 0.25], atol=1e-4)
+
+
+def test_a_declared_parameter_has_gradients_and_those_it_lacks_are_errors(rng):
+    scores, bias = (torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in [(2, 2, 3), 3])
+    assert gradcheck(lambda *each: (Declared(*each).log_partition, Declared(*each).marginals), [scores, bias])
+    with pytest.raises(NotImplementedError, match=r"Declared\.write_circuit"):
+        Declared(scores, bias).entropy.sum().backward()
+    with pytest.raises(NotImplementedError, match="declare them"):
+        Biased(scores, np.arange(3.0)).entropy.sum().backward()
+
+
+def test_undeclared_scores_over_many_configurations_have_no_entropy(monkeypatch):
+    monkeypatch.setattr("plait.graph.hidden_scores.MOST_BRANCHES", 2)
+    with pytest.raises(NotImplementedError, match="declare them in parameter_names"):
+        assert Biased(np.zeros((1, 2, 3)), np.ones(3)).entropy
+
+
+class TestBoolean(StructureSuite):
     def shape(self, length):
         return (length,)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from oracle import bispans_of
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import functional, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import plait
@@ -32,6 +32,10 @@ STRUCTURES = {
     "itg": (lambda s: plait.ITG(s), [(2, 2, 3)]),
     "bispans": (lambda s, b: plait.ITG(s, None, [bispans_of(2, 2)] * 2, b), [(2, 2, 2), (2, 9)]),
     "fertility": (lambda s, c: plait.Fertility(s, c), [(2, 2, 3), (3,)]),
+    "open-ended": (lambda s, c: plait.Fertility(s, c, 1, True), [(2, 3, 2), (2, 1, 2)]),
+    "several roots": (lambda s: plait.DependencyTree(s, [3, 1], single_root=False), [(2, 4, 4)]),
+    "sparse grammar": (lambda s, r: plait.CFG(s, r, rules=[[1, 0, 1], [0, 1, 1], [1, 1, 1]]), [(2, 3, 3, 2), (2, 3)]),
+    "segments": (lambda s, t: plait.SemiMarkov(s, t, [3, 2]), [(2, 3, 2, 2), (2, 2)]),
     "a user's": (AllEqual, [(2, 3, 2)]),
 }
 
@@ -42,10 +46,11 @@ def leaves(shapes, dtype=torch.float64, device="cpu"):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("scale", [1, 30])
 @pytest.mark.parametrize("name", STRUCTURES)
-def test_every_result_of_a_structure_has_gradients(name, device):
+def test_every_result_of_a_structure_has_gradients(name, scale, device):
     build, shapes = STRUCTURES[name]
-    inputs = leaves(shapes, device=device)
+    inputs = [(scale * each).detach().requires_grad_() for each in leaves(shapes, device=device)]
     best = build(*inputs).argmax
     assert (best.dtype, best.device.type) == (torch.int64, device)
 
@@ -54,8 +59,62 @@ def test_every_result_of_a_structure_has_gradients(name, device):
         marginals = [getattr(structure, each) for each in structure.score_arrays.values()]
         return structure.log_partition, structure.entropy, structure.log_prob(best), *marginals
 
-    assert gradcheck(results, inputs)
-    assert gradgradcheck(lambda *scores: build(*scores).log_partition, inputs)
+    assert gradcheck(results, inputs, fast_mode=scale > 1)
+    assert gradgradcheck(lambda *scores: build(*scores).log_partition, inputs, fast_mode=scale > 1)
+
+
+def enumerated_marginals(scores, transition):
+    paths = torch.cartesian_prod(*[torch.arange(2)] * 3)
+    totals = scores[:, torch.arange(3), paths].sum(2) + transition[paths[:, :-1], paths[:, 1:]].sum(1)
+    return torch.einsum("bp,ptk->btk", totals.softmax(1), torch.eye(2).double()[paths])
+
+
+def log_loss_gradients(marginals_of, lowered):
+    scores, transition = leaves([(2, 3, 2), (2, 2)])
+    shifted = scores.clone()
+    shifted[1, :2, 0] -= lowered
+    return torch.autograd.grad(marginals_of(shifted, transition)[..., 0].log().sum(), [scores, transition])
+
+
+@pytest.mark.parametrize("lowered", [30, 300])
+def test_a_tiny_marginal_in_the_loss_spoils_no_gradient(lowered):
+    found = log_loss_gradients(lambda *scores: plait.Chain(*scores).marginals, lowered)
+    assert_close(found, log_loss_gradients(enumerated_marginals, lowered), rtol=0, atol=1e-11)
+
+
+def test_in_a_graph_it_spoils_only_its_own_item_and_is_reported():
+    def in_graph(*scores):
+        return plait.belief_propagation(plait.FactorGraph(chain := plait.Chain(*scores))).marginals(chain)
+
+    with pytest.warns(RuntimeWarning, match="tiny marginal"):
+        found = log_loss_gradients(in_graph, 30)
+    assert_close(found[0][0], log_loss_gradients(enumerated_marginals, 30)[0][0], rtol=0, atol=1e-6)
+
+
+def test_hessian_vector_products_agree_with_the_hessian():
+    scores, transition, direction = leaves([(2, 3, 2), (2, 2), (2, 3, 2)])
+
+    def loss(given):
+        return plait.Chain(given, transition).log_partition.square().sum()
+
+    wanted = torch.tensordot(functional.hessian(loss, scores), direction, 3)
+    assert wanted.abs().min() > 0
+    for product in (functional.hvp, functional.vhp):
+        assert_close(product(loss, scores, direction)[1], wanted)
+
+
+@pytest.mark.parametrize("result", ["entropy", "marginals"])
+def test_a_third_derivative_is_an_error_and_not_zero(result):
+    scores, transition = leaves([(1, 3, 2), (2, 2)])
+
+    def loss(given):
+        return getattr(plait.Chain(given, transition), result).flatten()[0]
+
+    with pytest.raises(NotImplementedError, match="needs one more"):
+        functional.hessian(loss, scores)
+    [gradient] = torch.autograd.grad(loss(scores), scores, create_graph=True)
+    with pytest.raises(NotImplementedError, match="needs one more"):
+        (loss(scores) + gradient.square().sum()).backward()
 
 
 def coupled(first, second, transition, table, odds, both):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
@@ -70,17 +70,49 @@ class _LogZ(Function):
 class _Gradients(Function):
     @staticmethod
     def forward(context: Any, leaves: _Leaves, solved: Solved, ports: Any, weights: Tensor, *tensors: Tensor) -> Any:
-        context.state = leaves, solved, ports, plain(weights).astype(np.float64)
+        context.state = leaves, solved, ports, _doubles(weights)
+        context.save_for_backward(weights if weights.requires_grad else None)
         return tuple(map(leaves.tensor, solved.gradients(ports, context.state[-1])))
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, *upstream: Tensor) -> Any:
+        leaves = context.state[0]
+        guard = _NoDerivative.apply(torch.zeros(()), *context.saved_tensors, *leaves.tensors)
+        of_log_z, *of_scores = _HessianProduct.apply(context.state, guard, *upstream)
+        return None, None, None, of_log_z if context.needs_input_grad[3] else None, *leaves.like_leaves(of_scores)
+
+
+class _HessianProduct(Function):
+    """It is linear in its direction, and has that derivative, which `torch.autograd.functional.hvp` asks for."""
+
+    @staticmethod
+    def forward(context: Any, state: Any, guard: Tensor, *directions: Tensor) -> Any:
+        leaves, solved, ports, weights = context.state = state
+        of_log_z, of_gradients = solved.changes(list(zip(ports, map(_doubles, directions))), leaves.ports, weights)
+        return tuple(map(leaves.tensor, (of_log_z, *of_gradients)))
+
+    @staticmethod
+    def backward(context: Any, for_log_z: Tensor, *upstream: Tensor) -> Any:
         leaves, solved, ports, weights = context.state
-        directions = [(port, plain(each).astype(np.float64)) for port, each in zip(ports, upstream)]
-        of_log_z, of_gradients = solved.changes(directions, leaves.ports, weights)
-        for_weights = leaves.tensor(of_log_z) if context.needs_input_grad[3] else None
-        return None, None, None, for_weights, *leaves.like_leaves(of_gradients)
+        _, slopes = solved.changes(list(zip(leaves.ports, map(_doubles, upstream))), ports, weights)
+        sums = map(np.add, slopes, solved.gradients(ports, _doubles(for_log_z)))
+        causes = (for_log_z, *upstream, *leaves.tensors)
+        return None, torch.zeros(()), *(_NoDerivative.apply(leaves.tensor(each), *causes) for each in sums)
+
+
+class _NoDerivative(Function):
+    """A value that depends on some tensors in a way that is not implemented. Left alone, it would count as constant."""
+
+    @staticmethod
+    def forward(context: Any, value: Tensor, *causes: Tensor | None) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> Any:
+        raise NotImplementedError(
+            "plait has first and second derivatives of log Z, and first derivatives of marginals and entropy; "
+            "this needs one more"
+        )
 
 
 class _Entropy(Function):
@@ -92,23 +124,28 @@ class _Entropy(Function):
         return leaves.tensor(solved.structure.entropy)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, upstream: Tensor) -> Any:
         leaves, solved = context.state
+        if solved.structure._has_hidden_scores:
+            cause = f"{type(solved.structure).__name__} has scores of its own"
+            raise NotImplementedError(f"{cause}; for the gradient of its entropy, declare them in parameter_names")
         ports = [Port(solved.structure, name) for name in solved.structure.score_arrays]
         scores = [getattr(port.part, port.name) if port.view is None else port.view.scores for port in ports]
         directions = [(port, np.where(each > -np.inf, -each, 0.0)) for port, each in zip(ports, scores)]
-        return (
-            None,
-            None,
-            *leaves.like_leaves(solved.changes(directions, leaves.ports, plain(upstream).astype(np.float64))[1]),
-        )
+        gradients = leaves.like_leaves(solved.changes(directions, leaves.ports, _doubles(upstream))[1])
+        return None, None, *(_NoDerivative.apply(each, upstream, *leaves.tensors) for each in gradients)
+
+
+def _doubles(tensor: Tensor) -> Floats:
+    return plain(tensor).astype(np.float64)
 
 
 class LoneStructure:
     def __init__(self, structure: Structure) -> None:
         self.arrays = structure._without_tensors
-        self.leaves = _Leaves({structure: self.arrays}, [] if structure.made_variables else [structure._all.block])
+        self.leaves = _Leaves(
+            {structure: self.arrays}, [] if structure.made_variables else [structure.all_variables.block]
+        )
         self.solved = SolvedAlone(self.arrays)
 
     def attribute(self, name: str) -> Tensor:

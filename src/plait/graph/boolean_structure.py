@@ -12,10 +12,10 @@ from plait.kernels import Bools, Floats, Ints
 
 
 class BooleanStructure(Structure):
-    """A subclass defines `_sum`, `_best` and `_inner_score`. `live` marks the Booleans that its kernels read."""
+    """A subclass defines `_sum`, `max_over_states` and `inner_score`. Its kernels read the Booleans that are `live`."""
 
     boolean = True
-    has_exact_messages = True
+    has_exact_messages = declares_all_scores = True
 
     def __init__(self, scores: Variables | ArrayLike, live: Bools) -> None:
         if isinstance(scores, Variables) and not scores.block.boolean:
@@ -28,12 +28,12 @@ class BooleanStructure(Structure):
         """log Z, and the (off, on) marginals or their logs, for the listed items."""
 
     def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
-        log_z, marginals = self._marginals(self._as_pairs(scores), self.row_items)
+        log_z, marginals = self.marginals_over_states(self._as_pairs(scores), self.row_items)
         return log_z, marginals[..., 1]
 
     def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
-        best, states = self._best(self._as_pairs(scores))
-        return best, self._configuration(states)
+        best, states = self.max_over_states(self._as_pairs(scores))
+        return best, self.configuration_of(states)
 
     def _as_pairs(self, log_odds: ArrayLike) -> Floats:
         require_shape(np.asarray(log_odds), "scores", self.variables.shape)
@@ -42,20 +42,20 @@ class BooleanStructure(Structure):
 
     def _masked(self, incoming: Floats) -> Floats:
         """A Boolean that the user's own mask takes out is off."""
-        return self._one_state_in_padding(incoming) if self._has_gaps else incoming
+        return self.with_padding_fixed(incoming) if self._has_gaps else incoming
 
-    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
-        return Solution(*self._marginals(incoming, np.flatnonzero(weights)), {})
+    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
+        return Solution(*self.marginals_over_states(incoming, np.flatnonzero(weights)), {})
 
-    def _marginals(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
         log_z, marginals = self._sum(self._masked(incoming), items, logs=False)
         return log_z, marginals * self.variables.mask[..., None] if self._has_gaps else marginals
 
-    def _log_z(self, incoming: Floats, items: Ints) -> Floats:
-        return self._marginals(incoming, items)[0]
+    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
+        return self.marginals_over_states(incoming, items)[0]
 
-    def _log_marginals(self, incoming: Floats, items: Ints) -> Floats:
+    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
         return self._sum(self._masked(incoming), items, logs=True)[1]
 
-    def _least_risk(self, gains: Floats) -> Ints:
-        return self._best(gains)[1]
+    def min_risk_over_states(self, gains: Floats) -> Ints:
+        return self.max_over_states(gains)[1]

@@ -43,14 +43,14 @@ class Factor(ABC):
             self._tensors = {**self._tensors, name: scores}
         return plain(scores)
 
-    def _view_named(self, name: str) -> Variables | None:
+    def variables_named(self, name: str) -> Variables | None:
         """The variables whose unary scores go by this name. With none, it names an attribute."""
         return None
 
     def _nudged(self, name: str, change: Floats) -> Self:
         """A copy over the same variables. Whatever follows from a factor's scores must be a cached property."""
         nudged = copy.copy(self)
-        for key in vars(self).keys() - {"_all", "variables", "scope", "scope_rows"}:
+        for key in vars(self).keys() - {"all_variables", "variables", "scope", "scope_rows"}:
             if isinstance(getattr(type(self), key, None), cached_property):
                 delattr(nudged, key)
         setattr(nudged, name, getattr(self, name) + change)

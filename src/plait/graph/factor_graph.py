@@ -37,7 +37,7 @@ class FactorGraph:
         if len(sizes) > 1:
             raise ValueError(f"all variables of a graph need the same batch size, but these have {sizes}")
         self.items = sizes[0]
-        made = {structure._all.block for structure in self.structures if structure.made_variables}
+        made = {structure.all_variables.block for structure in self.structures if structure.made_variables}
         for block in self.blocks:
             if block.maker and block not in made:
                 raise ValueError(f"the graph uses the variables of a {block.maker}, so it must hold that {block.maker}")
@@ -85,7 +85,7 @@ class FactorGraph:
         place of variables, `values` is a configuration, in the form of its `argmax`.
         """
         if isinstance(variables, Structure):
-            return self.observe(variables._all, variables._states(values))
+            return self.observe(variables.all_variables, variables.states_of(values))
         observed = copy.copy(self)
         observed.unary = self.unary.copy()
         scores, array = observed.unary[variables.block], np.asarray(plain(values))

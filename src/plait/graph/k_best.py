@@ -1,61 +1,81 @@
-"""The k best configurations of any structure over Booleans, from its best one under constraints (Lawler 1972)."""
+"""The k best configurations of any structure, from its best one under constraints (Lawler 1972).
+
+Once a region's best configuration is taken, the rest of the region splits by the first variable that differs from it.
+"""
 
 import heapq
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from plait.graph.structure import Structure
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 
 
 class _Region(NamedTuple):
-    """The configurations that have some Booleans on and some off, with the best of them."""
+    """The configurations that agree with `parent` at the variables `held`, and have none of the states `banned`."""
 
-    cost: float
-    age: int
-    held_on: list[int]
-    held_off: list[int]
-    best_on: list[int]
+    parent: Ints
+    held: Ints
+    banned: list[tuple[int, int]]
+
+    def impose(self, scores: Floats) -> None:
+        """On one item's scores (variables, K)."""
+        kept = scores[self.held, self.parent[self.held]]
+        scores[self.held] = -np.inf
+        scores[self.held, self.parent[self.held]] = kept
+        for variable, state in self.banned:
+            scores[variable, state] = -np.inf
+
+    def split(self, best: Ints, free: Ints, place: int) -> "_Region":
+        return _Region(best, np.append(self.held, free[:place]), [*self.banned, (free[place], best[free[place]])])
 
 
-def k_best(structure: Structure, k: int) -> tuple[Ints, Floats]:
-    """Holds only where all configurations of an item have equally many Booleans on, as trees do."""
-    if k < 1:
-        raise ValueError(f"k must be at least 1, not {k}")
-    unary, items, ages = structure._unary, len(structure.row_items), itertools.count()
-    queues: list[list[_Region]] = [[] for _ in range(items)]
+def k_best(
+    best_of: Callable[[Floats], tuple[Floats, Ints]], scores: Floats, live: Bools, k: int
+) -> tuple[Ints, Floats]:
+    """States (B, k, N) and their scores (B, k), from scores (B, N, K) and a function that finds the best states."""
+    queues: list[list[tuple[float, int, _Region, Ints]]] = [[] for _ in scores]
+    ages, nothing = itertools.count(), np.zeros(0, dtype=np.int64)
 
-    def search(regions: dict[int, tuple[list[int], list[int]]]) -> None:
-        scores = unary.copy()
-        for item, (held_on, held_off) in regions.items():
-            pairs = scores[item].reshape(-1, 2)
-            pairs[held_on, 0] = pairs[held_off, 1] = -np.inf
-        best, states = structure._best(scores)
-        for item, held in regions.items():
-            if best[item] > -np.inf:
-                found = np.flatnonzero(states[item] == 1).tolist()
-                heapq.heappush(queues[item], _Region(-best[item], next(ages), *held, found))
+    def search(regions: dict[int, _Region], base: Floats = scores) -> tuple[Floats, Ints]:
+        constrained = base.copy()
+        for item, region in regions.items():
+            region.impose(constrained[item])
+        return best_of(constrained)
 
-    search({item: ([], []) for item in range(items)})
-    configurations, scores = [], np.full((items, k), -np.inf)
+    def enqueue(regions: dict[int, _Region]) -> None:
+        totals, states = search(regions)
+        for item, region in regions.items():
+            if totals[item] > -np.inf:
+                heapq.heappush(queues[item], (-totals[item], next(ages), region, states[item].copy()))
+
+    def to_split_by(winners: dict[int, tuple[_Region, Ints]]) -> dict[int, Ints]:
+        """Most Booleans of a tree are off, and no more can be on. One search shows that, and spares one for each."""
+        raised = {item: np.flatnonzero(best > 0) for item, (_, best) in winners.items()}
+        regions = {item: _Region(best, raised[item], []) for item, (_, best) in winners.items()}
+        fullest = search(regions, np.where(scores > -np.inf, 2.0**36 * (np.arange(scores.shape[2]) > 0), scores))[1]
+        orders = {
+            item: np.append(raised[item], np.flatnonzero(live[item] & (best == 0) & (fullest[item] != best).any()))
+            for item, (_, best) in winners.items()
+        }
+        return {item: order[~np.isin(order, winners[item][0].held)] for item, order in orders.items()}
+
+    enqueue({item: _Region(nothing, nothing, []) for item in range(len(scores))})
+    states, totals = np.full((len(scores), k, scores.shape[1]), -1), np.full((len(scores), k), -np.inf)
     for rank in range(k):
-        winners = {item: heapq.heappop(queue) for item, queue in enumerate(queues) if queue}
-        states = np.full(structure._all.shape, -1)
-        for item, region in winners.items():
-            scores[item, rank] = -region.cost
-            states[item] = np.where(structure._all.mask[item], 0, -1)
-            states[item].reshape(-1)[region.best_on] = 1
-        configurations.append(structure._configuration(states))
-        # The rest of a winner's region splits by the first of its Booleans that is off.
-        free = {item: sorted({*each.best_on} - {*each.held_on}) for item, each in winners.items() if rank < k - 1}
+        winners = {}
+        for item in (item for item, queue in enumerate(queues) if queue):
+            cost, _, region, states[item, rank] = heapq.heappop(queues[item])
+            totals[item, rank], winners[item] = -cost, (region, states[item, rank])
+        free = to_split_by(winners) if winners and rank < k - 1 else {}
         for place in range(max(map(len, free.values()), default=0)):
-            search(
+            enqueue(
                 {
-                    item: (winners[item].held_on + ons[:place], [*winners[item].held_off, ons[place]])
-                    for item, ons in free.items()
-                    if place < len(ons)
+                    item: each.split(best, free[item], place)
+                    for item, (each, best) in winners.items()
+                    if place < len(free[item])
                 }
             )
-    return np.stack(configurations, axis=1), scores
+    return states, totals

@@ -46,9 +46,9 @@ class Result:
 
     @staticmethod
     def _present(part: Variables | Structure, states_of: Callable[[Block], Ints]) -> Ints:
-        view = part._all if isinstance(part, Structure) else part
+        view = part.all_variables if isinstance(part, Structure) else part
         states = view.take(states_of(view.block), padding=-1)
-        return part._configuration(states) if isinstance(part, Structure) else states
+        return part.configuration_of(states) if isinstance(part, Structure) else states
 
 
 class Assignment(Result):
@@ -104,7 +104,7 @@ class Posterior(Result):
             return part.present(self._values.get(part)).copy()
         if part not in self._graph.factors:
             raise ValueError(f"this {type(part).__name__} is not in the graph")
-        if (view := part._view_named(name)) is not None:
+        if (view := part.variables_named(name)) is not None:
             return self.marginals(view)
         if name not in self._estimate.gradients[part]:
             raise ValueError(f"{type(part).__name__} has no scores named {name!r}")
@@ -121,21 +121,21 @@ class Posterior(Result):
     def _least_risk(self, block: Block, threshold: float = 0.5) -> Ints:
         states = self._likeliest(block, threshold)
         for owner in self._owners(block):
-            view = owner._all
+            view = owner.all_variables
             gains = self._values.get(view)
             if block.boolean:
                 gains = np.stack([np.zeros(view.shape), gains[..., 1] - threshold], axis=-1)
-            chosen = owner._least_risk(np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf))
+            chosen = owner.min_risk_over_states(np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf))
             chosen[~self._feasible] = -1
             states[view.rows[view.mask]] = chosen[view.mask]
         return states
 
     def _owners(self, block: Block) -> list[Structure]:
-        structures = tuple(each for each in self._graph.structures if each._all.block is block)
+        structures = tuple(each for each in self._graph.structures if each.all_variables.block is block)
         owners = [each for each in structures if each.made_variables]
         if not owners:
             shared = self._graph.count_touches(structures)[block] > 1
-            owners = [each for each in structures if not each._all.take(shared).any()]
+            owners = [each for each in structures if not each.all_variables.take(shared).any()]
         return [each for each in owners if type(each).max_over is not Structure.max_over]
 
 

@@ -2,20 +2,23 @@
 
 import copy
 from abc import abstractmethod
-from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import as_integers, expectation, require_range, require_shape
+from plait.graph.arrays import as_integers, as_scores, expectation, require_range, require_shape, sum_to_shape
+from plait.graph.circuit import Circuit
 from plait.graph.factor import Factor, Summary
+from plait.graph.hidden_scores import entropy_by_chain_rule, has_hidden_scores
+from plait.graph.k_best import k_best
 from plait.graph.log_odds import best_over_pairs, sum_over_pairs
 from plait.graph.messages import absorb, divide_out
 from plait.graph.tensors import output, output_method, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 
 # Marginals are multiplied by this for minimum-risk decoding, so that a structure's inner scores only break ties.
 _OVERWHELMING = 2.0**36
@@ -30,20 +33,49 @@ class Solution(NamedTuple):
 class Structure(Factor):
     """Base class for structures. Alone, a structure is an exact distribution; in a graph, it is a factor.
 
-    A subclass defines `sum_over`, and `max_over` if it can. It takes `Variables`, `Booleans` or raw scores, from which
-    it makes its own variables: categorical ones, or Booleans if the class sets `boolean = True`.
+    A subclass defines `sum_over`. Every other method of the protocol has a default in terms of that and `max_over`,
+    and is there to be replaced by something faster or more precise. The manual's "Writing a structure" lists them.
 
-    The methods with a leading underscore are what the algorithms call. They pass `incoming` scores with one entry for
-    every state, (B, ..., K), so a Boolean is an (off, on) pair and can be certainly on. Each has a default in terms of
-    `sum_over` or `max_over`, which the built-in structures replace with something faster or more precise.
+    Methods named `..._over` take scores as a user gives them: (B, ..., K), or log-odds (B, ...) if `boolean`. Those
+    named `..._over_states` are what the algorithms call. They take `incoming` scores for every state, so a Boolean is
+    an (off, on) pair, and can be certainly on.
+
+    Args:
+        variables: `Variables`, `Booleans`, or raw scores, from which the structure makes its own.
+        mask: (B, ...), false for padding.
+        parameters: an array of scores for each of `parameter_names`. It becomes an attribute, in float64.
+
+    Attributes:
+        boolean: raw scores are log-odds.
+        parameter_names: the structure's own arrays of scores, such as a chain's transitions. Each can be learnt, and
+            gets an attribute `<name>_marginals` with its expected counts.
+        declares_all_scores: a promise that a feasible configuration scores nothing but its variables' scores and the
+            parameters. It spares `entropy` a search for others.
+        has_exact_messages: `log_marginals_over_states` keeps its precision however sharp the distribution.
+        all_variables: what the algorithms see. A subclass with two kinds of variable narrows `variables` to one.
     """
 
     boolean = False
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+    declares_all_scores = False
     has_exact_messages = False
     # Each array of scores, and the attribute that holds its marginals.
     score_arrays: ClassVar[dict[str, str]] = {"scores": "marginals"}
 
-    def __init__(self, variables: Variables | ArrayLike, mask: ArrayLike | None = None) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in vars(cls).get("parameter_names", ()):
+            counts = output(partial(_expected_counts, name=name))
+            counts.__doc__ = f"Expected counts, in the shape of `{name}`: the gradient of the batch's log Z."
+            counts.__set_name__(cls, f"{name}_marginals")
+            setattr(cls, f"{name}_marginals", counts)
+            cls.score_arrays = {**cls.score_arrays, name: f"{name}_marginals"}
+
+    def __init__(
+        self, variables: Variables | ArrayLike, mask: ArrayLike | None = None, **parameters: ArrayLike
+    ) -> None:
+        for name, scores in parameters.items():
+            self.set_parameter(name, scores)
         self.made_variables = not isinstance(variables, Variables)
         mask = plain(mask)
         if not isinstance(variables, Variables):
@@ -52,21 +84,27 @@ class Structure(Factor):
             variables = variables.where(np.asarray(mask, dtype=bool))
         if not variables.is_whole:
             _check_view(variables, type(self).__name__)
-        # What the algorithms see. A subclass with two kinds of variable narrows `variables` to the main kind.
-        self._all = variables
+        self.all_variables = variables
         self.row_items = np.arange(variables.shape[0])
+
+    def set_parameter(self, name: str, scores: ArrayLike, live: Bools | None = None) -> None:
+        """Check and keep one of `parameter_names`. `live` covers its leading axes, and is false for padding."""
+        if name not in self.parameter_names:
+            raise TypeError(f"{name!r} is not among the parameter_names of {type(self).__name__}")
+        setattr(self, name, as_scores(self._enter(name, scores), name, live))
 
     def _make_variables(self, scores: ArrayLike, mask: ArrayLike | None) -> Variables:
         variables = (Booleans if self.boolean else Variables)(scores, mask)
         variables.block.maker = type(self).__name__
         return variables
 
-    def _view_named(self, name: str) -> Variables | None:
+    def variables_named(self, name: str) -> Variables | None:
+        """The variables whose unary scores go by this name, or None for a parameter."""
         return self.variables if name == "scores" else None
 
     @cached_property
     def _has_tensors(self) -> bool:
-        return bool(self._tensors) or (not self.made_variables and self._all.block.tensor is not None)
+        return bool(self._tensors) or (not self.made_variables and self.all_variables.block.tensor is not None)
 
     @cached_property
     def _without_tensors(self) -> Self:
@@ -78,11 +116,11 @@ class Structure(Factor):
     @cached_property
     def variables(self) -> Variables:
         """For other factors to share."""
-        return self._all
+        return self.all_variables
 
     @cached_property
     def scope(self) -> tuple[Variables, ...]:  # type: ignore[override]
-        return (self._all,)
+        return (self.all_variables,)
 
     @abstractmethod
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
@@ -92,6 +130,38 @@ class Structure(Factor):
         """The best score (B,), and the configuration that has it: a state for each variable."""
         raise NotImplementedError(f"{type(self).__name__} does not define max_over, so it has no best configuration")
 
+    def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
+        """`sum_over`, and each item's expected counts for each parameter. A structure with parameters defines this.
+
+        Counts are (B, *shape) for a parameter that the batch shares, and in its own shape for one with the batch first.
+        """
+        log_z, marginals = self.sum_over(scores)
+        return log_z, marginals, {}
+
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        """(B, count, ...): independent configurations. By default each variable is drawn given the ones before."""
+        draws = [self.configuration_of(self._draw_in_turn(self._by_state(scores), rng)) for _ in range(max(count, 1))]
+        return np.stack(draws, axis=1)[:, :count]
+
+    def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
+        """The k best configurations (B, k, ...) and their scores (B, k). By default from many calls of `max_over`."""
+        shape, live = self.state_scores.shape, self.scope_rows[0] >= 0
+
+        def best_of(flat_scores: Floats) -> tuple[Floats, Ints]:
+            best, states = self.max_over_states(flat_scores.reshape(shape))
+            return best, states.reshape(live.shape)
+
+        states, totals = k_best(best_of, self._by_state(scores).reshape(*live.shape, shape[-1]), live, k)
+        return np.stack([self.configuration_of(each.reshape(shape[:-1])) for each in states.swapaxes(0, 1)], 1), totals
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> ArrayLike:
+        """Write one feasible item's Z on the circuit, and return the nodes whose product it is.
+
+        The arguments hold a node for each score of the whole batch, and of each parameter. Without this method, a
+        gradient through the marginals takes a sum for each state, and one through a parameter's counts is an error.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define write_circuit")
+
     @output
     def log_partition(self) -> Floats:
         """(B,): log Z, or -inf for an item with no feasible configuration."""
@@ -100,170 +170,249 @@ class Structure(Factor):
     @output
     def marginals(self) -> Floats:
         """The gradient of log Z with respect to the scores."""
-        return self._all.present(self._alone.marginals)
+        return self.all_variables.present(self._alone.marginals)
 
     @output
     def argmax(self) -> Ints:
         """The most probable configuration."""
-        return self._configuration(self._best(self._unary)[1])
+        return self.configuration_of(self.max_over_states(self.state_scores)[1])
 
     @output
     def entropy(self) -> Floats:
-        """(B,), in nats. A subclass with scores of its own adds their expectation in `_expected_inner_score`."""
-        mean_score = expectation(self._alone.marginals, self._unary) + self._expected_inner_score()
-        return np.maximum(self._alone.log_z - mean_score, 0.0)
+        """(B,), in nats.
+
+        Raises:
+            NotImplementedError: if the structure has scores that it does not declare, and too many configurations
+                to go through.
+        """
+        if not self._has_hidden_scores:
+            mean_score = expectation(self._alone.marginals, self.state_scores) + self.expected_inner_score()
+            return np.maximum(self._alone.log_z - mean_score, 0.0)
+        entropy = entropy_by_chain_rule(self._flat_marginals, self._flat_scores, self.scope_rows[0] >= 0)
+        if entropy is None:
+            cause = f"{type(self).__name__} has scores of its own, and too many configurations to go through"
+            raise NotImplementedError(f"{cause}; for its entropy, declare them in parameter_names")
+        return entropy
+
+    @output_method
+    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
+        """(B, count, ...): independent draws, in the form of `argmax`."""
+        return self.sample_over(self._own_scores, count, np.random.default_rng(seed))
+
+    @output_method
+    def top_k(self, k: int) -> tuple[Ints, Floats]:
+        """The k best configurations (B, k, ...) and their scores (B, k). Past the last they are -1 and -inf."""
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}")
+        return self.top_k_over(self._own_scores, k)
 
     @output_method
     def log_prob(self, configuration: ArrayLike) -> Floats:
         """(B,): the log probability of one configuration an item, -inf if it is not feasible."""
-        states = self._states(configuration)
-        require_shape(states, "the configuration", self._all.shape)
-        require_range(np.where(self._all.mask, states, 0), "configuration", -1, self._all.states - 1)
+        states = self.states_of(configuration)
+        require_shape(states, "the configuration", self.all_variables.shape)
+        require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, self.all_variables.states - 1)
         one_hot = self._one_hot(states)
-        score = expectation(one_hot, self._unary) + self._inner_score(one_hot, np.ones(len(states))).by_row
-        score[(self._all.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
+        score = expectation(one_hot, self.state_scores) + self.inner_score(one_hot, np.ones(len(states))).by_row
+        score[(self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
         log_z = self._alone.log_z
         return np.minimum(score - np.where(log_z > -np.inf, log_z, np.inf), 0.0)
 
     @cached_property
-    def _unary(self) -> Floats:
-        return self._all.take(self._all.block.scores)
+    def state_scores(self) -> Floats:
+        """(B, ..., K): the unary scores of `all_variables`, to read only."""
+        return self.all_variables.take(self.all_variables.block.scores)
+
+    @property
+    def _own_scores(self) -> Floats:
+        return self.all_variables.present(self.with_padding_fixed(self.state_scores))
+
+    def _by_state(self, scores: Floats) -> Floats:
+        return np.stack([np.zeros(scores.shape), scores], axis=-1) if self.all_variables.block.boolean else scores
+
+    @property
+    def _flat_scores(self) -> Floats:
+        return self.state_scores.reshape(*self.scope_rows[0].shape, self.all_variables.states)
+
+    def _flat_marginals(self, flat_scores: Floats) -> Floats:
+        incoming = flat_scores.reshape(self.state_scores.shape)
+        return self.marginals_over_states(incoming, self.row_items)[1].reshape(flat_scores.shape)
+
+    @cached_property
+    def _has_hidden_scores(self) -> bool:
+        def unexplained(held: Floats) -> Floats:
+            log_z, _, counts = self._count_over_states(held.reshape(self.state_scores.shape))
+            return log_z - self._score_of(counts)
+
+        return not self.declares_all_scores and has_hidden_scores(self._flat_marginals, unexplained, self._flat_scores)
 
     @cached_property
     def _alone(self) -> Solution:
-        return self._solve(self._unary, np.ones(len(self.row_items)))
+        return self.sum_over_states(self.state_scores, np.ones(len(self.row_items)))
 
-    def _expected_inner_score(self) -> Floats | float:
-        return 0.0
+    def expected_inner_score(self) -> Floats | float:
+        """(B,): the expected score of the parameters, for the entropy."""
+        return self._score_of(self._count_over_states(self.state_scores)[2]) if self.parameter_names else 0.0
 
-    def _configuration(self, states: Ints) -> Ints:
-        """A state for each variable, in the form that users see. `_states` is the inverse."""
+    def _score_of(self, counts: dict[str, Floats]) -> Floats | float:
+        return sum(expectation(each, getattr(self, name)) for name, each in counts.items())
+
+    def configuration_of(self, states: Ints) -> Ints:
+        """A state for each variable, in the form that users see. `states_of` is the inverse."""
         return states
 
-    def _states(self, configuration: ArrayLike) -> Ints:
+    def states_of(self, configuration: ArrayLike) -> Ints:
+        """The inverse of `configuration_of`. A state of -1 is unknown."""
         return as_integers(configuration, "the configuration")
 
     def _one_hot(self, states: Ints) -> Floats:
-        chosen = states[..., None] == np.arange(self._all.states)
-        return (chosen & self._all.mask[..., None]).astype(np.float64)
+        chosen = states[..., None] == np.arange(self.all_variables.states)
+        return (chosen & self.all_variables.mask[..., None]).astype(np.float64)
 
-    def _one_state_in_padding(self, incoming: Floats) -> Floats:
-        scores, padding = incoming.copy(), np.flatnonzero(~self._all.mask)
-        scores.reshape(-1, self._all.states)[padding] = np.where(np.arange(self._all.states) == 0, 0.0, -np.inf)
+    def with_padding_fixed(self, incoming: Floats) -> Floats:
+        """A copy in which a variable that is padding can take only state 0, which scores 0."""
+        scores, padding = incoming.copy(), np.flatnonzero(~self.all_variables.mask)
+        scores.reshape(-1, self.all_variables.states)[padding] = np.where(
+            np.arange(self.all_variables.states) == 0, 0.0, -np.inf
+        )
         return scores
 
-    def _sum_over_states(self, scores: Floats) -> tuple[Floats, Floats]:
-        """`sum_over`, with its answer checked, since a subclass may be anyone's."""
-        log_z, marginals = (np.array(plain(part), dtype=np.float64) for part in self.sum_over(scores))
-        require_shape(log_z, f"the log Z from {type(self).__name__}.sum_over", scores.shape[:1])
-        require_shape(marginals, f"the marginals from {type(self).__name__}.sum_over", scores.shape)
-        marginals[log_z == -np.inf] = 0.0
-        if np.isnan(log_z).any() or np.isnan(marginals).any():
-            raise ValueError(f"{type(self).__name__}.sum_over returned NaN; it must allow for scores of -inf")
-        return log_z, marginals
+    def _count_over_states(self, incoming: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
+        """`count_over`, with its answer checked, since a subclass may be anyone's."""
+        source, counts = f"{type(self).__name__}.{'count_over' if self.parameter_names else 'sum_over'}", {}
 
-    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
-        """Everything about the distribution under `incoming`. Items with weight 0 may be skipped."""
-        scores = self._one_state_in_padding(incoming)
-        if self._all.block.boolean:
-            log_z, marginals = sum_over_pairs(self._sum_over_states, scores)
-        else:
-            log_z, marginals = self._sum_over_states(scores)
-        return Solution(log_z, marginals * self._all.mask[..., None], {})
+        def checked(scores: Floats) -> tuple[Floats, Floats]:
+            *sums, own = self.count_over(scores)
+            log_z, marginals = (np.array(plain(part), dtype=np.float64) for part in sums)
+            require_shape(log_z, f"the log Z from {source}", scores.shape[:1])
+            require_shape(marginals, f"the marginals from {source}", scores.shape)
+            if own.keys() != set(self.parameter_names):
+                raise ValueError(f"{source} must return counts for {', '.join(self.parameter_names)}, and no others")
+            for name, each in own.items():
+                counts[name], shape = np.array(plain(each), dtype=np.float64), getattr(self, name).shape
+                has_batch = counts[name].ndim == len(shape) and shape[:1] in ((1,), scores.shape[:1])
+                require_shape(counts[name], f"the counts of {name} from {source}", (len(scores), *shape[has_batch:]))
+            for each in (marginals, *counts.values()):
+                each[log_z == -np.inf] = 0.0
+            if any(np.isnan(each).any() for each in (log_z, marginals, *counts.values())):
+                raise ValueError(f"{source} returned NaN; it must allow for scores of -inf")
+            return log_z, marginals
 
-    def _log_z(self, incoming: Floats, items: Ints) -> Floats:
+        scores = self.with_padding_fixed(incoming)
+        log_z, marginals = sum_over_pairs(checked, scores) if self.all_variables.block.boolean else checked(scores)
+        return log_z, marginals * self.all_variables.mask[..., None], counts
+
+    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
+        """Everything about the distribution. Each item's counts are times its weight, and with 0 it may be skipped."""
+        log_z, marginals, counts = self._count_over_states(incoming)
+        weighted = {name: (each.T * (weights * (log_z > -np.inf))).T for name, each in counts.items()}
+        return Solution(
+            log_z, marginals, {n: sum_to_shape(each, getattr(self, n).shape) for n, each in weighted.items()}
+        )
+
+    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
         """log Z alone. Here and below, only the listed items of the result are read."""
-        return self._solve(incoming, np.ones(len(incoming))).log_z
+        return self.sum_over_states(incoming, np.ones(len(incoming))).log_z
 
-    def _marginals(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
-        return self._solve(incoming, np.ones(len(incoming)))[:2]
+    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+        """log Z and the marginals, without the counts."""
+        return self.sum_over_states(incoming, np.ones(len(incoming)))[:2]
 
-    def _log_marginals(self, incoming: Floats, items: Ints) -> Floats:
+    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
         """The logs of the marginals, which are -inf only for a state that no configuration has."""
-        log_z, marginals = self._marginals(incoming, items)
+        log_z, marginals = self.marginals_over_states(incoming, items)
         # A marginal of 0 may be an underflow, and 1 - P(on) may be rounding noise. A small floor leaves the state
         # alive, so a later round can correct the message when other factors favour it.
         marginals = np.maximum(marginals, 1e-300)
-        if self._all.block.boolean:
+        if self.all_variables.block.boolean:
             marginals[..., 0][marginals[..., 0] < 1e-9] = 1e-13
         logs = np.log(marginals)
         logs[log_z == -np.inf] = -np.inf
         return logs
 
-    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
         """The best score, and a state for each variable: -1 in padding and where nothing is feasible."""
 
         def best_states(scores: Floats) -> tuple[Floats, Ints]:
             best, configuration = self.max_over(scores)
-            return np.array(best, dtype=np.float64), self._states(configuration)
+            return np.array(best, dtype=np.float64), self.states_of(configuration)
 
-        scores = self._one_state_in_padding(incoming)
-        best, states = best_over_pairs(best_states, scores) if self._all.block.boolean else best_states(scores)
+        scores = self.with_padding_fixed(incoming)
+        best, states = best_over_pairs(best_states, scores) if self.all_variables.block.boolean else best_states(scores)
         states[best == -np.inf] = -1
-        return best, np.where(self._all.mask, states, -1)
+        return best, np.where(self.all_variables.mask, states, -1)
 
     def _max_marginals(self, incoming: Floats) -> Floats:
         """The best score with each variable held in each state, by asking for every one."""
-        scores = incoming.reshape(len(incoming), -1, self._all.states).copy()
+        scores = incoming.reshape(len(incoming), -1, self.all_variables.states).copy()
         best, live = np.full(scores.shape, -np.inf), self.scope_rows[0] >= 0
         for place in np.flatnonzero(live.any(axis=0)):
             own = scores[:, place].copy()
             for state in np.flatnonzero((own > -np.inf).any(axis=0)):
                 scores[:, place] = np.where((np.arange(own.shape[1]) == state) | ~live[:, place, None], own, -np.inf)
-                best[:, place, state] = self._best(scores.reshape(incoming.shape))[0]
+                best[:, place, state] = self.max_over_states(scores.reshape(incoming.shape))[0]
             scores[:, place] = own
         return best
 
     def _draw(self, incoming: Floats, rng: np.random.Generator) -> Ints:
-        """One sample of the states, by drawing each variable given the ones before."""
-        scores, live = incoming.reshape(len(incoming), -1, self._all.states).copy(), self.scope_rows[0] >= 0
+        """One sample of the states. Log-odds cannot say that a Boolean is certainly on, so those go one by one."""
+        if self.all_variables.block.boolean:
+            return self._draw_in_turn(incoming, rng)
+        return self.states_of(self.sample_over(self.with_padding_fixed(incoming), 1, rng)[:, 0])
+
+    def _draw_in_turn(self, incoming: Floats, rng: np.random.Generator) -> Ints:
+        scores, live = incoming.reshape(self._flat_scores.shape).copy(), self.scope_rows[0] >= 0
         states = np.full(live.shape, -1)
         for place in np.flatnonzero(live.any(axis=0)):
-            marginals = self._marginals(scores.reshape(incoming.shape), self.row_items)[1].reshape(scores.shape)
+            marginals = self._flat_marginals(scores)
             drawn = (marginals[:, place] / rng.exponential(size=scores[:, place].shape)).argmax(axis=1)
-            states[:, place] = np.where(live[:, place], drawn, -1)
-            scores[:, place][(np.arange(scores.shape[2]) != drawn[:, None]) & live[:, place, None]] = -np.inf
-        return states.reshape(self._all.shape)
+            states[:, place] = np.where(live[:, place] & marginals[:, place].any(axis=1), drawn, -1)
+            scores[:, place][(np.arange(self.all_variables.states) != drawn[:, None]) & live[:, place, None]] = -np.inf
+        return states.reshape(self.all_variables.shape)
 
-    def _least_risk(self, gains: Floats) -> Ints:
+    def min_risk_over_states(self, gains: Floats) -> Ints:
         """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
-        return self._best(gains * _OVERWHELMING)[1]
+        return self.max_over_states(gains * _OVERWHELMING)[1]
 
-    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
         """What the structure itself adds to a configuration's score: -inf if it is not feasible."""
-        solution = self._solve(np.where(one_hot > 0, 0.0, -np.inf), weights)
+        solution = self.sum_over_states(np.where(one_hot > 0, 0.0, -np.inf), weights)
         return Summary(solution.log_z, solution.gradients)
 
     @cached_property
     def scope_rows(self) -> tuple[Ints, ...]:
-        rows = self._all.rows
+        rows = self.all_variables.rows
         return (rows.reshape(len(rows), int(np.prod(rows.shape[1:]))),)
 
     def new_messages(self) -> Floats:
-        return np.zeros((*self.scope_rows[0].shape, self._all.states))
+        return np.zeros((*self.scope_rows[0].shape, self.all_variables.states))
 
     def _incoming(self, beliefs: Values, messages: Floats, items: Ints) -> Floats:
         incoming = np.zeros(messages.shape)
-        divide_out(beliefs[self._all.block], self.scope_rows[0], messages, items, incoming)
-        return incoming.reshape(*self._all.shape, self._all.states)
+        divide_out(beliefs[self.all_variables.block], self.scope_rows[0], messages, items, incoming)
+        return incoming.reshape(*self.all_variables.shape, self.all_variables.states)
 
     def send(
         self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float, maximise: bool = False
     ) -> None:
         incoming = self._incoming(source, messages, rows)
-        log_marginals = self._max_marginals(incoming) if maximise else self._log_marginals(incoming, rows)
+        log_marginals = self._max_marginals(incoming) if maximise else self.log_marginals_over_states(incoming, rows)
         log_marginals = log_marginals.reshape(messages.shape)
-        own_beliefs = beliefs[self._all.block]
+        own_beliefs = beliefs[self.all_variables.block]
         absorb(
             own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping
         )
 
     def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
-        solution = self._solve(self._incoming(beliefs, messages, self.row_items), weights)
+        solution = self.sum_over_states(self._incoming(beliefs, messages, self.row_items), weights)
         return Summary(solution.log_z, solution.gradients)
 
     def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
-        return self._inner_score(one_hot.get(self._all), weights)
+        return self.inner_score(one_hot.get(self.all_variables), weights)
+
+
+def _expected_counts(structure: Structure, name: str) -> Floats:
+    return structure._alone.gradients[name]
 
 
 def _check_view(view: Variables, name: str) -> None:

@@ -26,7 +26,7 @@ class Conditioning:
     def __init__(self, graph: FactorGraph, factors: tuple[Factor, ...]) -> None:
         self.graph = graph
         structures = [factor for factor in factors if isinstance(factor, Structure)]
-        self.inner = max(structures, key=lambda each: each._all.mask.sum() * np.log(each._all.states))
+        self.inner = max(structures, key=lambda each: each.all_variables.mask.sum() * np.log(each.all_variables.states))
         self.others = [factor for factor in factors if factor is not self.inner]
 
         # The last entry of these marks stands for padding, whose number is -1.
@@ -75,7 +75,7 @@ class Conditioning:
             counted = np.where(self.is_inner[block][rows], 0.0, scores.max(axis=1))
             outside += sum_by_item(counted, rows // block.per_item, self.graph.items)
         self.free.add_inputs(one_hot, fields, items)
-        return one_hot, fields.get(self.inner._all), outside
+        return one_hot, fields.get(self.inner.all_variables), outside
 
     def _settled(self, case: int) -> tuple[Values, Floats, Floats]:
         """As `_enter`, with the last term now everything that the structure's variables cannot change."""
@@ -89,16 +89,18 @@ class Conditioning:
 
     def _case_log_z(self, case: int) -> Floats:
         _, incoming, total = self._settled(case)
-        return np.where(total > -np.inf, total + self.inner._log_z(incoming, np.flatnonzero(total > -np.inf)), -np.inf)
+        return np.where(
+            total > -np.inf, total + self.inner.log_z_over_states(incoming, np.flatnonzero(total > -np.inf)), -np.inf
+        )
 
     def maximise(self, one_hot: Values) -> Floats:
         best = np.full(self.graph.items, -np.inf)
         for case in range(self.cases.max(initial=1)):
             within, incoming, total = self._settled(case)
-            own, states = self.inner._best(incoming)
-            within.set(self.inner._all, self.inner._one_hot(states), self.inner.row_items)
+            own, states = self.inner.max_over_states(incoming)
+            within.set(self.inner.all_variables, self.inner._one_hot(states), self.inner.row_items)
             better, best = total + own > best, np.maximum(total + own, best)
-            for block in {self.inner._all.block, *self.held}:
+            for block in {self.inner.all_variables.block, *self.held}:
                 one_hot.by_item(block)[better] = within.by_item(block)[better]
         return best
 
@@ -114,9 +116,9 @@ class Conditioning:
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
             share = shares[case]
             within, incoming, _ = self._enter(case, share > 0)
-            solution = self.inner._solve(incoming, share * weights)
-            within.set(self.inner._all, solution.marginals, self.inner.row_items)
-            for block in {self.inner._all.block, *self.held}:
+            solution = self.inner.sum_over_states(incoming, share * weights)
+            within.set(self.inner.all_variables, solution.marginals, self.inner.row_items)
+            for block in {self.inner.all_variables.block, *self.held}:
                 total = marginals.by_item(block)
                 np.minimum(total + share[:, None, None] * within.by_item(block), 1.0, out=total)
             terms = {factor: factor.score_terms(within, share * weights) for factor in self.others}

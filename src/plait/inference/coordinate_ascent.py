@@ -72,13 +72,13 @@ class CoordinateAscent:
             respond = self.fields.maximise if self.hard else self.fields.normalise
             return respond(of_items(component.members, items), self.marginals)
         structure, chosen = component.structure, np.flatnonzero(items)
-        incoming = self.fields.get(structure._all)
+        incoming = self.fields.get(structure.all_variables)
         if self.hard:
-            total, states = structure._best(incoming)
+            total, states = structure.max_over_states(incoming)
             marginals = structure._one_hot(states)
         else:
-            total, marginals = structure._marginals(incoming, chosen)
-        self.marginals.set(structure._all, marginals, chosen)
+            total, marginals = structure.marginals_over_states(incoming, chosen)
+        self.marginals.set(structure.all_variables, marginals, chosen)
         return total
 
     def _largest_change(self, before: Values) -> Floats:
@@ -98,7 +98,9 @@ def _start_from(init: Result | Mapping[Variables | Structure, ArrayLike], margin
         raise TypeError("`init` takes an earlier result, or a dict from variables to their states or marginals")
     for part, given in init.items():
         view, array = (
-            (part._all, part._states(given)) if isinstance(part, Structure) else (part, np.asarray(plain(given)))
+            (part.all_variables, part.states_of(given))
+            if isinstance(part, Structure)
+            else (part, np.asarray(plain(given)))
         )
         if view.block.boolean and array.dtype.kind == "f":
             array = np.stack([1.0 - array, array], axis=-1)

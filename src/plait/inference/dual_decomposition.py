@@ -83,9 +83,11 @@ class _Dual(FlatPassing):
         bound, disagreements = self.beliefs.maximise(self.free, self.beliefs.zeros()), np.zeros(graph.items)
         for structure, numbers in self.numbers.items():
             messages, at_home = self.messages[structure], self.at_home[structure]
-            beliefs = self.beliefs.get(structure._all).reshape(messages.shape)
+            beliefs = self.beliefs.get(structure.all_variables).reshape(messages.shape)
             scores = np.where(at_home[..., None] | (beliefs == -np.inf), beliefs, -messages)
-            best, chosen = structure._best(scores.reshape(*structure._all.shape, structure._all.states))
+            best, chosen = structure.max_over_states(
+                scores.reshape(*structure.all_variables.shape, structure.all_variables.states)
+            )
             self.choices[structure] = chosen = chosen.reshape(numbers.shape)
             self.states[numbers[at_home]] = chosen[at_home]
             bound += best

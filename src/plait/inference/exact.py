@@ -58,16 +58,16 @@ def _untouched(graph: FactorGraph) -> Selection:
 class _Alone:
     def __init__(self, graph: FactorGraph, structure: Structure) -> None:
         self.structure = structure
-        self.scores = graph.unary.get(structure._all)
+        self.scores = graph.unary.get(structure.all_variables)
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
-        solution = self.structure._solve(self.scores, weights)
-        marginals.set(self.structure._all, solution.marginals, self.structure.row_items)
+        solution = self.structure.sum_over_states(self.scores, weights)
+        marginals.set(self.structure.all_variables, solution.marginals, self.structure.row_items)
         return Estimate(solution.log_z, {self.structure: solution.gradients})
 
     def maximise(self, one_hot: Values) -> Floats:
-        best, states = self.structure._best(self.scores)
-        one_hot.set(self.structure._all, self.structure._one_hot(states), self.structure.row_items)
+        best, states = self.structure.max_over_states(self.scores)
+        one_hot.set(self.structure.all_variables, self.structure._one_hot(states), self.structure.row_items)
         return best
 
 

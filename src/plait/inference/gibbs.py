@@ -94,8 +94,8 @@ class _Sampler:
                 structure, fields = component.structure, graph.unary.copy()
                 assert structure
                 component.add_inputs(self.one_hot, fields, self.feasible)
-                drawn = structure._one_hot(structure._draw(fields.get(structure._all), self.rng))
-                self.one_hot.set(structure._all, drawn, np.flatnonzero(self.feasible))
+                drawn = structure._one_hot(structure._draw(fields.get(structure.all_variables), self.rng))
+                self.one_hot.set(structure.all_variables, drawn, np.flatnonzero(self.feasible))
             _sweep(self.net, self.free, self.feasible, graph.unary.flat, self.one_hot.flat, at_once, self.rng, *tallies)
             if is_counted and self.blocks:
                 gradients = assigned(graph._with(graph.structures), self.one_hot, self.feasible)._estimate.gradients

@@ -37,7 +37,7 @@ def mean_field(
     state = CoordinateAscent(graph, hard=False, init=init)
     state.run(max_iterations, tolerance, periods(graph, every))
     q = Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, partial(_elbo, state))
-    q._incoming = lambda structure: state.fields.get(structure._all)
+    q._incoming = lambda structure: state.fields.get(structure.all_variables)
     return q
 
 
@@ -53,6 +53,6 @@ def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
         if structure is None:
             total += fields.normalise(members, out=added)
         else:
-            solution = structure._solve(fields.get(structure._all), weights)
+            solution = structure.sum_over_states(fields.get(structure.all_variables), weights)
             terms[structure] = Summary(solution.log_z, solution.gradients)
     return Estimate.from_terms(total, terms)

@@ -116,7 +116,7 @@ def _forest_graph(state: FlatPassing, in_forest: Bools) -> tuple[FactorGraph, di
     )
     for structure in graph.structures:
         incoming = structure._incoming(unary, state.messages[structure], structure.row_items)
-        unary.set(structure._all, incoming, structure.row_items)
+        unary.set(structure.all_variables, incoming, structure.row_items)
     for factor, own in zip(graph.local_factors, messages):
         first, shape = _first_row(graph, factor), [view.states for view in factor.scope]
         rows, (scores, used) = np.flatnonzero(in_forest[first : first + len(own)]), factor.tables()

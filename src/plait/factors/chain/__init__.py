@@ -1,16 +1,15 @@
 """The linear chain."""
 
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.chain import forward_backward, paths
 from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
+from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution, Structure
-from plait.graph.tensors import output, output_method
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.logspace import Matrices, scaled_matrices
@@ -31,11 +30,13 @@ class Chain(Structure):
     """
 
     has_exact_messages = True
-    score_arrays: ClassVar = {"scores": "marginals", "transition": "transition_marginals"}
+    parameter_names = ("transition",)
+    declares_all_scores = True
+    transition: Floats
+    transition_marginals: Floats
 
     def __init__(self, scores: Variables | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
-        scores, transition = self._enter("scores", scores), self._enter("transition", transition)
-        shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else np.shape(scores)
+        shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else tuple(np.shape(scores))
         if len(shape) != 3:
             raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
         items, longest, states = shape
@@ -45,7 +46,7 @@ class Chain(Structure):
             raise ValueError("a Chain's padding must come after its live positions; index the variables to close gaps")
         self.lengths: Ints = live.sum(axis=1, dtype=np.int64)
 
-        given, steps = np.shape(transition), max(longest - 1, 0)
+        given, steps = tuple(np.shape(transition)), max(longest - 1, 0)
         leading = given[:-2] or (1, 1)
         if (
             given[-2:] != (states, states)
@@ -58,52 +59,44 @@ class Chain(Structure):
             )
         shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
         read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
-        self.transition = as_scores(transition, "transition", read)
+        self.set_parameter("transition", transition, read)
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
         self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
         self._item_cost = longest * states * (states + 20)
 
     def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
-        return self._marginals(self._checked(scores), self.row_items)
+        return self.marginals_over_states(self._checked(scores), self.row_items)
 
     def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
-        return self._best(self._checked(scores))
+        return self.max_over_states(self._checked(scores))
 
-    @output
-    def transition_marginals(self) -> Floats:
-        """Expected counts of each pair of neighbours, in the shape of `transition`."""
-        return self._alone.gradients["transition"]
-
-    @output_method
-    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
-        """(B, count, T): independent draws."""
-        return self._samples(self._unary, count, np.random.default_rng(seed))
-
-    def _samples(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
         tags = np.full(uniforms.shape, -1)
         model = (scores, self.lengths, self._stack, self._strides)
         spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
         return tags
 
-    def _draw(self, incoming: Floats, rng: np.random.Generator) -> Ints:
-        return self._samples(incoming, 1, rng)[:, 0]
-
-    @output_method
-    def top_k(self, k: int) -> tuple[Ints, Floats]:
-        """The k best sequences (B, k, T) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
-        if k < 1:
-            raise ValueError(f"k must be at least 1, not {k}")
+    def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
         tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
         best = np.full(tags.shape[:2], -np.inf)
-        model = (self._unary, self.lengths, _transposed(self._stack), self._strides)
+        model = (scores, self.lengths, _transposed(self._stack), self._strides)
         spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
         return tags, best
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        """α_t(j) = Σ_i α_{t-1}(i) transition(i, j) scores_t(j)."""
+        if not self.lengths[item]:
+            return np.array(circuit.ONE)
+        alpha, steps = scores[item, 0], parameters[0].reshape(self._stack.shape)[item * self._strides[0] :]
+        for t in range(1, self.lengths[item]):
+            alpha = circuit.sum(alpha, steps[(t - 1) * self._strides[1]].T, scores[item, t, :, None])
+        return circuit.sum(alpha)
 
     def _steps_back(self, tags: Ints) -> Floats:
         """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
         steps = np.zeros(tags.shape)
-        forward_backward.steps_back(self._unary, self.lengths, self._matrices, self._strides, tags, steps)
+        forward_backward.steps_back(self.state_scores, self.lengths, self._matrices, self._strides, tags, steps)
         return steps
 
     @property
@@ -115,7 +108,7 @@ class Chain(Structure):
         return scaled_matrices(self._stack)
 
     def _checked(self, scores: ArrayLike) -> Floats:
-        require_shape(np.asarray(scores), "scores", self._unary.shape)
+        require_shape(np.asarray(scores), "scores", self.state_scores.shape)
         return as_scores(scores, "scores", self.variables.mask)
 
     def _run(
@@ -142,16 +135,16 @@ class Chain(Structure):
         )
         return log_z, marginals
 
-    def _log_z(self, incoming: Floats, items: Ints) -> Floats:
+    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
         return self._without_counts(incoming, items, _NOT_WANTED, logs=False)[0]
 
-    def _marginals(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
         return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=False)
 
-    def _log_marginals(self, incoming: Floats, items: Ints) -> Floats:
+    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
         return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=True)[1]
 
-    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
+    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
         log_z, marginals = np.zeros(len(incoming)), np.zeros(incoming.shape)
         counts = spread_sum(
             lambda shard, counts: self._run(incoming, shard, log_z, marginals, counts, weights, False),
@@ -162,15 +155,15 @@ class Chain(Structure):
         )
         return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape)})
 
-    def _expected_inner_score(self) -> Floats:
+    def expected_inner_score(self) -> Floats:
         if self._strides[0]:
             return expectation(self.transition_marginals, self.transition)
         # Shared transitions have their counts summed over the batch, and the entropy needs them item by item.
         total, items = np.zeros(len(self.lengths)), len(self.lengths)
-        log_z, marginals, ones = np.zeros(items), np.zeros(self._unary.shape), np.ones(items)
+        log_z, marginals, ones = np.zeros(items), np.zeros(self.state_scores.shape), np.ones(items)
         for item in range(items):
             counts = np.zeros(self._stack.shape)
-            self._run(self._unary, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
+            self._run(self.state_scores, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
             total[item] = expectation(counts, self._stack).sum()
         return total
 
@@ -180,13 +173,13 @@ class Chain(Structure):
         spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
         return best, tags
 
-    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
         return self._viterbi(incoming, self._stack)
 
-    def _least_risk(self, gains: Floats) -> Ints:
+    def min_risk_over_states(self, gains: Floats) -> Ints:
         return self._viterbi(gains, np.where(self._stack > -np.inf, 0.0, -np.inf))[1]
 
-    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
         counts = np.zeros(self._stack.shape)
         score = paths.score(one_hot, self.lengths, self._stack, self._strides, weights, counts)
         return Summary(score, {"transition": counts.reshape(self.transition.shape)})

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.factors.dependency_tree import batch
+from plait.factors.dependency_tree import batch, circuits
 from plait.formats.drawing import draw_arcs
 from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
 from plait.graph.boolean_structure import BooleanStructure
+from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
-from plait.graph.k_best import k_best
 from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
@@ -54,24 +54,24 @@ class DependencyTree(BooleanStructure):
         super().__init__(scores, live)
         self._item_cost = size * size * (size + 40)
 
-    @output_method
-    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
-        """(B, count, n + 1): independent draws. A non-projective one takes time n ** 4."""
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        """(B, count, n + 1). A non-projective draw takes time n ** 4."""
         items, size, _ = self.variables.shape
-        uniforms, heads = (
-            np.random.default_rng(seed).random((items, count, 2 * size)),
-            np.full((items, count, size), -1),
-        )
+        uniforms, heads = rng.random((items, count, 2 * size)), np.full((items, count, size), -1)
         draw = batch.sample_projective if self.projective else batch.sample_spanning
-        model = (self._masked(self._unary), self.lengths, self.single_root)
+        model = (self._masked(self._as_pairs(scores)), self.lengths, self.single_root)
         if count:
             spread(lambda shard: draw(*model, shard, uniforms, heads), self.row_items, count * self._item_cost)
         return heads
 
-    @output_method
-    def top_k(self, k: int) -> tuple[Ints, Floats]:
-        """The k best trees (B, k, n + 1) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
-        return k_best(self, k)
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        words = slice(self.lengths[item] + 1)
+        if self.projective:
+            return circuits.eisner(circuit, scores[item, words, words], self.single_root)
+        own = self.state_scores[item, words, words, 1]
+        # Far more than any tree can gain by a second child of the root.
+        penalty = (50 + 2 * np.abs(np.where(own > -np.inf, own, 0.0)).max(axis=0).sum()) * self.single_root
+        return circuits.matrix_tree(circuit, scores[item, words, words], penalty)
 
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
@@ -90,7 +90,7 @@ class DependencyTree(BooleanStructure):
     @output
     def argmax(self) -> Ints:
         """The most probable tree."""
-        return self._best_heads(self._unary)[1]
+        return self._best_heads(self.state_scores)[1]
 
     def _sum(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats]:
         log_z, out = np.zeros(len(incoming)), np.zeros(incoming.shape)
@@ -115,18 +115,18 @@ class DependencyTree(BooleanStructure):
         spread(lambda shard: search(*model, shard, best, heads), self.row_items, self._item_cost // 2)
         return best, heads
 
-    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
         best, heads = self._best_heads(incoming)
         chosen = np.arange(heads.shape[1])[:, None] == heads[:, None, :]
         return best, np.where(self.variables.mask & (best > -np.inf)[:, None, None], chosen, -1)
 
-    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
         return Summary(batch.feasibility(one_hot, self.lengths, self.projective, self.single_root), {})
 
-    def _configuration(self, states: Ints) -> Ints:
+    def configuration_of(self, states: Ints) -> Ints:
         return np.where((states == 1).any(axis=1), (states == 1).argmax(axis=1), -1)
 
-    def _states(self, configuration: ArrayLike) -> Ints:
+    def states_of(self, configuration: ArrayLike) -> Ints:
         """A head of -1 leaves all of that word's arcs unknown."""
         heads, positions = as_integers(configuration, "heads"), np.arange(self.variables.shape[1])
         require_shape(heads, "heads", self.variables.shape[:2])

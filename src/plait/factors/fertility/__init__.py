@@ -2,18 +2,17 @@
 
 import math
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from plait.factors.fertility import counting
-from plait.graph.arrays import as_scores, expectation, sum_to_shape
+from plait.graph.arrays import expectation, sum_to_shape
 from plait.graph.boolean_structure import BooleanStructure
+from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution
-from plait.graph.tensors import output
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -31,18 +30,19 @@ class Fertility(BooleanStructure):
         open_ended: the last score also holds for every larger count. Otherwise those are forbidden.
     """
 
-    score_arrays: ClassVar = {"scores": "marginals", "counts": "count_marginals"}
+    parameter_names = ("counts",)
+    counts: Floats
+    counts_marginals: Floats
 
     def __init__(
         self, links: Booleans | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
     ) -> None:
-        links, counts = self._enter("scores", links), self._enter("counts", counts)
-        shape = links.shape if isinstance(links, Booleans) else np.shape(links)
+        shape = links.shape if isinstance(links, Booleans) else tuple(np.shape(links))
         self.axis, self.open_ended = normalize_axis_index(axis, len(shape)), bool(open_ended)
         if self.axis == 0:
             raise ValueError(f"axis 0 is the batch, and {type(self).__name__} cannot join two items")
         super().__init__(links, links.mask if isinstance(links, Booleans) else np.ones(shape, dtype=bool))
-        present, given = np.asarray(self.variables.mask.any(axis=self.axis)), np.shape(counts)
+        present, given = np.asarray(self.variables.mask.any(axis=self.axis)), tuple(np.shape(counts))
         leading = given[:-1] or (1,) * present.ndim
         if (
             not given
@@ -52,7 +52,7 @@ class Fertility(BooleanStructure):
         ):
             raise ValueError(f"counts must have shape (C,) or {present.shape} + (C,), not {given}")
         read = sum_to_shape(present, leading) > 0 if len(given) > 1 else None
-        self.counts = as_scores(counts, "counts", read)
+        self.set_parameter("counts", counts, read)
 
         # The kernels see every shape as (B, axes before, the axis, axes after).
         before, after = math.prod(shape[1 : self.axis]), math.prod(shape[self.axis + 1 :])
@@ -65,10 +65,22 @@ class Fertility(BooleanStructure):
         scores = np.broadcast_to(self.counts, self._by_line).reshape(items, before, after, self._by_line[-1])
         return counting.Lines(self.variables.mask.reshape(self._grid), scores.copy(), self.open_ended)
 
-    @output
+    @property
     def count_marginals(self) -> Floats:
         """The expected number of lines with each count, in the shape of `counts`."""
-        return self._alone.gradients["counts"]
+        return self.counts_marginals
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        """ways_t(c) = ways_{t-1}(c) + ways_{t-1}(c - 1) scores_t, for each line."""
+        present, size = self._lines.live[item].any(axis=1), self._by_line[-1]
+        counts = np.broadcast_to(parameters[0], self._by_line)[item].reshape(*present.shape, size)[present]
+        ways = np.where(np.arange(size) == 0, circuit.ONE, np.full(counts.shape, circuit.ZERO))
+        stays = (np.arange(size) == size - 1) & self.open_ended
+        for link in scores.reshape(self._grid)[item].swapaxes(1, 2)[present].T[..., None]:
+            fewer = np.pad(ways[:, :-1], [(0, 0), (1, 0)], constant_values=circuit.ZERO)
+            weights = np.broadcast_arrays(circuit.ONE, link, np.where(stays, link, circuit.ZERO))
+            ways = circuit.sum(np.stack([ways, fewer, ways], axis=2), np.stack(weights, axis=2))
+        return circuit.sum(ways, counts)
 
     def _run(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats, Floats]:
         pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)
@@ -87,12 +99,12 @@ class Fertility(BooleanStructure):
         weighted = by_count * weights[:, None, None, None]
         return {"counts": sum_to_shape(weighted.reshape(self._by_line), self.counts.shape)}
 
-    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
+    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
         log_z, marginals, by_count = self._run(incoming, np.flatnonzero(weights), logs=False)
         return Solution(log_z, marginals, self._gradients(by_count, weights))
 
-    def _expected_inner_score(self) -> Floats:
-        return expectation(self._run(self._unary, self.row_items, logs=False)[2], self._lines.scores)
+    def expected_inner_score(self) -> Floats:
+        return expectation(self._run(self.state_scores, self.row_items, logs=False)[2], self._lines.scores)
 
     def _search(self, incoming: Floats, lines: counting.Lines) -> tuple[Floats, Ints]:
         pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)
@@ -100,13 +112,13 @@ class Fertility(BooleanStructure):
         spread(lambda shard: counting.best(pairs, lines, shard, best, states), self.row_items, self._item_cost)
         return best, states.reshape(self.variables.shape)
 
-    def _best(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
         return self._search(incoming, self._lines)
 
-    def _least_risk(self, gains: Floats) -> Ints:
+    def min_risk_over_states(self, gains: Floats) -> Ints:
         return self._search(gains, self._lines._replace(scores=np.where(self._lines.scores > -np.inf, 0.0, -np.inf)))[1]
 
-    def _inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
         on, present = one_hot[..., 1].reshape(self._grid).sum(axis=2), np.asarray(self._lines.live.any(axis=2))
         size = self._by_line[-1]
         chosen = (np.minimum(on, size - 1) if self.open_ended else on)[..., None] == np.arange(size)

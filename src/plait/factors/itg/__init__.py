@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from plait.factors.itg import grammar, inside_outside
 from plait.formats.drawing import draw_grid
 from plait.graph.arrays import as_integers, as_scores, require_range, require_shape
+from plait.graph.circuit import Circuit
 from plait.graph.structure import Structure
 from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
@@ -35,7 +36,7 @@ class ITG(Structure):
             With them, the default is to sum over every bracketing, so that any bispan that fits the links can be on.
     """
 
-    boolean = True
+    boolean = declares_all_scores = True
     score_arrays: ClassVar = {"scores": "marginals", "bispan_scores": "bispan_marginals"}
 
     def __init__(
@@ -69,7 +70,9 @@ class ITG(Structure):
                     f"{MOST_LINKS:,} possible links; give `bispans` to prune the chart"
                 )
             super().__init__(scores, live)
-            self.bispan_variables = self._all[np.arange(shape[0])[:, None], *np.zeros((2, 1, 0), dtype=np.int64)]
+            self.bispan_variables = self.all_variables[
+                np.arange(shape[0])[:, None], *np.zeros((2, 1, 0), dtype=np.int64)
+            ]
             self._item_cost = self._links**3
             return
         listed = self.bispans[..., 0] >= 0
@@ -78,8 +81,8 @@ class ITG(Structure):
         links = as_scores(np.asarray(scores), "scores", live).reshape(len(live), self._links)
         everything = np.hstack([links, as_scores(given, "bispan_scores", listed)])
         super().__init__(everything, np.hstack([live.reshape(links.shape), listed]))
-        self.variables = self._all[:, np.arange(self._links).reshape(shape[1:])]
-        self.bispan_variables = self._all[:, self._links :]
+        self.variables = self.all_variables[:, np.arange(self._links).reshape(shape[1:])]
+        self.bispan_variables = self.all_variables[:, self._links :]
         self._item_cost = 2_000 * listed.shape[1]
 
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
@@ -90,23 +93,31 @@ class ITG(Structure):
             log_z[item], marginals[item] = inside[-1], inside_outside.marginals_of(rules, inside)
 
         self._each_inside(scores, False, solve)
-        return log_z, np.minimum(marginals, 1.0).reshape(self._all.shape)
+        return log_z, np.minimum(marginals, 1.0).reshape(self.all_variables.shape)
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
         best, states = self._trace(scores, np.full((len(scores), 1, self._most_choices), -1.0), maximise=True)
         return best, states[:, 0]
 
-    @output_method
-    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
-        """(B, count, n, m): independent draws."""
-        uniforms = np.random.default_rng(seed).random((len(self.lengths), count, self._most_choices))
-        scores = np.where(self._all.mask, self._unary[..., 1], -np.inf)
-        return self._configuration(self._trace(scores, uniforms, maximise=False)[1])
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        uniforms = rng.random((len(self.lengths), count, self._most_choices))
+        return self.configuration_of(self._trace(scores, uniforms, maximise=False)[1])
+
+    def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
+        if self.bispans is not None or not self.normal_form:
+            raise NotImplementedError("an ITG has top_k only in normal form and without bispans")
+        return super().top_k_over(scores, k)
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        rules = self._grammar(item)
+        pairs, counts = inside_outside.expansions_of(rules)
+        nodes = np.concatenate([scores[item].ravel(), [circuit.ONE], circuit.size + np.arange(len(counts))])
+        return circuit.sum_ragged(np.pad(nodes[pairs], [(0, 0), (0, 1)], constant_values=circuit.ONE), counts)[-1]
 
     @output
     def marginals(self) -> Floats:
         """(B, n, m): each link's probability."""
-        return self._configuration(self._alone.marginals[..., 1])
+        return self.configuration_of(self._alone.marginals[..., 1])
 
     @output
     def bispan_marginals(self) -> Floats:
@@ -117,10 +128,10 @@ class ITG(Structure):
     def log_prob(self, configuration: ArrayLike) -> Floats:
         """(B,): the log probability of an alignment, summed over its derivations."""
         require_shape(as_integers(configuration, "the configuration"), "the configuration", self.variables.shape)
-        states = self._states(configuration)
-        require_range(np.where(self._all.mask, states, 0), "configuration", -1, 1)
-        given = np.where((states[..., None] == np.arange(2)) | (states[..., None] < 0), self._unary, -np.inf)
-        return np.minimum(self._log_z(given, self.row_items) - self.log_partition, 0.0)
+        states = self.states_of(configuration)
+        require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, 1)
+        given = np.where((states[..., None] == np.arange(2)) | (states[..., None] < 0), self.state_scores, -np.inf)
+        return np.minimum(self.log_z_over_states(given, self.row_items) - self.log_partition, 0.0)
 
     @output_method
     def to_svg(self, source: Sequence[str] | None = None, target: Sequence[str] | None = None, item: int = 0) -> str:
@@ -136,7 +147,7 @@ class ITG(Structure):
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None
 
-    def _view_named(self, name: str) -> Variables | None:
+    def variables_named(self, name: str) -> Variables | None:
         return {"scores": self.variables, "bispan_scores": self.bispan_variables}.get(name)
 
     @property
@@ -161,10 +172,10 @@ class ITG(Structure):
         return grammar.build(bispans, terminals, source, target, self.variables.shape[2], empty, self.normal_form)
 
     def _each_inside(self, scores: Floats, maximise: bool, use: Callable[[int, grammar.Grammar, Floats], None]) -> None:
-        require_shape(np.asarray(scores), "scores", self._all.shape)
-        by_item = np.where(self._all.mask, as_scores(scores, "scores", self._all.mask), -np.inf).reshape(
-            self._flat_shape
-        )
+        require_shape(np.asarray(scores), "scores", self.all_variables.shape)
+        by_item = np.where(
+            self.all_variables.mask, as_scores(scores, "scores", self.all_variables.mask), -np.inf
+        ).reshape(self._flat_shape)
 
         def run(items: Ints) -> None:
             for item in items:
@@ -181,20 +192,25 @@ class ITG(Structure):
             inside_outside.trace(rules, inside, uniforms[item], states[item])
 
         self._each_inside(scores, maximise, follow)
-        return totals, np.where(self._all.mask[:, None], states.reshape(*states.shape[:2], *self._all.shape[1:]), -1)
-
-    def _least_risk(self, gains: Floats) -> Ints:
-        """The risk is that of the links. The bispans only choose among their derivations."""
-        return super()._least_risk(
-            gains * np.where(np.arange(self._flat_shape[1]) < self._links, 1.0, 1e-7).reshape(*self._all.shape[1:], 1)
+        return totals, np.where(
+            self.all_variables.mask[:, None], states.reshape(*states.shape[:2], *self.all_variables.shape[1:]), -1
         )
 
-    def _configuration(self, states: Ints) -> Ints:
+    def min_risk_over_states(self, gains: Floats) -> Ints:
+        """The risk is that of the links. The bispans only choose among their derivations."""
+        return super().min_risk_over_states(
+            gains
+            * np.where(np.arange(self._flat_shape[1]) < self._links, 1.0, 1e-7).reshape(
+                *self.all_variables.shape[1:], 1
+            )
+        )
+
+    def configuration_of(self, states: Ints) -> Ints:
         if self.bispans is None:
             return states
         return states[..., : self._links].reshape(*states.shape[:-1], *self.variables.shape[1:])
 
-    def _states(self, configuration: ArrayLike) -> Ints:
+    def states_of(self, configuration: ArrayLike) -> Ints:
         """Links alone leave the bispans unknown."""
         states = as_integers(configuration, "the configuration")
         if self.bispans is None or states.shape != self.variables.shape:

@@ -54,6 +54,19 @@ def marginals_of(grammar: Grammar, inside: Floats) -> Floats:
 
 
 @kernel
+def expansions_of(grammar: Grammar) -> tuple[Ints, Ints]:
+    """The pairs (E, 2) that the nodes after `empty` expand into, in order, and how many each one has."""
+    pairs, counts = new_expansions(grammar), np.zeros(grammar.root - grammar.empty, dtype=np.int64)
+    for place in range(len(counts)):
+        counts[place] = expand(grammar, grammar.empty + 1 + place, pairs)
+    every, used = np.empty((counts.sum(), 2), dtype=np.int64), 0
+    for place in range(len(counts)):
+        for option in range(expand(grammar, grammar.empty + 1 + place, pairs)):
+            every[used, 0], every[used, 1], used = pairs[option, 0], pairs[option, 1], used + 1
+    return every, counts
+
+
+@kernel
 def trace(grammar: Grammar, inside: Floats, uniforms: Floats, is_on: Ints) -> None:
     """Mark the terminals of the derivation that each row of `uniforms` draws, or of the best if they are negative."""
     pairs, terms = _scratch(grammar)

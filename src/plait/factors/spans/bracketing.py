@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from plait.formats.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
-from plait.graph.k_best import k_best
 from plait.graph.structure import Structure
 from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
@@ -23,7 +22,7 @@ class Bracketing(Structure):
     A configuration is (B, n, n): the label of each span in the tree, and -1 for every other.
     """
 
-    boolean = True
+    boolean = declares_all_scores = True
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None) -> None:
         scores = self._enter("scores", scores)
@@ -37,7 +36,7 @@ class Bracketing(Structure):
             ends = scores.mask.any(axis=(1, 3)) * np.arange(1, size + 1)
             self.lengths: Ints = as_lengths(ends.max(axis=1, initial=0) if lengths is None else lengths, items, size)
             super().__init__(scores, self._live)
-            self._scores = np.where(self._all.mask, self._unary[..., 1], -np.inf)
+            self._scores = np.where(self.all_variables.mask, self.state_scores[..., 1], -np.inf)
             return
         # Booleans take several times the memory of the scores, so they are made only when a graph asks for them.
         self.lengths = as_lengths(lengths, items, size)
@@ -55,7 +54,7 @@ class Bracketing(Structure):
         return np.broadcast_to(spans[..., None], self._shape)
 
     @cached_property
-    def _all(self) -> Variables:  # type: ignore[override]
+    def all_variables(self) -> Variables:  # type: ignore[override]
         return self._make_variables(self._doubles(self._scores), self._live)
 
     @abstractmethod
@@ -103,18 +102,13 @@ class Bracketing(Structure):
         """The most probable tree."""
         return self._best_tree(self._scores)[1]
 
-    @output_method
-    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
-        """(B, count, n, n): independent draws."""
-        uniforms = np.random.default_rng(seed).random((len(self.lengths), count, 4 * self._shape[1] + 1))
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        uniforms = rng.random((len(self.lengths), count, 4 * self._shape[1] + 1))
         return (
-            self._trace(self._scores, uniforms)[1] if count else np.full((*uniforms.shape[:2], *self._shape[1:3]), -1)
+            self._trace(self._checked(scores), uniforms)[1]
+            if count
+            else np.full((len(scores), 0, *self._shape[1:3]), -1)
         )
-
-    @output_method
-    def top_k(self, k: int) -> tuple[Ints, Floats]:
-        """The k best trees (B, k, n, n) and their scores (B, k). Past the last feasible one they are -1 and -inf."""
-        return k_best(self, k)
 
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, labels: Sequence[str] | None = None, item: int = 0) -> str:
@@ -133,14 +127,20 @@ class Bracketing(Structure):
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None
 
-    def _configuration(self, states: Ints) -> Ints:
+    def configuration_of(self, states: Ints) -> Ints:
         return np.where((states == 1).any(axis=3), states.argmax(axis=3), -1)
 
-    def _states(self, configuration: ArrayLike) -> Ints:
+    def states_of(self, configuration: ArrayLike) -> Ints:
         labels = as_integers(configuration, "labels")
         require_shape(labels, "labels", self._shape[:3])
         require_range(np.where(self._live[..., 0], labels, -1), "labels", -1, self._shape[3] - 1)
         return (labels[..., None] == np.arange(self._shape[3])).astype(np.int64)
+
+
+def splits(length: int, width: int) -> tuple[Ints, Ints, Ints]:
+    """The first word, the last word of the left part, and the last word: (spans, 1) or (spans, splits)."""
+    first = np.arange(length - width)[:, None]
+    return first, first + np.arange(width), first + width
 
 
 @kernel

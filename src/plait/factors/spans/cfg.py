@@ -2,17 +2,14 @@
 
 import math
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.spans import inside_outside
-from plait.factors.spans.bracketing import Bracketing
-from plait.graph.arrays import as_integers, as_scores, expectation, require_range, sum_to_shape
-from plait.graph.log_odds import sum_over_pairs
-from plait.graph.structure import Solution
-from plait.graph.tensors import output
+from plait.factors.spans.bracketing import Bracketing, splits
+from plait.graph.arrays import as_integers, require_range
+from plait.graph.circuit import Circuit
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -30,7 +27,10 @@ class CFG(Bracketing):
         rules: (R, 3) as [parent, left, right], for a sparse grammar.
     """
 
-    score_arrays: ClassVar = {"scores": "marginals", "rule_scores": "rule_marginals", "root": "root_marginals"}
+    parameter_names = ("rule_scores", "root")
+    rule_scores: Floats
+    root: Floats
+    rule_scores_marginals: Floats
 
     def __init__(
         self,
@@ -41,16 +41,19 @@ class CFG(Bracketing):
         rules: ArrayLike | None = None,
     ) -> None:
         super().__init__(scores, lengths)
-        rule_scores, root = self._enter("rule_scores", rule_scores), self._enter("root", root)
         items, size, _, symbols = self._shape
         listed = np.argwhere(np.ones((symbols,) * 3)) if rules is None else as_integers(rules, "rules")
         if listed.ndim != 2 or listed.shape[1] != 3:
             raise ValueError(f"rules must have shape (R, 3), not {listed.shape}")
         require_range(listed, "rules", 0, symbols - 1)
-        self.rule_scores = _shared_or_not(
-            rule_scores, "rule_scores", items, (symbols,) * 3 if rules is None else (len(listed),)
-        )
-        self.root = _shared_or_not(np.zeros(symbols) if root is None else root, "root", items, (symbols,))
+        for name, given, shape in [
+            ("rule_scores", rule_scores, (symbols,) * 3 if rules is None else (len(listed),)),
+            ("root", np.zeros(symbols) if root is None else root, (symbols,)),
+        ]:
+            if np.shape(given) not in (shape, (1, *shape), (items, *shape)):
+                raise ValueError(f"{name} must have shape {shape} or {(items, *shape)}, not {tuple(np.shape(given))}")
+            self.set_parameter(name, given)
+        self._rules = listed
         self._rule_shape = (items, *self.rule_scores.shape[-3 if rules is None else -1 :])
         self._grammar = inside_outside.Grammar.of(listed, (self._by_item[0] > -np.inf).sum(axis=0) > 0, symbols)
         self._item_cost = 10 * size**2 * (size * len(self._grammar.children) + len(listed))
@@ -61,15 +64,10 @@ class CFG(Bracketing):
         by_rule = rules.reshape(items, math.prod(self._rule_shape[1:]))
         return by_rule.copy(), np.broadcast_to(self.root, (items, self._shape[3])).copy()
 
-    @output
+    @property
     def rule_marginals(self) -> Floats:
         """Expected counts of the rules, in the shape of `rule_scores`."""
-        return self._alone.gradients["rule_scores"]
-
-    @output
-    def root_marginals(self) -> Floats:
-        """The probability of each symbol at the root, in the shape of `root`."""
-        return self._alone.gradients["root"]
+        return self.rule_scores_marginals
 
     def _count(self, scores: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         results = np.zeros(len(scores)), np.zeros(scores.shape), *(np.zeros(each.shape) for each in self._by_item)
@@ -80,24 +78,28 @@ class CFG(Bracketing):
     def _sum(self, scores: Floats) -> tuple[Floats, Floats]:
         return self._count(scores)[:2]
 
-    def _solve(self, incoming: Floats, weights: Floats) -> Solution:
-        counts: list[Floats] = []
+    def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
+        log_z, marginals, rules, root = self._count(scores)
+        return log_z, marginals, {"rule_scores": rules.reshape(self._rule_shape), "root": root}
 
-        def solve(scores: Floats) -> tuple[Floats, Floats]:
-            log_z, marginals, *counts[:] = self._count(scores)
-            return log_z, marginals
-
-        log_z, marginals = sum_over_pairs(solve, self._one_state_in_padding(incoming))
-        rules, root = (each * (weights * (log_z > -np.inf))[:, None] for each in counts)
-        gradients = {
-            "rule_scores": sum_to_shape(rules.reshape(self._rule_shape), self.rule_scores.shape),
-            "root": sum_to_shape(root, self.root.shape),
-        }
-        return Solution(log_z, marginals * self._all.mask[..., None], gradients)
-
-    def _expected_inner_score(self) -> Floats:
-        rules, root = map(expectation, self._count(self._scores)[2:], self._by_item)
-        return rules + root
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        """inside(i, j, A) = scores(i, j, A) Σ_{A → B C} rule(A, B, C) Σ_m inside(i, m, B) inside(m + 1, j, C)."""
+        length, symbols = self.lengths[item], self._shape[3]
+        if not length:
+            return np.array(circuit.ONE)
+        order = np.argsort(self._rules[:, 0], kind="stable")
+        rules, (parents, *children) = (
+            np.broadcast_to(parameters[0], self._rule_shape)[item].ravel()[order],
+            self._rules[order].T,
+        )
+        (left, right), pair_of = np.unique(children, axis=1, return_inverse=True)
+        inside, counts = scores[item].copy(), np.bincount(parents, minlength=symbols)
+        for width in range(1, length):
+            i, m, j = splits(length, width)
+            pairs = circuit.sum(inside[i, m].swapaxes(1, 2)[:, left], inside[m + 1, j].swapaxes(1, 2)[:, right])
+            terms = np.broadcast_arrays(pairs[:, pair_of.ravel()], rules, scores[item, i, j, parents])
+            inside[i, j] = circuit.sum_ragged(np.stack(terms, axis=2), np.tile(counts, (len(i), 1, 1)))
+        return circuit.sum(inside[0, length - 1], np.broadcast_to(parameters[1], (len(scores), symbols))[item])
 
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         totals, labels = np.zeros(len(scores)), np.full(uniforms.shape[:2] + scores.shape[1:3], -1)
@@ -106,9 +108,3 @@ class CFG(Bracketing):
             lambda items: inside_outside.trees(*model, items, uniforms, totals, labels), self.row_items, self._item_cost
         )
         return totals, labels
-
-
-def _shared_or_not(scores: ArrayLike, name: str, items: int, shape: tuple[int, ...]) -> Floats:
-    if np.shape(scores) not in (shape, (1, *shape), (items, *shape)):
-        raise ValueError(f"{name} must have shape {shape} or {(items, *shape)}, not {np.shape(scores)}")
-    return as_scores(scores, name)

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.factors.spans.bracketing import Bracketing
+from plait.factors.spans.bracketing import Bracketing, splits
+from plait.graph.circuit import Circuit
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.charts import (
@@ -51,6 +52,16 @@ class SpanTree(Bracketing):
         log_z, marginals = np.zeros(len(scores)), np.empty_like(scores)
         spread(lambda items: _marginals(scores, self.lengths, items, log_z, marginals), self.row_items, self._item_cost)
         return log_z, marginals
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        """inside(i, j) = Σ_label scores(i, j, label) Σ_m inside(i, m) inside(m + 1, j)."""
+        length = self.lengths[item]
+        own = circuit.sum(scores[item, :length, :length])
+        inside = own.copy()
+        for width in range(1, length):
+            i, m, j = splits(length, width)
+            inside[i, j] = circuit.sum(own[i, j], inside[i, m], inside[m + 1, j])[:, None]
+        return inside[:1, -1:]
 
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         totals, labels = np.zeros(len(scores)), np.full(uniforms.shape[:2] + scores.shape[1:3], -1)

@@ -47,7 +47,7 @@ class Block(NamedTuple):
     def add_loss(self, layout: Layout, weights: Floats, gold: Ints, importance: Floats, gradient: Floats) -> float:
         """Add expected minus observed counts. `gold` has a label for each word, `importance` for each sequence."""
         chain, states = self.chain(layout, weights), layout.states
-        log_z, excess, counts = chain._solve(chain._unary, importance)
+        log_z, excess, counts = chain.sum_over_states(chain.state_scores, importance)
         by_word, within = np.repeat(importance, self.lengths), self.cells[1:] % excess.shape[1] > 0
         observed = np.bincount((gold[:-1] * states + gold[1:])[within], by_word[1:][within], states * states)
         layout.transitions(gradient)[...] += counts["transition"] - observed.reshape(states, states)
@@ -55,7 +55,9 @@ class Block(NamedTuple):
         excess.reshape(-1)[right] -= 1.0
         excess *= importance[:, None, None]
         _count(self.rows, self.singles, excess, gradient)
-        score = (by_word * chain._unary.reshape(-1)[right]).sum() + (observed * chain.transition.reshape(-1)).sum()
+        score = (by_word * chain.state_scores.reshape(-1)[right]).sum() + (
+            observed * chain.transition.reshape(-1)
+        ).sum()
         return float((importance * log_z).sum() - score)
 
     def add_curvature(self, layout: Layout, weights: Floats, importance: Floats, curvature: Floats) -> None:

@@ -1,63 +1,96 @@
-"""The tests that every structure inherits. A subclass says how to build it, and how to enumerate it."""
+"""The tests that every structure passes, your own too. They need pytest."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import Enumeration, finite_difference, random_scores
+from scipy.special import logsumexp
 
 import plait
+from plait.graph.second_order import hessian_product
+from plait.kernels import Floats, Ints
 
-SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
+_SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
+
+
+class Enumeration:
+    """A distribution over listed configurations, of which the forbidden ones are dropped."""
+
+    def __init__(self, configurations: Iterable[Any], score: Callable[[Any], float]) -> None:
+        scored = [(each, score(each)) for each in configurations]
+        self.configurations = [each for each, value in scored if value > -np.inf]
+        self.scores = np.array([value for _, value in scored if value > -np.inf], float)
+        self.feasible = len(self.scores) > 0
+        self.log_z = logsumexp(self.scores) if self.feasible else -np.inf
+        self.probabilities = np.exp(self.scores - self.log_z)
+
+    def mean(self, statistic: Callable[[Any], Any]) -> Any:
+        return sum(p * np.asarray(statistic(each), float) for p, each in zip(self.probabilities, self.configurations))
+
+    @property
+    def entropy(self) -> float:
+        return -np.sum(self.probabilities * (self.scores - self.log_z))
+
+
+def random_scores(rng: np.random.Generator, shape: tuple[int, ...], scale: float = 1, forbidden: float = 0) -> Floats:
+    return np.where(rng.random(shape) < forbidden, -np.inf, rng.normal(size=shape) * scale)
 
 
 class StructureSuite:
+    """Subclass this under a name that pytest collects, and say how to build and to enumerate your structure.
+
+    It compares every result with enumeration, for lengths up to `longest`, under huge scores, -inf and NaN padding.
+    """
+
     longest = 4
     has_top_k = True
-    has_sample = True
     # False where turning every Boolean off is a configuration, so that no scores make an item infeasible.
     can_be_infeasible = True
 
-    def shape(self, length):
+    def shape(self, length: int) -> tuple[int, ...]:
         """The shape of one item's scores."""
         raise NotImplementedError
 
-    def build(self, scores, lengths=None):
+    def build(self, scores: Floats, lengths: Ints | None = None) -> Any:
+        """The structure, from a batch of scores and the items' lengths."""
         raise NotImplementedError
 
-    def configurations(self, length):
+    def configurations(self, length: int) -> Iterable[Any]:
         """Every configuration, in the form of an unpadded row of `argmax`."""
         raise NotImplementedError
 
-    def indicator(self, configuration, length):
+    def indicator(self, configuration: Any, length: int) -> Floats:
         """1 at the scores that a configuration collects, in the shape of one item's scores."""
         raise NotImplementedError
 
-    def inner_score(self, configuration):
+    def inner_score(self, configuration: Any) -> float:
+        """What the structure's parameters add to a configuration's score."""
         return 0.0
 
-    def live(self, length):
+    def live(self, length: int) -> tuple[slice, ...]:
         return tuple(slice(size) for size in self.shape(length))
 
-    def enumerate(self, scores, length):
+    def enumerate(self, scores: Floats, length: int) -> Enumeration:
         own = scores[self.live(length)]
         return Enumeration(
             self.configurations(length),
             lambda each: own[self.indicator(each, length) > 0].sum() + self.inner_score(each),
         )
 
-    def expected_marginals(self, truth, length):
+    def expected_marginals(self, truth: Enumeration, length: int) -> Floats:
         padded = np.zeros(self.shape(self.longest))
         padded[self.live(length)] = truth.mean(lambda each: self.indicator(each, length))
         return padded
 
-    def padded(self, configuration):
+    def padded(self, configuration: Any) -> Ints:
         template = np.full(np.shape(next(iter(self.configurations(self.longest)))), -1)
         template[tuple(slice(size) for size in np.shape(configuration))] = configuration
         return template
 
-    def batch(self, seed, scale=1.0, forbidden=0.0):
+    def batch(self, seed: int, scale: float = 1.0, forbidden: float = 0.0) -> tuple[Floats, Ints, list[Enumeration]]:
         """Scores with NaN in the padding, for every length and then some, and each item's enumeration."""
         rng = np.random.default_rng(seed)
         lengths = np.array([*range(self.longest + 1), self.longest, self.longest])
@@ -67,9 +100,9 @@ class StructureSuite:
         return scores, lengths, [self.enumerate(row, length) for row, length in zip(scores, lengths)]
 
     @pytest.mark.parametrize("forbidden", [0.0, 0.3])
-    @pytest.mark.parametrize("scale", SCALES)
+    @pytest.mark.parametrize("scale", _SCALES)
     @pytest.mark.parametrize("seed", range(4))
-    def test_matches_enumeration(self, seed, scale, forbidden):
+    def test_matches_enumeration(self, seed: int, scale: float, forbidden: float) -> None:
         scores, lengths, truths = self.batch(seed, scale, forbidden)
         structure = self.build(scores, lengths)
         assert ((structure.marginals >= 0) & (structure.marginals <= 1)).all()
@@ -86,19 +119,36 @@ class StructureSuite:
                 assert (structure.argmax[item] == -1).all()
                 assert log_probs[item] == -np.inf
 
-    def test_log_prob_of_every_configuration(self):
+    def test_log_prob_of_every_configuration(self) -> None:
         scores, _, truths = self.batch(1)
         truth = truths[-1]
         structure = self.build(np.repeat(scores[-1:], len(truth.scores), axis=0))
         assert_allclose(structure.log_prob(np.array(truth.configurations)), truth.scores - truth.log_z, atol=1e-10)
 
-    def test_marginals_are_the_gradient(self, rng):
-        scores = rng.normal(size=(1, *self.shape(self.longest)))
-        gradient = finite_difference(lambda nudged: self.build(nudged).log_partition[0], scores)
-        assert_allclose(self.build(scores).marginals, gradient, atol=1e-7)
+    def test_marginals_are_the_gradient(self) -> None:
+        scores, direction = np.random.default_rng(0).normal(size=(2, 3, *self.shape(self.longest)))
+        ahead, behind = (self.build(scores + step * direction).log_partition for step in (1e-5, -1e-5))
+        slopes = (self.build(scores).marginals * direction).reshape(3, -1).sum(axis=1)
+        assert_allclose(slopes, (ahead - behind) / 2e-5, atol=1e-7)
+
+    @pytest.mark.parametrize(("scale", "forbidden"), [(1.0, 0.0), (1.0, 0.3), (30.0, 0.1)])
+    def test_second_derivatives_are_covariances(self, scale: float, forbidden: float) -> None:
+        scores, lengths, truths = self.batch(11, scale, forbidden)
+        structure, direction = self.build(scores, lengths), np.random.default_rng(0).normal(size=scores.shape)
+        view, by_state = structure.variables, np.zeros(structure.state_scores.shape)
+        view.present(by_state)[view.mask] = direction[view.mask]
+        found = view.present(hessian_product(structure, by_state, {}, np.ones(len(lengths))).marginals)
+        for item, (truth, length) in enumerate(zip(truths, lengths)):
+            own = direction[item][self.live(length)]
+            ons = np.reshape(
+                [self.indicator(each, length) for each in truth.configurations], (len(truth.scores), own.size)
+            )
+            spread = ons - truth.probabilities @ ons
+            wanted = (truth.probabilities * (spread @ own.ravel())) @ spread
+            assert_allclose(found[item][self.live(length)].ravel(), wanted, atol=1e-9)
 
     @pytest.mark.parametrize("scale", [1.0, 1e3])
-    def test_an_item_is_the_same_alone(self, scale):
+    def test_an_item_is_the_same_alone(self, scale: float) -> None:
         scores, lengths, _ = self.batch(2, scale)
         scores[-2][self.live(self.longest)] = -np.inf
         together = self.build(scores, lengths)
@@ -110,35 +160,38 @@ class StructureSuite:
             assert_array_equal(alone.marginals[0], together.marginals[item][self.live(length)])
             assert_array_equal(self.padded(alone.argmax[0]), together.argmax[item])
 
-    def test_thread_count_changes_nothing(self, rng, on_threads, monkeypatch):
+    def test_thread_count_changes_nothing(self, monkeypatch: pytest.MonkeyPatch) -> None:
         monkeypatch.setattr("plait.kernels.threads._SHARD_COST", 100)
-        scores = rng.normal(size=(40, *self.shape(self.longest)))
+        scores = np.random.default_rng(0).normal(size=(40, *self.shape(self.longest)))
 
-        def run():
-            structure = self.build(scores)
-            return structure.log_partition, structure.marginals, structure.argmax
+        def run(threads: int) -> tuple[Floats, Floats, Ints]:
+            previous, structure = plait.set_threads(threads), self.build(scores)
+            try:
+                return structure.log_partition, structure.marginals, structure.argmax
+            finally:
+                plait.set_threads(previous)
 
-        for one, many in zip(on_threads(1, run), on_threads(3, run)):
+        for one, many in zip(run(1), run(3)):
             assert_array_equal(one, many)
 
-    def test_equal_scores_give_one_valid_configuration(self):
+    def test_equal_scores_give_one_valid_configuration(self) -> None:
         structure = self.build(np.zeros((3, *self.shape(self.longest))))
         assert (structure.log_prob(structure.argmax) > -np.inf).all()
         assert (structure.argmax == structure.argmax[0]).all()
 
-    def test_an_empty_batch(self):
+    def test_an_empty_batch(self) -> None:
         structure = self.build(np.zeros((0, *self.shape(self.longest))))
         assert structure.log_partition.shape == structure.entropy.shape == (0,)
         assert len(structure.marginals) == len(structure.argmax) == 0
 
     @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
-    def test_narrow_input_is_computed_wide(self, rng, dtype):
-        scores = (3 * rng.normal(size=(2, *self.shape(self.longest)))).astype(dtype)
+    def test_narrow_input_is_computed_wide(self, dtype: type) -> None:
+        scores = (3 * np.random.default_rng(0).normal(size=(2, *self.shape(self.longest)))).astype(dtype)
         marginals = self.build(scores).marginals
         tolerance = 1e-6 * (marginals.dtype == np.float32)
         assert_allclose(marginals, self.build(scores.astype(float)).marginals, rtol=0, atol=tolerance)
 
-    def test_input_is_neither_changed_nor_kept(self):
+    def test_input_is_neither_changed_nor_kept(self) -> None:
         scores, lengths, truths = self.batch(3)
         original = scores.copy()
         structure = self.build(scores, lengths)
@@ -148,7 +201,7 @@ class StructureSuite:
         assert_allclose(structure.log_partition, [truth.log_z for truth in truths])
 
     @pytest.mark.parametrize("bad", [np.nan, np.inf])
-    def test_a_bad_live_score_is_located(self, bad):
+    def test_a_bad_live_score_is_located(self, bad: float) -> None:
         scores = np.zeros((2, *self.shape(self.longest)))
         used = self.indicator(list(self.configurations(self.longest))[-1], self.longest)
         where = [1, *np.argwhere(used)[0].tolist()]
@@ -157,9 +210,7 @@ class StructureSuite:
             self.build(scores)
 
     @pytest.mark.parametrize("scale", [1.0, 1e3])
-    def test_samples_follow_the_distribution(self, scale):
-        if not self.has_sample:
-            pytest.skip("this structure does not sample")
+    def test_samples_follow_the_distribution(self, scale: float) -> None:
         scores, lengths, truths = self.batch(5, scale, forbidden=0.15)
         structure, count = self.build(scores, lengths), 4000
         samples = structure.sample(count, seed=0)
@@ -172,7 +223,7 @@ class StructureSuite:
             assert not seen if truth.feasible else (drawn == -1).all()
 
     @pytest.mark.parametrize("k", [1, 7])
-    def test_top_k(self, k):
+    def test_top_k(self, k: int) -> None:
         if not self.has_top_k:
             pytest.skip("this structure has no top_k")
         scores, lengths, truths = self.batch(6, forbidden=0.15)
@@ -183,7 +234,7 @@ class StructureSuite:
                 assert_array_equal(found[rank], self.padded(truth.configurations[index]))
             assert (found[len(order) :] == -1).all()
 
-    def with_side_scores(self, seed, scale, forbidden):
+    def with_side_scores(self, seed: int, scale: float, forbidden: float) -> tuple[Any, Any, Ints, list[Enumeration]]:
         """The structure, with half of its scores arriving from a table instead: still a tree, and the same model."""
         scores, lengths, truths = self.batch(seed, scale, forbidden)
         side = np.random.default_rng(seed).normal(size=scores.shape) * scale
@@ -194,7 +245,7 @@ class StructureSuite:
 
     @pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
     @pytest.mark.parametrize(("scale", "forbidden"), [(1.0, 0.0), (1.0, 0.3), (40.0, 0.0), (1e3, 0.2)])
-    def test_as_a_factor(self, infer, scale, forbidden):
+    def test_as_a_factor(self, infer: Callable[..., Any], scale: float, forbidden: float) -> None:
         structure, side, lengths, truths = self.with_side_scores(7, scale, forbidden)
         q = infer(plait.FactorGraph(structure, side))
         assert_allclose(q.log_partition, [truth.log_z for truth in truths], atol=1e-7)
@@ -203,13 +254,13 @@ class StructureSuite:
             for part in (structure, structure.variables, side):
                 assert_allclose(q.marginals(part)[item], self.expected_marginals(truth, length), atol=1e-7)
 
-    def test_as_a_component_of_icm(self):
+    def test_as_a_component_of_icm(self) -> None:
         structure, side, _, truths = self.with_side_scores(8, 1.0, 0.2)
         best = plait.icm(plait.FactorGraph(structure, side))
         assert_allclose(best.score, [truth.scores.max(initial=-np.inf) for truth in truths], atol=1e-10)
 
     @pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
-    def test_observing_a_configuration_leaves_its_score(self, infer):
+    def test_observing_a_configuration_leaves_its_score(self, infer: Callable[..., Any]) -> None:
         scores, lengths, truths = self.batch(9)
         structure = self.build(scores, lengths)
         chosen = np.array([self.padded(truth.configurations[-1]) for truth in truths])
@@ -217,7 +268,7 @@ class StructureSuite:
         assert_allclose(q.log_partition, [truth.scores[-1] for truth in truths], atol=1e-8)
         assert_array_equal(q.decode(structure), chosen)
 
-    def test_decoding_is_minimum_risk(self):
+    def test_decoding_is_minimum_risk(self) -> None:
         scores, lengths, truths = self.batch(10, forbidden=0.1)
         structure = self.build(scores, lengths)
         decoded = plait.exact(plait.FactorGraph(structure)).decode(structure)
