@@ -1,0 +1,337 @@
+"""Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import IO, Any, Self
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.factors.table import Table
+from plait.formats.files import PathLike, is_path, source_name
+from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
+from plait.formats.marks import Marks
+from plait.formats.metrics import Report
+from plait.formats.queries import Queries, Query, read_labelled, read_to_predict
+from plait.formats.query_scores import QueryScorer
+from plait.formats.streaming import chunks
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Variables
+from plait.kernels import Floats, Ints
+from plait.learning import batches
+from plait.learning.likelihood import Inference, Lesson, Source
+from plait.learning.model_file import Saved
+from plait.learning.weights import Weights
+from plait.tasks.features.known import FeatureFunction
+from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.templates import Templates
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
+from plait.tasks.model import OnProgress, check_choice, engine
+from plait.tasks.sequences.answers import Answers, Fault
+from plait.tasks.sequences.chain_scorer import ChainScorer
+from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained, explained_words, rounded
+from plait.tasks.sequences.margins import class_costs
+from plait.tasks.sequences.readers import Head, Scoring
+from plait.tasks.sequences.reading import ReadingModel
+from plait.tasks.sequences.tagset import MOST_STATES, Tagset
+from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens
+from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
+
+# Beside those of any tagger.
+_SLOT_TEMPLATES = ["word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
+# Each fires at every word, and the intent's score is their sum over the query.
+_INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "start4[0]", "word[-1] word[1]"]
+_ITERATIONS = 2
+_BATCH_WORDS = 1_000
+# The slots' probabilities leave out an intent that is less likely than this.
+_UNLIKELY = 1e-4
+
+
+class IntentModel(ReadingModel):
+    """Finds what a query asks for, and the spans that fill its slots.
+
+    Args:
+        inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
+            the intent and the slots uncoupled.
+        miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
+        encoder, freeze, features: as for `Tagger`.
+    """
+
+    task = "intent"
+    intents: Tagset
+    slots: ChainScorer
+    coupling: Weights
+    tokenizer: Tokenizer
+
+    def __init__(
+        self,
+        inference: str = "bp",
+        miss_cost: float | None = None,
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        features: FeatureFunction | None = None,
+        **training: Any,
+    ) -> None:
+        super().__init__(**training)
+        self.inference = check_choice("inference", inference, ("bp", "mean-field", "exact", "independent"))
+        self._choose(miss_cost, encoder, freeze, features)
+
+    def fit(
+        self,
+        train: Queries,
+        dev: Queries | None = None,
+        progress: OnProgress = None,
+        checkpoint: PathLike | None = None,
+        unknown: str | None = None,
+        either: str | None = None,
+    ) -> Self:
+        """As for `Tagger`. An intent may be partial, too."""
+        marks = Marks.for_training(unknown, either)
+        queries = _read_gold(train, "train on", marks)
+        held_out = None if dev is None else _read_gold(dev, "score", Marks())
+        if len(names := {name for query in queries for name in marks.options(query.intent or "")}) > MOST_STATES:
+            raise InputError(f"{len(names):,} different intents, and the limit is {MOST_STATES:,}", source_name(train))
+        if not self._continues:
+            self.normalizer = self._fit_normalizer(queries)
+            self.tokenizer = Tokenizer.fit(queries, self.normalizer, marks)
+        corpus = [self._tokenize(query) for query in queries]
+        warn_of_unreachable(corpus)
+        old_intents, old_slots, coupling = (
+            (self.intents, self.slots, self.coupling) if self._continues else (None, None, zeros(0, 0))
+        )
+        inside = "M" if any(tag[0] == "M" for query in queries for tag in query.tags or ()) else "I"
+        tags, fault, words = [each.word_tags(marks, inside) for each in corpus], _fault(corpus), _words(corpus)
+        intents, right = Answers.fit([[query.intent or ""] for query in queries], marks, fault, old_intents, False)
+        tagset, gold = Answers.fit(tags, marks, fault, old_slots and old_slots.tagset, spans=True)
+        for_slots = list(dict.fromkeys([*self._templates([tagset], [gold], words), *_SLOT_TEMPLATES]))
+        templates = {"words": Templates(for_slots), "query": Templates(_INTENT_TEMPLATES)}
+        score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
+        self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
+        self.coupling = widened(coupling, len(intents), len(tagset))
+        [slot_costs], intent_costs = self._costs([tagset], [gold], words), class_costs(right) * (self.miss_cost != 0)
+
+        def lesson(chosen: Ints) -> Lesson:
+            batch, codes = Batch.of(words, chosen), right.codes[chosen, None]
+            costs = intent_costs[codes], slot_costs[batch.take(gold.codes)]
+            graph, intent, chain, sources = self._graph(batch, score, *costs)
+            return Lesson(graph, gold.observe(graph, chain, batch).observe(intent, right.allowed[codes]), sources)
+
+        def dev_score() -> float:
+            report = self._score(held_out or [])
+            return (report["intent_accuracy"] + report["f1"]) / 2
+
+        course = lesson, words.lengths, self._infer(), self.training, dev_score if held_out else None, progress
+        self.is_trained = True
+        self.reader.learn(checkpoint, list(self._tables().values()), *course)
+        return self
+
+    def _fit_normalizer(self, queries: Sequence[Query]) -> Normalizer:
+        """People type queries in any case. Only what knows more than the training data can gain by reading it."""
+        normalizer = Normalizer.fit([word for query in queries for word in query.text.split()])
+        knows_more = self._function is not None or (self._encoding is not None and self._encoding.name != "bilstm")
+        return normalizer if knows_more else normalizer._replace(folds_case=True)
+
+    def predict(
+        self, inputs: Iterable[Any], tokenized: bool = False, keep: bool = False, n_best: int = 0
+    ) -> Predictions:
+        """For each query, a dict of its text, tokens, intent, tags and slots, with probabilities.
+
+        Args:
+            inputs: texts, or dicts with a `text`.
+            tokenized: the tokens are what stands between spaces, and no slot begins or ends inside one.
+            keep: each query is a dict with `text` or `tokens`, and whichever of `intent`, `tags` and `slots` to keep.
+            n_best: also list this many of the likeliest readings.
+        """
+        self._require_training()
+        if isinstance(inputs, str):
+            raise TypeError("predict takes a list of queries, not one string")
+        records = self._records(read_to_predict(inputs, keep), None, tokenized, n_best)
+        return Predictions(record for chunk in records for record in chunk)
+
+    def evaluate(self, gold: Queries, strict: bool = False, confusion: bool = False) -> Report:
+        """Of what `predict` says of each text: intent accuracy, slot F1, the share wholly right, and calibration."""
+        self._require_training()
+        return self._score(_read_gold(gold, "score", Marks()), strict, confusion)
+
+    def explain(self, query: str, tokenized: bool = False) -> list[dict[str, Any]]:
+        """For the intent and then each token, what each feature adds to its label's lead over the likeliest rival."""
+        [record], read = self.predict([query], tokenized), self._tokenize(Query(query), tokenized)
+        batch, tagset = Batch.of(words := _words([read]), np.arange(1)), self.slots.tagset
+        graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens([read])(batch))
+        q = self._infer()(graph)
+        by_intent, states, coupling = q.marginals(intent)[0, 0], q.decode(chain)[0], self.coupling.values
+        best, (of_words, of_query) = int(by_intent.argmax()), (self.reader.reasons(words, head) for head in (0, 1))
+        names = [*(name for own, _ in of_query for name in own), "the slots"]
+        added = np.vstack([*(each for _, each in of_query), coupling[:, states[: len(read.words)]].sum(axis=1)])
+        with_intent = f"with {self.intents.states[best]}"
+        of_words = [([*own, with_intent], np.vstack([each, coupling[best]])) for own, each in of_words]
+        by_word = explained_words(tagset, self.slots.transition.values, states, q.marginals(chain)[0], of_words)
+        return [
+            {"word": query, **explained(self.intents.states, best, by_intent, (names, added))},
+            *explained_on_tokens(by_word, read.owners, record["tokens"], record),
+        ]
+
+    def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
+        return (partial(self.explain, query.text) for query in read_to_predict(source))
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        tokenized: bool = False,
+        keep: bool = False,
+        n_best: int = 0,
+        html: bool = False,
+        as_json: bool = False,
+        probabilities: bool = False,
+    ) -> None:
+        """The output is JSON with probabilities whether or not they are asked for."""
+        check_one_form(html, as_json, n_best)
+        write_records(self._records(read_to_predict(source, keep), source, tokenized, n_best), out, html)
+
+    def _graph(
+        self, batch: Batch, score: Scoring, for_intents: Floats | float, for_slots: Floats | int
+    ) -> tuple[FactorGraph, Variables, Chain, list[Source]]:
+        words, bag = score(batch)
+        chain, sources = self.slots.build(words, batch.lengths, for_slots)
+        intent = Variables(bag.scores + for_intents)
+        if self.inference == "independent":
+            return FactorGraph(chain, intent), intent, chain, [*sources, (bag, intent)]
+        agree = Table(self.coupling.values, intent, chain.variables)
+        return FactorGraph(chain, agree), intent, chain, [*sources, (bag, intent), (self.coupling, agree)]
+
+    def _infer(self) -> Inference:
+        return engine(self.inference, _ITERATIONS)
+
+    def _tokenize(self, query: Query, on_spaces: bool = False, keep: bool = False) -> Tokenized:
+        return self.tokenizer.read(self.tokenizer.with_tokens(query, on_spaces, keep), self.normalizer, keep)
+
+    def _whole_tokens(self, chunk: Sequence[Tokenized]) -> Callable[[Batch], Floats | int]:
+        """Scores that keep a slot from beginning or ending between two words of one token."""
+        joins = np.array([a == b for each in chunk for a, b in zip([-1, *each.owners], each.owners)], dtype=np.int64)
+        if not joins.any():
+            return lambda batch: 0
+        return lambda batch: self.slots.tagset.without_boundaries(batch.take(joins) == 1)
+
+    def _understand(self, chunk: Sequence[Tokenized], n_best: int = 0) -> list[dict[str, Any]]:
+        words, tagset, names = _words(chunk), self.slots.tagset, self.intents.states
+        score, whole_tokens, kept, wanted = self.reader.read(words), self._whole_tokens(chunk), None, None
+        if any(each.query.intent is not None for each in chunk):
+            tags = [
+                each.word_tags(Marks.for_keeping()) if each.query.tags else ["?"] * len(each.words) for each in chunk
+            ]
+            kept = Answers.to_keep(tags, tagset, _fault(chunk))
+            wanted = Answers.to_keep([[each.query.intent or "?"] for each in chunk], self.intents, _fault(chunk))
+
+        def decode(group: Ints) -> Iterator[dict[str, Any]]:
+            batch = Batch.of(words, group)
+            for_intents = np.where(wanted.allowed[wanted.codes[group, None]], 0.0, -np.inf) if wanted else 0
+            for_slots = whole_tokens(batch) + (kept.scores(batch) if kept else 0)
+            graph, intent, chain, _ = self._graph(batch, score, for_intents, for_slots)
+            q = self._infer()(graph)
+            by_intent = q.marginals(intent)[:, 0]
+            beliefs, intents = self._by_intent(chain, by_intent, n_best)
+            ranked = beliefs.ranked(tagset, n_best) if n_best else []
+            for item, record in enumerate(beliefs.labelled(tagset, q.decode(chain))):
+                if ranked:
+                    record["n_best"] = [{"intent": names[intents[row]], **each} for row, each in ranked[item]]
+                best = by_intent[item].argmax()
+                yield {"intent": names[best], "intent_probability": rounded(by_intent[item, best]), **record}
+
+        return batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
+
+    def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int) -> tuple[Beliefs, Ints]:
+        """Given its intent, a query's slots are one exact chain. Returns their mixture, and each one's intent."""
+        among_best = np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best
+        items, intents = np.nonzero((by_intent > _UNLIKELY) | (among_best & (by_intent > 0)))
+        scores = chain.variables.scores[items] + self.coupling.values[intents, None]
+        return Beliefs(Chain(scores, chain.transition, chain.lengths[items]), items, by_intent[items, intents]), intents
+
+    def _records(
+        self, queries: Iterable[Query], source: PathLike | None, on_spaces: bool = False, n_best: int = 0
+    ) -> Iterator[Iterator[Prediction]]:
+        """The one way from text to answers. Whatever labels a query has are kept."""
+        read = (self._tokenize(query, on_spaces, keep=True) for query in queries)
+        parts = chunks(read, lambda each: len(each.words), source)
+        for chunk, readings in self._over(IntentModel._understand, parts, n_best=check_ranks(n_best)):
+            yield map(self._record, chunk, readings)
+
+    def _record(self, read: Tokenized, reading: dict[str, Any]) -> Prediction:
+        text, offsets = read.query.text, read.query.offsets or []
+        reading = on_tokens(reading, read.owners, len(offsets), self.slots.tagset.scheme)
+        record = Prediction(text=text, tokens=read.query.tokens, **reading)
+        record["slots"] = record.pop("spans")
+        for slot in record["slots"]:
+            start, end = offsets[slot["start"]][0], offsets[slot["end"] - 1][1]
+            slot.update(start=start, end=end, text=text[start:end])
+        return record
+
+    def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False) -> Report:
+        scorer = QueryScorer(self.slots.tagset.scheme, strict)
+        texts = (Query(query.text, source=query.source, line=query.line) for query in gold)
+        for query, record in zip(gold, (record for chunk in self._records(texts, None) for record in chunk)):
+            scorer.add(record, query)
+        return scorer.report(confusion)
+
+    def _tables(self) -> dict[str, Weights]:
+        return {"transition": self.slots.transition, "coupling": self.coupling}
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        return {
+            "task": self.task,
+            "intents": self.intents.states,
+            "slots": self.slots.tagset.describe(),
+            "inference": self.inference,
+            **self.reader.describe(),
+            "training": asdict(self.training) | self._cost_settings(),
+            "strongest_features": {"intents": self.reader.strongest(1), "slots": self.reader.strongest(0)},
+            "strongest_transitions": self.slots.tagset.strongest(self.slots.transition.values),
+        }
+
+    def _to_saved(self) -> Saved:
+        settings = {
+            "inference": self.inference,
+            "intents": self.intents.states,
+            "tagset": self.slots.tagset.to_json(),
+            "tokenizer": self.tokenizer.to_json(),
+            "training": asdict(self.training),
+        }
+        return self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        settings, tagset = saved.settings, Tagset(**saved.settings["tagset"])
+        if not tagset.scheme:
+            raise ValueError("slots need a scheme of span tags")
+        model = cls(settings["inference"], settings["miss_cost"], **settings["training"])
+        model.intents, model.slots = (
+            Tagset(saved.strings("intents"), None),
+            ChainScorer.from_saved(tagset, saved, "transition"),
+        )
+        model.tokenizer = Tokenizer.from_json(settings.get("tokenizer", Tokenizer().to_json()))
+        model.coupling = saved_weights(saved, "coupling", len(model.intents), len(tagset))
+        model._restore_reader(saved, _heads(tagset, model.intents), 1)
+        return model
+
+
+def _read_gold(corpus: Queries, purpose: str, marks: Marks) -> list[Query]:
+    queries = list(read_labelled(corpus, marks))
+    if not any(query.text.strip() for query in queries):
+        raise InputError(f"there are no queries to {purpose}", source_name(corpus) if is_path(corpus) else None)
+    return queries
+
+
+def _words(corpus: Sequence[Tokenized]) -> Words:
+    return Words([[word for each in corpus for word in each.words]], np.array([len(each.words) for each in corpus]))
+
+
+def _fault(corpus: Sequence[Tokenized]) -> Fault:
+    return lambda cause, query, _: corpus[query].query.fault(cause)
+
+
+def _heads(slots: Tagset, intents: Tagset) -> list[Head]:
+    return [Head(slots.states, groups=slots.by_type), Head(intents.states, "query", pooled=True)]

@@ -1,0 +1,287 @@
+"""A labelled dependency parser: a tree factor, with sibling and grandparent factors, by belief propagation."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import IO, Any, Self
+
+import numpy as np
+
+from plait.errors import InputError, InputWarning
+from plait.formats.conll import Sentence
+from plait.formats.dependencies import (
+    DEPREL,
+    FORM,
+    HEAD,
+    AttachmentScorer,
+    Treebank,
+    read_heads,
+    read_treebank,
+)
+from plait.formats.files import PathLike, is_path, source_name
+from plait.formats.metrics import Report
+from plait.formats.streaming import chunks
+from plait.kernels import Ints
+from plait.learning import batches
+from plait.learning.model_file import Saved
+from plait.tasks.encoding import Encoding
+from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.model import OnProgress, TaskModel, check_choice
+from plait.tasks.parser import decoding
+from plait.tasks.parser.parse import Parse
+from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, input_columns, present_fields
+from plait.tasks.parser.sparse import SparseModels
+from plait.tasks.parser.training import GoldTrees
+from plait.tasks.sequences.confidence import check_ranks, rounded
+from plait.tasks.sequences.tagset import MOST_STATES
+
+_BATCH_CELLS = 20_000
+
+
+class Parser(TaskModel):
+    """Finds each word's head, and names the relation.
+
+    Args:
+        order: 1 scores single arcs, and is exact. 2 also scores pairs of arcs, among those that a first pass keeps.
+        projective: whether arcs may not cross. By default, they may if they do in a tenth of the training sentences.
+        inputs: which of FORM, LEMMA, UPOS, XPOS and FEATS to read. By default all that the training data fills.
+        encoder, freeze: as for `Tagger`.
+    """
+
+    task = "parser"
+    models: Any
+    projective: bool
+
+    def __init__(
+        self,
+        order: int = 2,
+        projective: bool | None = None,
+        inputs: Sequence[str] = (),
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        **training: Any,
+    ) -> None:
+        super().__init__(**training)
+        if order not in (1, 2):
+            raise InputError(f"order must be 1 or 2, not {order}")
+        self.order, self._wants_projective, self._encoding = order, projective, Encoding.of(encoder, freeze)
+        names = [inputs] if isinstance(inputs, str) else inputs
+        self._wanted = {
+            "FORM",
+            *(check_choice("an input", name.upper(), INPUT_FIELDS) for name in names or INPUT_FIELDS),
+        }
+
+    def fit(
+        self,
+        train: Treebank,
+        dev: Treebank | None = None,
+        progress: OnProgress = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        sentences, heads = _read_gold(train, "train on")
+        held_out = None if dev is None else _read_gold(dev, "score")
+        relations = [each for sentence in sentences for each in ("_", *sentence.column(DEPREL))]
+        old = self.models.labeller.labels if self._continues else []
+        labels = old + sorted(set(relations) - {"_", *old}) or ["_"]
+        if len(labels) > MOST_STATES:
+            cause = f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}"
+            raise InputError(cause, source_name(train))
+        if checkpoint is not None and not self._encoding:
+            raise InputError("a checkpoint file is for a model with an encoder")
+        count, encoding = self._count_in(len(heads)), self._encoding
+        defaults = encoding.training(count, len(heads)) if encoding else SparseModels.training(count, dev is not None)
+        training = self._settle_training(defaults)
+        if not self._continues:
+            self.fields = [field for field in present_fields(sentences) if field in self._wanted]
+            self.normalizer = Normalizer.fit([row[FORM] for sentence in sentences for row in sentence.rows])
+            self.models = self._untrained(sentences, labels)
+        elif self._encoding and labels != old:
+            raise InputError(f"a trained model with an encoder cannot take a new label, such as {labels[-1]!r}")
+        self.models.labeller.labels = labels
+
+        corpus, flat_heads = self._encode(sentences), np.concatenate(heads)
+        del sentences
+        gold = GoldTrees.reachable(corpus, flat_heads, self.projective if self._continues else self._wants_projective)
+        self.projective = gold.projective
+        numbers = {label: number for number, label in enumerate(labels) if label != "_" or len(labels) == 1}
+        gold_labels = np.where(flat_heads >= 0, [numbers.get(each, -1) for each in relations], -1)
+        dev_score = None if held_out is None else lambda: self._score(*held_out)["las" if self._encoding else "uas"]
+        more = checkpoint if encoding else count
+        self.is_trained = True
+        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, more)
+        return self
+
+    def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
+        if not self._encoding:
+            return SparseModels.untrained(sentences, self.fields, self.order, labels)
+        from plait.tasks.parser.neural import NeuralModel
+
+        columns = input_columns([row for sentence in sentences for row in sentence.rows], self.fields, self.normalizer)
+        return NeuralModel.untrained(self._encoding, columns, self.order, labels, self.training)
+
+    def _encode(self, sentences: Sequence[Sentence]) -> Encoded:
+        return Encoded.of(sentences, self.fields, self.models.attributes, self.normalizer)
+
+    def predict(self, inputs: Treebank, decode: str = "min-risk", keep: bool = False, n_best: int = 0) -> list[Parse]:
+        """One tree with one root for each sentence.
+
+        Args:
+            decode: "min-risk" gives the tree with the most heads expected right; "map" the likeliest whole tree, which
+                at order 2 is approximate; "dual" seeks that tree by dual decomposition.
+            keep: keep each HEAD that the input gives, with its DEPREL if that is given too.
+            n_best: also list this many of the likeliest trees.
+        """
+        self._require_training()
+        pairs = (pair for chunk in self._stream(inputs, decode, keep, n_best) for pair in zip(*chunk))
+        return [parse for sentence, parse in pairs if len(sentence) or not is_path(inputs)]
+
+    def evaluate(self, gold: Treebank, decode: str = "min-risk", confusion: bool = False) -> Report:
+        """UAS and LAS, the calibration of arcs, and precision and recall by relation."""
+        self._require_training()
+        sentences, heads = _read_gold(gold, "score")
+        self._warn_of_empty_fields(sentences, source_name(gold))
+        return self._score(sentences, heads, check_choice("decode", decode, decoding.METHODS), confusion)
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        decode: str = "min-risk",
+        keep: bool = False,
+        probabilities: bool = False,
+        n_best: int = 0,
+        as_json: bool = False,
+    ) -> None:
+        for sentences, parses in self._stream(source, decode, keep, n_best):
+            if as_json or n_best:
+                out.writelines(json.dumps(vars(each), ensure_ascii=False) + "\n" for each in parses if each.words)
+            else:
+                out.writelines(parse._as_conllu(each, probabilities) for each, parse in zip(sentences, parses))
+            out.flush()
+
+    def _drawable(self, source: PathLike) -> Iterator[Parse]:
+        return (parse for _, parses in self._stream(source, "min-risk", False, 0) for parse in parses if parse.words)
+
+    def _stream(
+        self, inputs: Treebank, decode: str, keep: bool, n_best: int
+    ) -> Iterator[tuple[list[Sentence], list[Parse]]]:
+        name, method = source_name(inputs), check_choice("decode", decode, decoding.METHODS)
+        parts = (self._warn_of_empty_fields(chunk, name) for chunk in chunks(read_treebank(inputs), len, inputs))
+        return self._over(Parser._parse, parts, method=method, kept_from=name * keep, n_best=check_ranks(n_best))
+
+    def _parse(self, sentences: list[Sentence], method: str, kept_from: str = "", n_best: int = 0) -> list[Parse]:
+        """With the name of their source as `kept_from`, the sentences' own heads are kept."""
+        models = self.models
+        corpus = self._encode(sentences)
+        given = [_given_heads(each, kept_from) for each in sentences] if kept_from else [np.full(len(corpus.tags), -1)]
+        constraints = np.concatenate(given)
+
+        def parse(chosen: Ints, projective: bool = self.projective) -> Iterator[Parse]:
+            batch, known = corpus.select(chosen), corpus.pad(constraints, chosen)
+            heads, q, tree = decoding.decode(models.scorer, models.pruner, batch, known, projective, method)
+            marginals = np.take_along_axis(q.marginals(tree), heads[:, None, :], axis=1)[:, 0]
+            others, shares = decoding.ranked(q, tree, n_best) if n_best else (heads[:, None][:, :0], marginals)
+            trees = [heads, *others.transpose(1, 0, 2)]
+            labels = [models.labeller.predict(batch, each) for each in trees]
+            for item, number in enumerate(chosen):
+                sentence = sentences[number]
+                words = slice(1, len(sentence) + 1)
+                if projective and (heads[item, words] < 0).any():
+                    # The user's own arcs cross.
+                    yield from parse(chosen[item : item + 1], projective=False)
+                    continue
+                best, *ranked = [
+                    (each[item, words].tolist(), _with_given(names[item, words].tolist(), sentence, bool(kept_from)))
+                    for each, names in zip(trees, labels)
+                ]
+                listed = [
+                    {"heads": own, "labels": names, "probability": rounded(share)}
+                    for (own, names), share in zip(ranked, shares[item])
+                    if -1 not in own
+                ]
+                yield Parse(sentence.column(FORM), *best, marginals[item, words].tolist(), listed)
+
+        return batches.map_by_size(parse, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
+
+    def _score(
+        self, sentences: list[Sentence], heads: list[list[int]], method: str = "min-risk", confusion: bool = False
+    ) -> Report:
+        scorer = AttachmentScorer()
+        parses = (
+            each for _, chunk in self._over(Parser._parse, chunks(sentences, len), method=method) for each in chunk
+        )
+        for sentence, gold, parse in zip(sentences, heads, parses):
+            scorer.add(parse.heads, parse.labels, gold[1:], sentence.column(DEPREL), parse.probabilities)
+        return scorer.report(confusion)
+
+    def _warn_of_empty_fields(self, sentences: list[Sentence], source: str) -> list[Sentence]:
+        words, present = sum(map(len, sentences)), present_fields(sentences)
+        # A few words may well have no morphological features.
+        empty = [each for each in self.fields if each not in present and (each != "FEATS" or words > 100)]
+        if empty and words:
+            advice = "expect worse trees; tag the words first, or train with --input for the fields you have"
+            warnings.warn(
+                f"{source} has no {', '.join(empty)}, which the model reads: {advice}", InputWarning, stacklevel=2
+            )
+        return sentences
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        return {
+            "task": self.task,
+            "inputs": self.fields,
+            "order": self.order,
+            "projective": self.projective,
+            "labels": self.models.labeller.labels,
+            **({"encoder": self._encoding._asdict()} if self._encoding else {}),
+            "training": asdict(self.training),
+        }
+
+    def _to_saved(self) -> Saved:
+        settings = {key: value for key, value in self.describe().items() if key != "task"}
+        saved = Saved(self.task, settings, {"usage": self.models.labeller.usage})
+        return saved.holding("scorers", self.models.to_saved())
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        settings, labels = saved.settings, saved.strings("labels")
+        model = cls(settings["order"], saved.flag("projective"), saved.strings("inputs"), **settings["training"])
+        model.fields, model.projective = settings["inputs"], settings["projective"]
+        if "encoder" in settings:
+            from plait.tasks.parser.neural import NeuralModel
+
+            model.models = NeuralModel.from_saved(saved.part("scorers"), model.order, labels)
+            model._encoding = model.models.encoding
+            if len(saved.part("scorers").settings["columns"]) != len(model.fields) - 1:
+                raise ValueError("the encoder does not read the model's inputs")
+        else:
+            model.models = SparseModels.from_saved(saved.part("scorers"), model.order, labels)
+        model.models.labeller.usage = saved.array("usage", np.bool_, (2, len(labels)))
+        # Fails now, and not in the middle of a file, if a template asks for something unknown.
+        model._encode([Sentence(1)])
+        model.is_trained = True
+        return model
+
+
+def _with_given(labels: list[str], sentence: Sentence, keep: bool) -> list[str]:
+    rows = zip(labels, sentence.rows)
+    return [label if "_" in (row[HEAD], row[DEPREL]) else row[DEPREL] for label, row in rows] if keep else labels
+
+
+def _read_gold(treebank: Treebank, purpose: str) -> tuple[list[Sentence], list[list[int]]]:
+    """The sentences that have at least one head."""
+    name = source_name(treebank)
+    pairs = [(sentence, read_heads(sentence, name)) for sentence in read_treebank(treebank)]
+    pairs = [(sentence, heads) for sentence, heads in pairs if max(heads) >= 0]
+    if not pairs:
+        raise InputError(f"there are no sentences with a HEAD to {purpose}", name)
+    return [sentence for sentence, _ in pairs], [heads for _, heads in pairs]
+
+
+def _given_heads(sentence: Sentence, source: str) -> list[int]:
+    heads = read_heads(sentence, source)
+    if heads.count(0) > 1:
+        second = heads.index(0, heads.index(0) + 1)
+        raise InputError("a second word with HEAD 0, but a tree has one root", source, sentence.line_of(second - 1))
+    return heads
