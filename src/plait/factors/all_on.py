@@ -2,15 +2,16 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.factors.all_in_states import AllInStates
 from plait.graph.arrays import as_scores
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
-from plait.graph.variables import Variables
+from plait.graph.variables import Indicators, Variables
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_add
@@ -32,13 +33,24 @@ class AllOn(LocalFactor):
 
     The views have equal rank and broadcast to one shape. `scores` has that shape, with size 1 on shared axes, or is one
     number. Flat views of shape (F,) make a ragged list of factors with no padding.
+
+    A view may be `variables.equals(state)`. The factor then costs as much as a `Table` over those variables.
     """
+
+    def __new__(cls, scores: ArrayLike, *booleans: Variables) -> Any:
+        if any(isinstance(view, Indicators) for view in booleans):
+            return AllInStates(scores, *booleans)
+        return super().__new__(cls)
+
+    def __getnewargs__(self) -> tuple[float]:
+        """Copying and unpickling call `__new__` with these."""
+        return (0.0,)
 
     def __init__(self, scores: ArrayLike, *booleans: Variables) -> None:
         super().__init__(booleans)
         scores = self._enter("scores", scores)
         if not all(view.block.boolean for view in booleans):
-            raise TypeError("AllOn takes Booleans; for categorical variables use a Table")
+            raise TypeError("AllOn takes Booleans; for categorical variables use variables.equals(state) or a Table")
         self._row_entries, read = self._entries(np.shape(scores))
         self.scores = as_scores(scores, "scores", read)
 

@@ -14,7 +14,7 @@ from plait.graph.factor import Factor, LocalFactor
 from plait.graph.structure import Structure
 from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values, of_items
-from plait.graph.variables import Block, Variables
+from plait.graph.variables import Block, Indicators, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
 
 
@@ -95,6 +95,8 @@ class FactorGraph:
             require_shape(array, "the observation", variables.shape)
             chosen = as_integers(np.where(variables.mask, array, -1), "the observation")
             require_range(chosen, "observation", -1, variables.states - 1)
+            if isinstance(variables, Indicators):
+                return self.observe(variables.source, variables.allowed(chosen))
             _forbid_others(scores, variables.rows.reshape(-1), chosen.reshape(-1))
         return observed
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import as_mask, as_scores, clean_scores
+from plait.graph.arrays import as_integers, as_mask, as_scores, clean_scores, require_range
 from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Bools, Floats, Ints
 
@@ -71,6 +71,21 @@ class Variables:
         """The same view, with padding wherever `mask` is false."""
         return self._select(np.where(mask, self.rows, -1))
 
+    def equals(self, state: ArrayLike) -> "Indicators":
+        """Booleans that are on where these variables have `state`: an integer, or an array that broadcasts with them.
+
+        They go in `AllOn`, `observe`, and a result's `marginals` and `decode`; anything else raises TypeError.
+
+        Raises:
+            ValueError: a state is out of range (none is read in padding), or the shapes do not broadcast.
+        """
+        return Indicators(self, as_integers(state, "the state"))
+
+    @property
+    def variables(self) -> Self:
+        """Itself, so that any named part of a graph has `variables`, as a structure does."""
+        return self
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.block.shape if self.is_whole else self.rows.shape
@@ -118,3 +133,53 @@ class Booleans(Variables):
 
     def present(self, by_state: Floats) -> Floats:
         return by_state[..., 1]
+
+
+class Indicators(Variables):
+    """What `equals` returns. They are no variables of their own: each is on when its `source` has its `state`."""
+
+    def __init__(self, source: Variables, state: Ints) -> None:
+        rows, every = np.broadcast_arrays(source.rows, state)
+        require_range(np.where(rows >= 0, every, 0), "the state", 0, source.states - 1)
+        self.block, self.is_whole, self.source = source.block, False, source._select(rows)
+        # Axes of size 1 stay so, which lets the rows of a factor share a table.
+        self.state = state.clip(0, source.states - 1).reshape((1,) * (rows.ndim - state.ndim) + state.shape)
+
+    @property
+    def rows(self) -> Ints:
+        # Whatever reads rows takes them for whole variables, and would ignore the state.
+        raise TypeError(
+            "the result of equals goes only in AllOn, observe, decode and marginals, and no gradient passes through "
+            "its marginals; use the variables themselves here"
+        )
+
+    def __getitem__(self, index: Any) -> Self:
+        index = tuple(map(plain, index)) if isinstance(index, tuple) else plain(index)
+        return type(self)(self.source[index], np.asarray(np.broadcast_to(self.state, self.shape)[index]))
+
+    def where(self, mask: Bools) -> Self:
+        return type(self)(self.source.where(mask), self.state)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def states(self) -> int:
+        return 2
+
+    @property
+    def mask(self) -> Bools:
+        return self.source.mask
+
+    def take(self, by_row: np.ndarray, padding: float = 0) -> np.ndarray:
+        """From a state for each row, 1 or 0; from a number for each state, that of `state`."""
+        if by_row.ndim == 2:
+            return np.where(self.mask, by_row[self.source.rows, self.state], padding)
+        states = self.source.take(by_row, -1)
+        return np.where(states < 0, padding, states == self.state)
+
+    def allowed(self, values: Ints) -> Bools:
+        """(..., K): the states that the source may take, given that these are on (1), off (0) or unknown (-1)."""
+        is_state = np.arange(self.block.states) == self.state[..., None]
+        return (is_state == (values[..., None] == 1)) | (values[..., None] < 0)
