@@ -18,19 +18,17 @@ class AllInStates(LocalFactor):
     """Each row is a table that is 0 but for one entry. Rows that share a score and their states share a table."""
 
     def __init__(self, scores: ArrayLike, *booleans: Variables) -> None:
-        if not all(
-            isinstance(each, Indicators) or (isinstance(each, Variables) and each.block.boolean) for each in booleans
-        ):
+        others = [each for each in booleans if not isinstance(each, Indicators)]
+        if not all(isinstance(each, Variables) and each.block.boolean for each in others):
             raise TypeError("AllOn takes Booleans; for categorical variables use variables.equals(state) or a Table")
         views = [each if isinstance(each, Indicators) else each.equals(1) for each in booleans]
         super().__init__(tuple(view.source for view in views))
         scores = self._enter("scores", scores)
         self.scores = as_scores(scores, "scores", self._entries(np.shape(scores))[1])
         self._sizes = tuple(view.states for view in self.scope)
+        _, *states = np.broadcast_arrays(self.scores, *(view.state for view in views))
         # For each table, the flat place of its one entry.
-        self._places = np.ravel_multi_index(
-            np.broadcast_arrays(self.scores, *(each.state for each in views))[1:], self._sizes
-        )
+        self._places = np.ravel_multi_index(states, self._sizes)
 
     @cached_property
     def _table(self) -> Table:
@@ -40,8 +38,7 @@ class AllInStates(LocalFactor):
 
     def _gradient(self, of_tables: Floats) -> Floats:
         flat = of_tables.reshape(*self._places.shape, math.prod(self._sizes))
-        entries = np.take_along_axis(flat, self._places[..., None], axis=-1)[..., 0]
-        return sum_to_shape(entries, self.scores.shape) if self.scores.ndim else np.asarray(entries.sum())
+        return sum_to_shape(np.take_along_axis(flat, self._places[..., None], axis=-1)[..., 0], self.scores.shape)
 
     def _summary(self, of_table: Summary) -> Summary:
         return Summary(of_table.by_row, {"scores": self._gradient(of_table.gradients["scores"])})

@@ -141,7 +141,7 @@ class Indicators(Variables):
     def __init__(self, source: Variables, state: Ints) -> None:
         rows, every = np.broadcast_arrays(source.rows, state)
         require_range(np.where(rows >= 0, every, 0), "the state", 0, source.states - 1)
-        self.block, self.is_whole, self.source = source.block, False, source._select(rows)
+        self.block, self.is_whole, self.source = source.block, False, source._select(rows.copy())
         # Axes of size 1 stay so, which lets the rows of a factor share a table.
         self.state = state.clip(0, source.states - 1).reshape((1,) * (rows.ndim - state.ndim) + state.shape)
 
