@@ -1,7 +1,7 @@
 """A batch of models: factors, the variables they share, and any evidence."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,17 +21,40 @@ from plait.kernels import Bools, Floats, Ints, kernel
 class FactorGraph:
     """The product of the given factors and of their variables' unary scores.
 
-    Variables that no factor touches can be listed among the factors.
+    Variables that no factor touches can be listed among the factors. So can other graphs, which bring their evidence
+    and their names; a factor that is also in one of them counts once. A name that they use for different parts is
+    dropped, and those parts are still found through their own graphs.
+
+    Attributes:
+        parts: the variables and structures that have names, as in a task model's graph. `graph[name]` is one.
+        labels: for the name of a part, the label of each of its states, or of each place on its last axis.
+
+    Raises:
+        ValueError: the batch sizes differ, a factor is listed twice, or a structure's variables come without it.
     """
 
-    def __init__(self, *parts: Factor | Variables) -> None:
-        if not parts or not all(isinstance(part, Factor | Variables) for part in parts):
-            raise TypeError("FactorGraph takes one or more factors or variables, as separate arguments")
-        self._hold([part for part in parts if isinstance(part, Factor)])
-        if len(set(self.factors)) < len(self.factors):
+    parts: Mapping[str, Variables | Structure] = {}
+    labels: Mapping[str, list[str]] = {}
+
+    def __init__(self, *parts: "Factor | Variables | FactorGraph") -> None:
+        if not parts or not all(isinstance(part, Factor | Variables | FactorGraph) for part in parts):
+            raise TypeError("FactorGraph takes one or more factors, variables or graphs, as separate arguments")
+        listed = [part for part in parts if isinstance(part, Factor)]
+        if len(set(listed)) < len(listed):
             raise ValueError("the same factor is listed twice")
-        views = [view for part in parts for view in (part.scope if isinstance(part, Factor) else [part])]
-        self.blocks = tuple(dict.fromkeys(view.block for view in views))
+        factors: list[Factor] = []
+        blocks: list[Block] = []
+        for part in parts:
+            if isinstance(part, FactorGraph):
+                factors += part.factors
+                blocks += part.blocks
+            elif isinstance(part, Factor):
+                factors.append(part)
+                blocks += (view.block for view in part.scope)
+            else:
+                blocks.append(part.block)
+        self._hold(list(dict.fromkeys(factors)))
+        self.blocks: tuple[Block, ...] = tuple(dict.fromkeys(blocks))
 
         sizes = sorted({block.shape[0] for block in self.blocks})
         if len(sizes) > 1:
@@ -42,6 +65,29 @@ class FactorGraph:
             if block.maker and block not in made:
                 raise ValueError(f"the graph uses the variables of a {block.maker}, so it must hold that {block.maker}")
         self.unary = Values.unary_scores(self.blocks)
+        if graphs := [part for part in parts if isinstance(part, FactorGraph)]:
+            self._inherit(graphs)
+
+    def _inherit(self, graphs: Sequence["FactorGraph"]) -> None:
+        for graph in graphs:
+            for block in graph.blocks:
+                self.unary[block][graph.unary[block] == -np.inf] = -np.inf
+        named = [each for graph in graphs for each in graph.parts.items()]
+        parts = dict(named)
+        clashes = {name for name, part in named if part is not parts[name]}
+        self.parts = {name: part for name, part in parts.items() if name not in clashes}
+        self.labels = {name: each for graph in graphs for name, each in graph.labels.items() if name not in clashes}
+
+    def _named(self, parts: Mapping[str, Variables | Structure], labels: Mapping[str, Sequence[str]] = {}) -> Self:
+        self.parts, self.labels = dict(parts), {name: list(each) for name, each in labels.items()}
+        return self
+
+    def __getitem__(self, name: str) -> Any:
+        """The variables or the structure of this name. Raises KeyError, with the names that there are."""
+        if name not in self.parts:
+            names = ", ".join(map(repr, self.parts)) or "none"
+            raise KeyError(f"no one part of this graph is named {name!r}; its names are {names}")
+        return self.parts[name]
 
     def _hold(self, factors: list[Factor]) -> None:
         self.factors = tuple(factors)

@@ -8,8 +8,9 @@ from functools import partial
 from typing import IO, Any, ClassVar, Self, TypeVar
 
 from plait.errors import InputError
-from plait.formats.files import PathLike, writing
+from plait.formats.files import PathLike, is_path, writing
 from plait.formats.metrics import Report
+from plait.graph.factor_graph import FactorGraph
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
@@ -64,6 +65,10 @@ class TaskModel(ABC):
 
     @abstractmethod
     def predict(self, inputs: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def graph(self, inputs: Any) -> FactorGraph:
+        """The graph that `predict` runs inference on, with named parts: one batch, with an item for each prediction."""
 
     @abstractmethod
     def evaluate(self, gold: Any) -> Report:
@@ -145,6 +150,11 @@ def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_ep
     batch_size = min(max(examples // _BATCHES, 2), 16)
     epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), 30)
     return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
+
+
+def check_words(count: int, inputs: Any) -> None:
+    if not count:
+        raise InputError("there are no words to build a graph over", inputs if is_path(inputs) else None)
 
 
 def in_stage(stage: str, progress: OnProgress) -> OnProgress:

@@ -136,6 +136,9 @@ class Tagger(ColumnModel, ReadingModel):
         ]
         return FactorGraph(*chains, *tables), chains, [*sources, *zip(self.couplings.values(), tables)]
 
+    def _graph_of(self, words: Words, batch: Batch) -> tuple[FactorGraph, list[Chain]]:
+        return self._graph(batch, self.reader.read(words), [None] * len(self.scorers))[:2]
+
     def _coupled_pairs(self) -> list[tuple[int, int]]:
         targets = range(len(self.columns.targets))
         return [] if self.inference == "independent" else list(itertools.combinations(targets, 2))

@@ -98,6 +98,8 @@ def _cheapest(posteriors: Floats, most: int) -> Ints:
 
 def likely_bispans(posteriors: Floats, *references: Bools) -> Ints:
     """(P, 4) for one pair. The chart can always derive a best guess, and each of the `derivable` references."""
+    if not posteriors.size:
+        return np.zeros((0, 4), dtype=np.int64)
     n, m = posteriors.shape
     posteriors, parts = np.ascontiguousarray(posteriors, dtype=np.float64), []
     for links in (derivable(posteriors, posteriors > 0.2), *references):

@@ -128,7 +128,7 @@ class Cues:
 
     def fertilities(self, side: int) -> Sparse:
         """(B, n, features) for the source, or (B, m, features) for the target."""
-        words, lengths = self.batch.words[side], self.batch.lengths
+        words, lengths = self.batch.words[side], np.maximum(self.batch.lengths, 1)
         kinds, endings, rarities = (
             each[side].reshape(words.shape) for each in (self.kinds, self.endings, self.rarities)
         )

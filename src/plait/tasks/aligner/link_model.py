@@ -50,7 +50,7 @@ class LinkModel(NamedTuple):
         return {"links": self.weights.values, "fertility": self.fertility_weights.values}
 
     def probabilities(self, cues: Cues) -> Floats:
-        graph, links, _ = self._graph(cues)
+        graph, links, _ = self.graph(cues)
         return self._inference()(graph).marginals(links)
 
     def fit(
@@ -66,7 +66,7 @@ class LinkModel(NamedTuple):
         def lesson(chosen: Ints) -> Lesson:
             cues = cues_of(examples[chosen])
             states = self.gold_states(cues, [golds[each] for each in examples[chosen]])
-            graph, links, sources = self._graph(cues, states == 1)
+            graph, links, sources = self.graph(cues, states == 1)
             return Lesson(graph, graph.observe(links, states), sources)
 
         weights = [self.weights, self.fertility_weights]
@@ -87,7 +87,7 @@ class LinkModel(NamedTuple):
             return exact
         return partial(belief_propagation, max_iterations=_ITERATIONS, tolerance=0.05)
 
-    def _graph(self, cues: Cues, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
+    def graph(self, cues: Cues, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
         scorer, lengths = self.weights.select(*cues.links()), cues.batch.lengths
         if self.structure == "itg":
             itg = ITG(scorer.scores, lengths, bispans.chart(cues.posteriors, lengths, gold), normal_form=True)

@@ -13,6 +13,8 @@ from plait.formats.files import PathLike, source_name
 from plait.formats.links import Gold, Link, read_gold, score_links
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.model_file import Saved
@@ -25,7 +27,7 @@ from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
 from plait.tasks.aligner.text import COMPOSING, Corpus
 from plait.tasks.encoding import Encoding
-from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
+from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
 
 _THRESHOLD_WITHOUT_GOLD = 0.45
 # Without dev pairs, each of this many parts of the gold is held out in turn, until enough pairs have been scored.
@@ -137,6 +139,29 @@ class Aligner(TaskModel):
         """
         self._require_training()
         return list(self._stream(inputs, target_text, decode, threshold))
+
+    def graph(self, inputs: Bitext, target_text: PathLike | None = None) -> FactorGraph:
+        """The graph whose marginals `predict` compares with `threshold`, with an item for each pair.
+
+        Returns:
+            A graph whose part "links" is `Booleans` (B, n, m), as [source, target]. A pair with an empty side, or one
+            that is too long, is all padding. After `fit_text` the links are independent, each with the mean of its
+            probabilities under the two HMMs.
+
+        Raises:
+            InputError: as for `predict`, or no pair has words on both sides.
+        """
+        self._require_training()
+        pairs = list(read_pairs(inputs, target_text))
+        corpus = Corpus.of(pairs, self.normalizer)
+        check_words(int(corpus.cells.sum()), inputs)
+        batch = corpus.batch(np.arange(len(pairs)))
+        links: Variables
+        if self.link_model:
+            graph, links, _ = self.link_model.graph(Cues.of(self.hmm, batch, cosines=self._cosines(pairs)))
+        else:
+            graph = FactorGraph(links := Booleans(_log_odds(self.hmm.probabilities(batch)), batch.live))
+        return graph._named({"links": links})
 
     def evaluate(
         self,
@@ -273,3 +298,9 @@ class Aligner(TaskModel):
 
 def _among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
     return [cosines[each] for each in chosen] if cosines else []
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    """They stay finite, so that other factors and evidence can overrule them."""
+    on = probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7)
+    return np.log(on) - np.log1p(-on)

@@ -132,7 +132,7 @@ class Batch:
     def off_diagonal(self) -> Floats:
         """(B, n, m): how far apart the two words are, as fractions of their sentences."""
         source, target = (
-            ((np.arange(words.shape[1]) + 0.5) / self.lengths[:, side, None]).astype(np.float32)
+            ((np.arange(words.shape[1]) + 0.5) / np.maximum(self.lengths[:, side, None], 1)).astype(np.float32)
             for side, words in enumerate(self.words)
         )
         return np.abs(source[:, :, None] - target[:, None, :])

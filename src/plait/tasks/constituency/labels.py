@@ -46,6 +46,11 @@ class Labels:
     def __len__(self) -> int:
         return len(self.chains)
 
+    @property
+    def names(self) -> list[str]:
+        """Each label as text, such as "S VP", with the outer phrase first."""
+        return [" ".join(chain) for chain in self.chains]
+
     def _nearest(self, chain: tuple[str, ...]) -> int:
         """A rare chain gives way to the longest known part of it."""
         parts = (chain[start : start + size] for size in range(len(chain), 0, -1) for start in range(len(chain)))

@@ -13,6 +13,7 @@ from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
 from plait.formats.trees import BracketScorer, Node, Tree, Trees, read_trees
+from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
@@ -20,7 +21,7 @@ from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, Sp
 from plait.tasks.constituency.labels import Labels
 from plait.tasks.constituency.scorer import SpanScorer
 from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.model import OnProgress, TaskModel, default_training
+from plait.tasks.model import OnProgress, TaskModel, check_words, default_training
 
 _Result = TypeVar("_Result")
 
@@ -61,6 +62,24 @@ class ConstituencyParser(TaskModel):
         """A tree for each sentence, from its words and tags alone. `str` of one is its brackets."""
         self._require_training()
         return [tree for chunk in self._stream(inputs) for tree in chunk]
+
+    def graph(self, inputs: Trees) -> FactorGraph:
+        """The graph whose marginals `predict` decodes, with an item for each sentence.
+
+        Returns:
+            A graph whose part "spans" is a `SpanTree` (B, n, n, L). In `labels`, a unary chain of phrases is one label,
+            such as "S VP", and label 0 is "", for a span that is no phrase.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        self._require_training()
+        sentences = list(read_trees(inputs, allow_tagged=True))
+        check_words(sum(map(len, sentences)), inputs)
+        corpus = self.scorer.templates.encode(sentences, self.normalizer)
+        scores, _ = self.scorer.score(corpus, self.scorer.word_features(corpus), np.arange(len(sentences)))
+        spans = SpanTree(scores, corpus.words.lengths)
+        return FactorGraph(spans)._named({"spans": spans}, {"spans": self.labels.names})
 
     def evaluate(self, gold: Trees) -> Report:
         """Labelled precision, recall and F1, by EVALB's conventions."""

@@ -1,6 +1,6 @@
 """A hidden Markov model: a generative tagger that learns from all labels, from some, or from none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -12,6 +12,7 @@ from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.formats.marks import Marks
 from plait.formats.metrics import Report, percent
+from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
@@ -185,14 +186,27 @@ class HMM(ColumnModel):
         first, transition = (each + self.prior for each in self.counts[:2])
         return np.log(first / first.sum()), np.log(transition / transition.sum(axis=1)[:, None]), self._emissions[1]
 
-    def _decoder(self, words: Words, use_dual: bool = False) -> Decoder:
+    def _chains(self, words: Words) -> Callable[[Batch, Floats | None], Chain]:
+        """From a batch, and any scores that keep labels fixed, to its chain."""
         first, transition, emissions = self._smoothed()
         by_word = emissions.scores(list(words.inputs[0]))
 
-        def decode(batch: Batch, kept: Sequence[Floats | None]) -> list[tuple[Ints, Chain]]:
-            scores = batch.take(by_word) + (0.0 if kept[0] is None else kept[0])
+        def chain(batch: Batch, kept: Floats | None) -> Chain:
+            scores = batch.take(by_word) + (0.0 if kept is None else kept)
             scores[:, 0] += first
-            chain = self.tagsets[0].chain(scores, transition, batch.lengths)
+            return self.tagsets[0].chain(scores, transition, batch.lengths)
+
+        return chain
+
+    def _graph_of(self, words: Words, batch: Batch) -> tuple[FactorGraph, list[Chain]]:
+        chain = self._chains(words)(batch, None)
+        return FactorGraph(chain), [chain]
+
+    def _decoder(self, words: Words, use_dual: bool = False) -> Decoder:
+        chain_of = self._chains(words)
+
+        def decode(batch: Batch, kept: Sequence[Floats | None]) -> list[tuple[Ints, Chain]]:
+            chain = chain_of(batch, kept[0])
             return [(chain.argmax, chain)]
 
         return decode

@@ -29,7 +29,7 @@ from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
-from plait.tasks.model import OnProgress, check_choice, engine
+from plait.tasks.model import OnProgress, check_choice, check_words, engine
 from plait.tasks.sequences.answers import Answers, Fault
 from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained, explained_words, rounded
@@ -37,7 +37,7 @@ from plait.tasks.sequences.margins import class_costs
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
-from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens
+from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
 from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 # Beside those of any tagger.
@@ -150,6 +150,28 @@ class IntentModel(ReadingModel):
             raise TypeError("predict takes a list of queries, not one string")
         records = self._records(read_to_predict(inputs, keep), None, tokenized, n_best)
         return Predictions(record for chunk in records for record in chunk)
+
+    def graph(self, inputs: Iterable[Any], tokenized: bool = False) -> FactorGraph:
+        """The graph that `predict` decodes, with an item for each query.
+
+        Returns:
+            A graph with the `Variables` "intent" (B,) and "tags" (B, T), one for each of the `tokens` of `predict`.
+            `labels` has both names, and there the tags are BIOES. A token that the model skips, such as a closing
+            question mark, is padding. One that it reads as several words has the variable of the first.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        self._require_training()
+        if isinstance(inputs, str):
+            raise TypeError("graph takes a list of queries, not one string")
+        read = [self._tokenize(query, tokenized, keep=True) for query in read_to_predict(inputs)]
+        check_words(size := max((len(each.query.tokens) for each in read), default=0), inputs)
+        batch = Batch.of(words := _words(read), np.arange(len(read)))
+        graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens(read)(batch))
+        tags = variables_on_tokens(chain.variables, [each.owners for each in read], size)
+        labels = {"intent": self.intents.states, "tags": self.slots.tagset.states}
+        return graph._named({"intent": intent[:, 0], "tags": tags}, labels)
 
     def evaluate(self, gold: Queries, strict: bool = False, confusion: bool = False) -> Report:
         """Of what `predict` says of each text: intent accuracy, slot F1, the share wholly right, and calibration."""

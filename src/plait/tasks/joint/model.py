@@ -15,6 +15,7 @@ from plait.formats.metrics import Report
 from plait.formats.parallel_trees import ParallelTrees, TreePair, read_parallel_trees
 from plait.formats.streaming import chunks
 from plait.formats.trees import BracketScorer, Tree
+from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
@@ -29,7 +30,7 @@ from plait.tasks.constituency.model import THRESHOLD, ConstituencyParser
 from plait.tasks.joint import independent
 from plait.tasks.joint.graph import JointGraph, infer, padded
 from plait.tasks.joint.parts import BITS, Parts
-from plait.tasks.model import OnProgress, TaskModel, check_choice, in_stage
+from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
 from plait.tasks.weights import saved_weights, zeros
 
 _Model = TypeVar("_Model", bound=TaskModel)
@@ -142,6 +143,26 @@ class JointModel(TaskModel):
         self._require_training()
         return [parse for chunk in self._stream(inputs) for parse in chunk]
 
+    def graph(self, inputs: ParallelTrees) -> FactorGraph:
+        """The graph that `predict` runs mean field on, with an item for each row.
+
+        Returns:
+            A graph with the `SpanTree`s "source" and "target", whose `labels` are as for `ConstituencyParser`, and the
+            `Booleans` "links" (B, n, m).
+
+        Raises:
+            InputError: as for `predict`, or a row is empty.
+        """
+        self._require_training()
+        pairs = list(_warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs)))
+        check_words(sum(map(len, pairs)), inputs)
+        for pair in pairs:
+            if not len(pair):
+                raise InputError("an empty row has no graph", source_name(inputs), pair.line)
+        graph, trees, itg, _ = JointGraph.of(self.weights, list(map(self._parts, pairs, self._opinions(pairs))))
+        labels = {side: parser.labels.names for side, parser in zip(_SIDES, self.parsers)}
+        return graph._named({**dict(zip(_SIDES, trees)), "links": itg.variables}, labels)
+
     def evaluate(self, gold: ParallelTrees) -> Report:
         """Each side's brackets, their mean F1, and the links."""
         self._require_training()
@@ -156,6 +177,12 @@ class JointModel(TaskModel):
         pairs = _warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs))
         return (parsed for _, parsed in self._over(JointModel._parse, chunks(pairs, len, inputs)))
 
+    def _opinions(self, pairs: Sequence[TreePair]) -> list[tuple[Floats, ...]]:
+        scores = [
+            independent.span_scores(each, [pair.trees[i] for pair in pairs]) for i, each in enumerate(self.parsers)
+        ]
+        return list(zip(*scores, independent.link_probabilities(self.aligner, pairs, self.aligner_reads_tags)))
+
     def _parts(self, pair: TreePair, opinions: Sequence[Floats], *gold: Bools) -> Parts:
         return Parts.of(pair, opinions[:2], opinions[2], self.inference != "independent", *gold)
 
@@ -163,10 +190,7 @@ class JointModel(TaskModel):
         pairs = list(filter(len, given))
         if not pairs:
             return [JointParse(Tree(), Tree(), []) for _ in given]
-        scores = [
-            independent.span_scores(each, [pair.trees[i] for pair in pairs]) for i, each in enumerate(self.parsers)
-        ]
-        opinions = list(zip(*scores, independent.link_probabilities(self.aligner, pairs, self.aligner_reads_tags)))
+        opinions = self._opinions(pairs)
 
         def decode(chosen: Ints) -> Iterator[JointParse]:
             graph, trees, itg, _ = JointGraph.of(

@@ -37,15 +37,24 @@ def consistent_arcs(lengths: Ints, given: Ints) -> Bools:
     return every_arc(lengths) & (arcs_of(given) | (given < 0)[:, None, :])
 
 
+def _pruned(pruner: ArcScorer | None, batch: Encoded, allowed: Bools, projective: bool) -> tuple[Bools, Bools | None]:
+    """The arcs that are kept, and the likely ones."""
+    if not pruner:
+        return allowed, None
+    return candidate_arcs(*likely_heads(pruner.build(batch, allowed, projective).tree, for_training=False))
+
+
+def build(scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, projective: bool) -> ArcGraph:
+    """What `decode` runs inference on when no head is given."""
+    allowed, likely = _pruned(pruner, batch, every_arc(batch.lengths), projective)
+    return scorer.build(batch, allowed, projective, likely)
+
+
 def decode(
     scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, given: Ints, projective: bool, method: str
 ) -> tuple[Ints, Posterior, DependencyTree]:
     """Heads (B, n + 1), and the posterior and the tree factor that they are from."""
-    allowed, likely = consistent_arcs(batch.lengths, given), None
-    if pruner:
-        allowed, likely = candidate_arcs(
-            *likely_heads(pruner.build(batch, allowed, projective).tree, for_training=False)
-        )
+    allowed, likely = _pruned(pruner, batch, consistent_arcs(batch.lengths, given), projective)
     model, infer = scorer.build(batch, allowed, projective, likely), inference_for(scorer)
     q = infer(model.graph)
     if method == "min-risk":

@@ -22,12 +22,13 @@ from plait.formats.dependencies import (
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
+from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.model import OnProgress, TaskModel, check_choice
+from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
 from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, input_columns, present_fields
@@ -135,6 +136,23 @@ class Parser(TaskModel):
         self._require_training()
         pairs = (pair for chunk in self._stream(inputs, decode, keep, n_best) for pair in zip(*chunk))
         return [parse for sentence, parse in pairs if len(sentence) or not is_path(inputs)]
+
+    def graph(self, inputs: Treebank) -> FactorGraph:
+        """The graph that `predict` finds heads in, with an item for each sentence. Relations are named afterwards.
+
+        Returns:
+            A graph whose part "tree" is a `DependencyTree` over arcs (B, n + 1, n + 1), where position 0 is the root.
+            In a sparse model of order 2, the arcs that the first pass prunes are forbidden.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        self._require_training()
+        sentences = [each for each in read_treebank(inputs) if len(each) or not is_path(inputs)]
+        check_words(sum(map(len, sentences)), inputs)
+        batch = self._encode(self._warn_of_empty_fields(sentences, source_name(inputs)))
+        graph, tree, _ = decoding.build(self.models.scorer, self.models.pruner, batch, self.projective)
+        return graph._named({"tree": tree})
 
     def evaluate(self, gold: Treebank, decode: str = "min-risk", confusion: bool = False) -> Report:
         """UAS and LAS, the calibration of arcs, and precision and recall by relation."""

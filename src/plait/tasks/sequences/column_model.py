@@ -18,17 +18,18 @@ from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.streaming import chunks
+from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Batch, Words
-from plait.tasks.model import TaskModel, check_choice
+from plait.tasks.model import TaskModel, check_choice, check_words
 from plait.tasks.sequences.answers import Answers, warn_of_unread_spans
 from plait.tasks.sequences.columns import Columns, with_labels
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words
 from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens
+from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
 
 # A file, or sentences in which each word is its row of columns.
 Corpus = PathLike | Iterable[Sequence[str | Sequence[str]]]
@@ -86,6 +87,10 @@ class ColumnModel(TaskModel):
     def _decoder(self, words: Words, use_dual: bool = False) -> Decoder: ...
 
     @abstractmethod
+    def _graph_of(self, words: Words, batch: Batch) -> tuple[FactorGraph, list[Chain]]:
+        """The graph that `_decoder` decodes, and each target's chain."""
+
+    @abstractmethod
     def _reasons(self, words: Words, target: int, states: Sequence[Ints]) -> tuple[Floats, list[Reasons]]:
         """A target's transition scores, and the other reasons at each word of one sentence."""
 
@@ -95,6 +100,28 @@ class ColumnModel(TaskModel):
         sentences = (pair for chunk, each in labelled for pair in zip(chunk.sentences, each))
         tags = ([layer["tags"] for layer in layers] for own, layers in sentences if len(own) or not is_path(inputs))
         return [each[0] if len(each) == 1 else list(zip(*each)) for each in tags]
+
+    def graph(self, inputs: Corpus) -> FactorGraph:
+        """The graph that `predict` decodes, with an item for each sentence.
+
+        Returns:
+            A graph whose part "tags" is `Variables` (B, T), one for each token; with several targets, a part for each,
+            named as in `describe`. `labels` has the same names, and there span tags are BIOES, whatever the file's
+            scheme. A token that the model skips, such as an emoji that training never had, is padding.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        self._require_training()
+        parts = list(self._chunks(inputs, with_gold=False))
+        sentences = [each for part in parts for each in part.sentences if len(each) or not is_path(inputs)]
+        check_words(size := max(map(len, sentences), default=0), inputs)
+        _, words, places = self._read(parts[-1]._replace(sentences=sentences))
+        graph, chains = self._graph_of(words, Batch.of(words, np.arange(len(sentences))))
+        owners = [places.get(number, range(len(each))) for number, each in enumerate(sentences)]
+        names = ["tags"] if len(chains) == 1 else list(map(self.columns.name, self.columns.targets))
+        tags = {name: variables_on_tokens(chain.variables, owners, size) for name, chain in zip(names, chains)}
+        return graph._named(tags, {name: tagset.states for name, tagset in zip(names, self.tagsets)})
 
     def predict_details(
         self, inputs: Corpus, keep: bool = False, decode: str | None = None, n_best: int = 0

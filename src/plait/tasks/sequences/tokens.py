@@ -3,7 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from plait.formats.spans import Scheme, Span, read_spans, write_tags
+from plait.graph.variables import Variables
+
+
+def variables_on_tokens(words: Variables, owners: Sequence[Sequence[int]], size: int) -> Variables:
+    """(B, size): each token's first word, and padding for a token that has none. `owners` has each word's token."""
+    places = np.full((len(owners), size), -1)
+    for row, own in zip(places, owners):
+        tokens, firsts = np.unique(np.array(own, dtype=np.int64), return_index=True)
+        row[tokens] = firsts
+    return words[np.arange(len(owners))[:, None], places].where(places >= 0)
 
 
 def on_tokens(
