@@ -125,3 +125,65 @@ def test_tied_columns_add_to_their_members_and_get_their_gradients(rng):
     tied.by_row(upstream).add_to(total)
     # The scores are linear in the weights, so the gradient gives them back.
     assert (total * weights.values).sum() == pytest.approx((tied.scores * upstream).sum())
+
+
+def lone_structures(rng):
+    """For each kind: a function from its scores to a structure, those scores, and its other arrays by name."""
+    transition, rules, root, counts = (rng.normal(size=each) for each in [(3, 3), (2, 2, 2), 2, (2, 3, 4)])
+    return {
+        "chain": (lambda x: plait.Chain(x, transition, [4, 2]), (2, 4, 3), ["transition"]),
+        "tree": (lambda x: plait.DependencyTree(x, [3, 2]), (2, 4, 4), []),
+        "cfg": (lambda x: plait.CFG(x, rules, [3, 2], root), (2, 3, 3, 2), ["rule_scores", "root"]),
+        "fertility": (lambda x: plait.Fertility(x, counts, axis=2), (2, 3, 3), ["counts"]),
+    }
+
+
+def assert_same_loss(lesson, by_graph):
+    ours, theirs = (negative_log_likelihood(each, plait.exact) for each in (lesson, by_graph))
+    assert ours.value == pytest.approx(theirs.value)
+    for (_, found), (_, wanted) in zip(ours.gradients, theirs.gradients, strict=True):
+        assert_allclose(found, wanted, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["chain", "tree", "cfg", "fertility"])
+def test_a_lone_structure_has_the_gradients_of_its_graph(rng, kind):
+    build, shape, names = lone_structures(rng)[kind]
+    scores = rng.normal(size=shape)
+    free, gold = build(scores), build(rng.normal(size=shape)).argmax
+    graph, sources = plait.FactorGraph(free), [(None, free), *((None, free, name) for name in names)]
+    observed = graph.observe(free, gold)
+    assert_same_loss(plait.Lesson(free, gold, sources), plait.Lesson(graph, observed, sources))
+    if kind != "fertility":  # where ruling out the other links does not turn these on
+        right = build(np.where(plait.exact(observed).marginals(free) > 0.5, scores, -np.inf))
+        assert_same_loss(plait.Lesson(free, right, sources), plait.Lesson(graph, observed, sources))
+    if kind in ("chain", "tree"):
+        gold[0, 1] = -1
+        assert_same_loss(plait.Lesson(free, gold, sources), plait.Lesson(graph, graph.observe(free, gold), sources))
+
+
+def test_two_lone_chains_train_a_transition():
+    transition, tags = plait.Weights(np.zeros((3, 3))), np.array([[0, 1, 2, 0, 1, 2]])
+
+    def lesson(batch):
+        free, gold = (
+            plait.Chain(x, transition.values) for x in (np.zeros((1, 6, 3)), np.where(np.eye(3)[tags], 0, -np.inf))
+        )
+        return plait.Lesson(free, gold, [(transition, free, "transition")])
+
+    plait.learn([transition], lesson, 1)
+    assert transition.values.argmax(axis=1).tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("tags", "name", "complaint"),
+    [
+        ([[0, 1]], "start", "only scores, transition"),
+        ([[0, 0]], "scores", "forbids"),
+        ([[0, 2]], "scores", "range"),
+        ([0, 1], "scores", "shape"),
+    ],
+)
+def test_a_faulty_lesson_on_a_lone_structure_says_why(tags, name, complaint):
+    chain = plait.Chain(np.zeros((1, 2, 2)), [[-np.inf, 0], [0, 0]])
+    with pytest.raises(ValueError, match=complaint):
+        negative_log_likelihood(plait.Lesson(chain, tags, [(None, chain, name)]), plait.exact)
