@@ -100,10 +100,14 @@ class Tagger(ColumnModel, ReadingModel):
             for a, b in self._coupled_pairs()
         }
         costs = self._costs(tagsets, gold, words)
+        states = gold[0].states if len(gold) == 1 and gold[0].is_whole else None
 
         def lesson(sentences: Ints) -> Lesson:
             batch = Batch.of(words, sentences)
             added = [each[batch.take(answers.codes)] for each, answers in zip(costs, gold)]
+            if states is not None:
+                chain, sources = self.scorers[0].build(score(batch)[0], batch.lengths, added[0])
+                return Lesson(chain, batch.take(states), sources)
             graph, chains, sources = self._graph(batch, score, added)
             observed = graph
             for chain, answers in zip(chains, gold):

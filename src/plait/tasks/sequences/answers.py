@@ -94,6 +94,11 @@ class Answers(NamedTuple):
     def is_whole(self) -> bool:
         return bool((self.allowed.sum(axis=1) == 1).all())
 
+    @property
+    def states(self) -> Ints:
+        """Each word's state, for answers that are whole."""
+        return self.allowed.argmax(axis=1)[self.codes]
+
     def outside_and_inside(self, among: Bools | slice = slice(None)) -> tuple[int, int]:
         """For span tags, how many words are known to be outside a span, and how many to be inside one."""
         counts = np.bincount(self.codes[among], minlength=len(self.allowed))
