@@ -17,7 +17,7 @@ from plait.errors import InputError, InputWarning, MissingExtra
 
 def main() -> None:
     from plait.cli.commands import app
-    from plait.cli.display import Notes, note
+    from plait.cli.display import NoteHandler, note
     from plait.formats.showing import printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
@@ -28,7 +28,7 @@ def main() -> None:
         # A report must not fail for a label that the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("plait").setLevel(logging.INFO)
-    logging.getLogger("plait").handlers = [Notes()]
+    logging.getLogger("plait").handlers = [NoteHandler()]
     try:
         with warnings.catch_warnings(), _signals_as_interrupts():
             warnings.simplefilter("default", InputWarning)

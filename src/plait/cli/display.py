@@ -31,7 +31,7 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-class Notes(logging.Handler):
+class NoteHandler(logging.Handler):
     """It looks for standard error each time, because a progress bar stands in for that while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:

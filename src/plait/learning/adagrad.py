@@ -13,7 +13,7 @@ from plait.learning.weights import Linear, Weights
 # Places where the model is already right to within this are skipped. After the first pass that is most of them.
 _NEGLIGIBLE = 1e-3
 # Added to the sum of squared gradients. Without it, the first step is full size however small its gradient.
-_CAUTION = 1e-2
+_EPSILON = 1e-2
 _NO_SLOT, _AHEAD = -1, 16
 
 
@@ -40,7 +40,7 @@ class AdaGrad:
         self.move(rows[:used], sums)
 
     def rates(self) -> Floats:
-        return self.rate / np.sqrt(self.squares + _CAUTION)
+        return self.rate / np.sqrt(self.squares + _EPSILON)
 
     def move(self, rows: Ints, gradients: Floats) -> None:
         """One step, in which only these rows have a gradient."""
@@ -105,8 +105,8 @@ def _update(
         for k in range(matrix.shape[1]):
             gradient = sums[slot, k]
             squares[row, k] += gradient * gradient
-            inertia = math.sqrt(squares[row, k] + np.float32(_CAUTION)) / np.float32(rate)
-            matrix[row, k] = (inertia * matrix[row, k] - gradient) / (inertia + owed)
+            inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) / np.float32(rate)
+            matrix[row, k] = (inverse_rate * matrix[row, k] - gradient) / (inverse_rate + owed)
         for k in range(matrix.shape[1] if len(prior_mean) else 0):
-            inertia = math.sqrt(squares[row, k] + np.float32(_CAUTION)) / np.float32(rate)
-            matrix[row, k] += prior_mean[row, k] * owed / (inertia + owed)
+            inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) / np.float32(rate)
+            matrix[row, k] += prior_mean[row, k] * owed / (inverse_rate + owed)

@@ -11,9 +11,9 @@ from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
 from plait.learning.continuing import held_in_place
+from plait.learning.early_stopping import EarlyStopping
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
 from plait.learning.settings import Progress, Training
-from plait.learning.watch import Watch
 from plait.learning.weights import Weights
 from plait.learning.whole_passes import minimise
 
@@ -49,24 +49,28 @@ def learn(
     def loss_of(batch: Ints) -> Loss:
         return negative_log_likelihood(lesson(batch), inference)
 
-    watch = Watch(lambda: [each.values.copy() for each in weights], training, dev_score, progress)
+    early_stopping = EarlyStopping(lambda: [each.values.copy() for each in weights], training, dev_score, progress)
 
     def after(iteration: int, loss: float) -> bool:
-        watch.end_epoch(iteration, loss / len(sizes), check=iteration % _ITERATIONS_PER_CHECK == 0)
-        return watch.should_stop
+        early_stopping.end_epoch(iteration, loss / len(sizes), check=iteration % _ITERATIONS_PER_CHECK == 0)
+        return early_stopping.should_stop
 
     with held_in_place(weights, len(sizes)):
         if training.optimizer == "adagrad":
-            _online(weights, loss_of, sizes, training, watch)
+            _online(weights, loss_of, sizes, training, early_stopping)
         else:
             minimise(weights, loss_of, batches.in_order(sizes), training, after)
-    for each, best in zip(weights, watch.finish()):
+    for each, best in zip(weights, early_stopping.finish()):
         each.values[...] = best
-    return watch.history
+    return early_stopping.history
 
 
 def _online(
-    weights: Sequence[Weights], loss_of: Callable[[Ints], Loss], sizes: Ints, training: Training, watch: Watch
+    weights: Sequence[Weights],
+    loss_of: Callable[[Ints], Loss],
+    sizes: Ints,
+    training: Training,
+    early_stopping: EarlyStopping,
 ) -> None:
     rng = np.random.default_rng(training.seed)
     decay = training.l2 / np.ceil(len(sizes) / training.batch_size)
@@ -79,9 +83,9 @@ def _online(
                 for optimiser in optimisers:
                     optimiser.step(loss)
                 total, seen = total + loss.value, seen + len(batch)
-                watch.report(Progress(epoch + seen / len(sizes), training.epochs, total / seen, None))
-            watch.end_epoch(epoch + 1, total / seen)
-            if watch.should_stop:
+                early_stopping.report(Progress(epoch + seen / len(sizes), training.epochs, total / seen, None))
+            early_stopping.end_epoch(epoch + 1, total / seen)
+            if early_stopping.should_stop:
                 return
     finally:
         for optimiser in optimisers:

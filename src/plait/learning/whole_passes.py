@@ -15,7 +15,7 @@ from plait.learning.vectors import dot
 from plait.learning.weights import RowGradient, Weights
 
 
-class _Model:
+class _BatchObjective:
     def __init__(self, weights: Sequence[Weights], loss_of: Callable[[Ints], Loss]) -> None:
         self.weights, self.loss_of = weights, loss_of
         self.installed: Floats | None = None
@@ -40,7 +40,7 @@ def minimise(
     after_iteration: Callable[[int, float], bool],
 ) -> None:
     """Minimise the loss of all batches plus the prior. `after_iteration` returns True to stop."""
-    model = _Model(weights, loss_of)
+    model = _BatchObjective(weights, loss_of)
     placed, shards = place(model), Shards(batches)
     best = np.concatenate([each.values.reshape(-1) for each in weights])
     prior_mean: Floats | None = None
@@ -75,7 +75,7 @@ def minimise(
                 each.forget_gradients()
 
 
-def _gradients(context: tuple[_Model, Floats], batch: Ints) -> tuple[float, list[tuple[int, RowGradient]]]:
+def _gradients(context: tuple[_BatchObjective, Floats], batch: Ints) -> tuple[float, list[tuple[int, RowGradient]]]:
     model, vector = context
     model.install(vector)
     loss, numbers = model.loss_of(batch), {each: number for number, each in enumerate(model.weights)}

@@ -10,25 +10,39 @@ from torch import nn
 from plait.errors import InputError
 from plait.formats.files import PathLike
 from plait.learning import model_file
+from plait.learning.early_stopping import EarlyStopping
 from plait.learning.model_file import CHECKPOINT, Saved
-from plait.learning.watch import Watch
 
 
 class Checkpoint:
     """`run` describes the data and the settings. Only the same run may resume."""
 
     def __init__(
-        self, path: PathLike, run: Any, parameters: list[nn.Parameter], optimiser: torch.optim.Optimizer, watch: Watch
+        self,
+        path: PathLike,
+        run: Any,
+        parameters: list[nn.Parameter],
+        optimiser: torch.optim.Optimizer,
+        early_stopping: EarlyStopping,
     ) -> None:
-        self.path, self.run, self.parameters, self.optimiser, self.watch = path, run, parameters, optimiser, watch
+        self.path, self.run, self.parameters, self.optimiser, self.early_stopping = (
+            path,
+            run,
+            parameters,
+            optimiser,
+            early_stopping,
+        )
 
     def write(self, steps: int) -> None:
-        arrays = {f"best.{number}": each for number, each in enumerate(self.watch.best_values)}
+        arrays = {f"best.{number}": each for number, each in enumerate(self.early_stopping.best_values)}
         for number, parameter in enumerate(self.parameters):
             state = {"value": parameter, **self.optimiser.state.get(parameter, {})}
             arrays |= {f"{name}.{number}": each.numpy(force=True) for name, each in state.items()}
-        watched = {"best_score": self.watch.best_score, "checks_since_best": self.watch.checks_since_best}
-        model_file.write(self.path, Saved(CHECKPOINT, {"run": self.run, "steps": steps, **watched}, arrays))
+        stopping = {
+            "best_score": self.early_stopping.best_score,
+            "checks_since_best": self.early_stopping.checks_since_best,
+        }
+        model_file.write(self.path, Saved(CHECKPOINT, {"run": self.run, "steps": steps, **stopping}, arrays))
 
     def resume(self) -> int:
         """The number of steps done, which is 0 if there is no file."""
@@ -49,7 +63,7 @@ class Checkpoint:
             if f"step.{number}" in saved.arrays:
                 self.optimiser.state[parameter] = {name: tensor(name) for name in ("step", "exp_avg", "exp_avg_sq")}
             if f"best.{number}" in saved.arrays:
-                self.watch.best_values.append(tensor("best").numpy(force=True))
-        self.watch.best_score = saved.settings["best_score"]
-        self.watch.checks_since_best = saved.settings["checks_since_best"]
+                self.early_stopping.best_values.append(tensor("best").numpy(force=True))
+        self.early_stopping.best_score = saved.settings["best_score"]
+        self.early_stopping.checks_since_best = saved.settings["checks_since_best"]
         return saved.settings["steps"]

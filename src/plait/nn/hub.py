@@ -16,7 +16,7 @@ _NO_TOKENIZER = "there are no tokenizer files, such as tokenizer.json; add them 
 
 def read_model(name: str) -> tuple[Any, list[nn.Parameter]]:
     """The model, and those of its parameters that the files did not fill."""
-    with blaming(name, "this is not bilstm, and no encoder can be loaded from it"):
+    with as_input_error(name, "this is not bilstm, and no encoder can be loaded from it"):
         model, report = transformers.AutoModel.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
@@ -29,7 +29,7 @@ def read_tokenizer(name: str) -> Any:
     files = [each.name for each in Path(name).glob("*")]
     is_bare = files and not any("token" in each or "vocab" in each or each.endswith(".model") for each in files)
     try:
-        with blaming(name, "the tokenizer cannot be loaded"):
+        with as_input_error(name, "the tokenizer cannot be loaded"):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except InputError as error:
         raise (InputError(_NO_TOKENIZER, name) if is_bare else error) from error.__cause__
@@ -63,7 +63,7 @@ def _pieces(tokenizer: Any) -> dict[str, int]:
 
 
 @contextmanager
-def blaming(name: str, fault: str) -> Iterator[None]:
+def as_input_error(name: str, fault: str) -> Iterator[None]:
     """Hundreds of architectures and several file formats fail with errors of every class."""
     try:
         yield

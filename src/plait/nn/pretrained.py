@@ -30,7 +30,7 @@ class Pretrained(nn.Module):
         super().__init__()
         self.settings = settings
         if model is None:
-            config = transformers.AutoConfig.for_model(**_harmless(settings["config"]))
+            config = transformers.AutoConfig.for_model(**_sanitised(settings["config"]))
             model = transformers.AutoModel.from_config(config, trust_remote_code=False).float()
         # A T5 that was saved without its decoder says that it has none, and is built with one all the same.
         has_decoder = model.config.is_encoder_decoder or "decoder_input_ids" in signature(model.forward).parameters
@@ -60,14 +60,14 @@ class Pretrained(nn.Module):
         with hub.quiet():
             model, unloaded = hub.read_model(name)
             tokenizer = hub.read_tokenizer(name)
-            with hub.blaming(name, f"a model of type {model.config.model_type} cannot serve as an encoder"):
+            with hub.as_input_error(name, f"a model of type {model.config.model_type} cannot serve as an encoder"):
                 encoder = cls(_settings(model, tokenizer), model)
                 hub.check_weights(name, encoder.model, unloaded)
                 hub.check_vocabulary(name, tokenizer, encoder.model)
-                encoder._rehearse()
+                encoder._dry_run()
         return encoder
 
-    def _rehearse(self) -> None:
+    def _dry_run(self) -> None:
         """What would fail in training, or on loading the saved model, fails now."""
         with torch.no_grad():
             self([["a"], ["a"] * 7])
@@ -112,7 +112,7 @@ def _settings(model: Any, tokenizer: Any) -> dict[str, Any]:
     # RoBERTa and its kin spend two positions on an offset. XLNet, which has no limit, says -1.
     positions = getattr(model.config, "max_position_embeddings", None) or -1
     return {
-        "config": _harmless(json.loads(model.config.to_json_string(use_diff=False))),
+        "config": _sanitised(json.loads(model.config.to_json_string(use_diff=False))),
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "unknown": tokenizer.unk_token_id or 0,
         "window": min(positions - 2 if positions > 0 else _LONGEST_WINDOW, tokenizer.model_max_length, _LONGEST_WINDOW),
@@ -127,10 +127,10 @@ def _windows(length: int, size: int) -> Iterator[tuple[int, np.ndarray]]:
         yield start, nearest[start : start + size] == number
 
 
-def _harmless(config: dict[str, Any]) -> dict[str, Any]:
+def _sanitised(config: dict[str, Any]) -> dict[str, Any]:
     """Without the settings that can name code to fetch and run."""
     return {
-        key: _harmless(value) if isinstance(value, dict) else value
+        key: _sanitised(value) if isinstance(value, dict) else value
         for key, value in config.items()
         if not key.startswith("_") and "implementation" not in key and key not in ("auto_map", "quantization_config")
     }

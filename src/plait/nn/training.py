@@ -16,9 +16,9 @@ from plait.errors import InputError
 from plait.formats.files import PathLike
 from plait.kernels import Ints
 from plait.learning import batches
+from plait.learning.early_stopping import EarlyStopping
 from plait.learning.likelihood import Inference, Lesson, negative_log_likelihood
 from plait.learning.settings import Progress, Training
-from plait.learning.watch import Watch
 from plait.learning.weights import Weights
 from plait.nn.checkpoint import Checkpoint
 from plait.nn.modules import Output, best_device, seeded
@@ -69,7 +69,7 @@ def learn_with(
     objective, (rank, processes) = _Objective(network, weights, lesson, inference), _join_processes()
     parameters = [each for each in objective.parameters() if each.requires_grad]
     optimiser = _optimiser(objective, training)
-    watch = Watch(
+    early_stopping = EarlyStopping(
         lambda: [each.numpy(force=True).copy() for each in parameters],
         training,
         dev_score and (lambda: _sum_over_processes(dev_score()) / processes),
@@ -80,7 +80,7 @@ def learn_with(
         "shapes": [list(each.shape) for each in parameters],
         **asdict(training),
     }
-    store = None if checkpoint is None else Checkpoint(checkpoint, run, parameters, optimiser, watch)
+    store = None if checkpoint is None else Checkpoint(checkpoint, run, parameters, optimiser, early_stopping)
     done, saved_at = store.resume() if store else 0, time.monotonic()
     objective.publish()
     shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if processes > 1 else objective
@@ -107,20 +107,20 @@ def learn_with(
             total, seen = 0.0, 0
             for number, batch in enumerate(groups, 1):
                 step += 1
-                if step <= done or watch.should_stop:
+                if step <= done or early_stopping.should_stop:
                     continue
                 network.train()
                 total += take_step(batch, step, (epoch + number / len(groups)) / training.epochs)
                 seen += len(batch)
-                watch.report(Progress(epoch + number / len(groups), training.epochs, total / seen, None))
+                early_stopping.report(Progress(epoch + number / len(groups), training.epochs, total / seen, None))
                 if number == len(groups):
                     network.eval()
-                    watch.end_epoch(epoch + 1, total / seen)
+                    early_stopping.end_epoch(epoch + 1, total / seen)
                 is_due = number == len(groups) or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
                 if store and rank == 0 and is_due:
                     store.write(step)
                     saved_at = time.monotonic()
-        for parameter, best in zip(parameters, watch.finish()):
+        for parameter, best in zip(parameters, early_stopping.finish()):
             parameter.data.copy_(torch.from_numpy(best))
         objective.publish()
     finally:

@@ -114,8 +114,8 @@ class Tagger(ColumnModel, ReadingModel):
                 observed = answers.observe(observed, chain, batch)
             return Lesson(graph, observed, sources)
 
-        self.is_trained, course = True, (lesson, words.lengths, self._infer(), self.training, dev_score, progress)
-        self.reader.learn(checkpoint, list(self._tables().values()), *course)
+        self.is_trained, arguments = True, (lesson, words.lengths, self._infer(), self.training, dev_score, progress)
+        self.reader.learn(checkpoint, list(self._tables().values()), *arguments)
         return self
 
     def _answers(self, chunk: Chunk, target: int, unknown: str | None, either: str | None) -> tuple[Tagset, Answers]:

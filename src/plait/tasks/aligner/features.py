@@ -1,7 +1,7 @@
 """The features of the discriminative aligner. Saved models depend on each of them, and on their order.
 
-A hundred gold pairs cannot teach much about single words. So most features are real-valued *cues*, and only frequent
-words, whose habits are most of an annotation scheme, get weights of their own for some of the cues.
+A hundred gold pairs cannot teach much about single words. So most features are real-valued (dense), and only frequent
+words, whose habits are most of an annotation scheme, get weights of their own for some of those.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.kernels import Floats
 from plait.tasks.aligner.hmm import Direction, Hmm
-from plait.tasks.aligner.text import Batch
+from plait.tasks.aligner.text import PairBatch
 from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 
 LINK_BITS, FERTILITY_BITS = 18, 13
@@ -28,7 +28,7 @@ def _shifted(grid: Floats, down: int, right: int) -> Floats:
     return padded[:, 3 + down : 3 + down + n, 3 + right : 3 + right + m]
 
 
-def _rivalled(cosines: Floats, sharpness: float) -> list[Floats]:
+def _softmaxes(cosines: Floats, sharpness: float) -> list[Floats]:
     """Each cell's share of its column and of its row. Padding, at -1, has none."""
     weights = np.where(cosines > -1, np.exp(sharpness * (cosines - 1)), 0)
     return [weights / (weights.sum(axis=axis, keepdims=True) + 1e-35) for axis in (1, 2)]
@@ -42,7 +42,7 @@ def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], t
     return (every, slice(rows), first), (every, slice(down, down + rows), second)
 
 
-class Cues:
+class LinkFeatures:
     """Everything about a batch that does not depend on the weights.
 
     `tags` is a batch of its parts of speech, and `cosines` has each pair's word similarities, by depth of the encoder.
@@ -50,10 +50,10 @@ class Cues:
 
     def __init__(
         self,
-        batch: Batch,
+        batch: PairBatch,
         directions: Sequence[Direction],
         frequencies: Sequence[Floats],
-        tags: Batch | None,
+        tags: PairBatch | None,
         cosines: Sequence[Floats] = (),
     ) -> None:
         self.batch, self.directions, self.tags = batch, directions, tags and _facing(tags.stems(0))
@@ -62,7 +62,7 @@ class Cues:
         for item, each in enumerate(cosines):
             self.cosines[:, item, : each.shape[1], : each.shape[2]] = each
         if cosines:
-            self.posteriors = (self.posteriors + sum(_rivalled(self.cosines[0], 30.0)) / 2) / 2
+            self.posteriors = (self.posteriors + sum(_softmaxes(self.cosines[0], 30.0)) / 2) / 2
         self.rarities = _facing([-np.log(each) / 10 for each in frequencies])
         # A frequent word stands for itself, and any other for its shape and the order of its frequency.
         self.kinds = _facing(
@@ -74,7 +74,9 @@ class Cues:
         self.endings = _facing(batch.stems(-2))
 
     @classmethod
-    def of(cls, hmm: Hmm, batch: Batch, tags: Batch | None = None, cosines: Sequence[Floats] = ()) -> "Cues":
+    def of(
+        cls, hmm: Hmm, batch: PairBatch, tags: PairBatch | None = None, cosines: Sequence[Floats] = ()
+    ) -> "LinkFeatures":
         return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags, cosines)
 
     def links(self) -> Sparse:
@@ -83,30 +85,30 @@ class Cues:
         p, q, mean = (each.astype(np.float32) for each in (*(each.links for each in self.directions), self.posteriors))
         agreed = np.sqrt(p * q)
         unlinked = [np.maximum(1 - agreed.sum(axis=2 - side, keepdims=True), 0) for side in (0, 1)]
-        cues: list[Floats | float] = [3.0, p, q, agreed, p * q, np.sqrt(p), np.sqrt(q), np.sqrt(agreed)]
-        cues += [np.log(each + 1e-6) / 5 for each in (p, q)] + [each.log_ratios / 4 for each in self.directions]
-        cues += [mean / (mean.max(axis=axis, keepdims=True) + 1e-3) for axis in (1, 2)]
-        cues += [batch.likeness, np.square(batch.likeness), batch.likeness > 0.99, 3 * batch.off_diagonal]
-        cues += [*unlinked, unlinked[0] * unlinked[1], 3 * np.abs(self.rarities[0] - self.rarities[1])]
-        cues += [*self.rarities, *(each * mean for each in self.rarities)]
+        dense: list[Floats | float] = [3.0, p, q, agreed, p * q, np.sqrt(p), np.sqrt(q), np.sqrt(agreed)]
+        dense += [np.log(each + 1e-6) / 5 for each in (p, q)] + [each.log_ratios / 4 for each in self.directions]
+        dense += [mean / (mean.max(axis=axis, keepdims=True) + 1e-3) for axis in (1, 2)]
+        dense += [batch.likeness, np.square(batch.likeness), batch.likeness > 0.99, 3 * batch.off_diagonal]
+        dense += [*unlinked, unlinked[0] * unlinked[1], 3 * np.abs(self.rarities[0] - self.rarities[1])]
+        dense += [*self.rarities, *(each * mean for each in self.rarities)]
         for step in [(1, 1), (1, -1), (1, 2), (2, 1)]:
             near = _shifted(agreed, *step) + _shifted(agreed, -step[0], -step[1])
-            cues += [near, near * unlinked[0] * unlinked[1]]
+            dense += [near, near * unlinked[0] * unlinked[1]]
         features: list[Feature] = [(conjoin(source, target), 1.0), (conjoin(source, target), np.sqrt(mean))]
         features.append((conjoin(*_facing(batch.stems(4))), 1.0))
         for side, kind in enumerate(self.kinds):
             # Whether the words around this one are linked to the same word: an article to its noun's translation.
             around = [_shifted(mean, at * (1 - side), at * side) for at in (-1, 1, -2, 2, 3)]
-            cues += around + [each * unlinked[side] for each in around]
+            dense += around + [each * unlinked[side] for each in around]
             features += [(kind, each) for each in (0.5, mean, *around)]
             features += [(self.kinds[1 - side], each) for each in around[:2]]
             features += [(conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean)]
         for cosines in self.cosines:
-            cues += [2 * cosines, *(4 * (cosines - cosines.max(axis=axis, keepdims=True)) for axis in (1, 2))]
+            dense += [2 * cosines, *(4 * (cosines - cosines.max(axis=axis, keepdims=True)) for axis in (1, 2))]
             for sharpness in (15.0, 60.0):
-                shares = _rivalled(cosines, sharpness)
+                shares = _softmaxes(cosines, sharpness)
                 mutual = np.sqrt(shares[0] * shares[1])
-                cues += [*shares, mutual, np.sqrt(mutual * agreed), _shifted(mutual, 1, 1) + _shifted(mutual, -1, -1)]
+                dense += [*shares, mutual, np.sqrt(mutual * agreed), _shifted(mutual, 1, 1) + _shifted(mutual, -1, -1)]
         if self.tags:
             both = conjoin(*self.tags)
             features += [(both, each) for each in (2.0, np.sqrt(mean), batch.likeness, 3 * batch.off_diagonal)]
@@ -114,7 +116,7 @@ class Cues:
             for down, right in [(-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1)]:
                 neighbour = conjoin(_shifted(self.tags[0], down, 0), _shifted(self.tags[1], 0, right))
                 features += [(conjoin(both, neighbour), 0.5), (both, _shifted(mean, down, right))]
-        return hashed(0, [*((0, each) for each in cues), *features], mean.shape, LINK_BITS)
+        return hashed(0, [*((0, each) for each in dense), *features], mean.shape, LINK_BITS)
 
     def neighbours(self, number: int) -> Sparse:
         """The features of the pairs of links at one of the `NEIGHBOURS`, in the shape of its `overlap`."""
@@ -133,14 +135,14 @@ class Cues:
             each[side].reshape(words.shape) for each in (self.kinds, self.endings, self.rarities)
         )
         letters = self.batch.corpus[side].letters[words]
-        cues: list[Floats | float] = [
+        dense: list[Floats | float] = [
             2.0,
             rarities,
             np.log(letters + 1),
             np.log(lengths[:, side] / lengths[:, 1 - side])[:, None] * 2,
         ]
-        cues += [np.minimum(each.links.sum(axis=2 - side), 3) for each in self.directions]
-        features: list[Feature] = [*((0, each) for each in cues), (kinds, 1.0), (endings, 0.5)]
+        dense += [np.minimum(each.links.sum(axis=2 - side), 3) for each in self.directions]
+        features: list[Feature] = [*((0, each) for each in dense), (kinds, 1.0), (endings, 0.5)]
         if self.tags:
             features.append((self.tags[side].reshape(words.shape), 2.0))
         return hashed(side, features, words.shape, FERTILITY_BITS)

@@ -18,8 +18,8 @@ from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress
-from plait.tasks.aligner.lexicon import Evidence, Lexicon, Tally
-from plait.tasks.aligner.text import Batch, Corpus
+from plait.tasks.aligner.lexicon import BatchCounts, ExpectedCounts, Lexicon
+from plait.tasks.aligner.text import Corpus, PairBatch
 from plait.tasks.model import OnProgress
 
 LEXICAL_PASSES, HMM_PASSES = 2, 3
@@ -42,22 +42,22 @@ class Direction(NamedTuple):
     jumps: Floats | float  # expected counts
 
 
-class _Shard(NamedTuple):
+class _PairShard(NamedTuple):
     words: tuple[Ints, Ints]
     lengths: Ints
     golds: list[Gold]
 
 
-class _Text(NamedTuple):
+class _ShardedCorpus(NamedTuple):
     corpus: Corpus
     vocabulary: Corpus  # its word types alone, wherever the shards are
-    shards: Shards[_Shard]
+    shards: Shards[_PairShard]
 
     @classmethod
-    def of(cls, corpus: Corpus, golds: Sequence[Gold]) -> "_Text":
-        def shard(group: Ints) -> _Shard:
+    def of(cls, corpus: Corpus, golds: Sequence[Gold]) -> "_ShardedCorpus":
+        def shard(group: Ints) -> _PairShard:
             batch = corpus.batch(group)
-            return _Shard(batch.words, batch.lengths, [golds[pair] for pair in group] if golds else [])
+            return _PairShard(batch.words, batch.lengths, [golds[pair] for pair in group] if golds else [])
 
         return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups(most_cells=_SHARD_CELLS))))
 
@@ -69,7 +69,7 @@ class Hmm(NamedTuple):
     @classmethod
     def fit(cls, corpus: Corpus, passes: int, progress: OnProgress, golds: Sequence[Gold] = ()) -> "Hmm":
         """Where `golds` link a word, their links are counted in place of the models' guesses."""
-        model, text = cls(Lexicon.before_training(corpus), None), _Text.of(corpus, golds)
+        model, text = cls(Lexicon.before_training(corpus), None), _ShardedCorpus.of(corpus, golds)
         for epoch in range(LEXICAL_PASSES):
             model = model._improved(text, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
         near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
@@ -85,24 +85,29 @@ class Hmm(NamedTuple):
     def arrays(self) -> dict[str, Any]:
         return {**self.lexicon.arrays(), "jumps": self.jumps}
 
-    def _improved(self, text: _Text, start: Progress, progress: OnProgress) -> "Hmm":
+    def _improved(self, text: _ShardedCorpus, start: Progress, progress: OnProgress) -> "Hmm":
         """One step of EM. The loss is in nats a word, against guessing each word by its frequency."""
-        evidence, jumps, log_z, count = Evidence(text.corpus), np.ones((2, 2 * _WIDEST + 1)), 0.0, len(text.shards)
+        expected, jumps, log_z, count = (
+            ExpectedCounts(text.corpus),
+            np.ones((2, 2 * _WIDEST + 1)),
+            0.0,
+            len(text.shards),
+        )
         # Before the first pass each direction knows too little for their product to mean anything.
         context = place(self), text.vocabulary, self.jumps is None and start.epoch == 0
-        for done, (tally, own_jumps, own_log_z) in enumerate(text.shards.map(_expect, context), 1):
-            evidence.add(tally)
+        for done, (batch_counts, own_jumps, own_log_z) in enumerate(text.shards.map(_expect, context), 1):
+            expected.add(batch_counts)
             jumps, log_z = jumps + own_jumps, log_z + own_log_z
             if progress:
                 loss = -log_z / sum(len(side.words) for side in text.corpus)
                 progress(start._replace(epoch=start.epoch + done / count, loss=loss, ends_epoch=done == count))
-        return Hmm(evidence.lexicon(), None if self.jumps is None else jumps.astype(np.float32))
+        return Hmm(expected.lexicon(), None if self.jumps is None else jumps.astype(np.float32))
 
-    def probabilities(self, batch: Batch) -> Floats:
+    def probabilities(self, batch: PairBatch) -> Floats:
         forward, backward = self.directions(batch)
         return (forward.links + backward.links) / 2
 
-    def directions(self, batch: Batch, count_jumps: bool = False) -> list[Direction]:
+    def directions(self, batch: PairBatch, count_jumps: bool = False) -> list[Direction]:
         directions = []
         for side, (log_ratios, unlinked) in enumerate(self.lexicon.log_ratios(batch)):
             by_link = (1 - _UNLINKED) * np.exp(log_ratios)
@@ -125,9 +130,9 @@ class Hmm(NamedTuple):
         return directions
 
 
-def _expect(context: tuple[Hmm, Corpus, bool], shard: _Shard) -> tuple[Tally, Floats, float]:
+def _expect(context: tuple[Hmm, Corpus, bool], shard: _PairShard) -> tuple[BatchCounts, Floats, float]:
     model, vocabulary, use_mean = context
-    batch = Batch(vocabulary, shard.words, shard.lengths)
+    batch = PairBatch(vocabulary, shard.words, shard.lengths)
     both = model.directions(batch, count_jumps=True)
     links = (both[0].links + both[1].links) / 2 if use_mean else both[0].links * both[1].links
     for grid, gold in zip(links, shard.golds):
@@ -136,7 +141,7 @@ def _expect(context: tuple[Hmm, Corpus, bool], shard: _Shard) -> tuple[Tally, Fl
         grid[sources, targets] = 1.0
     unlinked = [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)]
     jumps = np.array([each.jumps for each in both]).reshape(2, -1)
-    return Tally.of(batch, links, unlinked), jumps, float(sum(each.log_z.sum() for each in both))
+    return BatchCounts.of(batch, links, unlinked), jumps, float(sum(each.log_z.sum() for each in both))
 
 
 def _chain(scores: Floats, lengths: Ints, counts: Floats) -> tuple[Chain, Ints]:

@@ -8,7 +8,7 @@ import numpy as np
 from plait.kernels import Floats, Ints, kernel
 from plait.learning.model_file import Saved
 from plait.tasks.aligner.counts import Counts
-from plait.tasks.aligner.text import Batch, Corpus
+from plait.tasks.aligner.text import Corpus, PairBatch
 from plait.tasks.features.hashing import ODD, Hashes
 
 # Letters kept, 0 being all, and the weight of that view. Beginnings pool the forms of a word in an inflected language.
@@ -35,7 +35,7 @@ class Lexicon(NamedTuple):
 
     @classmethod
     def before_training(cls, corpus: Corpus) -> "Lexicon":
-        return Evidence(corpus).lexicon()
+        return ExpectedCounts(corpus).lexicon()
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Lexicon":
@@ -46,14 +46,14 @@ class Lexicon(NamedTuple):
         words = self.words[0].arrays("source") | self.words[1].arrays("target")
         return {**self.pairs.arrays("pairs"), **words, "totals": self.totals}
 
-    def frequencies(self, batch: Batch) -> list[Floats]:
+    def frequencies(self, batch: PairBatch) -> list[Floats]:
         """(B, n) and (B, m): each word's share of its side of the training text."""
         return [
             (words.of(stems)[..., 0] + 0.5) / (total[0] + 1)
             for words, stems, total in zip(self.words, batch.stems(0), self.totals)
         ]
 
-    def log_ratios(self, batch: Batch) -> list[tuple[Floats, Floats]]:
+    def log_ratios(self, batch: PairBatch) -> list[tuple[Floats, Floats]]:
         """For each side, how much likelier a word is, as a log, given a word of the other side and given none.
 
         The first is (B, n, m) for both sides; the second is (B, n, 1) or (B, 1, m).
@@ -75,22 +75,22 @@ class Lexicon(NamedTuple):
         return list(zip(linked, unlinked))
 
 
-class Tally(NamedTuple):
-    """What one batch adds to the `Evidence`."""
+class BatchCounts(NamedTuple):
+    """What one batch adds to the `ExpectedCounts`."""
 
     keys: list[Hashes]  # of the linked pairs of words, in each view
     counts: Floats
     by_word: list[tuple[Ints, Floats, Floats]]  # for each side: types, and how often they are linked and unlinked
 
     @classmethod
-    def of(cls, batch: Batch, links: Floats, unlinked: Sequence[Floats]) -> "Tally":
+    def of(cls, batch: PairBatch, links: Floats, unlinked: Sequence[Floats]) -> "BatchCounts":
         *types, counts = _worth_counting(np.ascontiguousarray(links), *batch.words)
         keys = [_pair_keys(*(side.stems(size)[each] for side, each in zip(batch.corpus, types))) for size, _ in VIEWS]
         sums = [(batch.words[s].ravel(), links.sum(axis=2 - s).ravel(), unlinked[s].ravel()) for s in (0, 1)]
         return cls(keys, counts, sums)
 
 
-class Evidence:
+class ExpectedCounts:
     """The counts of one pass over a corpus."""
 
     def __init__(self, corpus: Corpus) -> None:
@@ -99,10 +99,10 @@ class Evidence:
         for side, counts in zip(corpus, self.by_type):
             np.add.at(counts[0], side.words, 1.0)
 
-    def add(self, tally: Tally) -> None:
-        for keys in tally.keys:
-            self.pairs.add(keys, tally.counts)
-        for (_, linked, alone), (words, *counts) in zip(self.by_type, tally.by_word):
+    def add(self, batch_counts: BatchCounts) -> None:
+        for keys in batch_counts.keys:
+            self.pairs.add(keys, batch_counts.counts)
+        for (_, linked, alone), (words, *counts) in zip(self.by_type, batch_counts.by_word):
             np.add.at(linked, words, counts[0])
             np.add.at(alone, words, counts[1])
 

@@ -22,7 +22,7 @@ from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.tasks.aligner import bispans, decoding
-from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, Cues, overlap
+from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, LinkFeatures, overlap
 from plait.tasks.model import OnProgress
 from plait.tasks.weights import saved_weights, zeros
 
@@ -49,13 +49,13 @@ class LinkModel(NamedTuple):
     def arrays(self) -> dict[str, Any]:
         return {"links": self.weights.values, "fertility": self.fertility_weights.values}
 
-    def probabilities(self, cues: Cues) -> Floats:
-        graph, links, _ = self.graph(cues)
+    def probabilities(self, features: LinkFeatures) -> Floats:
+        graph, links, _ = self.graph(features)
         return self._inference()(graph).marginals(links)
 
     def fit(
         self,
-        cues_of: Callable[[Ints], Cues],
+        features_of: Callable[[Ints], LinkFeatures],
         sizes: Ints,
         golds: Sequence[Gold],
         examples: Ints,
@@ -64,18 +64,18 @@ class LinkModel(NamedTuple):
         progress: OnProgress,
     ) -> None:
         def lesson(chosen: Ints) -> Lesson:
-            cues = cues_of(examples[chosen])
-            states = self.gold_states(cues, [golds[each] for each in examples[chosen]])
-            graph, links, sources = self.graph(cues, states == 1)
+            features = features_of(examples[chosen])
+            states = self.gold_states(features, [golds[each] for each in examples[chosen]])
+            graph, links, sources = self.graph(features, states == 1)
             return Lesson(graph, graph.observe(links, states), sources)
 
         weights = [self.weights, self.fertility_weights]
         learn(weights, lesson, sizes[examples], self._inference(), training, dev_score, progress)
 
-    def gold_states(self, cues: Cues, golds: Sequence[Gold]) -> Ints:
+    def gold_states(self, features: LinkFeatures, golds: Sequence[Gold]) -> Ints:
         """Without the sure links that the structure cannot hold."""
-        states = np.array([decoding.gold_states(gold, cues.posteriors.shape[1:]) for gold in golds])
-        for grid, posteriors in zip(states, cues.posteriors):
+        states = np.array([decoding.gold_states(gold, features.posteriors.shape[1:]) for gold in golds])
+        for grid, posteriors in zip(states, features.posteriors):
             if self.structure == "matching":
                 grid[grid == 1] = decoding.best_matching(np.where(grid == 1, 10 + posteriors, 0.0))[grid == 1]
             elif self.structure == "itg":
@@ -87,23 +87,23 @@ class LinkModel(NamedTuple):
             return exact
         return partial(belief_propagation, max_iterations=_ITERATIONS, tolerance=0.05)
 
-    def graph(self, cues: Cues, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
-        scorer, lengths = self.weights.select(*cues.links()), cues.batch.lengths
+    def graph(self, features: LinkFeatures, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
+        scorer, lengths = self.weights.select(*features.links()), features.batch.lengths
         if self.structure == "itg":
-            itg = ITG(scorer.scores, lengths, bispans.chart(cues.posteriors, lengths, gold), normal_form=True)
+            itg = ITG(scorer.scores, lengths, bispans.chart(features.posteriors, lengths, gold), normal_form=True)
             return FactorGraph(itg), itg.variables, [(scorer, itg)]
-        links = Booleans(scorer.scores, cues.batch.live)
+        links = Booleans(scorer.scores, features.batch.live)
         sources: list[Source] = [(scorer, links)]
         factors: list[Factor] = []
         for number, step in enumerate(NEIGHBOURS[: {"fertility": None, "matching": 2}.get(self.structure, 0)]):
-            scorer = self.weights.select(*cues.neighbours(number))
+            scorer = self.weights.select(*features.neighbours(number))
             factors.append(AllOn(scorer.scores, *(links[part] for part in overlap(step, *links.shape[1:]))))
             sources.append((scorer, factors[-1]))
         for side in (0, 1):
             if self.structure == "matching":
                 factors.append(AtMostOne(links, axis=2 - side))
             elif self.structure == "fertility":
-                scorer = self.fertility_weights.select(*cues.fertilities(side))
+                scorer = self.fertility_weights.select(*features.fertilities(side))
                 factors.append(Fertility(links, scorer.scores, axis=2 - side, open_ended=True))
                 sources.append((scorer, factors[-1], "counts"))
         return FactorGraph(links, *factors), links, sources

@@ -21,7 +21,7 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.tasks.aligner.alignment import Alignment, as_line
 from plait.tasks.aligner.decoding import best_threshold, choose_links
-from plait.tasks.aligner.features import Cues
+from plait.tasks.aligner.features import LinkFeatures
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
@@ -98,8 +98,8 @@ class Aligner(TaskModel):
         training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
         self._warn_of_unreachable(corpus, golds)
 
-        def cues_of(chosen: Ints) -> Cues:
-            return Cues.of(self.hmm, corpus.batch(chosen), cosines=_among(cosines, chosen))
+        def features_of(chosen: Ints) -> LinkFeatures:
+            return LinkFeatures.of(self.hmm, corpus.batch(chosen), cosines=_among(cosines, chosen))
 
         def dev_grids() -> list[Floats]:
             return self._grids(Corpus.of(dev_pairs), cosines=dev_cosines)
@@ -107,20 +107,20 @@ class Aligner(TaskModel):
         def dev_score() -> float:
             return 100 - score_links(map(self._decoder(), dev_grids()), dev_golds)["aer"]
 
-        def teach(chosen: Ints, stage: str) -> None:
+        def fit_links(chosen: Ints, stage: str) -> None:
             self.link_model = LinkModel.untrained(self.structure)
             rate = dev_score if dev_pairs else None
-            self.link_model.fit(cues_of, corpus.cells, golds, chosen, training, rate, in_stage(stage, progress))
+            self.link_model.fit(features_of, corpus.cells, golds, chosen, training, rate, in_stage(stage, progress))
 
         grids: list[Floats] = []
         for fold in range(_FOLDS if dev is None and len(examples) >= _FOLDS else 0):
             if len(grids) < _ENOUGH_HELD_OUT:
                 held_out = examples[fold::_FOLDS]
-                teach(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
+                fit_links(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
                 grids += self._grids(Corpus.of(pairs[each] for each in held_out), cosines=_among(cosines, held_out))
                 dev_golds += [golds[each] for each in held_out]
         self.threshold = 0.5
-        teach(examples, "links")
+        fit_links(examples, "links")
         self.threshold = best_threshold(grids or dev_grids(), dev_golds)
         return self
 
@@ -158,7 +158,7 @@ class Aligner(TaskModel):
         batch = corpus.batch(np.arange(len(pairs)))
         links: Variables
         if self.link_model:
-            graph, links, _ = self.link_model.graph(Cues.of(self.hmm, batch, cosines=self._cosines(pairs)))
+            graph, links, _ = self.link_model.graph(LinkFeatures.of(self.hmm, batch, cosines=self._cosines(pairs)))
         else:
             graph = FactorGraph(links := Booleans(_log_odds(self.hmm.probabilities(batch)), batch.live))
         return graph._named({"links": links})
@@ -241,8 +241,8 @@ class Aligner(TaskModel):
         def solve(group: Ints) -> Floats:
             batch = corpus.batch(group)
             if self.link_model:
-                cues = Cues.of(self.hmm, batch, tags and tags.batch(group), _among(cosines, group))
-                return self.link_model.probabilities(cues)
+                features = LinkFeatures.of(self.hmm, batch, tags and tags.batch(group), _among(cosines, group))
+                return self.link_model.probabilities(features)
             return self.hmm.probabilities(batch)
 
         wanted = range(len(corpus.cells)) if wanted is None else wanted
@@ -264,7 +264,7 @@ class Aligner(TaskModel):
             for group in corpus.groups():
                 own = [golds[each] for each in group]
                 sure += sum(len(gold.sure) for gold in own)
-                held += int((model.gold_states(Cues.of(self.hmm, corpus.batch(group)), own) == 1).sum())
+                held += int((model.gold_states(LinkFeatures.of(self.hmm, corpus.batch(group)), own) == 1).sum())
             if held < sure:
                 fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
                 warnings.warn(f"{fault}; training goes without them", InputWarning, stacklevel=3)

@@ -104,12 +104,12 @@ class Corpus(NamedTuple):
             groups += [members[part] for part in batches.by_size(self.target.lengths[members], most_words)]
         return groups
 
-    def batch(self, chosen: Ints) -> "Batch":
+    def batch(self, chosen: Ints) -> "PairBatch":
         lengths = np.stack([side.lengths[chosen] for side in self], axis=1)
-        return Batch(self, (self.source.padded(chosen), self.target.padded(chosen)), lengths)
+        return PairBatch(self, (self.source.padded(chosen), self.target.padded(chosen)), lengths)
 
 
-class Batch:
+class PairBatch:
     """`words` are the types of each side, (B, n) and (B, m), and `lengths` is (B, 2)."""
 
     def __init__(self, corpus: Corpus, words: tuple[Ints, Ints], lengths: Ints) -> None:

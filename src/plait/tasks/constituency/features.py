@@ -48,7 +48,7 @@ SPAN_TEMPLATES = [
 ]  # fmt: skip
 
 
-class Encoded(NamedTuple):
+class EncodedTrees(NamedTuple):
     """The words of many sentences end to end."""
 
     words: Words
@@ -62,7 +62,7 @@ class SpanTemplates:
         self.words, self._names = Templates(word_texts, inputs=2), attributes_in(span_texts, "fl")
         self.spans = PartTemplates(span_texts, "fl", self._names, _CODES)
 
-    def encode(self, trees: Sequence[Tree], normalizer: Normalizer) -> Encoded:
+    def encode(self, trees: Sequence[Tree], normalizer: Normalizer) -> EncodedTrees:
         forms = normalizer.words([word for tree in trees for word in tree.words])
         tags = normalizer.column([tag for tree in trees for tag in tree.tags])
         named = {"tag": tags, "letter": [tag[:1] if tag.isupper() else tag for tag in tags]}
@@ -72,9 +72,9 @@ class SpanTemplates:
         ]
         landmarks = np.pad(np.array(marks, dtype=np.int32).T, [(1, 0), (0, 0)]).cumsum(axis=0, dtype=np.int32)
         contents = words.attributes(["tag", "letter", "tag[-1]", "tag[1]"])
-        return Encoded(words, words.attributes(self._names), contents, np.ascontiguousarray(landmarks))
+        return EncodedTrees(words, words.attributes(self._names), contents, np.ascontiguousarray(landmarks))
 
-    def span_keys(self, corpus: Encoded, chosen: Ints) -> tuple[Ints, Hashes]:
+    def span_keys(self, corpus: EncodedTrees, chosen: Ints) -> tuple[Ints, Hashes]:
         """(3, P) item, first and last word of every span of these sentences; and their features (P, templates)."""
         starts, lengths = corpus.words.starts[chosen], corpus.words.lengths[chosen]
         positions, roles, contents = _spans(starts, lengths, corpus.contents, corpus.landmarks)

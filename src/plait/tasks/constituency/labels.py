@@ -24,7 +24,7 @@ def _chains(tree: Tree) -> dict[tuple[int, int], tuple[str, ...]]:
     return chains
 
 
-class Labels:
+class PhraseLabels:
     def __init__(self, chains: Sequence[Sequence[str]]) -> None:
         if not chains or chains[0] or not all(isinstance(each, str) for chain in chains for each in chain):
             raise ValueError("labels must be lists of strings, and the first empty")
@@ -38,7 +38,7 @@ class Labels:
         self._holds = np.array([[each in chain for each in listed] for chain in things], dtype=np.float64)
 
     @classmethod
-    def fit(cls, trees: Sequence[Tree], earlier: Sequence[tuple[str, ...]] = ((),)) -> "Labels":
+    def fit(cls, trees: Sequence[Tree], earlier: Sequence[tuple[str, ...]] = ((),)) -> "PhraseLabels":
         counts = Counter(chain for tree in trees for chain in _chains(tree).values())
         common = [chain for chain, count in counts.most_common(MOST_LABELS - 1) if count > _RAREST * counts.total()]
         return cls([*earlier, *sorted([each for each in common if each not in earlier][: MOST_LABELS - len(earlier)])])

@@ -18,7 +18,7 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
 from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
-from plait.tasks.constituency.labels import Labels
+from plait.tasks.constituency.labels import PhraseLabels
 from plait.tasks.constituency.scorer import SpanScorer
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.model import OnProgress, TaskModel, check_words, default_training
@@ -34,17 +34,19 @@ class ConstituencyParser(TaskModel):
     """Parses tagged sentences into ordinary Penn trees, without traces or function tags."""
 
     task = "constituency"
-    labels: Labels
+    labels: PhraseLabels
     scorer: SpanScorer
 
     def fit(self, train: Trees, dev: Trees | None = None, progress: OnProgress = None) -> Self:
         trees = _read_gold(train, "train on")
         if not any(tree.nodes for tree in trees):
             raise InputError("the trees have no phrases to learn from", source_name(train))
-        labels = Labels.fit(trees, self.labels.chains if self._continues else [()])
+        labels = PhraseLabels.fit(trees, self.labels.chains if self._continues else [()])
         return self._fit(trees, labels, None if dev is None else _read_gold(dev, "score"), progress)
 
-    def _fit(self, trees: Sequence[Tree], labels: Labels, dev: Sequence[Tree] | None, progress: OnProgress) -> Self:
+    def _fit(
+        self, trees: Sequence[Tree], labels: PhraseLabels, dev: Sequence[Tree] | None, progress: OnProgress
+    ) -> Self:
         self.labels = labels
         if not self._continues:
             self.wrapper = Counter(tree.wrapper for tree in trees).most_common(1)[0][0]
@@ -147,7 +149,7 @@ class ConstituencyParser(TaskModel):
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
         model = cls(**saved.settings["training"])
-        model.labels, model.wrapper = Labels(saved.settings["chains"]), saved.settings["wrapper"]
+        model.labels, model.wrapper = PhraseLabels(saved.settings["chains"]), saved.settings["wrapper"]
         if not isinstance(model.wrapper, str | None):
             raise ValueError("the outer bracket's label must be a string")
         model.scorer, model.is_trained = SpanScorer.from_saved(saved, len(model.labels)), True

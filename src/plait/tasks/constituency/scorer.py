@@ -13,7 +13,7 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Linear, Weights
-from plait.tasks.constituency.features import Encoded, SpanTemplates
+from plait.tasks.constituency.features import EncodedTrees, SpanTemplates
 from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.words import Batch
@@ -32,7 +32,9 @@ class SpanScorer(NamedTuple):
     weights: list[Weights]
 
     @classmethod
-    def untrained(cls, templates: SpanTemplates, corpus: Encoded, gold: Sequence[Ints], labels: int) -> "SpanScorer":
+    def untrained(
+        cls, templates: SpanTemplates, corpus: EncodedTrees, gold: Sequence[Ints], labels: int
+    ) -> "SpanScorer":
         """Of the spans' own features, only those that recur on gold phrases: nearly all others would be noise."""
         on_phrases = []
         for chosen in batches.in_order(corpus.words.lengths**2):
@@ -65,11 +67,11 @@ class SpanScorer(NamedTuple):
         keys = {f"{part}.features": index.keys for part, index in zip(_PARTS, self.indexes)}
         return keys | to_arrays({f"{part}.weights": each for part, each in zip(_PARTS, self.weights)})
 
-    def word_features(self, corpus: Encoded) -> list[Ints]:
+    def word_features(self, corpus: EncodedTrees) -> list[Ints]:
         hashes = self.templates.words.hashes(corpus.words)
         return [index.rows(hashes) for index in self.indexes[:2]]
 
-    def score(self, corpus: Encoded, word_features: Sequence[Ints], chosen: Ints) -> tuple[Floats, list[Linear]]:
+    def score(self, corpus: EncodedTrees, word_features: Sequence[Ints], chosen: Ints) -> tuple[Floats, list[Linear]]:
         """(B, n, n, L), and the scorers that it is the sum of."""
         first, last = map(Batch.of(corpus.words, chosen).take, word_features)
         positions, keys = self.templates.span_keys(corpus, chosen)
@@ -83,7 +85,7 @@ class SpanScorer(NamedTuple):
 
     def fit(
         self,
-        corpus: Encoded,
+        corpus: EncodedTrees,
         gold: Sequence[Ints],
         training: Training,
         dev_score: Callable[[], float] | None,

@@ -9,7 +9,7 @@ from plait.formats.attributes import Attributes
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.memory import flat, prefetch
 from plait.kernels.products import add_multiple
-from plait.tasks.crf.layout import Layout, ranges
+from plait.tasks.crf.layout import WeightLayout, ranges
 
 _AHEAD = 24
 
@@ -22,7 +22,7 @@ class Terms(NamedTuple):
     values: Floats
 
 
-class Block(NamedTuple):
+class SparseBatch(NamedTuple):
     sequences: Ints
     lengths: Ints
     words: Ints  # their numbers in the corpus
@@ -31,7 +31,7 @@ class Block(NamedTuple):
     singles: Terms  # of all others, label by label, so that no loop has a length that the processor must guess
 
     @classmethod
-    def of(cls, corpus: Attributes, starts: Ints, layout: Layout, sequences: Ints) -> "Block":
+    def of(cls, corpus: Attributes, starts: Ints, layout: WeightLayout, sequences: Ints) -> "SparseBatch":
         """`starts` has the first word of each sequence, and then the number of words."""
         lengths, words = corpus.lengths[sequences], ranges(starts, sequences)
         cells = np.flatnonzero(np.arange(max(lengths.max(), 1)) < lengths[:, None])
@@ -39,12 +39,14 @@ class Block(NamedTuple):
         rows, singles = (Terms(*_gather(*entries, words, cells, whole)) for whole in (True, False))
         return cls(sequences, lengths, words, cells, rows, singles)
 
-    def chain(self, layout: Layout, weights: Floats) -> Chain:
+    def chain(self, layout: WeightLayout, weights: Floats) -> Chain:
         scores = np.zeros((len(self.lengths), max(self.lengths.max(), 1), layout.states))
         _score(self.rows, self.singles, weights, scores)
         return Chain(scores, layout.transitions(weights), self.lengths)
 
-    def add_loss(self, layout: Layout, weights: Floats, gold: Ints, importance: Floats, gradient: Floats) -> float:
+    def add_loss(
+        self, layout: WeightLayout, weights: Floats, gold: Ints, importance: Floats, gradient: Floats
+    ) -> float:
         """Add expected minus observed counts. `gold` has a label for each word, `importance` for each sequence."""
         chain, states = self.chain(layout, weights), layout.states
         log_z, excess, counts = chain.sum_over_states(chain.state_scores, importance)
@@ -60,7 +62,7 @@ class Block(NamedTuple):
         ).sum()
         return float((importance * log_z).sum() - score)
 
-    def add_curvature(self, layout: Layout, weights: Floats, importance: Floats, curvature: Floats) -> None:
+    def add_curvature(self, layout: WeightLayout, weights: Floats, importance: Floats, curvature: Floats) -> None:
         """Add the diagonal of the loss's Hessian, as it would be if the words' labels were independent."""
         marginals = np.asarray(self.chain(layout, weights).marginals)
         for sign, chances in ((1, marginals), (-1, marginals**2)):

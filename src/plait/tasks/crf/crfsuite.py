@@ -18,7 +18,7 @@ class TrainingLog(NamedTuple):
         return self.iterations[-1] if self.iterations else None
 
 
-class Tagger:
+class CRFsuiteTagger:
     """It answers about the sequence that `set` or `tag` was last given, so threads cannot share one."""
 
     def __init__(self, labels: list[Any], chain_of: Callable[[Any], Chain]) -> None:

@@ -20,10 +20,10 @@ from plait.learning import batches
 from plait.learning.lbfgs import Search
 from plait.learning.vectors import dot
 from plait.tasks.crf import inputs, training
-from plait.tasks.crf.blocks import Block
-from plait.tasks.crf.crfsuite import Tagger, TrainingLog
+from plait.tasks.crf.blocks import SparseBatch
+from plait.tasks.crf.crfsuite import CRFsuiteTagger, TrainingLog
 from plait.tasks.crf.inputs import Sequences
-from plait.tasks.crf.layout import Layout, frequent_pairs
+from plait.tasks.crf.layout import WeightLayout, frequent_pairs
 from plait.tasks.crf.training import BLOCK_CELLS, Examples
 from plait.tasks.sequences.tagset import MOST_STATES
 
@@ -121,15 +121,15 @@ class CRF(BaseEstimator):
         """Learn from more examples, which may bring new features and labels, and keep what earlier ones taught."""
         settings = self._settings()
         examples = self._take_in(X, y, sample_weight, settings["min_freq"], anew=not hasattr(self, "classes_"))
-        firmness = self._firmness
+        curvatures = self._firmness
         if self._words_unmeasured:
             # These examples stand for those whose curvature was not kept.
             unweighted = examples._replace(importance=np.ones(len(examples.importance)))
             own = training.curvature(unweighted, self._layout, self._weights) * (self._weights != 0)
-            firmness = firmness + own * (self._words_unmeasured / len(examples.gold))
+            curvatures = curvatures + own * (self._words_unmeasured / len(examples.gold))
         most = settings["max_iterations"] or _UPDATE_ITERATIONS
         self.objective_ = training.update(
-            examples, self._layout, self._weights, firmness, settings["c2"], _search(settings), most
+            examples, self._layout, self._weights, curvatures, settings["c2"], _search(settings), most
         )
         self._remember(examples)
         self.n_iter_ += 1
@@ -185,9 +185,9 @@ class CRF(BaseEstimator):
         return len(pickle.dumps(self))
 
     @cached_property
-    def tagger_(self) -> Tagger:
+    def tagger_(self) -> CRFsuiteTagger:
         self._fitted_layout()
-        return Tagger(self.classes_, self._chain)
+        return CRFsuiteTagger(self.classes_, self._chain)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "tagger_"}
@@ -195,11 +195,11 @@ class CRF(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_squares" in state:
             # The first release kept AdaGrad's sums, and neither the curvature nor a log.
-            firmness, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
-            state |= {"_firmness": firmness, "_words_unmeasured": words, "training_log_": None}
+            curvatures, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
+            state |= {"_firmness": curvatures, "_words_unmeasured": words, "training_log_": None}
         super().__setstate__(state)
 
-    def _fitted_layout(self) -> Layout:
+    def _fitted_layout(self) -> WeightLayout:
         if not hasattr(self, "classes_"):
             raise NotFittedError("this CRF is not fitted: call fit first")
         return self._layout
@@ -239,16 +239,16 @@ class CRF(BaseEstimator):
         steps = np.bincount((gold[:-1] * size + gold[1:])[within], by_word[1:][within], size**2).reshape(size, size)
         transitions = (steps >= least) & ((steps > 0) | bool(self.all_possible_transitions))
         if anew:
-            self._layout = Layout.of(pairs, transitions)
+            self._layout = WeightLayout.of(pairs, transitions)
             self._weights, self._firmness = np.zeros((2, len(self._layout.is_used)))
             self._words_unmeasured, self.n_iter_, self.training_log_ = 0, 0, None
         else:
             old = self._layout
             pairs[old.attributes, old.labels] |= old.is_used[: len(old.labels)]
             transitions[: old.states, : old.states] |= old.transitions(old.is_used)
-            self._layout = Layout.of(pairs, transitions)
+            self._layout = WeightLayout.of(pairs, transitions)
             self._weights = self._layout.carried(self._weights, old)
-            self._firmness = training.carried_firmness(self._firmness, old, self._layout)
+            self._firmness = training.carried_curvatures(self._firmness, old, self._layout)
         self._numbers, self.classes_ = numbers, list(labels)
         self.__dict__.pop("tagger_", None)
         return Examples(words, gold, importance)
@@ -275,7 +275,7 @@ class CRF(BaseEstimator):
 
     def _chain(self, xseq: Any) -> Chain:
         words = Attributes.of([xseq], lambda name: self._numbers.get(name, -1))
-        block = Block.of(words, np.append(0, words.lengths), self._layout, np.arange(1))
+        block = SparseBatch.of(words, np.append(0, words.lengths), self._layout, np.arange(1))
         return block.chain(self._layout, self._weights)
 
     def _solve(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
@@ -290,7 +290,7 @@ def _solve_chunk(context: tuple[CRF, Callable[[Chain, list[Any]], list[Any]]], s
     starts = np.append(0, words.lengths.cumsum())
 
     def solve(group: Ints) -> Iterator[Any]:
-        chain = Block.of(words, starts, model._layout, group).chain(model._layout, model._weights)
+        chain = SparseBatch.of(words, starts, model._layout, group).chain(model._layout, model._weights)
         return (row[:length] for row, length in zip(read(chain, model.classes_), chain.lengths))
 
     return batches.map_by_size(solve, words.lengths, BLOCK_CELLS)

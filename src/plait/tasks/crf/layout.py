@@ -11,7 +11,7 @@ from plait.kernels import Bools, Floats, Ints, kernel
 _CROWDED = 0.2
 
 
-class Layout(NamedTuple):
+class WeightLayout(NamedTuple):
     """Attribute a has the places `starts[a]` to `starts[a + 1]`. The K × K transitions come after the last."""
 
     states: int
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     is_used: Bools  # of every place. The others only fill a row, and stay 0
 
     @classmethod
-    def of(cls, pairs: Bools, transitions: Bools) -> "Layout":
+    def of(cls, pairs: Bools, transitions: Bools) -> "WeightLayout":
         """From (attributes, K) and (K, K)."""
         states = len(transitions)
         has_place = pairs | (np.count_nonzero(pairs, axis=1) >= _CROWDED * states)[:, None]
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
         """Those of these attributes, and of all transitions."""
         return np.append(ranges(self.starts, attributes), np.arange(len(self.labels), len(self.is_used)))
 
-    def carried(self, vector: Floats, earlier: "Layout") -> Floats:
+    def carried(self, vector: Floats, earlier: "WeightLayout") -> Floats:
         """A vector of an earlier layout in this one, which has more attributes, labels or pairs."""
         result, size, old = np.zeros(len(self.is_used)), earlier.states, np.flatnonzero(vector[: len(earlier.labels)])
         keys, old_keys = (each.attributes * self.states + each.labels for each in (self, earlier))
@@ -75,3 +75,7 @@ def _tally(
         for entry in range(bounds[word], bounds[word + 1]):
             sums[numbers[entry]] += weights[word] * values[entry]
             occurs[numbers[entry]] |= weights[word] > 0
+
+
+# Older pickles of `plait.CRF` name the class so.
+Layout = WeightLayout

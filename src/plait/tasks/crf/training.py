@@ -15,8 +15,8 @@ from plait.learning.adagrad import AdaGrad
 from plait.learning.lbfgs import Objective, Search
 from plait.learning.vectors import dot
 from plait.learning.weights import Weights
-from plait.tasks.crf.blocks import Block
-from plait.tasks.crf.layout import Layout, ranges
+from plait.tasks.crf.blocks import SparseBatch
+from plait.tasks.crf.layout import WeightLayout, ranges
 
 # A block's arrays stay in the processor's cache. A shard is worth its own copy of the gradient.
 BLOCK_CELLS, _SHARD_WORDS, _MOST_SHARDS = 2_500, 15_000, 64
@@ -24,7 +24,7 @@ _BATCH_SIZE, _RATE = 8, 0.3
 # A pass over a few sentences is only a step or two, so they get more passes.
 _LEAST_PASSES, _LEAST_STEPS, _MOST_PASSES = 20, 5_000, 1_000
 
-_Example = tuple[Block, Ints, Floats]
+_Example = tuple[SparseBatch, Ints, Floats]
 
 
 class Examples(NamedTuple):
@@ -32,14 +32,14 @@ class Examples(NamedTuple):
     gold: Ints
     importance: Floats  # of each sequence
 
-    def in_blocks(self, layout: Layout, groups: list[Ints]) -> Iterator[_Example]:
+    def in_blocks(self, layout: WeightLayout, groups: list[Ints]) -> Iterator[_Example]:
         starts = np.append(0, self.words.lengths.cumsum())
         for group in groups:
-            block = Block.of(self.words, starts, layout, group)
+            block = SparseBatch.of(self.words, starts, layout, group)
             yield block, self.gold[block.words], self.importance[group]
 
 
-def smooth_objective(examples: Examples, layout: Layout, c2: float) -> Objective:
+def smooth_objective(examples: Examples, layout: WeightLayout, c2: float) -> Objective:
     groups = batches.by_size(examples.words.lengths, BLOCK_CELLS)
     # A power of 2 divides evenly among the usual numbers of threads.
     count = min(2 ** (len(examples.gold) // _SHARD_WORDS).bit_length(), _MOST_SHARDS, len(groups))
@@ -57,12 +57,12 @@ def smooth_objective(examples: Examples, layout: Layout, c2: float) -> Objective
     return objective
 
 
-def _loss(context: tuple[Layout, Floats], shard: list[_Example]) -> tuple[float, Floats]:
+def _loss(context: tuple[WeightLayout, Floats], shard: list[_Example]) -> tuple[float, Floats]:
     gradient = np.zeros(len(context[1]))
     return sum(block.add_loss(*context, gold, importance, gradient) for block, gold, importance in shard), gradient
 
 
-def curvature(examples: Examples, layout: Layout, weights: Floats) -> Floats:
+def curvature(examples: Examples, layout: WeightLayout, weights: Floats) -> Floats:
     """How firmly these examples hold each weight where it is."""
     total = np.zeros(len(weights))
     for block, _, importance in examples.in_blocks(layout, batches.by_size(examples.words.lengths, BLOCK_CELLS)):
@@ -70,25 +70,25 @@ def curvature(examples: Examples, layout: Layout, weights: Floats) -> Floats:
     return np.maximum(total, 0.0) * layout.is_used
 
 
-def carried_firmness(firmness: Floats, earlier: Layout, layout: Layout) -> Floats:
+def carried_curvatures(curvatures: Floats, earlier: WeightLayout, layout: WeightLayout) -> Floats:
     """The earlier examples also speak against a pair that they never had: as firmly as for its attribute's others."""
-    sums = np.bincount(earlier.attributes, firmness[: len(earlier.labels)], len(layout.starts) - 1)
+    sums = np.bincount(earlier.attributes, curvatures[: len(earlier.labels)], len(layout.starts) - 1)
     typical = np.append(sums[layout.attributes] / earlier.states, np.zeros(layout.states**2))
     is_new = layout.is_used & (layout.carried(earlier.is_used, earlier) == 0)
-    return np.where(is_new, typical, layout.carried(firmness, earlier))
+    return np.where(is_new, typical, layout.carried(curvatures, earlier))
 
 
 def update(
-    examples: Examples, layout: Layout, weights: Floats, firmness: Floats, c2: float, search: Search, most: int
+    examples: Examples, layout: WeightLayout, weights: Floats, curvatures: Floats, c2: float, search: Search, most: int
 ) -> float:
     """Change `weights` to the optimum for these examples and all earlier ones. Returns what these add to the objective.
 
-    A quadratic stands for the earlier loss (Laplace's approximation). Its curvature is `firmness`, and its slope is
+    A quadratic stands for the earlier loss (Laplace's approximation). Its Hessian is `curvatures`, and its slope is
     that which balances the penalties, so that nothing moves without a reason in the new examples.
     """
     places = layout.places(np.unique(examples.words.numbers))
     places = places[layout.is_used[places]]
-    start, precision, loss = weights[places], firmness[places] + 2 * c2, smooth_objective(examples, layout, 0.0)
+    start, precision, loss = weights[places], curvatures[places] + 2 * c2, smooth_objective(examples, layout, 0.0)
     pull, trial = search.l1 * np.sign(start), weights.copy()
 
     def objective(own: Floats) -> tuple[float, Floats]:
@@ -107,7 +107,7 @@ def online_passes(examples: Examples) -> int:
 
 
 def online_pass(
-    examples: Examples, layout: Layout, weights: Floats, squares: Floats, c1: float, c2: float, seed: int
+    examples: Examples, layout: WeightLayout, weights: Floats, squares: Floats, c1: float, c2: float, seed: int
 ) -> float:
     """One pass of AdaGrad, which changes `weights` and `squares`. Returns the objective as it was along the way."""
     groups = batches.shuffled(examples.words.lengths, _BATCH_SIZE, np.random.default_rng(seed))

@@ -14,7 +14,7 @@ from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.valued import conjoin
 
 _LONGEST_ENDING = 5
-# An unknown word is like the rare ones, so only they teach the shapes and endings.
+# An unknown word is like the rare ones, so only they count for shapes and endings.
 _RARE = 10
 # In counts: how much the guess so far weighs against a shape or an ending, and against a whole word.
 _FOR_PARTS, _FOR_WORDS = 4.0, 0.5

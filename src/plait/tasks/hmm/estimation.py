@@ -65,18 +65,20 @@ def variational(counts: Tables, earlier: Tables, prior: Tables) -> tuple[Tables,
     return Tables(*scores), -float(divergence)
 
 
-class _Shard(NamedTuple):
+class _SentenceShard(NamedTuple):
     types: Ints  # (B, T), and -1 for padding
     codes: Ints
     lengths: Ints
 
 
-class Text:
+class TrainingText:
     """The training sentences, as the numbers of their words' types and the states that they may take."""
 
     def __init__(self, words: Words, types: Ints, answers: Answers, tagset: Tagset) -> None:
         groups = (Batch.of(words, group) for group in batches.in_order(words.lengths))
-        self.shards = Shards(_Shard(each.take(types), each.take(answers.codes), each.lengths) for each in groups)
+        self.shards = Shards(
+            _SentenceShard(each.take(types), each.take(answers.codes), each.lengths) for each in groups
+        )
         self.labels = place((tagset, answers.allowed))
 
     def expect(self, scores: Tables) -> tuple[Tables, float]:
@@ -90,7 +92,9 @@ class Text:
         return Tables(first, transition, emission.T), total
 
 
-def _expect(context: tuple[tuple[Tagset, Bools], Tables], shard: _Shard) -> tuple[float, Floats, Floats, RowGradient]:
+def _expect(
+    context: tuple[tuple[Tagset, Bools], Tables], shard: _SentenceShard
+) -> tuple[float, Floats, Floats, RowGradient]:
     (tagset, allowed), (first, transition, emission) = context
     scores = emission[shard.types]
     if not allowed.all():

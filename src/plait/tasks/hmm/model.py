@@ -14,12 +14,12 @@ from plait.formats.marks import Marks
 from plait.formats.metrics import Report, percent
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
+from plait.learning.early_stopping import EarlyStopping
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
-from plait.learning.watch import Watch
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.hmm.emissions import Emissions
-from plait.tasks.hmm.estimation import Tables, Text, maximum_likelihood, variational
+from plait.tasks.hmm.estimation import Tables, TrainingText, maximum_likelihood, variational
 from plait.tasks.hmm.start import given_scores, guessed_scores
 from plait.tasks.model import OnProgress, check_choice
 from plait.tasks.sequences.answers import Answers
@@ -109,7 +109,7 @@ class HMM(ColumnModel):
             raise InputError(f"{size} is over the limit of {MOST_WEIGHTS // 2:,}", chunk.source)
         numbers = {word: number for number, word in enumerate(vocabulary)}
         types = np.fromiter(map(numbers.__getitem__, words.inputs[0]), np.int32)
-        text, blank = Text(words, types, answers, tagset), Tables.zeros(len(tagset), len(vocabulary))
+        text, blank = TrainingText(words, types, answers, tagset), Tables.zeros(len(tagset), len(vocabulary))
         training = self._settle_training(Training(epochs=1 if answers.is_whole else 30))
 
         known = self.counts.widened(blank) if self._continues else blank
@@ -122,12 +122,14 @@ class HMM(ColumnModel):
             scores = guessed_scores(known, vocabulary, types, answers, training.seed)
         self.tagsets, self.vocabulary, self._earlier, self.counts = [tagset], vocabulary, earlier, known
         self._iterate(
-            text, scores, earlier, Watch(lambda: list(self.counts), training, dev_score, progress), len(types)
+            text, scores, earlier, EarlyStopping(lambda: list(self.counts), training, dev_score, progress), len(types)
         )
         self._earlier = None
         return self
 
-    def _iterate(self, text: Text, scores: Tables, earlier: Tables, watch: Watch, words: int) -> None:
+    def _iterate(
+        self, text: TrainingText, scores: Tables, earlier: Tables, early_stopping: EarlyStopping, words: int
+    ) -> None:
         prior, self.objectives = self._prior(), []
         estimate = partial(variational, prior=prior) if self.estimator == "vb" else maximum_likelihood
         # The objective is defined only for scores that an estimate has made, or that are probabilities for EM.
@@ -141,11 +143,11 @@ class HMM(ColumnModel):
             self.counts, self.is_trained = expected.plus(earlier), True
             scores, after = estimate(self.counts, earlier)
             objective = expected.score(scores) + after if extra is None else log_z + extra
-            watch.end_epoch(epoch + 1, -objective / words)
+            early_stopping.end_epoch(epoch + 1, -objective / words)
             extra = after
-            if watch.should_stop:
+            if early_stopping.should_stop:
                 break
-        self.counts = Tables(*(watch.finish() or self.counts))
+        self.counts = Tables(*(early_stopping.finish() or self.counts))
 
     def _prior(self) -> Tables:
         tagset, emission = self.tagsets[0], np.full(self.counts.emission.shape, self.emission_prior)

@@ -123,9 +123,9 @@ class IntentModel(ReadingModel):
             report = self._score(held_out or [])
             return (report["intent_accuracy"] + report["f1"]) / 2
 
-        course = lesson, words.lengths, self._infer(), self.training, dev_score if held_out else None, progress
+        arguments = lesson, words.lengths, self._infer(), self.training, dev_score if held_out else None, progress
         self.is_trained = True
-        self.reader.learn(checkpoint, list(self._tables().values()), *course)
+        self.reader.learn(checkpoint, list(self._tables().values()), *arguments)
         return self
 
     def _fit_normalizer(self, queries: Sequence[Query]) -> Normalizer:

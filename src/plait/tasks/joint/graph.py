@@ -46,10 +46,12 @@ class JointGraph(NamedTuple):
             sources.append((scorer, trees[side]))
         factors = []
         by_kind = {"source": trees[0].variables, "target": trees[1].variables, "bispan": itg.bispan_variables}
-        for meetings in zip(*(parts.meetings for parts in batch)):
-            item = np.repeat(np.arange(len(batch)), [len(each.features.rows) for each in meetings])
-            members = {kind: np.hstack([each.members[kind] for each in meetings]) for kind in meetings[0].members}
-            scorer = weights.select(*map(np.concatenate, zip(*(each.features for each in meetings))))
+        for cross_factors in zip(*(parts.cross_factors for parts in batch)):
+            item = np.repeat(np.arange(len(batch)), [len(each.features.rows) for each in cross_factors])
+            members = {
+                kind: np.hstack([each.members[kind] for each in cross_factors]) for kind in cross_factors[0].members
+            }
+            scorer = weights.select(*map(np.concatenate, zip(*(each.features for each in cross_factors))))
             factors.append(AllOn(scorer.scores, *(by_kind[kind][item, *where] for kind, where in members.items())))
             sources.append((scorer, factors[-1]))
         return cls(FactorGraph(*trees, itg, *factors), trees, itg, sources)

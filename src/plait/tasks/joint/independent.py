@@ -1,7 +1,7 @@
 """The two parsers and the aligner that the joint model starts from, and what each says of a pair by itself.
 
 They fit their own training pairs almost perfectly, which would leave the joint model nothing to learn there. So the
-opinions that it trains on come from copies that have not seen the pair (a jackknife).
+scores that it trains on come from copies that have not seen the pair (a jackknife).
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from plait.formats.trees import Tree
 from plait.kernels import Floats, Ints
 from plait.learning.settings import Training
 from plait.tasks.aligner import Aligner
-from plait.tasks.aligner.features import Cues
+from plait.tasks.aligner.features import LinkFeatures
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import LinkModel
 from plait.tasks.aligner.text import Corpus
 from plait.tasks.constituency import ConstituencyParser
-from plait.tasks.constituency.labels import Labels
+from plait.tasks.constituency.labels import PhraseLabels
 from plait.tasks.model import OnProgress, in_stage
 
 FOLDS = 5
@@ -52,7 +52,7 @@ def _stage(name: str, fold: int, progress: OnProgress) -> OnProgress:
 def fit_parser(
     trees: Sequence[Tree], name: str, seed: int, progress: OnProgress
 ) -> tuple[ConstituencyParser, list[Floats]]:
-    labels, held_out = Labels.fit(trees), []
+    labels, held_out = PhraseLabels.fit(trees), []
     for fold in range(FOLDS + 1):
         seen = [trees[each] for each in _without(fold, len(trees))]
         parser = ConstituencyParser(seed=seed)._fit(seen, labels, None, _stage(name, fold, progress))
@@ -66,8 +66,8 @@ class _Jackknifed(NamedTuple):
     tags: Corpus
     hmms: list[Hmm]
 
-    def cues(self, chosen: Ints) -> Cues:
-        """Each pair's cues, from the HMM that has not seen it."""
+    def features(self, chosen: Ints) -> LinkFeatures:
+        """Each pair's features, from the HMM that has not seen it."""
         batch = self.corpus.batch(chosen)
         directions, frequencies = self.hmms[0].directions(batch), self.hmms[0].lexicon.frequencies(batch)
         for fold in set((chosen % FOLDS).tolist()) - {0}:
@@ -78,7 +78,7 @@ class _Jackknifed(NamedTuple):
                     direction.log_ratios[own],
                 )
                 frequencies[side][own] = shares[own]
-        return Cues(batch, directions, frequencies, self.tags.batch(chosen))
+        return LinkFeatures(batch, directions, frequencies, self.tags.batch(chosen))
 
 
 def fit_aligner(pairs: Sequence[TreePair], seed: int, progress: OnProgress) -> tuple[Aligner, list[Floats]]:
@@ -91,7 +91,9 @@ def fit_aligner(pairs: Sequence[TreePair], seed: int, progress: OnProgress) -> t
     for fold, hmm in enumerate(hmms):
         model = LinkModel.untrained("fertility")
         seen_numbers = _without(fold, len(pairs))
-        model.fit(data.cues, data.corpus.cells, golds, seen_numbers, training, None, _stage("aligner", fold, progress))
+        model.fit(
+            data.features, data.corpus.cells, golds, seen_numbers, training, None, _stage("aligner", fold, progress)
+        )
         aligner = Aligner._of(hmm, model)
         if fold < FOLDS:
             held_out.append(link_probabilities(aligner, pairs[fold::FOLDS], with_tags=True))

@@ -77,8 +77,8 @@ class JointModel(TaskModel):
         training = self._settle_training(
             Training(epochs=2 if dev is None else 4, batch_size=2, learning_rate=0.025, l2=1.0)
         )
-        opinions = self._fit_independent(pairs, parsers, _loaded(aligner, Aligner), progress)
-        self._fit_joint(pairs, opinions, training, held_out, in_stage("joint", progress))
+        base_scores = self._fit_independent(pairs, parsers, _loaded(aligner, Aligner), progress)
+        self._fit_joint(pairs, base_scores, training, held_out, in_stage("joint", progress))
         self.is_trained = True
         return self
 
@@ -90,7 +90,7 @@ class JointModel(TaskModel):
         progress: OnProgress,
     ) -> list[tuple[Floats, ...]]:
         """For each pair, the span scores of each side and the link probabilities."""
-        self.parsers, self.aligner_reads_tags, opinions = [], aligner is None, []
+        self.parsers, self.aligner_reads_tags, base_scores = [], aligner is None, []
         for side, parser in enumerate(parsers):
             trees = [pair.trees[side] for pair in pairs]
             if parser is None:
@@ -98,23 +98,23 @@ class JointModel(TaskModel):
             else:
                 scores = independent.span_scores(parser, trees)
             self.parsers.append(parser)
-            opinions.append(scores)
+            base_scores.append(scores)
         if aligner is None:
             self.aligner, grids = independent.fit_aligner(pairs, self.training.seed, progress)
         else:
             self.aligner, grids = aligner, independent.link_probabilities(aligner, pairs, with_tags=False)
-        return list(zip(*opinions, grids))
+        return list(zip(*base_scores, grids))
 
     def _fit_joint(
         self,
         pairs: list[TreePair],
-        opinions: list[tuple[Floats, ...]],
+        base_scores: list[tuple[Floats, ...]],
         training: Training,
         dev: list[TreePair] | None,
         progress: OnProgress,
     ) -> None:
         self.weights = zeros(2**BITS)
-        links = [_gold_links(pair, own[2]) for pair, own in zip(pairs, opinions)]
+        links = [_gold_links(pair, own[2]) for pair, own in zip(pairs, base_scores)]
         sure, kept = sum(len(pair.gold.sure) for pair in pairs), sum(int((each == 1).sum()) for each in links)
         if kept < sure:
             fault = f"{sure - kept:,} of {sure:,} sure links are not one-to-one, or fit no ITG"
@@ -122,7 +122,7 @@ class JointModel(TaskModel):
         spans = [[parser.labels.spans(pair.trees[side]) for pair in pairs] for side, parser in enumerate(self.parsers)]
 
         def lesson(chosen: Ints) -> Lesson:
-            parts = [self._parts(pairs[each], opinions[each], links[each] == 1) for each in chosen]
+            parts = [self._parts(pairs[each], base_scores[each], links[each] == 1) for each in chosen]
             graph, trees, itg, sources = JointGraph.of(self.weights, parts)
             observed = graph.observe(itg, padded([links[each] for each in chosen], 0))
             for tree, gold in zip(trees, spans):
@@ -159,7 +159,9 @@ class JointModel(TaskModel):
         for pair in pairs:
             if not len(pair):
                 raise InputError("an empty row has no graph", source_name(inputs), pair.line)
-        graph, trees, itg, _ = JointGraph.of(self.weights, list(map(self._parts, pairs, self._opinions(pairs))))
+        graph, trees, itg, _ = JointGraph.of(
+            self.weights, list(map(self._parts, pairs, self._independent_scores(pairs)))
+        )
         labels = {side: parser.labels.names for side, parser in zip(_SIDES, self.parsers)}
         return graph._named({**dict(zip(_SIDES, trees)), "links": itg.variables}, labels)
 
@@ -177,24 +179,24 @@ class JointModel(TaskModel):
         pairs = _warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs))
         return (parsed for _, parsed in self._over(JointModel._parse, chunks(pairs, len, inputs)))
 
-    def _opinions(self, pairs: Sequence[TreePair]) -> list[tuple[Floats, ...]]:
+    def _independent_scores(self, pairs: Sequence[TreePair]) -> list[tuple[Floats, ...]]:
         scores = [
             independent.span_scores(each, [pair.trees[i] for pair in pairs]) for i, each in enumerate(self.parsers)
         ]
         return list(zip(*scores, independent.link_probabilities(self.aligner, pairs, self.aligner_reads_tags)))
 
-    def _parts(self, pair: TreePair, opinions: Sequence[Floats], *gold: Bools) -> Parts:
-        return Parts.of(pair, opinions[:2], opinions[2], self.inference != "independent", *gold)
+    def _parts(self, pair: TreePair, base_scores: Sequence[Floats], *gold: Bools) -> Parts:
+        return Parts.of(pair, base_scores[:2], base_scores[2], self.inference != "independent", *gold)
 
     def _parse(self, given: Sequence[TreePair]) -> list[JointParse]:
         pairs = list(filter(len, given))
         if not pairs:
             return [JointParse(Tree(), Tree(), []) for _ in given]
-        opinions = self._opinions(pairs)
+        base_scores = self._independent_scores(pairs)
 
         def decode(chosen: Ints) -> Iterator[JointParse]:
             graph, trees, itg, _ = JointGraph.of(
-                self.weights, [self._parts(pairs[each], opinions[each]) for each in chosen]
+                self.weights, [self._parts(pairs[each], base_scores[each]) for each in chosen]
             )
             q = infer(graph)
             nodes = [

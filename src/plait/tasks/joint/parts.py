@@ -22,7 +22,7 @@ _MOST_COST = 1.5
 _SIZE_CLASSES = np.array([2, 3, 4, 6, 10, 20])
 
 
-class Meeting(NamedTuple):
+class CrossFactor(NamedTuple):
     """Rows of Booleans that score when all are on. Each is named by its kind, and its indices (axes, rows)."""
 
     members: dict[str, Ints]
@@ -34,22 +34,22 @@ class Parts(NamedTuple):
     links: Sparse
     bispans: Ints
     bispan_features: Sparse
-    meetings: list[Meeting]
+    cross_factors: list[CrossFactor]
 
     @classmethod
     def of(
         cls, pair: TreePair, span_scores: Sequence[Floats], posteriors: Floats, synchronised: bool, *gold: Bools
     ) -> "Parts":
-        """From the independent models' opinions. The chart can derive the `gold` links, if they are given."""
+        """From the independent models' scores. The chart can derive the `gold` links, if they are given."""
         tags = [Strings.of(tree.tags).whole() for tree in pair.trees]
         chart = _Shapes(likely_bispans(posteriors, *gold), posteriors, tags)
-        meetings = []
+        cross_factors = []
         if synchronised:
             likely = [_likely_nodes(each) for each in span_scores]
-            meetings = [_with_bispans(sides, chart, likely) for sides in ((0,), (1,), (0, 1))]
-            meetings.append(_without_bispans(likely, posteriors, tags))
+            cross_factors = [_with_bispans(sides, chart, likely) for sides in ((0,), (1,), (0, 1))]
+            cross_factors.append(_without_bispans(likely, posteriors, tags))
         own = hashed(1, chart.features(), (len(chart.bispans),), BITS)
-        return cls(span_scores, _link_features(posteriors, tags), chart.bispans, own, meetings)
+        return cls(span_scores, _link_features(posteriors, tags), chart.bispans, own, cross_factors)
 
 
 def node_features(side: int, scores: Floats) -> Sparse:
@@ -108,7 +108,7 @@ class _Shapes:
         return hashed(group, features, rows.shape, BITS)
 
 
-def _with_bispans(sides: tuple[int, ...], chart: _Shapes, likely: Sequence[Bools]) -> Meeting:
+def _with_bispans(sides: tuple[int, ...], chart: _Shapes, likely: Sequence[Bools]) -> CrossFactor:
     """A bispan with a node over its source span, over its target span, or both."""
     spans = [chart.bispans[:, 2 * side : 2 * side + 2].T for side in sides]
     possible = [likely[side][*span] for side, span in zip(sides, spans)]
@@ -117,10 +117,10 @@ def _with_bispans(sides: tuple[int, ...], chart: _Shapes, likely: Sequence[Bools
         ("source", "target")[side]: np.vstack([span[:, rows], label + 1])
         for side, span, label in zip(sides, spans, labels)
     }
-    return Meeting({"bispan": rows[None], **nodes}, chart.with_labels(3 + len(sides) + sum(sides), rows, labels))
+    return CrossFactor({"bispan": rows[None], **nodes}, chart.with_labels(3 + len(sides) + sum(sides), rows, labels))
 
 
-def _without_bispans(likely: Sequence[Bools], posteriors: Floats, tags: Sequence[Hashes]) -> Meeting:
+def _without_bispans(likely: Sequence[Bools], posteriors: Floats, tags: Sequence[Hashes]) -> CrossFactor:
     """Two nodes whose words the aligner pairs up.
 
     Unlinked words and the many bracketings of one alignment spread q(bispan) thin, and mean field passes evidence
@@ -132,4 +132,4 @@ def _without_bispans(likely: Sequence[Bools], posteriors: Floats, tags: Sequence
     source, target = (each[(cost < _MOST_COST) & (held > 0.2)].T for each in (source, target))
     shapes = _Shapes(np.vstack([source[:2], target[:2]]).T, posteriors, tags)
     features = shapes.with_labels(7, np.arange(source.shape[1]), [source[2], target[2]])
-    return Meeting({"source": source, "target": target}, features)
+    return CrossFactor({"source": source, "target": target}, features)

@@ -21,7 +21,7 @@ from plait.tasks.parser.sentences import Encoded
 from plait.tasks.weights import MOST_WEIGHTS, widened, zeros
 
 
-class Labels(ABC):
+class BaseLabeller(ABC):
     """`usage` is (2, labels): whether each label may go on an arc from a word, and on one from the root."""
 
     labels: list[str]
@@ -44,7 +44,7 @@ class Labels(ABC):
         self.usage[~self.usage.any(axis=1)] = True
 
 
-class Labeller(Labels):
+class Labeller(BaseLabeller):
     def __init__(self, labels: Sequence[str], templates: Sequence[str], attributes: Sequence[str]) -> None:
         self.labels = list(labels)
         self.index, self.weights = FeatureIndex(np.zeros(0, dtype=np.uint64)), zeros(0, 0)

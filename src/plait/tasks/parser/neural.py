@@ -20,13 +20,13 @@ from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
 from plait.tasks.parser.arc_scorer import ArcScorer
-from plait.tasks.parser.labeller import Labels
+from plait.tasks.parser.labeller import BaseLabeller
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.parser.sentences import Encoded
 from plait.tasks.parser.training import GoldTrees
 
 
-class NeuralModel(ArcScorer, Labels):
+class NeuralModel(ArcScorer, BaseLabeller):
     """It stands in for all of `SparseModels`, and prunes by its own arc scores."""
 
     attributes, pruner = (), None

@@ -7,7 +7,7 @@ from plait.kernels import Bools, Ints
 
 MOST_HEADS = 10
 # An arc is pruned if the word's best head is this many times likelier. Training keeps more, as rivals to learn from.
-_HOPELESS, _HOPELESS_IN_TRAINING = 3e2, 3e3
+_PRUNING_RATIO, _PRUNING_RATIO_IN_TRAINING = 3e2, 3e3
 # A pair of arcs is scored only if one of them is within this factor of its word's best. Two unlikely arcs barely
 # affect each other, and are most of the pairs.
 _UNLIKELY = 10.0
@@ -23,7 +23,7 @@ def likely_heads(tree: DependencyTree, for_training: bool) -> tuple[Ints, Ints]:
     ranked = np.argsort(-by_word, axis=2, kind="stable")[..., :MOST_HEADS]
     marginals = np.take_along_axis(by_word, ranked, axis=2)
     heads = np.full((*ranked.shape[:2], 2, MOST_HEADS), -1)
-    for level, factor in enumerate((_HOPELESS_IN_TRAINING if for_training else _HOPELESS, _UNLIKELY)):
+    for level, factor in enumerate((_PRUNING_RATIO_IN_TRAINING if for_training else _PRUNING_RATIO, _UNLIKELY)):
         heads[..., level, : ranked.shape[2]] = np.where(marginals > marginals[..., :1] / factor, ranked, -1)
     return heads, tree.argmax
 

@@ -47,7 +47,7 @@ def input_columns(rows: Sequence[Sequence[str]], fields: Sequence[str], normaliz
 
 
 @dataclass
-class Text:
+class EncoderInput:
     """Each sentence's columns, for an encoder, and its `states` once that has read them."""
 
     sentences: Sequence[Sequence[Sequence[str]]]
@@ -62,7 +62,7 @@ class Encoded(NamedTuple):
     attributes: Hashes  # (words, names)
     tags: Hashes
     landmarks: Ints  # (words, kinds): how many there are up to and including each word
-    text: Text | None = None
+    text: EncoderInput | None = None
 
     @classmethod
     def of(
@@ -83,7 +83,7 @@ class Encoded(NamedTuple):
         tags = words.attribute("tag")
         kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
         landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)
-        text = None if names else Text([input_columns(each.rows, fields, normalizer) for each in sentences])
+        text = None if names else EncoderInput([input_columns(each.rows, fields, normalizer) for each in sentences])
         return cls(lengths, words.starts, words.attributes(names), tags, landmarks, text)
 
     def places(self, chosen: Ints) -> Ints:
@@ -94,7 +94,7 @@ class Encoded(NamedTuple):
     def select(self, chosen: Ints) -> "Encoded":
         places, lengths = self.places(chosen), self.lengths[chosen]
         kept, starts = places[places >= 0], np.cumsum(lengths + 1) - lengths - 1
-        text = self.text and Text([self.text.sentences[each] for each in chosen])
+        text = self.text and EncoderInput([self.text.sentences[each] for each in chosen])
         return Encoded(lengths, starts, self.attributes[kept], self.tags[kept], self.landmarks[kept], text)
 
     def pad(self, by_word: Ints, chosen: Ints) -> Ints:

@@ -61,9 +61,9 @@ class SparseModels:
         self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
         candidates = None
         if self.pruner:
-            gold.teach(self.pruner, None, brief, None, in_stage("pruner", progress))
+            gold.fit(self.pruner, None, brief, None, in_stage("pruner", progress))
             candidates = gold.prune(self.pruner)
-        gold.teach(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
+        gold.fit(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
 
     def to_saved(self) -> Saved:
         pruner = self.pruner.weights if self.pruner else zeros(1)

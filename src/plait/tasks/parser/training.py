@@ -61,7 +61,7 @@ class GoldTrees(NamedTuple):
 
         return _by_word(self.corpus, candidates)
 
-    def teach(
+    def fit(
         self,
         scorer: SparseArcScorer,
         candidates: Ints | None,

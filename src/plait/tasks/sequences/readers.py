@@ -43,8 +43,8 @@ class Reader(ABC):
         """Make room for these labels, which begin with any earlier ones, and for the training data. Then read it."""
 
     @abstractmethod
-    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *course: Any) -> None:
-        """Train this reader with the model's `tables`. `course` is the rest of the arguments of `plait.learn`."""
+    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
+        """Train this reader with the model's `tables`. `arguments` are the rest of those of `plait.learn`."""
 
     @abstractmethod
     def read(self, words: Words) -> Scoring: ...
@@ -79,10 +79,10 @@ class NeuralReader(Reader):
             raise InputError(f"a trained model with an encoder cannot take a new label, such as {new[0]!r}")
         return self.read(words)
 
-    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *course: Any) -> None:
+    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
         from plait.nn.training import learn_with
 
-        learn_with(self.network, checkpoint, tables, *course)
+        learn_with(self.network, checkpoint, tables, *arguments)
 
     def read(self, words: Words) -> Scoring:
         return lambda batch: self.network([words.sentence(number) for number in batch.sentences])

@@ -86,12 +86,12 @@ class SparseReader(Reader):
             self.indexes[view] = FeatureIndex.of(found.hashes, most).joined(self.indexes[view], *self._weights_of(view))
         return self._scoring(self._in_training)
 
-    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *course: Any) -> None:
+    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
         if checkpoint is not None:
             raise InputError("a checkpoint file is for a model with an encoder")
         in_training, self._in_training = self._in_training, {}
         try:
-            learn([*self.weights, *tables], *course)
+            learn([*self.weights, *tables], *arguments)
         finally:
             while self._groups:
                 each, groups = self._groups.popitem()

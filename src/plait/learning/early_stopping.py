@@ -1,4 +1,4 @@
-"""Watching a trainer: reporting its progress, and stopping it early."""
+"""Stopping a trainer early, and reporting its progress."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from plait.kernels import Floats
 from plait.learning.settings import Progress, Training
 
 
-class Watch:
+class EarlyStopping:
     """`snapshot` returns a copy of everything that is being trained."""
 
     def __init__(
