@@ -6,6 +6,7 @@ from oracle import Enumeration, all_states, one_hot, path_score, random_scores, 
 from random_graphs import Factorial, Tables
 
 import plait
+from plait.inference.elimination_order import plan
 
 scales, zeros = strategies.sampled_from([1.0, 1e3]), strategies.sampled_from([0.0, 0.25])
 
@@ -75,3 +76,26 @@ def test_refuses_a_wide_grid_until_evidence_cuts_it():
         plait.exact(graph)
     striped = graph.observe(y[:, ::2], np.zeros((1, 20, 40), int))
     assert_allclose(plait.exact(striped).log_partition, [800 * np.log(2)])
+
+
+@pytest.mark.parametrize(("states", "limit"), [(2, 10**6), (20, 10**3)])
+def test_the_plan_for_a_star_takes_linear_time(states, limit):
+    # Work in proportion to the hub's degree at each step would take minutes. Twenty states are over the limit, which
+    # sends the planner on to an order that eliminates the hub second.
+    leaves = 20_000
+    found = plan(dict.fromkeys(range(leaves + 1), states), [(0, leaf + 1) for leaf in range(leaves)], limit)
+    assert found.entries == leaves * 4 + 2 if states == 2 else found.entries > limit
+
+
+@given(seeds)
+def test_each_step_of_a_plan_adds_the_fewest_edges(seed):
+    rng = np.random.default_rng(seed)
+    joined = np.triu(rng.random((12, 12)) < 0.3, 1)
+    cliques = plan(dict.fromkeys(range(12), 2), map(tuple, np.argwhere(joined).tolist()), 10**6).cliques
+    joined, left = joined | joined.T | np.eye(12, dtype=bool), list(range(12))
+    for variable, clique in cliques.items():
+        fills = [(~joined[np.ix_(joined[each], joined[each])]).sum() for each in left]
+        assert variable == left.pop(np.argmin(fills))
+        assert sorted(clique) == np.flatnonzero(joined[variable]).tolist()
+        joined[np.ix_(clique, clique)] = True
+        joined[variable] = joined[:, variable] = False

@@ -28,12 +28,12 @@ def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entri
     for scope in scopes:
         for variable in scope:
             neighbours[variable].update(other for other in scope if other != variable)
-    best = _greedy(neighbours, sizes, _fill, _HOPELESS * most_entries)
+    best = _greedy(neighbours, sizes, lambda _, fill: fill, _HOPELESS * most_entries)
     if best.entries > min(_CHEAP, most_entries):
         places, rng = _sweep(neighbours), random.Random(0)
-        costs: list[Callable[[Neighbours, int], float]] = [lambda _, variable: places[variable]]
+        costs: list[Callable[[int, int], float]] = [lambda variable, _: places[variable]]
         if best.entries <= _HOPELESS * most_entries:
-            costs += [lambda *where: _fill(*where) + rng.random()] * _RANDOM_ORDERS
+            costs += [lambda _, fill: fill + rng.random()] * _RANDOM_ORDERS
         for cost in costs:
             best = min(best, _greedy(neighbours, sizes, cost, best.entries), key=lambda each: each.entries)
     rank = {variable: place for place, variable in enumerate(best.cliques)}
@@ -42,35 +42,44 @@ def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entri
     return Plan({v: tuple(sorted(clique, key=rank.__getitem__)) for v, clique in best.cliques.items()}, best.entries)
 
 
-def _fill(neighbours: Neighbours, variable: int) -> float:
-    """How many edges eliminating the variable would add."""
-    around = neighbours[variable]
-    return sum(len(around) - 1 - len(around & neighbours[other]) for other in around) // 2
-
-
 def _greedy(
-    original: Neighbours, sizes: Mapping[int, int], cost_of: Callable[[Neighbours, int], float], give_up_at: int
+    original: Neighbours, sizes: Mapping[int, int], cost_of: Callable[[int, int], float], give_up_at: int
 ) -> Plan:
+    """Eliminate the cheapest variable, again and again. `cost_of` takes a variable and the edges that it would add."""
     neighbours = {variable: set(around) for variable, around in original.items()}
-    costs = {variable: cost_of(neighbours, variable) for variable in neighbours}
-    queue = sorted((cost, variable) for variable, cost in costs.items())
+    # The edges among each variable's neighbours. Counting them afresh would cost a hub its degree at every step.
+    joined = {v: sum(len(around & neighbours[other]) for other in around) // 2 for v, around in neighbours.items()}
+
+    def cost(variable: int) -> float:
+        return cost_of(variable, math.comb(len(neighbours[variable]), 2) - joined[variable])
+
+    costs = {variable: cost(variable) for variable in neighbours}
+    queue = sorted((each, variable) for variable, each in costs.items())
     cliques, entries = {}, 0
-    while queue and entries <= give_up_at:
-        cost, variable = heapq.heappop(queue)
-        if variable in cliques or cost != costs[variable]:
+    while queue:
+        queued_at, variable = heapq.heappop(queue)
+        if variable in cliques or queued_at != costs[variable]:
             continue
-        around = neighbours.pop(variable)
+        around = neighbours[variable]
         cliques[variable] = (variable, *around)
         entries += math.prod(sizes[member] for member in cliques[variable])
+        if entries > give_up_at:
+            break
         changed = set(around)
+        for first in around:
+            for second in around - neighbours[first] - {first}:
+                shared = neighbours[first] & neighbours[second]
+                for other in shared:
+                    joined[other] += 1
+                for one, other in (first, second), (second, first):
+                    joined[one] += len(shared)
+                    neighbours[one].add(other)
+                changed |= shared
         for other in around:
             neighbours[other].remove(variable)
-        for other in around:
-            for new in around - neighbours[other] - {other}:
-                changed |= neighbours[other] & neighbours[new]
-                neighbours[other].add(new)
-        for other in changed:
-            costs[other] = cost_of(neighbours, other)
+            joined[other] -= len(around) - 1
+        for other in changed - {variable}:
+            costs[other] = cost(other)
             heapq.heappush(queue, (costs[other], other))
     return Plan(cliques, entries)
 
