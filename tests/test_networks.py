@@ -6,6 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plait
+from plait.errors import InputWarning
+
+pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 
 EDGES = [("A", "B"), ("B", "C"), ("C", "D"), ("D", "A")]
 
@@ -93,3 +96,16 @@ def test_names_stay_text_in_a_drawing():
     assert "<script>" in texts
     assert "a&b" in texts
     assert "0.70" in texts
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"inference": plait.mean_field, "max_iterations": 10}, "probabilities above 1"),
+        ({"inference": plait.belief_propagation}, "a true frequency is"),
+        ({"max_iterations": 1}, "raise max_iterations"),
+    ],
+)
+def test_a_failed_fit_is_reported(ring, rng, settings, cause):
+    with pytest.warns(InputWarning, match=f"the fit failed: .*{cause}"):
+        plait.MarkovNetwork(dict.fromkeys(EDGES, np.ones((2, 2)))).fit(draw(ring, rng, 500), [EDGES], **settings)

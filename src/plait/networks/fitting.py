@@ -1,17 +1,28 @@
 """Maximum likelihood for a network's tables. All samples share one model, so its expected counts are found once."""
 
+import warnings
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
+from plait.errors import InputWarning
 from plait.graph.factor_graph import FactorGraph
+from plait.inference.exact import exact
 from plait.inference.observed import point_mass
+from plait.inference.settings import TooLarge
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Loss
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.learning.whole_passes import minimise
 from plait.networks.layout import Layout
+
+# Gaps in frequency that call for a warning: by the fit's own inference, and in truth if that is approximate.
+_UNFINISHED, _MISLED = 0.01, 0.1
+_cheaply_exact = partial(exact, memory_limit=2**22)
 
 
 def fit_tables(
@@ -40,21 +51,43 @@ def fit_tables(
         pairs = zip(scores, owners)
         return [np.where(old > -np.inf, weights[owner].values.reshape(old.shape), -np.inf) for old, owner in pairs]
 
-    def term(states: Ints, signed_repeats: Floats) -> Loss:
+    def term(states: Ints, signed_repeats: Floats, infer: Inference) -> Loss:
         blocks, tables = layout.build(present_scores(), len(states))
         graph = layout.observe(FactorGraph(*blocks.values(), *tables), blocks, states)
-        q = point_mass(graph) or inference(graph)
+        q = point_mass(graph) or infer(graph)
         if (q.log_partition == -np.inf).any():
             raise ValueError(f"a zero in the tables rules out sample {firsts[q.log_partition.argmin()]}")
         counts = layout.counts(blocks, tables, q, signed_repeats)
         gradients = [(weights[owners[table]].whole(), np.reshape(each, (1, -1))) for table, each in counts.items()]
         return Loss(float(q.log_partition @ signed_repeats), gradients)
 
-    def loss_of(_: Ints) -> Loss:
-        observed = term(distinct, -repeats.astype(np.float64))
-        expected = term(np.full((1, samples.shape[1]), -1), np.array([float(len(samples))]))
+    def loss_under(infer: Inference) -> Loss:
+        expected = term(np.full((1, samples.shape[1]), -1), np.array([float(len(samples))]), infer)
+        observed = term(distinct, -repeats.astype(np.float64), infer)
         return Loss(observed.value + expected.value, observed.gradients + expected.gradients)
 
-    training = Training("lbfgs", epochs=max_iterations, l2=l2)
-    minimise(list(weights.values()), loss_of, [np.arange(len(distinct))], training, lambda *_: False)
+    def mismatch(loss: Loss) -> float:
+        """The largest gap between a frequency in the model and in the samples that the prior does not explain."""
+        slopes = {each: l2 * each.values for each in weights.values()}
+        for linear, upstream in loss.gradients:
+            slopes[linear.weights] += upstream
+        uses = Counter(owners)
+        return max(np.abs(slopes[each]).max() / (len(samples) * uses[owner]) for owner, each in weights.items())
+
+    def fault() -> str:
+        """L-BFGS also stops where no step gains, and an estimate of the likelihood may peak far from the true one."""
+        loss = loss_under(inference)
+        if loss.value < -_UNFINISHED * len(samples):
+            return "its estimate of log Z is so low that the samples have probabilities above 1; try another inference"
+        if (gap := mismatch(loss)) > _UNFINISHED:
+            return f"a frequency is still {gap:.2f} from the samples'; raise max_iterations or try another inference"
+        with suppress(TooLarge):
+            if inference is not exact and (gap := mismatch(loss_under(_cheaply_exact))) > _MISLED:
+                return f"a true frequency is {gap:.2f} from the samples'; use inference=plait.exact"
+        return ""
+
+    training, batches = Training("lbfgs", epochs=max_iterations, l2=l2), [np.arange(len(distinct))]
+    minimise(list(weights.values()), lambda _: loss_under(inference), batches, training, lambda *_: False)
+    if cause := fault():
+        warnings.warn(f"the fit failed: {cause}", InputWarning, stacklevel=3)
     return present_scores()

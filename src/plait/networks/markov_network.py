@@ -123,6 +123,10 @@ class MarkovNetwork(FactorGraph):
             tied: groups of scopes that share one table.
             l2: the precision of a Gaussian prior on the logs of the weights.
             inference: gives the expected counts. It must estimate log Z, which `gibbs` does not.
+
+        Warns:
+            InputWarning: the search ended short of a maximum, or approximate inference misled it and the network is
+                small enough to tell. `mean_field` usually fails: it cannot match the samples' correlations.
         """
         scopes, owners = [scope for scope, _ in self.potentials], list(range(len(self.potentials)))
         for group in tied:
