@@ -1,8 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import seeds
+from oracle import Enumeration, all_labelled_trees, seeds
 from random_graphs import Factorial, Tables, ring
 
 import plait
@@ -91,3 +93,61 @@ def test_loopy_graphs_with_zeros_never_lose_a_possible_state(seed, scale):
 def test_bad_settings(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         plait.belief_propagation(Tables(0).graph, **settings)
+
+
+@pytest.mark.parametrize("schedule", ["sequential", "parallel", "residual"])
+@pytest.mark.parametrize("as_table", [False, True])
+def test_messages_that_cancel_in_a_belief_are_not_convergence(schedule, as_table):
+    v, scores = plait.Booleans([[0, 30, 60]]), np.array([[-60.0, 60, 30]])
+    views = v, v[:, [1, 2, 0]]
+    factor = (
+        plait.Table(np.multiply.outer(scores, [[0, 0], [0, 1]]), *views) if as_table else plait.AllOn(scores, *views)
+    )
+    q = plait.belief_propagation(plait.FactorGraph(factor), damping=0.5, schedule=schedule)
+    assert q.converged[0]
+    assert_allclose(q.log_partition, [150.0], atol=1e-4)
+
+
+@pytest.mark.parametrize("schedule", ["sequential", "parallel"])
+@pytest.mark.parametrize("scale", [1.0, 1e3], ids=["odds", "logs"])
+def test_heavy_damping_is_not_convergence(rng, schedule, scale):
+    graph, _, _ = ring(scale * np.eye(2), unary=rng.normal(size=(1, 4, 2)))
+    assert plait.inference.odds.suits(graph) == (scale == 1)
+    assert not plait.belief_propagation(graph, 5, 0.01, 0.999, schedule).converged[0]
+
+
+@pytest.mark.parametrize("infer", [plait.max_product, plait.tree_reweighted])
+def test_heavy_damping_is_not_convergence_in_the_variants(rng, infer):
+    assert not infer(ring(np.eye(2), unary=rng.normal(size=(1, 4, 2)))[0], 5, 0.01, 0.999).converged[0]
+
+
+def sharp(rng, *shape):
+    return rng.uniform(30, 100, shape) * rng.choice([-1, 1], shape)
+
+
+@pytest.mark.parametrize("infer", [plait.belief_propagation, plait.tree_reweighted])
+def test_sharp_span_trees_joined_at_one_place_are_exact(rng, infer):
+    scores, joint = sharp(rng, 2, 30, 4, 4, 1), 2 * sharp(rng, 30)
+    first, second = map(plait.SpanTree, scores)
+    both = plait.AllOn(joint, first.variables[:, 0, 1, 0], second.variables[:, 1, 2, 0])
+    q = infer(plait.FactorGraph(first, second, both))
+    assert q.converged.all()
+    for item in range(30):
+        truth = Enumeration(
+            itertools.product(all_labelled_trees(4, 1), repeat=2),
+            lambda y, i=item: scores[:, i, ..., 0][np.array(y) == 0].sum() + joint[i] * (y[0][0, 1] == y[1][1, 2] == 0),
+        )
+        assert_allclose(q.log_partition[item], truth.log_z, atol=1e-5)
+        assert_allclose(q.marginals(first)[item, ..., 0], truth.mean(lambda y: y[0] == 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("iterations", [3, 30])
+def test_converged_factors_agree_with_the_sharp_spans_that_they_join(rng, iterations):
+    tree = plait.SpanTree(sharp(rng, 60, 4, 4, 1))
+    views = tree.variables[:, [0, 1, 0], [1, 2, 2], 0], tree.variables[:, [2, 1, 1], [3, 3, 2], 0]
+    both = plait.AllOn(sharp(rng, 60, 3), *views)
+    q = plait.belief_propagation(plait.FactorGraph(tree, both), iterations)
+    on, first, second = (q.marginals(part)[q.converged] for part in (both, *views))
+    assert len(on) > (45 if iterations == 30 else 5)
+    assert (on < np.minimum(first, second) + 1e-4).all()
+    assert (on > first + second - 1 - 1e-4).all()

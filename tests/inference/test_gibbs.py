@@ -37,3 +37,17 @@ def test_the_seed_decides_and_there_is_no_log_z():
     assert (first.marginals(y) != other.marginals(y)).any()
     with pytest.raises(ValueError, match="no log Z"):
         _ = first.log_partition
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+def test_chains_frozen_in_one_wrong_mode_have_not_converged(rng, chains):
+    grid = plait.Grid(1e4 * rng.normal(size=(60, 3, 3, 3)), 1e4 * rng.normal(size=(3, 3)))
+    sampled, truth = plait.gibbs(grid, 20, chains, burn_in=10), plait.exact(grid)
+    is_right = np.abs(sampled.marginals(grid.variables) - truth.marginals(grid.variables)).max(axis=(1, 2, 3)) < 0.01
+    assert not is_right.all()
+    assert is_right[sampled.converged].all()
+    assert sampled.converged.sum() > 20
+
+
+def test_one_chain_in_one_of_two_equal_modes_has_not_converged():
+    assert not plait.gibbs(plait.Grid(np.zeros((8, 2, 2, 2)), 1e4), 20, chains=1).converged.any()

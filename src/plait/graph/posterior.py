@@ -80,10 +80,16 @@ class Posterior(Result):
         iterations: Ints,
         estimate: Callable[[Floats], Estimate],
         log_z: Floats | None = None,
+        decoder: Callable[["Posterior", float], Assignment | None] | None = None,
     ) -> None:
-        """`estimate` takes a weight for each item, by which that item counts in the gradients."""
+        """`estimate` takes a weight for each item, by which that item counts in the gradients.
+
+        `decoder` takes a threshold and decodes all variables together, or gives None if each block can go alone.
+        """
         super().__init__(graph, marginals, feasible, converged, iterations)
         self._weighted_estimate, self._known_log_z = estimate, log_z
+        self._decoder = decoder
+        self._decoded: dict[float, Assignment | None] = {}
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -115,17 +121,28 @@ class Posterior(Result):
 
         The structure that owns the variables gives its feasible configuration with the largest sum of marginals.
         Variables with no single owner take their likeliest states. A Boolean is worth P(on) - `threshold`.
+
+        Where that would break a hard constraint, a search finds an answer that obeys them all, across every part that
+        is decoded with this threshold. If it finds none, the item is -1.
         """
+        if threshold not in self._decoded:
+            self._decoded[threshold] = self._decoder(self, threshold) if self._decoder else None
+        if together := self._decoded[threshold]:
+            return together.decode(part)
         return self._present(part, lambda block: self._least_risk(block, threshold))
+
+    def _gains(self, view: Variables, threshold: float) -> Floats:
+        """What each state is worth to a minimum-risk decoding, (..., K)."""
+        gains = self._values.get(view)
+        if view.block.boolean:
+            gains = np.stack([np.zeros(view.shape), gains[..., 1] - threshold], axis=-1)
+        return np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf)
 
     def _least_risk(self, block: Block, threshold: float = 0.5) -> Ints:
         states = self._likeliest(block, threshold)
         for owner in self._owners(block):
             view = owner.all_variables
-            gains = self._values.get(view)
-            if block.boolean:
-                gains = np.stack([np.zeros(view.shape), gains[..., 1] - threshold], axis=-1)
-            chosen = owner.min_risk_over_states(np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf))
+            chosen = owner.min_risk_over_states(self._gains(view, threshold))
             chosen[~self._feasible] = -1
             states[view.rows[view.mask]] = chosen[view.mask]
         return states

@@ -1,5 +1,7 @@
 """Exact inference: each connected part of the graph goes to the method that suits it."""
 
+from functools import partial
+
 import numpy as np
 
 from plait.graph.factor import Factor
@@ -10,6 +12,7 @@ from plait.graph.tensors import algorithm
 from plait.graph.values import Selection, Values
 from plait.inference.conditioning import Conditioning
 from plait.inference.junction_tree import JunctionTree
+from plait.inference.least_risk import decode_together
 from plait.kernels import Floats
 
 
@@ -39,7 +42,9 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
         # An item that one part finds infeasible has weight 0, and so leaves no counts in the others.
         return estimate if (weights == 1).all() else Estimate(estimate.log_z, solve(weights)[1].gradients)
 
-    return Posterior(graph, marginals, feasible, np.ones_like(feasible), np.ones(graph.items, np.int64), final_estimate)
+    decoder = partial(decode_together, maximise=partial(exact_map, memory_limit=memory_limit))
+    converged, iterations = np.ones_like(feasible), np.ones(graph.items, np.int64)
+    return Posterior(graph, marginals, feasible, converged, iterations, final_estimate, decoder=decoder)
 
 
 @algorithm

@@ -5,7 +5,7 @@ import numpy as np
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.values import Values
 from plait.graph.variables import Block
-from plait.inference.belief_propagation import MessagePassing
+from plait.inference.message_passing import MessagePassing
 from plait.kernels import Bools
 
 _SWEEPS = 4
@@ -68,14 +68,18 @@ def _guess(state: MessagePassing, items: Bools) -> tuple[Values, dict[Block, Boo
 
 
 def _decide(beliefs: Values, marginals: Values, suspects: dict[Block, Bools], item: int) -> _Decision | None:
-    """Hold the most confident suspect that still has a choice at its likeliest state."""
-    best, decision = 0.0, None
+    """Hold the most confident suspect that still has a choice at its likeliest state, or if Boolean, on.
+
+    Nearly all Booleans of a structure are off, so holding one off settles almost nothing.
+    """
+    best, decision = -1.0, None
     for block, is_suspect in suspects.items():
         rows = item * block.per_item + np.flatnonzero(is_suspect[item * block.per_item : (item + 1) * block.per_item])
         rows = rows[(beliefs[block][rows] > -np.inf).sum(axis=1) > 1]
-        if len(rows) and marginals[block][rows].max() > best:
-            which, state = divmod(int(marginals[block][rows].argmax()), block.states)
-            best, decision = marginals[block][rows[which], state], (block, int(rows[which]), state, True)
+        chances = np.where([False, True], marginals[block][rows], -1.0) if block.boolean else marginals[block][rows]
+        if len(rows) and chances.max() > best:
+            which, state = divmod(int(chances.argmax()), block.states)
+            best, decision = chances[which, state], (block, int(rows[which]), state, True)
     return decision
 
 

@@ -6,9 +6,9 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import assigned
 from plait.graph.values import Values
 from plait.inference import flat_tables
-from plait.inference.belief_propagation import MessagePassing
 from plait.inference.feasible import find_feasible
 from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
+from plait.inference.message_passing import MessagePassing, rise_from
 from plait.kernels import Bools, Floats, Ints, kernel
 
 
@@ -29,6 +29,16 @@ class FlatPassing(MessagePassing):
         state = self.beliefs.flat, self.flat_messages, self.shares
         flat_tables.sweep(self.net, rows, items, *state, damping, maximise, self.work)
 
+    def has_converged(self, items: Bools, tolerance: float, maximise: bool) -> Bools:
+        """After a sweep of the tables and then of the structures: the items that are at a fixed point."""
+        is_still = items & (self.largest_rise(items) <= tolerance)
+        if not is_still.any():
+            return is_still
+        rise = self.disagreement(self.overtaken_structures(), is_still, maximise)
+        state = self.beliefs.flat, self.flat_messages, self.shares
+        _track_proposals(self.net, is_still, *state, maximise, self.work, rise)
+        return is_still & (rise <= tolerance)
+
     def offer(self, states: Ints, items: Bools) -> None:
         """Fill in the variables whose `states` are -1, and keep each item's result if it is the best so far."""
         one_hot = self.graph.unary.zeros()
@@ -45,6 +55,29 @@ class FlatPassing(MessagePassing):
         score = assigned(self.graph, one_hot, items).log_partition
         self.best.assign(one_hot, score > self.best_score)
         self.best_score = np.maximum(score, self.best_score)
+
+
+@kernel
+def _track_proposals(
+    net: FlatTables,
+    items: Bools,
+    beliefs: Floats,
+    messages: Floats,
+    shares: Floats,
+    maximise: bool,
+    work: Scratch,
+    rise: Floats,
+) -> None:
+    """`MessagePassing.disagreement`, for the flat tables."""
+    for row, item in enumerate(net.row_items):
+        if items[item]:
+            flat_tables.propose(net, row, beliefs, messages, 1.0 / shares[row], maximise, work)
+            for slot in slots_of(net, row):
+                place, state, size = place_of(net, slot), first_state(net, slot), size_of(net, slot)
+                change = work.outgoing[place : place + size]
+                for k in range(size):
+                    change[k] -= messages[net.message_starts[slot] + k]
+                rise[item] = max(rise[item], rise_from(beliefs[state : state + size], change))
 
 
 @kernel

@@ -11,18 +11,31 @@ from plait.graph.tensors import algorithm
 from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.components import components
+from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.feasible import find_feasible
 from plait.inference.flat_tables import FlatTables, slots_of
+from plait.inference.least_risk import can_maximise, decode_together
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.logspace import draw
 
 _AGREEMENT = 1.1
 # Noise of this size on the unary scores sends the chains' starts far apart, as the diagnostic needs.
 _SCATTER = 10.0
+# Sharper scores overrule that noise, and can leave every chain stuck in one mode. Scouts are short runs that look for
+# another: they start wherever noise of this size puts them, and have this many sweeps to settle and as many to count.
+_SCOUTS, _OVERWHELMING, _SCOUT_SWEEPS = 12, 1e8, 8
+# A mode that scores this much less than the chains' samples changes no marginal that they could measure.
+_NEGLIGIBLE = 7.0
+# Nats of entropy for each state never taken, under which the chains have hardly moved.
+_FROZEN = 0.01
 
 
 class Sampled(Posterior):
-    """`r_hat` (B,) is the largest split R-hat of any state (Gelman and Rubin 1992). Under 1.1, it has `converged`."""
+    """`r_hat` (B,) is the largest split R-hat of any state (Gelman and Rubin 1992). Under 1.1, it has `converged`.
+
+    It is inf if the chains agree but may all be stuck: a short run from elsewhere finds a mode that they missed, or
+    they have hardly moved and a bound leaves room for a much better configuration.
+    """
 
     r_hat: Floats
     is_differentiable = False
@@ -43,25 +56,29 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
         raise ValueError("gibbs needs at least 4 sweeps, at least 1 chain, and a burn_in from 0 up")
     sampler, half = _Sampler(graph, np.random.default_rng(seed)), sweeps // 2
     total, squares = graph.unary.zeros(), graph.unary.zeros()
+    lowest = np.full(graph.items, np.inf)
     for _ in range(chains):
-        sampler.restart()
+        sampler.restart(sampler.noise(_SCATTER), sampler.feasible)
         sampler.run(burn_in, is_counted=False)
         for _ in range(2):
             means = sampler.run(half, is_counted=True).flat / half
             total.flat += means / (2 * chains)
             squares.flat += means**2 / (2 * chains)
+            lowest = np.minimum(lowest, sampler.score())
     # An indicator's variance within a chain follows from its mean. A floor of one sample keeps rare states quiet.
     within = np.maximum(total.flat - squares.flat, 1 / half)
     between = (squares.flat - total.flat**2) * 2 * chains / (2 * chains - 1)
     ratios = total.like(np.sqrt(1 + np.maximum(between, 0) / within))
     r_hat = np.max([ratios.by_item(block).max(axis=(1, 2), initial=1.0) for block in graph.blocks], axis=0)
+    r_hat[_may_have_missed_a_mode(sampler, total, lowest, sampler.feasible & (r_hat < _AGREEMENT))] = np.inf
 
     def estimate(weights: Floats) -> Estimate:
         return Estimate(np.zeros(graph.items), sampler.gradients(weights, 2 * chains * half))
 
     np.minimum(total.flat, 1.0, out=total.flat)
     feasible = sampler.feasible
-    result = Sampled(graph, total, feasible, feasible & (r_hat < _AGREEMENT), np.full(graph.items, sweeps), estimate)
+    converged, iterations = feasible & (r_hat < _AGREEMENT), np.full(graph.items, sweeps)
+    result = Sampled(graph, total, feasible, converged, iterations, estimate, decoder=decode_together)
     result.r_hat = r_hat
     return result
 
@@ -79,10 +96,16 @@ class _Sampler:
         self.joint_counts = np.zeros(self.net.row_entries.sum())
         self.inner_counts: dict[Factor, dict[str, Floats]] = {structure: {} for structure in graph.structures}
 
-    def restart(self) -> None:
-        noise = _SCATTER * self.rng.gumbel(size=len(self.graph.unary.flat))
+    def noise(self, size: float) -> Floats:
+        return size * self.rng.gumbel(size=len(self.graph.unary.flat))
+
+    def score(self) -> Floats:
+        return assigned(self.graph, self.one_hot, self.feasible).log_partition
+
+    def restart(self, noise: Floats, items: Bools) -> None:
+        """From a feasible configuration that scores well with this `noise` on the unary scores."""
         scattered = self.graph._with(self.graph.factors, self.graph.unary.like(self.graph.unary.flat + noise))
-        self.one_hot, found = find_feasible(scattered, self.feasible)
+        self.one_hot, found = find_feasible(scattered, items)
         self.one_hot.assign(self.fallback, ~found)
 
     def run(self, sweeps: int, is_counted: bool) -> Values:
@@ -113,6 +136,34 @@ class _Sampler:
             joint = (counts * weights[factor.row_items, None] / samples).reshape(-1, *shape)
             gradients[factor] = {"scores": factor.gradient_from(np.arange(len(joint)), joint)}
         return gradients
+
+
+def _may_have_missed_a_mode(sampler: _Sampler, marginals: Values, typical: Floats, items: Bools) -> Bools:
+    """Chains that are stuck in the same place agree. `typical` is the lowest score that one of them ended with."""
+    graph = sampler.graph
+    is_live = np.concatenate([np.repeat(block.live, block.states) for block in graph.blocks])
+    unseen = is_live & (marginals.flat == 0) & (graph.unary.flat > -np.inf)
+
+    def count(states: Bools) -> Floats:
+        return marginals.like(states.astype(np.float64)).expect(marginals.like(np.ones(len(states))))
+
+    doubted, missed = items & (count(unseen) > 0), np.zeros_like(items)
+    aims = [-marginals.flat]
+    if doubted.any() and can_maximise(graph):
+        best = dual_decomposition(graph._with(graph.factors))
+        aims.append(best._values.flat)
+        # No configuration scores above log Z, which is a typical score plus the entropy. A bound may be loose, so
+        # this is held only against chains that have hardly moved, and so offer no evidence of their own.
+        entropy = -marginals.expect(marginals.like(np.log(np.maximum(marginals.flat, 1e-300))))
+        missed = doubted & (entropy < _FROZEN * count(unseen)) & (best.bound > typical + entropy + _NEGLIGIBLE)
+    for scout in range(_SCOUTS):
+        if not (doubted := doubted & ~missed).any():
+            break
+        sampler.restart(_OVERWHELMING * aims[scout] if scout < len(aims) else sampler.noise(_OVERWHELMING), doubted)
+        sampler.run(_SCOUT_SWEEPS, is_counted=False)
+        is_held = sampler.run(_SCOUT_SWEEPS, is_counted=False).flat == _SCOUT_SWEEPS
+        missed |= doubted & (count(is_held & unseen) > 0) & (sampler.score() > typical - _NEGLIGIBLE)
+    return missed
 
 
 @inline

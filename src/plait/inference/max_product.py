@@ -31,7 +31,7 @@ def max_product(
             structure.send(state.beliefs, state.beliefs, own, np.flatnonzero(active), 0.0, maximise=True)
         state.offer(_states_of_structures(state), active)
         iterations += active
-        active &= state.largest_rise(active) > tolerance
+        active &= ~state.has_converged(active, tolerance, maximise=True)
         if not active.any():
             break
     state.settle()

@@ -10,6 +10,7 @@ from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.graph.tensors import algorithm
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
+from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_stopping, periods
 from plait.kernels import Floats
 
@@ -36,7 +37,8 @@ def mean_field(
     check_stopping(max_iterations, tolerance)
     state = CoordinateAscent(graph, hard=False, init=init)
     state.run(max_iterations, tolerance, periods(graph, every))
-    q = Posterior(graph, state.marginals, state.feasible, state.converged, state.iterations, partial(_elbo, state))
+    progress = state.feasible, state.converged, state.iterations
+    q = Posterior(graph, state.marginals, *progress, partial(_elbo, state), decoder=decode_together)
     q._incoming = lambda structure: state.fields.get(structure.all_variables)
     return q
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.factors.table import Table
-from plait.graph.factor import Factor, LocalFactor
+from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.values import Values
+from plait.inference.message_passing import MessagePassing
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.threads import spread
@@ -40,16 +40,10 @@ def suits(graph: FactorGraph) -> bool:
 
 
 def propagate(
-    graph: FactorGraph,
-    beliefs: Values,
-    messages: dict[Factor, Floats],
-    items: Bools,
-    max_iterations: int,
-    tolerance: float,
-    damping: float,
-    parallel: bool,
+    state: MessagePassing, items: Bools, max_iterations: int, tolerance: float, damping: float, parallel: bool
 ) -> tuple[Bools, Ints]:
-    """Take these items from the start to their final log `beliefs` and `messages`, by the steps of the general loop."""
+    """Take these items from the start to their final beliefs and messages, by the steps of the general loop."""
+    graph, factor = state.graph, np.exp(min(tolerance, 1))
     edges = [_edges(graph, table) for table in graph.local_factors]
     unary = _unary_odds(graph.unary.flat.reshape(-1, 2))
     odds, last = unary.copy(), unary.copy()
@@ -64,14 +58,16 @@ def propagate(
                 else:
                     _send_in_turn(each, chosen, odds, damping)
             iterations[chosen] += 1
-            moved = np.any([_track(odds, last, *span, chosen, np.exp(min(tolerance, 1))) for span in spans], axis=0)
+            moved = np.any([_track(odds, last, *span, chosen, factor) for span in spans], axis=0)
+            for each in edges:
+                moved[~moved] = _disagrees(each, chosen[~moved], odds, factor)
             converged[chosen[~moved]] = True
             if not len(chosen := chosen[moved]):
                 break
 
     spread(run, np.flatnonzero(items), 10 * max_iterations * sum(len(each.first) for each in edges) / graph.items)
     for table, each in zip(graph.local_factors, edges):
-        _to_logs(each, items, beliefs.flat, messages[table])
+        _to_logs(each, items, state.beliefs.flat, state.messages[table])
     return converged, iterations
 
 
@@ -160,6 +156,27 @@ def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damp
                     odds[ends[i]] *= changes[i]
 
 
+@inline
+def _grew(old: float, new: float, factor: float) -> bool:
+    """Whether the probability of either state is more than `factor` times as large under the new odds."""
+    return (1 + old > factor * (1 + new)) | (new * (1 + old) > factor * old * (1 + new))
+
+
+@kernel
+def _disagrees(edges: _Edges, items: Ints, odds: Floats, factor: float) -> Bools:
+    """Whether one new, undamped message of each item would make a probability grow by more than this factor."""
+    first, second, row_tables, weights, item_starts, messages = edges
+    found = np.zeros(len(items), dtype=np.bool_)
+    for place, item in enumerate(items):
+        for row in range(item_starts[item], item_starts[item + 1]):
+            a, b = odds[first[row]], odds[second[row]]
+            change_a, change_b = _changes(_table(weights, row_tables[row]), messages[0, row], messages[1, row], a, b)
+            if _grew(a, a * change_a, factor) | _grew(b, b * change_b, factor):
+                found[place] = True
+                break
+    return found
+
+
 @kernel
 def _track(odds: Floats, last: Floats, first: int, per_item: int, items: Ints, factor: float) -> Bools:
     """Whether a probability of each item has grown by more than this factor. `last` catches up."""
@@ -168,7 +185,7 @@ def _track(odds: Floats, last: Floats, first: int, per_item: int, items: Ints, f
         start, grew = first + item * per_item, False
         new, old = odds[start : start + per_item], last[start : start + per_item]
         for i in range(per_item):
-            grew |= (1 + old[i] > factor * (1 + new[i])) | (new[i] * (1 + old[i]) > factor * old[i] * (1 + new[i]))
+            grew |= _grew(old[i], new[i], factor)
             old[i] = new[i]
         moved[place] = grew
     return moved

@@ -19,6 +19,7 @@ from plait.inference import flat_tables
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.flat_passing import FlatPassing
 from plait.inference.flat_tables import FlatTables, slots_of
+from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_damping, check_stopping
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 
@@ -41,11 +42,11 @@ def tree_reweighted(
     forests, counts = _forests(graph, state.net)
     state.shares = np.sum(forests, axis=0) / counts[state.net.row_items]
     iterations = np.zeros(graph.items, dtype=np.int64)
-    for iteration in range(max_iterations):
+    for iteration in state.count(max_iterations):
         state.sweep_tables(active, iteration, damping, maximise=False)
         state.sweep(graph.structures, active)
         iterations += active
-        active &= state.largest_rise(active) > tolerance
+        active &= ~state.has_converged(active, tolerance, maximise=False)
         if not active.any():
             break
 
@@ -57,6 +58,7 @@ def tree_reweighted(
     marginals, bound = graph.unary.zeros(), np.zeros(graph.items)
     for weights, q, _ in solutions():
         bound += weights * np.where(weights > 0, q.log_partition, 0.0)
+        active |= (weights > 0) & ~q.converged
         for block in graph.blocks:
             marginals.by_item(block)[...] += weights[:, None, None] * q._values.by_item(block)
 
@@ -73,7 +75,9 @@ def tree_reweighted(
         return Estimate(bound, gradients)
 
     np.minimum(marginals.flat, 1.0, out=marginals.flat)
-    return Posterior(graph, marginals, bound > -np.inf, ~active & (bound > -np.inf), iterations, estimate, bound)
+    return Posterior(
+        graph, marginals, bound > -np.inf, ~active & (bound > -np.inf), iterations, estimate, bound, decode_together
+    )
 
 
 def _first_row(graph: FactorGraph, factor: Factor) -> int:

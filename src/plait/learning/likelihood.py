@@ -105,15 +105,15 @@ def _of_structure(structure: Structure, sources: Sequence[Source]) -> _Counts:
 
 def _of_configuration(structure: Structure, configuration: Ints, sources: Sequence[Source]) -> _Counts:
     """Counts straight from the states, if they leave nothing to sum over."""
-    view, states = structure._all, structure._states(configuration)
+    view, states = structure.all_variables, structure.states_of(configuration)
     require_shape(states, "the observation", view.shape)
     live = np.nonzero(view.mask)
     chosen = states[live]
     if view is not structure.variables or not 0 <= chosen.min(initial=0) <= chosen.max(initial=0) < view.states:
         return _of_observed(FactorGraph(structure).observe(structure, configuration), sources, exact)
-    one_hot = np.zeros(structure._unary.shape)
+    one_hot = np.zeros(structure.state_scores.shape)
     one_hot[*live, chosen] = 1.0
-    inner = structure._inner_score(one_hot, np.ones(len(states)))
-    score = inner.by_row + sum_by_item(structure._unary[*live, chosen], live[0], len(states))
+    inner = structure.inner_score(one_hot, np.ones(len(states)))
+    score = inner.by_row + sum_by_item(structure.state_scores[*live, chosen], live[0], len(states))
     counts = {"scores": view.present(one_hot), **inner.gradients}
     return _Counts(score, [counts[name] for name in _array_names(sources)])

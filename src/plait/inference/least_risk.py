@@ -1,0 +1,88 @@
+"""Minimum-risk decoding under hard constraints that share variables (Goodman 1996).
+
+    y* = argmax Σ_i q_i(y_i)        over the y that every factor allows
+
+That is the best configuration of another graph, whose unary scores are the marginals and whose factors only forbid.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from plait.factors.all_on import AllOn
+from plait.factors.table import Table
+from plait.graph.arrays import expectation
+from plait.graph.factor import Factor, Summary
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Assignment, Posterior, assigned
+from plait.graph.structure import Structure
+from plait.graph.variables import Variables
+from plait.inference.dual_decomposition import dual_decomposition
+from plait.inference.feasible import find_feasible
+from plait.kernels import Floats, Ints
+
+# If the maximiser falls back on a search, the gains guide it as scores. At this scale they are decisive.
+_SHARPNESS = 10.0
+
+
+def decode_together(
+    q: Posterior, threshold: float, maximise: Callable[[FactorGraph], Assignment] = dual_decomposition
+) -> Assignment | None:
+    """States for all variables that every factor allows, or None if decoding each block alone is sure to give them."""
+    graph = q._graph
+    tables = [each for each in graph.local_factors if isinstance(each, Table | AllOn) and _forbids(each)]
+    if not tables and len(graph.structures) == sum(len(q._owners(block)) for block in graph.blocks):
+        return None
+
+    one_hot, gains = graph.unary.zeros(), graph.unary.zeros()
+    for block in graph.blocks:
+        one_hot[block][...] = q._least_risk(block, threshold)[:, None] == np.arange(block.states)
+        gains[block][...] = _SHARPNESS * q._gains(Variables.of(block), threshold).reshape(block.scores.shape)
+    found = assigned(graph._with([*graph.structures, *tables]), one_hot, q._feasible).log_partition > -np.inf
+
+    if (broken := q._feasible & ~found).any():
+        gains.assign(-np.inf, ~broken)
+        constraints = graph._with([*map(_Allowed, graph.structures), *map(_zeros_of, tables)], gains)
+        if can_maximise(graph):
+            best = maximise(constraints)
+            states, mended = best._values, best._feasible
+        else:
+            states, mended = find_feasible(constraints, broken)
+        one_hot.assign(states, broken)
+        found |= mended & broken
+    return Assignment(graph, one_hot, found, found, q.iterations)
+
+
+def can_maximise(graph: FactorGraph) -> bool:
+    return all(type(each).max_over is not Structure.max_over for each in graph.structures)
+
+
+def _forbids(table: Table | AllOn) -> bool:
+    return bool(table.scores.min(initial=0.0) == -np.inf)
+
+
+def _zeros_of(table: Table | AllOn) -> Factor:
+    kind = AllOn if isinstance(table, AllOn) else Table
+    return kind(np.where(table.scores > -np.inf, 0.0, -np.inf), *table.scope)
+
+
+class _Allowed(Structure):
+    """A structure as a constraint: its own scores count only where they forbid, or to guide a search."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.all_variables, self.row_items = structure, structure.all_variables, structure.row_items
+        self.made_variables = False
+
+    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
+        return self.structure.sum_over(scores)
+
+    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
+        return self.structure.log_marginals_over_states(incoming, items)
+
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+        states = self.structure.min_risk_over_states(incoming)
+        is_stuck = (self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))
+        return np.where(is_stuck, -np.inf, expectation(self._one_hot(states), incoming)), states
+
+    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
+        return Summary(np.where(self.structure.inner_score(one_hot, weights).by_row > -np.inf, 0.0, -np.inf), {})

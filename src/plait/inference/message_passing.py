@@ -1,0 +1,160 @@
+"""The state that the message-passing algorithms share, and the test of whether it is at a fixed point.
+
+    belief_i(y_i) = unary_i(y_i) + Σ_f message_{f→i}(y_i)           all in logs
+
+Beliefs that stand still prove nothing, since two messages to a variable may be moving in opposite directions. So an
+item whose beliefs have stopped has each factor asked once more. It has converged if no one new message would raise the
+probability of any state. Messages that can only fall go on falling, so they cannot overturn the likely states later.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from plait.factors.all_on import AllOn
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.inference.sharp_messages import send_precisely
+from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels.elementary import exp, log
+from plait.kernels.logspace import log_add, log_sum
+
+# Precise messages can cost many runs of a dynamic program, so only an item that takes this many iterations gets them.
+_PATIENCE = 10
+
+
+class MessagePassing:
+    """Each factor's messages, and each variable's log belief: its unary scores plus all messages to it."""
+
+    def __init__(self, graph: FactorGraph, senders: Iterable[Factor] | None = None) -> None:
+        self.graph = graph
+        self.beliefs = graph.unary.copy()
+        self.messages = {factor: factor.new_messages() for factor in (graph.factors if senders is None else senders)}
+        self.iteration = 0
+        self._last_log_marginals = graph.unary.zeros()
+
+    def count(self, max_iterations: int) -> Iterator[int]:
+        """The iterations of a loop that runs to a fixed point."""
+        for iteration in range(max_iterations):
+            self.iteration = iteration
+            yield iteration
+
+    def sweep(self, factors: Iterable[Factor], items: Bools, damping: float = 0.0, parallel: bool = False) -> None:
+        source = self.beliefs.copy() if parallel else self.beliefs
+        for factor in factors:
+            rows = factor.rows_of(items)
+            if len(rows):
+                self._send(factor, source, self.beliefs, rows, damping)
+
+    def _send(self, factor: Factor, source: Values, beliefs: Values, rows: Ints, damping: float) -> None:
+        if isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
+            shared = self.graph.degrees[factor.all_variables.block] > 1
+            send_precisely(factor, shared, source, beliefs, self.messages[factor], rows, damping)
+        else:
+            factor.send(source, beliefs, self.messages[factor], rows, damping)
+
+    def forget(self, items: Bools) -> None:
+        """Take these items back to the start."""
+        self.beliefs.assign(self.graph.unary, items)
+        self._last_log_marginals.assign(0.0, items)
+        for factor, messages in self.messages.items():
+            messages[factor.rows_of(items)] = 0.0
+
+    def disagreement(self, factors: Iterable[Factor], items: Bools, maximise: bool = False) -> Floats:
+        """(B,): the most that one new, undamped message of these factors would raise a log marginal. None is sent."""
+        rise, unused = np.zeros(self.graph.items), self.beliefs.zeros()
+        for factor in factors:
+            rows, messages = factor.rows_of(items), self.messages[factor]
+            if not len(rows):
+                continue
+            old = messages[rows]
+            if maximise and isinstance(factor, Structure):
+                factor.send(self.beliefs, unused, messages, rows, 0.0, maximise)
+            else:
+                self._send(factor, self.beliefs, unused, rows, 0.0)
+            changes, messages[rows] = messages[rows] - old, old
+            for view, members, change in zip(factor.scope, factor.scope_rows, _by_view(factor, changes)):
+                _track_changes(self.beliefs[view.block], members[rows], change, factor.row_items[rows], rise)
+        return rise
+
+    def overtaken_structures(self) -> list[Structure]:
+        """Those whose variables a later structure may change. Any other agrees with the beliefs once it has spoken."""
+        last = {structure.all_variables.block: structure for structure in self.graph.structures}
+        return [
+            structure for structure in self.graph.structures if last[structure.all_variables.block] is not structure
+        ]
+
+    def largest_rise(self, items: Bools) -> Floats:
+        """(B,): the most that any log marginal has grown since the last call; inf if a state has been ruled out.
+
+        Unlike a change in probability, this sees movement among very unlikely states, which may yet overturn a sharp
+        posterior. Unlike a two-sided change, it lets hard constraints drive a state to 0 without end.
+        """
+        rise = np.zeros(self.graph.items)
+        for block in self.graph.blocks:
+            live = block.live.reshape(self.graph.items, block.per_item)
+            _track_rise(self.beliefs.by_item(block), live, items, self._last_log_marginals.by_item(block), rise)
+        return rise
+
+    def marginals(self) -> Values:
+        marginals = self.beliefs.zeros()
+        self.beliefs.normalise(self.graph.live, marginals)
+        return marginals
+
+
+def _by_view(factor: Factor, messages: Floats) -> Iterator[Floats]:
+    """For each view of the scope, the messages as (rows, variables of a row, K)."""
+    if isinstance(factor, Structure):
+        yield messages
+    elif isinstance(factor, AllOn):
+        yield from (np.stack([np.zeros(len(on)), on], axis=1)[:, None] for on in messages.T)
+    else:
+        ends = np.cumsum([view.states for view in factor.scope])[:-1]
+        yield from (np.ascontiguousarray(part[:, None]) for part in np.split(messages, ends, axis=1))
+
+
+@inline
+def rise_from(belief: Floats, change: Floats) -> float:
+    """The most that the log probability of a state grows when `change` is added to a variable's log `belief`."""
+    most = old_top = new_top = -np.inf
+    for k in range(len(belief)):
+        if belief[k] > -np.inf:
+            most, old_top, new_top = max(most, change[k]), max(old_top, belief[k]), max(new_top, belief[k] + change[k])
+    if new_top == -np.inf:
+        return 0.0
+    old_total = new_total = 0.0
+    for k in range(len(belief)):
+        old_total += exp(belief[k] - old_top)
+        new_total += exp(belief[k] + change[k] - new_top)
+    return most - (new_top - old_top) - log(new_total / old_total)
+
+
+@kernel
+def _track_changes(beliefs: Floats, members: Ints, changes: Floats, items: Ints, rise: Floats) -> None:
+    for row, item in enumerate(items):
+        for place, member in enumerate(members[row]):
+            if member >= 0:
+                rise[item] = max(rise[item], rise_from(beliefs[member], changes[row, place]))
+
+
+@kernel
+def _track_rise(beliefs: Floats, live: Bools, items: Bools, last: Floats, rise: Floats) -> None:
+    states = beliefs.shape[2]
+    for item in range(len(items)):
+        if not items[item]:
+            continue
+        most = rise[item]
+        for row in range(beliefs.shape[1]):
+            if not live[item, row]:
+                continue
+            belief = beliefs[item, row]
+            log_z = log_add(belief[0], belief[1]) if states == 2 else log_sum(belief)
+            for k in range(states):
+                if belief[k] > -np.inf:
+                    most = max(most, belief[k] - log_z - last[item, row, k])
+                    last[item, row, k] = belief[k] - log_z
+                elif last[item, row, k] > -np.inf:
+                    most, last[item, row, k] = np.inf, -np.inf
+        rise[item] = most

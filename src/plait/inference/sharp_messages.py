@@ -1,0 +1,45 @@
+"""Full precision for the messages of a structure that gives only marginals.
+
+Such a structure cannot tell how unlikely a state is once its marginal underflows, nor "off" once 1 - P(on) is lost to
+rounding. Its messages then put a floor under the state, and a factor of like strength can keep them from settling.
+Holding the variable at that state finds the true value, for one more run of the dynamic program:
+
+    log P(y_i = k) = log Z(y_i = k) - log Z
+"""
+
+import numpy as np
+
+from plait.graph.messages import absorb
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.kernels import Bools, Floats, Ints
+
+_LEAST_MARGINAL, _LEAST_OFF = 1e-290, 1e-6
+# For each item in one update. Any further states keep their floor.
+_MOST_RUNS = 64
+
+
+def send_precisely(
+    structure: Structure, shared: Bools, source: Values, beliefs: Values, messages: Floats, items: Ints, damping: float
+) -> None:
+    """As `Structure.send`. `shared` marks the rows of its block that another factor touches: no others matter."""
+    view, rows = structure.all_variables, structure.scope_rows[0]
+    incoming = structure._incoming(source, messages, items)
+    scores, logs = (
+        incoming.reshape(messages.shape),
+        structure.log_marginals_over_states(incoming, items).reshape(messages.shape),
+    )
+
+    least = np.log([_LEAST_OFF, _LEAST_MARGINAL] if view.block.boolean else _LEAST_MARGINAL)
+    doubtful = np.zeros(messages.shape, dtype=bool)
+    doubtful[items] = ((logs < least) & (logs + scores > -np.inf) & (shared[rows] & (rows >= 0))[..., None])[items]
+    if doubtful.any():
+        log_z = structure.log_z_over_states(incoming, items)
+        for _ in range(min(doubtful.sum(axis=(1, 2)).max(), _MOST_RUNS)):
+            asked = np.flatnonzero(doubtful.any(axis=(1, 2)))
+            places, states = np.divmod(doubtful[asked].reshape(len(asked), -1).argmax(axis=1), view.states)
+            held, entry = scores.copy(), (asked, places, states)
+            held[asked, places] = -np.inf
+            held[entry], doubtful[entry] = scores[entry], False
+            logs[entry] = structure.log_z_over_states(held.reshape(incoming.shape), asked)[asked] - log_z[asked]
+    absorb(beliefs[view.block], rows, messages, items, scores, logs, damping)
