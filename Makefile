@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-wheel
+.PHONY: demo test test-plain lint check-wheel
 
 demo: .venv/installed
 	$(BIN)/plait demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+test-plain: .venv/installed-dev
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest tests/factors tests/inference/test_worked_values.py -k 'matches_enumeration or worked_values'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

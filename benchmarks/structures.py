@@ -139,6 +139,28 @@ def dependency_tree(data, scratch):
     harness.table("DependencyTree: B=32, n=40", WITH_AUTOGRAD, [tree_row(True), tree_row(False), [*spanning_row(), ""]])
 
 
+def semi_markov(data, scratch):
+    import torch_struct
+
+    scores, transition = (rng.normal(size=shape).astype(np.float32) for shape in [(32, 50, 8, 17), (17, 17)])
+    # torch-struct scores [position, length, label, previous label], has no length 0, and sums over a label before all.
+    edges = torch.tensor(scores)[..., None] + torch.tensor(transition.T) * (torch.arange(50) > 0)[:, None, None, None]
+    leaf = torch.cat([torch.full_like(edges[:, :, :1], -1e5), edges], dim=2).requires_grad_()
+
+    def ours():
+        segments = plait.SemiMarkov(scores, transition)
+        return segments.log_partition, segments.marginals
+
+    def theirs():
+        log_z = torch_struct.SemiMarkovCRF(leaf).partition
+        return log_z, *torch.autograd.grad(log_z.sum(), leaf)
+
+    np.testing.assert_allclose(ours()[0] + np.log(17), theirs()[0].detach(), rtol=1e-4)
+    harness.table(
+        "SemiMarkov: B=32, T=50, D=8, K=17", HEADER, [row("log Z and marginals", "torch-struct", ours, theirs)]
+    )
+
+
 def span_tree(data, scratch):
     import torch_struct
 
@@ -162,4 +184,4 @@ def span_tree(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(chain, dependency_tree, span_tree, crf_layer, crf_memory)
+    harness.main(chain, dependency_tree, semi_markov, span_tree, crf_layer, crf_memory)

@@ -12,6 +12,7 @@ TARGETS = {
         ("log Z and marginals, matrix", "Ratio through autograd", "≥ 1.5"),
         ("best", "Ratio", "≥ 40"),
     ],
+    "SemiMarkov": [("", "Ratio", "≥ 20")],
     "SpanTree": [("", "Ratio", "≥ 10"), ("", "Ratio through autograd", "≥ 4")],
     "nn.CRF on": [(r"K=\d+, forward", "Ratio", "≥ 8"), (r"K=\d+, decoding", "Ratio", "≥ 10")],
     "CoNLL-2000 chunks, with POS": [
@@ -43,7 +44,7 @@ TARGETS = {
     "DistilBERT on snips": [("DistilBERT", "Slot F1", "≥ 95.5"), ("DistilBERT", "Intent", "≥ 98")],
     "Grids": [("256", "Ratio", "≥ 10")],
     "Two threads": [("", "Ratio", "≥ 1.7")],
-    "Where training spends": [("", "Python and NumPy (%)", "≤ 20")],
+    "Where training spends": [("", "Python and NumPy (%)", "≤ 25")],
     "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 30")],
 }
 

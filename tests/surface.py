@@ -12,11 +12,11 @@ import plait
 from plait.cli.commands import app
 
 REFERENCE = Path(__file__).parent.parent / "docs/api.md"
-OF_STRUCTURES = "variables log_partition marginals argmax entropy log_prob sum_over max_over"
+OF_STRUCTURES = "variables log_partition marginals argmax entropy log_prob sample top_k sum_over max_over"
 # What the reference promises in its prose, and not in a row of its own.
 SHARED = {
-    "Chain DependencyTree SpanTree CFG ITG Fertility AtMostOne ExactlyOne Structure": OF_STRUCTURES,
-    "CFG": "sample top_k to_svg",
+    "Chain SemiMarkov DependencyTree SpanTree CFG ITG Fertility AtMostOne ExactlyOne Structure": OF_STRUCTURES,
+    "CFG": "to_svg",
     "Structure": "boolean",
     "Booleans": "shape states mask scores where",
     "tasks.HMM": "predict predict_details evaluate explain",

@@ -158,7 +158,7 @@ def test_every_kernel_has_the_same_key_in_another_process():
     script = """
 import importlib, pathlib, plait
 from numba.extending import is_jitted
-from plait.kernels.cache import fingerprint
+from plait.kernels.compiler.cache import fingerprint
 root = pathlib.Path(plait.__file__).parent
 for path in sorted(root.rglob("*.py")):
     if "@kernel" in path.read_text("utf-8"):

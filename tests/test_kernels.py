@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from plait.kernels import elementary, kernel, products
-from plait.kernels.reductions import largest
+from plait.kernels import elementary, kernel
+from plait.kernels.compiler import products
+from plait.kernels.compiler.reductions import largest
 
 
 @kernel

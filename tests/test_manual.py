@@ -1,11 +1,17 @@
+import doctest
+import importlib
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import plait
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [each for each in sorted((ROOT / "src").rglob("*.py")) if ">>>" in each.read_text("utf-8")]
 
 
 @pytest.mark.parametrize(
@@ -16,6 +22,13 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert blocks
     exec(compile("\n".join(blocks), str(page), "exec"), {})
+
+
+@pytest.mark.parametrize("source", WITH_EXAMPLES, ids=lambda source: f"{source.parent.name}/{source.stem}")
+def test_the_docstrings_examples_run(source):
+    module = importlib.import_module(".".join(source.relative_to(ROOT / "src").with_suffix("").parts))
+    failed, tried = doctest.testmod(module, extraglobs={"np": np, "plait": plait})
+    assert tried and not failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

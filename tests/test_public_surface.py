@@ -23,7 +23,7 @@ def member(owner, entry):
 
 def test_it_lists_every_export():
     exported = [*plait._HOMES, *(f"{each}.{name}" for each in ("tasks", "nn") for name in getattr(plait, each).__all__)]
-    assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted(exported)
+    assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted([*exported, "protocol", "testing"])
 
 
 @pytest.mark.parametrize(("entry", "members"), ROWS, ids=[entry.partition("(")[0] for entry, _ in ROWS])

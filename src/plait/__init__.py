@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from plait.factors.spans.cfg import CFG as CFG
     from plait.factors.spans.span_tree import SpanTree as SpanTree
     from plait.factors.table import Table as Table
-    from plait.graph.circuit import Circuit as Circuit
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
     from plait.graph.variables import Booleans as Booleans
@@ -51,7 +50,6 @@ _HOMES = {
     "CFG": "factors.spans.cfg",
     "CRF": "tasks.crf",
     "Chain": "factors.chain",
-    "Circuit": "graph.circuit",
     "DependencyTree": "factors.dependency_tree",
     "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
@@ -87,7 +85,7 @@ __all__ = [name for name in _HOMES if name != "CRF"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("tasks", "nn"):
+    if name in ("tasks", "nn", "protocol", "testing"):
         return import_module(f"plait.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")

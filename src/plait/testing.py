@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
+from scipy.stats import binom
 
 import plait
 from plait.graph.second_order import hessian_product
 from plait.kernels import Floats, Ints
 
-_SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
+SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
 
 
 class Enumeration:
@@ -47,6 +49,8 @@ class StructureSuite:
 
     longest = 4
     has_top_k = True
+    # Samples to take. The default sampler is slow, so a structure that keeps it may ask for a few hundred.
+    draws = 4000
     # False where turning every Boolean off is a configuration, so that no scores make an item infeasible.
     can_be_infeasible = True
 
@@ -85,8 +89,12 @@ class StructureSuite:
         padded[self.live(length)] = truth.mean(lambda each: self.indicator(each, length))
         return padded
 
+    @cached_property
+    def _padded_shape(self) -> tuple[int, ...]:
+        return np.shape(next(iter(self.configurations(self.longest))))
+
     def padded(self, configuration: Any) -> Ints:
-        template = np.full(np.shape(next(iter(self.configurations(self.longest)))), -1)
+        template = np.full(self._padded_shape, -1)
         template[tuple(slice(size) for size in np.shape(configuration))] = configuration
         return template
 
@@ -100,7 +108,7 @@ class StructureSuite:
         return scores, lengths, [self.enumerate(row, length) for row, length in zip(scores, lengths)]
 
     @pytest.mark.parametrize("forbidden", [0.0, 0.3])
-    @pytest.mark.parametrize("scale", _SCALES)
+    @pytest.mark.parametrize("scale", SCALES)
     @pytest.mark.parametrize("seed", range(4))
     def test_matches_enumeration(self, seed: int, scale: float, forbidden: float) -> None:
         scores, lengths, truths = self.batch(seed, scale, forbidden)
@@ -186,7 +194,7 @@ class StructureSuite:
 
     @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
     def test_narrow_input_is_computed_wide(self, dtype: type) -> None:
-        scores = (3 * np.random.default_rng(0).normal(size=(2, *self.shape(self.longest)))).astype(dtype)
+        scores: Floats = (3 * np.random.default_rng(0).normal(size=(2, *self.shape(self.longest)))).astype(dtype)
         marginals = self.build(scores).marginals
         tolerance = 1e-6 * (marginals.dtype == np.float32)
         assert_allclose(marginals, self.build(scores.astype(float)).marginals, rtol=0, atol=tolerance)
@@ -212,14 +220,14 @@ class StructureSuite:
     @pytest.mark.parametrize("scale", [1.0, 1e3])
     def test_samples_follow_the_distribution(self, scale: float) -> None:
         scores, lengths, truths = self.batch(5, scale, forbidden=0.15)
-        structure, count = self.build(scores, lengths), 4000
+        structure, count = self.build(scores, lengths), self.draws
         samples = structure.sample(count, seed=0)
         assert_array_equal(samples, structure.sample(count, seed=0))
         for drawn, truth in zip(samples, truths):
             seen = Counter(each.tobytes() for each in drawn)
-            for configuration, probability in zip(truth.configurations, truth.probabilities):
-                frequency = seen.pop(self.padded(configuration).tobytes(), 0) / count
-                assert abs(frequency - probability) < 4.5 * np.sqrt(probability / count) + 1 / count
+            counts = np.array([seen.pop(self.padded(each).tobytes(), 0) for each in truth.configurations])
+            fewest, most = binom.interval(1 - 1e-7, count, np.minimum(truth.probabilities, 1.0))
+            assert ((fewest <= counts) & (counts <= most)).all()
             assert not seen if truth.feasible else (drawn == -1).all()
 
     @pytest.mark.parametrize("k", [1, 7])

@@ -8,7 +8,7 @@ from plait.testing import StructureSuite
 
 
 class CountingSuite(StructureSuite):
-    longest, has_top_k, has_sample = 3, False, False
+    longest, draws = 3, 200
     axis, open_ended = 2, False
 
     def shape(self, length):

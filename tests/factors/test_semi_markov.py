@@ -1,4 +1,3 @@
-import doctest
 import itertools
 from functools import cache
 
@@ -8,7 +7,6 @@ from numpy.testing import assert_allclose
 from oracle import all_states, finite_difference
 
 import plait
-from plait.factors import semi_markov
 from plait.testing import StructureSuite
 
 LONGEST, LABELS = 3, 2
@@ -69,7 +67,3 @@ def test_lengths_follow_the_mask_of_booleans(rng):
 def test_a_wrong_shape_is_named():
     with pytest.raises(ValueError, match=r"transition has shape \(3, 3\)"):
         plait.SemiMarkov(np.zeros((1, 2, 2, 2)), np.zeros((3, 3)))
-
-
-def test_its_example_runs():
-    assert doctest.testmod(semi_markov) == (0, 2)

@@ -73,6 +73,8 @@ def mask_for(scores, lengths):
 
 
 class TestCategorical(StructureSuite):
+    draws = 200
+
     def shape(self, length):
         return (length, 3)
 
@@ -127,6 +129,8 @@ def test_undeclared_scores_over_many_configurations_have_no_entropy(monkeypatch)
 
 
 class TestBoolean(StructureSuite):
+    draws = 200
+
     def shape(self, length):
         return (length,)
 

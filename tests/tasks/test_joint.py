@@ -11,8 +11,8 @@ def test_only_the_likeliest_nodes_are_paired(rng, monkeypatch):
     scores, posteriors = [rng.normal(size=(n, n, 3)) for n in lengths], np.eye(*lengths)
 
     def paired_nodes():
-        meeting = parts.Parts.of(pair, scores, posteriors, synchronised=True).meetings[-1]
-        return set(map(tuple, meeting.members["source"].T))
+        factor = parts.Parts.of(pair, scores, posteriors, synchronised=True).cross_factors[-1]
+        return set(map(tuple, factor.members["source"].T))
 
     every = paired_nodes()
     monkeypatch.setattr(parts, "_MOST_NODES", 8)

@@ -23,7 +23,7 @@ class AllInStates(LocalFactor):
             raise TypeError("AllOn takes Booleans; for categorical variables use variables.equals(state) or a Table")
         views = [each if isinstance(each, Indicators) else each.equals(1) for each in booleans]
         super().__init__(tuple(view.source for view in views))
-        scores = self._enter("scores", scores)
+        scores = self.as_array("scores", scores)
         self.scores = as_scores(scores, "scores", self._entries(np.shape(scores))[1])
         self._sizes = tuple(view.states for view in self.scope)
         _, *states = np.broadcast_arrays(self.scores, *(view.state for view in views))

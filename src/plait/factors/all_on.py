@@ -35,6 +35,14 @@ class AllOn(LocalFactor):
     number. Flat views of shape (F,) make a ragged list of factors with no padding.
 
     A view may be `variables.equals(state)`. The factor then costs as much as a `Table` over those variables.
+
+    Raises:
+        ValueError: as for `Table`.
+
+    Example:
+        >>> v = plait.Booleans(np.zeros((1, 2)))
+        >>> plait.exact(plait.FactorGraph(plait.AllOn(np.log(5), v[:, 0], v[:, 1]))).marginals(v)
+        array([[0.75, 0.75]])
     """
 
     def __new__(cls, scores: ArrayLike, *booleans: Variables) -> Any:
@@ -48,7 +56,7 @@ class AllOn(LocalFactor):
 
     def __init__(self, scores: ArrayLike, *booleans: Variables) -> None:
         super().__init__(booleans)
-        scores = self._enter("scores", scores)
+        scores = self.as_array("scores", scores)
         if not all(view.block.boolean for view in booleans):
             raise TypeError("AllOn takes Booleans; for categorical variables use variables.equals(state) or a Table")
         self._row_entries, read = self._entries(np.shape(scores))

@@ -12,11 +12,18 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
-from plait.graph.circuit import Circuit
-from plait.graph.structure import Structure
-from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints
+from plait.protocol import (
+    Booleans,
+    Circuit,
+    Floats,
+    Ints,
+    Structure,
+    Variables,
+    as_integers,
+    as_lengths,
+    require_range,
+    require_shape,
+)
 
 # From terms (B, terms, ...), to one number or to a share for each term.
 _OverTerms = Callable[[Floats], Floats]
@@ -36,9 +43,9 @@ class SemiMarkov(Structure):
     Raises:
         ValueError: for a wrong shape, or NaN or +inf outside the padding.
 
-    >>> segments = SemiMarkov(np.zeros((1, 4, 2, 1)), np.zeros((1, 1)))
-    >>> np.exp(segments.log_partition).round()  # 4 is a sum of 1s and 2s in five ways
-    array([5.])
+    Example:
+        >>> np.exp(plait.SemiMarkov(np.zeros((1, 4, 2, 1)), [[0.0]]).log_partition).round()  # 4 as a sum of 1s and 2s
+        array([5.])
     """
 
     boolean = True
@@ -69,7 +76,7 @@ class SemiMarkov(Structure):
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
         best, is_on, _ = self._both_ways(scores, lambda terms: terms.max(axis=1), _first_largest)
-        return best, self.configuration_of(is_on)
+        return best, self.configuration_of(is_on.astype(int))
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         """The largest term, after Gumbel noise, is a draw. Runs of draws go through as one larger batch."""
@@ -80,7 +87,7 @@ class SemiMarkov(Structure):
         labels, run = np.full((len(scores), count, *scores.shape[1:3]), -1), 1_000_000 // max(scores.size, 1) + 1
         for part in (labels[:, first : first + run] for first in range(0, count, run)):
             is_on = self._both_ways(scores, _log_sum, draw, copies=part.shape[1])[1]
-            part[...] = self.configuration_of(is_on).reshape(part.shape)
+            part[...] = self.configuration_of(is_on.astype(int)).reshape(part.shape)
         return labels
 
     def _both_ways(
@@ -88,9 +95,7 @@ class SemiMarkov(Structure):
     ) -> tuple[Floats, Floats, Floats]:
         """The total (B,), and the mass on each segment (B, T, D, K) and on each transition (B, K, K)."""
         require_shape(np.asarray(scores), "scores", self.variables.shape)
-        scores, lengths = (
-            each.repeat(copies, axis=0) for each in (np.where(self.variables.mask, scores, -np.inf), self.lengths)
-        )
+        scores, lengths = np.where(self.variables.mask, scores, -np.inf).repeat(copies, 0), self.lengths.repeat(copies)
         items, size, longest, labels = scores.shape
         starts, ends = np.zeros((items, size + 1, labels)), np.full((items, size + 1, labels), -np.inf)
         ends[:, 0, 0], spans = 0.0, [np.arange(min(t, longest)) for t in range(size + 1)]

@@ -30,7 +30,9 @@ class Circuit:
 
     def __init__(self, inputs: int) -> None:
         self.size = inputs
-        self._parts = [(np.empty((0, _MOST_FACTORS), np.int32), np.empty(0, np.int64), 0.0, 1.0)]
+        self._parts: list[tuple[Ints, Ints, float, float]] = [
+            (np.empty((0, _MOST_FACTORS), np.int32), np.empty(0, np.int64), 0.0, 1.0)
+        ]
 
     def sum(self, *factors: ArrayLike, log_scale: float = 0.0, inverse: bool = False) -> Ints:
         """New nodes (...): the product of up to three arrays of nodes (..., terms), summed over the last axis.

@@ -37,7 +37,7 @@ class Factor(ABC):
     # The arguments that were tensors, by name.
     _tensors: Mapping[str, Any] = {}
 
-    def _enter(self, name: str, scores: Any) -> Any:
+    def as_array(self, name: str, scores: Any) -> Any:
         """The scores in NumPy. A tensor is remembered, so that gradients can reach it."""
         if is_tensor(scores):
             self._tensors = {**self._tensors, name: scores}

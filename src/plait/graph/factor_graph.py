@@ -31,6 +31,12 @@ class FactorGraph:
 
     Raises:
         ValueError: the batch sizes differ, a factor is listed twice, or a structure's variables come without it.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.exact(pair.observe(y, [[1, -1]])).marginals(y)[0, 1].round(2)
+        array([0.67, 0.33])
     """
 
     parts: Mapping[str, Variables | Structure] = {}
@@ -171,7 +177,7 @@ class FactorGraph:
 
     def count_touches(self, factors: tuple[Factor, ...]) -> dict[Block, Ints]:
         """For each variable, how many rows of these factors touch it."""
-        counts = {block: np.zeros(block.live.size, dtype=np.int64) for block in self.blocks}
+        counts: Selection = {block: np.zeros(block.live.size, dtype=np.int64) for block in self.blocks}
         for factor in factors:
             for view, rows in zip(factor.scope, factor.scope_rows):
                 _count(rows.reshape(-1), counts[view.block])

@@ -153,7 +153,7 @@ class Posterior(Result):
         if not owners:
             shared = self._graph.count_touches(structures)[block] > 1
             owners = [each for each in structures if not each.all_variables.take(shared).any()]
-        return [each for each in owners if type(each).max_over is not Structure.max_over]
+        return [each for each in owners if each._defines("max_over")]
 
 
 def assigned(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Posterior:

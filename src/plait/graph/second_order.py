@@ -3,14 +3,19 @@
 (H v)_j = E[y_j f] - E[y_j] E[f]        where f = Σ_i v_i y_i, over the indicators y of states and parameters
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from plait.graph.circuit import differentiate
-from plait.graph.structure import Structure
-from plait.kernels import Floats
+from plait.graph.ports import Directions, Port, by_item, gathered
+from plait.graph.values import Values
+from plait.kernels import Floats, Ints
+
+if TYPE_CHECKING:
+    from plait.graph.structure import Structure
 
 
 class Slopes(NamedTuple):
@@ -21,20 +26,70 @@ class Slopes(NamedTuple):
     counts: dict[str, Floats]
 
 
+class SolvedAlone:
+    """The derivatives of a lone structure's log Z; or, given some `states`, of the log Z that they leave."""
+
+    def __init__(self, structure: "Structure", states: Ints | None = None) -> None:
+        self.structure, self.states = structure, states
+
+    @cached_property
+    def _scores(self) -> Floats:
+        scores = self.structure.state_scores
+        if self.states is None:
+            return scores
+        states = np.where(self.structure.all_variables.mask, self.states, -1)[..., None]
+        return np.where((states < 0) | (states == np.arange(scores.shape[-1])), scores, -np.inf)
+
+    def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
+        structure, is_uniform = self.structure, bool((weights == weights[:1]).all())
+        if self.states is None and all(
+            each.part is structure and (is_uniform or each.name not in structure.parameter_names) for each in ports
+        ):
+            marginals = [getattr(structure, structure.score_arrays[port.name]) for port in ports]
+            if (weights == 1).all():
+                return marginals
+            return [each * weights[0] if is_uniform else by_item(each, weights) for each in marginals]
+        _, by_state, counts = structure.sum_over_states(self._scores, weights)
+        return self._by_port(ports, by_item(by_state, weights), counts)
+
+    def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
+        structure, of_states = self.structure, self._zeros()
+        of_parameters = {port.name: each for port, each in gathered(directions, of_states).items()}
+        direction = of_states.get(structure.all_variables)
+        if self.states is None:
+            slopes = hessian_product(structure, direction, of_parameters, weights)
+        else:
+            # The states settle a parameter's counts, so log Z is linear in it.
+            slopes = _by_conditioning(structure, self._scores, direction, weights)
+            for item, alone in enumerate(np.eye(len(weights)) if of_parameters else ()):
+                counts = structure.sum_over_states(self._scores, alone).gradients
+                slopes.log_z[item] += sum((counts[name] * each).sum() for name, each in of_parameters.items())
+        return slopes.log_z, self._by_port(ports, slopes.marginals, slopes.counts)
+
+    def _zeros(self) -> Values:
+        return Values.unary_scores([self.structure.all_variables.block]).zeros()
+
+    def _by_port(self, ports: Sequence[Port], by_state: Floats, counts: Mapping[str, Floats]) -> list[Floats]:
+        values = self._zeros()
+        values.set(self.structure.all_variables, by_state, self.structure.row_items)
+        views = [(port.view, port.name) for port in ports]
+        return [counts[name] if view is None else view.present(values.get(view)) for view, name in views]
+
+
 def hessian_product(
-    structure: Structure, of_states: Floats, of_parameters: Mapping[str, Floats], weights: Floats
+    structure: "Structure", of_states: Floats, of_parameters: Mapping[str, Floats], weights: Floats
 ) -> Slopes:
     """The direction is `of_states` (B, ..., K), and for each parameter that moves, an array of its shape."""
-    if type(structure).write_circuit is not Structure.write_circuit:
+    if structure._defines("write_circuit"):
         return _by_circuit(structure, of_states, of_parameters, weights)
     if moved := [name for name, each in of_parameters.items() if each.any()]:
         advice = f"define {type(structure).__name__}.write_circuit"
         raise NotImplementedError(f"this gradient needs second derivatives along {moved[0]}; for those, {advice}")
-    return _by_conditioning(structure, of_states, weights)
+    return _by_conditioning(structure, structure.state_scores, of_states, weights)
 
 
 def _by_circuit(
-    structure: Structure, of_states: Floats, of_parameters: Mapping[str, Floats], weights: Floats
+    structure: "Structure", of_states: Floats, of_parameters: Mapping[str, Floats], weights: Floats
 ) -> Slopes:
     view, names = structure.all_variables, structure.parameter_names
     parameters = [getattr(structure, name) for name in names]
@@ -49,12 +104,12 @@ def _by_circuit(
     return Slopes(log_z, by_state * view.mask[..., None], dict(zip(names, counts)))
 
 
-def _by_conditioning(structure: Structure, of_states: Floats, weights: Floats) -> Slopes:
+def _by_conditioning(structure: "Structure", scores: Floats, of_states: Floats, weights: Floats) -> Slopes:
     """H v = Σ_i v_i P(y_i) (E[y | y_i] - E[y]), which takes one sum for each state that moves.
 
     A variable's indicators add up to 1, so v may be shifted until its likeliest state does not move.
     """
-    scores, alone = structure.state_scores, structure.sum_over_states(structure.state_scores, np.ones(len(weights)))
+    alone = structure.sum_over_states(scores, np.ones(len(weights)))
     flat_shape = (*structure.scope_rows[0].shape, scores.shape[-1])
     marginals, direction = alone.marginals.reshape(flat_shape), of_states.reshape(flat_shape)
     pulls = marginals * (direction - np.take_along_axis(direction, marginals.argmax(axis=2)[..., None], axis=2))

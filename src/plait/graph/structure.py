@@ -15,7 +15,8 @@ from plait.graph.hidden_scores import entropy_by_chain_rule, has_hidden_scores
 from plait.graph.k_best import k_best
 from plait.graph.log_odds import best_over_pairs, sum_over_pairs
 from plait.graph.messages import absorb, divide_out
-from plait.graph.tensors import output, output_method, plain
+from plait.graph.outputs import output, output_method
+from plait.graph.tensors import plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints
@@ -25,6 +26,8 @@ _OVERWHELMING = 2.0**36
 
 
 class Solution(NamedTuple):
+    """All that a structure knows under some scores."""
+
     log_z: Floats  # (B,)
     marginals: Floats  # (B, ..., K)
     gradients: dict[str, Floats]  # for the structure's own score arrays, such as a chain's transitions
@@ -79,7 +82,7 @@ class Structure(Factor):
         self.made_variables = not isinstance(variables, Variables)
         mask = plain(mask)
         if not isinstance(variables, Variables):
-            variables = self._make_variables(self._enter("scores", variables), mask)
+            variables = self.make_variables(self.as_array("scores", variables), mask)
         elif mask is not None and not np.all(np.asarray(mask, dtype=bool) | ~variables.mask):
             variables = variables.where(np.asarray(mask, dtype=bool))
         if not variables.is_whole:
@@ -91,9 +94,10 @@ class Structure(Factor):
         """Check and keep one of `parameter_names`. `live` covers its leading axes, and is false for padding."""
         if name not in self.parameter_names:
             raise TypeError(f"{name!r} is not among the parameter_names of {type(self).__name__}")
-        setattr(self, name, as_scores(self._enter(name, scores), name, live))
+        setattr(self, name, as_scores(self.as_array(name, scores), name, live))
 
-    def _make_variables(self, scores: ArrayLike, mask: ArrayLike | None) -> Variables:
+    def make_variables(self, scores: ArrayLike, mask: ArrayLike | None) -> Variables:
+        """Variables that belong to this structure, for a subclass that makes `all_variables` only when asked."""
         variables = (Booleans if self.boolean else Variables)(scores, mask)
         variables.block.maker = type(self).__name__
         return variables
@@ -101,6 +105,9 @@ class Structure(Factor):
     def variables_named(self, name: str) -> Variables | None:
         """The variables whose unary scores go by this name, or None for a parameter."""
         return self.variables if name == "scores" else None
+
+    def _defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Structure, method)
 
     @cached_property
     def _has_tensors(self) -> bool:
@@ -165,12 +172,12 @@ class Structure(Factor):
     @output
     def log_partition(self) -> Floats:
         """(B,): log Z, or -inf for an item with no feasible configuration."""
-        return self._alone.log_z
+        return self.solution.log_z
 
     @output
     def marginals(self) -> Floats:
         """The gradient of log Z with respect to the scores."""
-        return self.all_variables.present(self._alone.marginals)
+        return self.all_variables.present(self.solution.marginals)
 
     @output
     def argmax(self) -> Ints:
@@ -186,8 +193,8 @@ class Structure(Factor):
                 to go through.
         """
         if not self._has_hidden_scores:
-            mean_score = expectation(self._alone.marginals, self.state_scores) + self.expected_inner_score()
-            return np.maximum(self._alone.log_z - mean_score, 0.0)
+            mean_score = expectation(self.solution.marginals, self.state_scores) + self.expected_inner_score()
+            return np.maximum(self.solution.log_z - mean_score, 0.0)
         entropy = entropy_by_chain_rule(self._flat_marginals, self._flat_scores, self.scope_rows[0] >= 0)
         if entropy is None:
             cause = f"{type(self).__name__} has scores of its own, and too many configurations to go through"
@@ -212,10 +219,11 @@ class Structure(Factor):
         states = self.states_of(configuration)
         require_shape(states, "the configuration", self.all_variables.shape)
         require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, self.all_variables.states - 1)
-        one_hot = self._one_hot(states)
-        score = expectation(one_hot, self.state_scores) + self.inner_score(one_hot, np.ones(len(states))).by_row
+        states = np.where(self.all_variables.mask, states, -1)
+        score = expectation(self._one_hot(states), self.state_scores)
+        score += self.inner_score(states, np.ones(len(states))).by_row
         score[(self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
-        log_z = self._alone.log_z
+        log_z = self.solution.log_z
         return np.minimum(score - np.where(log_z > -np.inf, log_z, np.inf), 0.0)
 
     @cached_property
@@ -247,7 +255,8 @@ class Structure(Factor):
         return not self.declares_all_scores and has_hidden_scores(self._flat_marginals, unexplained, self._flat_scores)
 
     @cached_property
-    def _alone(self) -> Solution:
+    def solution(self) -> Solution:
+        """`sum_over_states` under the structure's own scores, in NumPy."""
         return self.sum_over_states(self.state_scores, np.ones(len(self.row_items)))
 
     def expected_inner_score(self) -> Floats | float:
@@ -279,7 +288,8 @@ class Structure(Factor):
 
     def _count_over_states(self, incoming: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
         """`count_over`, with its answer checked, since a subclass may be anyone's."""
-        source, counts = f"{type(self).__name__}.{'count_over' if self.parameter_names else 'sum_over'}", {}
+        source = f"{type(self).__name__}.{'count_over' if self.parameter_names else 'sum_over'}"
+        counts: dict[str, Floats] = {}
 
         def checked(scores: Floats) -> tuple[Floats, Floats]:
             *sums, own = self.count_over(scores)
@@ -374,9 +384,9 @@ class Structure(Factor):
         """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
         return self.max_over_states(gains * _OVERWHELMING)[1]
 
-    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
-        """What the structure itself adds to a configuration's score: -inf if it is not feasible."""
-        solution = self.sum_over_states(np.where(one_hot > 0, 0.0, -np.inf), weights)
+    def inner_score(self, states: Ints, weights: Floats) -> Summary:
+        """What the structure itself adds to the score of these states, or -inf, and the counts of its parameters."""
+        solution = self.sum_over_states(np.where(self._one_hot(states) > 0, 0.0, -np.inf), weights)
         return Summary(solution.log_z, solution.gradients)
 
     @cached_property
@@ -408,11 +418,11 @@ class Structure(Factor):
         return Summary(solution.log_z, solution.gradients)
 
     def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
-        return self.inner_score(one_hot.get(self.all_variables), weights)
+        return self.inner_score(one_hot.states(self.all_variables), weights)
 
 
 def _expected_counts(structure: Structure, name: str) -> Floats:
-    return structure._alone.gradients[name]
+    return structure.solution.gradients[name]
 
 
 def _check_view(view: Variables, name: str) -> None:

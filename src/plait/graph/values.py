@@ -55,6 +55,10 @@ class Values:
         """The numbers of a view, (..., K), to read only."""
         return view.take(self[view.block])
 
+    def states(self, view: Variables) -> Ints:
+        """From one-hot numbers, the state of each variable of a view, or -1 if it has none."""
+        return view.take(_hot_states(self[view.block]), padding=-1)
+
     def set(self, view: Variables, values: Floats, items: Ints) -> None:
         """Write the given items of a view that has the batch first."""
         if view.is_whole and len(items) == self.items:
@@ -102,6 +106,15 @@ def of_items(selection: Selection, items: Bools) -> Selection:
     if items.all():
         return selection
     return {block: rows[items[rows // max(block.per_item, 1)]] for block, rows in selection.items()}
+
+
+@kernel
+def _hot_states(one_hot: Floats) -> Ints:
+    states = np.full(len(one_hot), -1)
+    for row in range(len(one_hot)):
+        for k in range(one_hot.shape[1]):
+            states[row] = k if one_hot[row, k] > 0.0 else states[row]
+    return states
 
 
 @kernel

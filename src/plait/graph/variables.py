@@ -37,6 +37,13 @@ class Variables:
 
     `scores` is (B, ..., K), and `mask` (B, ...) is false for padding. Indexing gives a view, as it would on an array
     of shape (B, ...), and each element of a view remembers which item it belongs to.
+
+    Raises:
+        ValueError: for a wrong shape, or NaN or +inf outside the padding.
+
+    Example:
+        >>> plait.Variables(np.zeros((2, 5, 3)))[:, 1:]
+        Variables(shape=(2, 4), states=3)
     """
 
     def __init__(self, scores: ArrayLike, mask: ArrayLike | None = None) -> None:

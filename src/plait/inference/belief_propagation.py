@@ -12,10 +12,10 @@ from typing import Literal
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
-from plait.graph.tensors import algorithm
 from plait.inference import odds
 from plait.inference.least_risk import decode_together
 from plait.inference.message_passing import MessagePassing
@@ -55,7 +55,6 @@ def belief_propagation(
         ValueError: a setting is out of range, or `every` names a factor that is not in the graph.
 
     Example:
-        >>> import numpy as np, plait
         >>> y = plait.Variables(np.zeros((1, 4, 2)))
         >>> ring = plait.FactorGraph(plait.Table(np.log([[5, 1], [1, 10]]), y, y[:, [1, 2, 3, 0]]))
         >>> q = plait.belief_propagation(ring)

@@ -28,7 +28,7 @@ class Component(NamedTuple):
 def component_of(graph: FactorGraph, structure: Structure | None, is_member: Bools) -> Component:
     """The component of the variables whose numbers are marked in `is_member`."""
     marked = graph.by_block(is_member)
-    members = {block: np.flatnonzero(marks) for block, marks in marked.items() if marks.any()}
+    members: Selection = {block: np.flatnonzero(marks) for block, marks in marked.items() if marks.any()}
     inputs = [
         (factor, slot, np.flatnonzero(marked[view.block][factor.members[slot]]))
         for factor in graph.local_factors

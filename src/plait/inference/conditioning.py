@@ -1,4 +1,9 @@
-"""Exact inference for a structure joined to a few other variables: try each joint state of those in turn."""
+"""Exact inference for a structure joined to a few other variables: try each joint state of those in turn.
+
+    Z = Σ_{y_c} φ(y_c) Z_structure(y_c)
+
+Given y_c, each factor that joins the two parts is a unary score of the structure (Pearl 1986).
+"""
 
 import numpy as np
 
@@ -62,7 +67,7 @@ class Conditioning:
             self.place_values[block] = np.rint(2.0**before).astype(np.int64)
         self.cases = np.rint(2.0**log_cases).astype(np.int64)
 
-    def _enter(self, case: int, items: Bools) -> tuple[Values, Floats, Floats]:
+    def as_array(self, case: int, items: Bools) -> tuple[Values, Floats, Floats]:
         """The held variables as one-hot states, the structure's scores, and the unary scores of those outside it."""
         one_hot, fields = self.graph.unary.zeros(), self.graph.unary.copy()
         outside = np.zeros(self.graph.items)
@@ -80,7 +85,7 @@ class Conditioning:
     def _settled(self, case: int) -> tuple[Values, Floats, Floats]:
         """As `_enter`, with the last term now everything that the structure's variables cannot change."""
         items = case < self.cases
-        one_hot, incoming, total = self._enter(case, items)
+        one_hot, incoming, total = self.as_array(case, items)
         for factor, all_held in self.rows_all_held.items():
             if all_held.any():
                 by_row = factor.score_terms(one_hot, items.astype(np.float64)).by_row
@@ -115,7 +120,7 @@ class Conditioning:
         # Case 0 always runs, so that every gradient exists even if nothing is feasible.
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
             share = shares[case]
-            within, incoming, _ = self._enter(case, share > 0)
+            within, incoming, _ = self.as_array(case, share > 0)
             solution = self.inner.sum_over_states(incoming, share * weights)
             within.set(self.inner.all_variables, solution.marginals, self.inner.row_items)
             for block in {self.inner.all_variables.block, *self.held}:

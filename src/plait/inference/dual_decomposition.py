@@ -1,5 +1,7 @@
 """Dual decomposition (Komodakis, Paragios and Tziritas 2007; Rush et al. 2010).
 
+    max_y score(y) ≤ Σ_homes max ( own scores + Σ_f λ_f ) + Σ_f max ( log φ_f - λ_f )            for any messages λ
+
 Each variable has a *home*: the first structure that touches it, or else itself. Every other factor sends it a message,
 which the home adds to its scores and the factor takes off its own. The separate maxima sum to a bound on the best
 score. Tables lower it by exact steps (Globerson and Jaakkola 2007). A structure tells only its best configuration, so
@@ -8,10 +10,11 @@ the messages to its variables follow the subgradient.
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
 from plait.graph.structure import Structure
-from plait.graph.tensors import algorithm
+from plait.graph.values import Selection
 from plait.inference import flat_tables
 from plait.inference.flat_passing import FlatPassing
 from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
@@ -36,6 +39,18 @@ def dual_decomposition(graph: FactorGraph, max_iterations: int = 200, tolerance:
 
     Args:
         tolerance: an item is certified when its score is this close to the bound.
+
+    Returns:
+        An `Assignment`, whose `score`, `bound` and `certified` are (B,).
+
+    Raises:
+        ValueError: a setting is out of range.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.dual_decomposition(pair).decode(y)
+        array([[0, 1]])
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
@@ -72,7 +87,7 @@ class _Dual(FlatPassing):
             self.at_home[structure] = ~self.is_homed[numbers] & (numbers >= 0)
             self.is_homed[numbers] = True
         marks = graph.by_block(self.is_homed)
-        self.free = {block: np.flatnonzero(block.live & ~marks[block]) for block in graph.blocks}
+        self.free: Selection = {block: np.flatnonzero(block.live & ~marks[block]) for block in graph.blocks}
         self.choices: dict[Structure, Ints] = {}
         self.states, self.slot_choices = np.full(graph.variable_count, -1), np.zeros_like(self.net.slot_rows)
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment, Estimate, Posterior
 from plait.graph.structure import Structure
-from plait.graph.tensors import algorithm
 from plait.graph.values import Selection, Values
 from plait.inference.conditioning import Conditioning
 from plait.inference.junction_tree import JunctionTree
@@ -22,6 +22,15 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
 
     It solves a lone structure, tables whose junction tree needs at most `memory_limit` bytes an item, and a structure
     joined to a few other variables, by conditioning on them.
+
+    Returns:
+        A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.exact(pair).marginals(y)[0, :, 0].round(2)
+        array([0.7, 0.4])
     """
     graph = as_graph(graph)
     solvers = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)]
@@ -49,7 +58,20 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
 
 @algorithm
 def exact_map(graph: FactorGraph, memory_limit: int = 2**30) -> Assignment:
-    """The most probable configuration of any graph that `exact` takes."""
+    """The most probable configuration of any graph that `exact` takes.
+
+    Returns:
+        An `Assignment`, whose `score`, `converged` and `iterations` are (B,).
+
+    Raises:
+        ValueError: the graph needs more than `memory_limit` bytes an item.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.exact_map(pair).decode(y)
+        array([[0, 1]])
+    """
     graph = as_graph(graph)
     solvers, one_hot = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)], graph.unary.zeros()
     best = sum(solver.maximise(one_hot) for solver in solvers) + graph.unary.maximise(_untouched(graph), one_hot)

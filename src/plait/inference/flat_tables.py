@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.factors.table import joint
 from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints, inline, kernel
-from plait.kernels.elementary import exp
 
 
 class FlatTables(NamedTuple):
@@ -26,6 +26,7 @@ class FlatTables(NamedTuple):
     row_items: Ints
     slot_rows: Ints
     slot_variables: Ints  # by their numbers in the graph
+    slot_sizes: Ints
     slot_strides: Ints  # in the table
     message_starts: Ints  # by slot
     state_starts: Ints  # by variable: where its states are in the flat values
@@ -35,7 +36,7 @@ class FlatTables(NamedTuple):
 
 
 def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
-    def joined(parts: Sequence[ArrayLike], dtype: type = np.int64) -> Ints:
+    def joined(parts: Sequence[ArrayLike], dtype: type = np.int64) -> np.ndarray:
         return np.concatenate([np.empty(0, dtype), *(np.ravel(each) for each in parts)], dtype=dtype)
 
     def starts(counts: Ints) -> Ints:
@@ -57,6 +58,7 @@ def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
         joined([factor.row_items for factor in factors]),
         np.repeat(np.arange(len(arities)), arities),
         variables,
+        sizes[variables],
         joined([np.tile(each, count) for count, each in zip(rows, strides)]),
         starts(sizes[variables]),
         starts(sizes),
@@ -96,7 +98,12 @@ def slots_of(net: FlatTables, row: int) -> range:
 
 @inline
 def size_of(net: FlatTables, slot: int) -> int:
-    return net.message_starts[slot + 1] - net.message_starts[slot]
+    return net.slot_sizes[slot]
+
+
+@inline
+def _sizes(net: FlatTables, row: int) -> Ints:
+    return net.slot_sizes[net.row_starts[row] : net.row_starts[row + 1]]
 
 
 @inline
@@ -121,35 +128,14 @@ def gather(net: FlatTables, row: int, beliefs: Floats, messages: Floats, work: S
 @kernel
 def score_joint(net: FlatTables, row: int, power: float, work: Scratch) -> None:
     """The row's table times `power`, plus what comes in."""
-    joint, incoming, entries = work.joint, work.incoming, net.row_entries[row]
-    for entry in range(entries):
-        joint[entry] = power * net.scores[net.row_scores[row] + entry]
-    for slot in slots_of(net, row):
-        place, size, stride = place_of(net, slot), size_of(net, slot), net.slot_strides[slot]
-        for start in range(0, entries, size * stride):
-            for k in range(size):
-                for entry in range(start + k * stride, start + (k + 1) * stride):
-                    joint[entry] += incoming[place + k]
+    table = net.scores[net.row_scores[row] : net.row_scores[row] + net.row_entries[row]]
+    joint.score_joint(table, power, work.incoming, _sizes(net, row), work.joint)
 
 
 @kernel
 def marginalise(net: FlatTables, row: int, maximise: bool, work: Scratch) -> None:
     """From `joint`, the log-sum or the maximum for each state of each slot, in `outgoing`."""
-    joint, entries = work.joint, net.row_entries[row]
-    for slot in slots_of(net, row):
-        place, size, stride = place_of(net, slot), size_of(net, slot), net.slot_strides[slot]
-        for k in range(size):
-            top = -np.inf
-            for start in range(k * stride, entries, size * stride):
-                for entry in range(start, start + stride):
-                    top = max(top, joint[entry])
-            if top > -np.inf and not maximise:
-                total = 0.0
-                for start in range(k * stride, entries, size * stride):
-                    for entry in range(start, start + stride):
-                        total += exp(joint[entry] - top)
-                top += math.log(total)
-            work.outgoing[place + k] = top
+    joint.marginalise(work.joint, net.row_entries[row], _sizes(net, row), maximise, work.outgoing)
 
 
 @kernel

@@ -1,13 +1,18 @@
-"""Gibbs sampling (Geman and Geman 1984): one variable at a time, and each structure as a whole."""
+"""Gibbs sampling (Geman and Geman 1984): one variable at a time, and each structure as a whole.
+
+    y_c ~ p(y_c | the rest) ∝ exp( own scores of c + Σ_f log φ_f(y_c, the rest) )         for each component c in turn
+
+The marginals are the frequencies of the states.
+"""
 
 import math
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior, assigned
-from plait.graph.tensors import algorithm
 from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.components import components
@@ -50,6 +55,18 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
     """Marginals from the samples of several chains, each of which makes `sweeps` passes after its `burn_in`.
 
     Hard zeros can keep a chain from states that are possible. The chains start apart, so that `r_hat` may show it.
+
+    Returns:
+        A `Posterior` with `r_hat` (B,), and no `log_partition`.
+
+    Raises:
+        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.gibbs(pair, seed=0).marginals(y)[0, :, 0].round(1)
+        array([0.7, 0.4])
     """
     graph = as_graph(graph)
     if sweeps < 4 or chains < 1 or burn_in < 0:
@@ -129,7 +146,9 @@ class _Sampler:
     def gradients(self, weights: Floats, samples: int) -> dict[Factor, dict[str, Floats]]:
         factors = self.graph.local_factors
         shapes = [[view.states for view in factor.scope] for factor in factors]
-        gradients = {f: {name: each / samples for name, each in own.items()} for f, own in self.inner_counts.items()}
+        gradients: dict[Factor, dict[str, Floats]] = {
+            f: {name: each / samples for name, each in own.items()} for f, own in self.inner_counts.items()
+        }
         for factor, shape, counts in zip(
             factors, shapes, flat_tables.by_factor(factors, self.joint_counts, list(map(math.prod, shapes)))
         ):

@@ -1,5 +1,7 @@
 """Exact inference over tables, on the junction tree that eliminating their variables one by one makes (Dechter 1999).
 
+    message(the clique without y_i) = Σ_{y_i} ∏ the tables and earlier messages that hold y_i
+
 A clique's variables are in the order of elimination, so its first axis is the one to sum out.
 """
 

@@ -54,7 +54,7 @@ def decode_together(
 
 
 def can_maximise(graph: FactorGraph) -> bool:
-    return all(type(each).max_over is not Structure.max_over for each in graph.structures)
+    return all(each._defines("max_over") for each in graph.structures)
 
 
 def _forbids(table: Table | AllOn) -> bool:
@@ -84,5 +84,5 @@ class _Allowed(Structure):
         is_stuck = (self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))
         return np.where(is_stuck, -np.inf, expectation(self._one_hot(states), incoming)), states
 
-    def inner_score(self, one_hot: Floats, weights: Floats) -> Summary:
-        return Summary(np.where(self.structure.inner_score(one_hot, weights).by_row > -np.inf, 0.0, -np.inf), {})
+    def inner_score(self, states: Ints, weights: Floats) -> Summary:
+        return Summary(np.where(self.structure.inner_score(states, weights).by_row > -np.inf, 0.0, -np.inf), {})

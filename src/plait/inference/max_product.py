@@ -1,10 +1,15 @@
-"""Max-product belief propagation (Pearl 1988; Weiss and Freeman 2001)."""
+"""Max-product belief propagation (Pearl 1988; Weiss and Freeman 2001).
+
+    m_{f→i}(y_i) ∝ max_{y_f with y_i} φ_f(y_f) ∏_{j ≠ i} b_j(y_j) / m_{f→j}(y_j)
+
+These are the messages of belief propagation, with a maximum in place of the sum.
+"""
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
-from plait.graph.tensors import algorithm
 from plait.inference.flat_passing import FlatPassing
 from plait.inference.settings import check_damping, check_stopping
 from plait.kernels import Ints
@@ -18,6 +23,18 @@ def max_product(
 
     The arguments are as for `belief_propagation`. A structure runs `max_over` once for each state of each of its
     variables in every iteration, so `dual_decomposition` suits large structures better.
+
+    Returns:
+        An `Assignment`, whose `score`, `converged` and `iterations` are (B,).
+
+    Raises:
+        ValueError: a setting is out of range.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.max_product(pair).decode(y)
+        array([[0, 1]])
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)

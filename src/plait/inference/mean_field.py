@@ -1,14 +1,19 @@
-"""Mean field: naive over single variables, and structured where the graph holds structures (Saul and Jordan 1996)."""
+"""Mean field: naive over single variables, and structured where the graph holds structures (Saul and Jordan 1996).
+
+    q_c(y_c) ∝ exp( own scores of c + Σ_f E_{q without c}[ log φ_f ] )            for each component c in turn
+
+Each step maximises the ELBO, E_q[score] + Σ_c H(q_c), over one component, so the ELBO never falls.
+"""
 
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
+from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
-from plait.graph.tensors import algorithm
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
 from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_stopping, periods
@@ -32,6 +37,18 @@ def mean_field(
         init: an earlier result, or a dict from variables to their marginals or states. By default each component
             starts from its own scores alone.
         every: `{structure: n}` updates a slow structure only in iterations 1, n + 1, 2n + 1, ...
+
+    Returns:
+        A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
+
+    Raises:
+        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.mean_field(pair).marginals(y)[0, :, 0].round(2)
+        array([0.73, 0.38])
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)

@@ -1,5 +1,7 @@
 """Tree-reweighted belief propagation (Wainwright, Jaakkola and Willsky 2005).
 
+    log Z(θ) ≤ Σ_T ρ_T log Z(θ_T)            whenever Σ_T ρ_T θ_T = θ
+
 The scores are written as the mean of several sets of scores, each on a spanning forest of the graph. log Z is convex,
 so the mean of the forests' log Z is a bound. Messages only choose how the scores are split, and each forest is solved
 exactly afterwards: the bound holds whether or not they have converged.
@@ -11,10 +13,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from plait.factors.table import Table
+from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
-from plait.graph.tensors import algorithm
 from plait.inference import flat_tables
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.flat_passing import FlatPassing
@@ -34,6 +36,18 @@ def tree_reweighted(
     """Marginals, and an upper bound on log Z. The arguments are as for `belief_propagation`.
 
     Structures are in every forest, so two may not share variables, and a factor may not touch one twice.
+
+    Returns:
+        A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
+
+    Raises:
+        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.tree_reweighted(pair).marginals(y)[0, :, 0].round(2)
+        array([0.7, 0.4])
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)

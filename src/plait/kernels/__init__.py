@@ -7,13 +7,14 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.kernels.cache import KernelCache, compile_once_for_constants
-from plait.kernels.notice import CompileNotice
+from plait.kernels.compiler.cache import KernelCache, compile_once_for_constants
+from plait.kernels.compiler.notice import CompileNotice
 
-# Both widths of float and of integer occur, so these names say what kind of number an array holds and no more.
-Floats = NDArray[Any]
-Ints = NDArray[Any]
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
+# Whichever of those a function is given, it returns.
+Array = TypeVar("Array", bound=np.ndarray)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -5,23 +5,16 @@ vector registers. Each row ends in spare entries that hold "impossible". A read 
 loops need no bounds.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
 
 from plait.kernels import Floats, inline, kernel
+from plait.kernels.compiler.lanes import LANES, max_lanes, sum_lanes
+from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import LOG_TINY, TINY, draw, first_largest
-from plait.kernels.memory import flat
-from plait.kernels.products import add_max, multiply_add
 
 # How alternatives are combined: by adding weights, by adding them as logs, or by taking the best log.
 SUM, LOG_SUM, MAX = 0, 1, 2
-_LANES = 8
 
 
 @inline
@@ -49,7 +42,7 @@ def plus(a: float, b: float, semiring: int) -> float:
 
 @inline
 def new_charts(count: int, length: int, semiring: int) -> Floats:
-    return np.full((count, length + 1, length + _LANES), impossible(semiring))
+    return np.full((count, length + 1, length + LANES), impossible(semiring))
 
 
 @kernel
@@ -131,11 +124,11 @@ def _gather(
     cells: Floats, out: int, size: int, a: tuple[int, int], b: tuple[int, int], count: int, semiring: int
 ) -> None:
     """Add to cells[out + i], for i < size, `count` products. `a` and `b` are each a start and a step between them."""
-    for i in range(0, size, _LANES):
+    for i in range(0, size, LANES):
         if semiring == SUM:
-            _sum_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
+            sum_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
         elif semiring == MAX:
-            _max_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
+            max_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
     if semiring == LOG_SUM:
         for i in range(size):
             top = cells[out + i]
@@ -146,45 +139,3 @@ def _gather(
                 for k in range(count):
                     total += exp(cells[a[0] + k * a[1] + i] + cells[b[0] + k * b[1] + i] - top)
                 cells[out + i] = top + log(total)
-
-
-def _sum_lanes(cells: Floats, out: int, a: int, a_step: int, b: int, b_step: int, count: int) -> None:
-    for k in range(count):
-        cells[out:][:_LANES] += cells[a + k * a_step :][:_LANES] * cells[b + k * b_step :][:_LANES]
-
-
-def _max_lanes(cells: Floats, out: int, a: int, a_step: int, b: int, b_step: int, count: int) -> None:
-    best = cells[out:][:_LANES]
-    for k in range(count):
-        np.maximum(best, cells[a + k * a_step :][:_LANES] + cells[b + k * b_step :][:_LANES], out=best)
-
-
-def _in_registers(function: Any, step: Any) -> None:
-    """Give kernels a version of `function` that keeps its lanes in a register. See `products` for why."""
-    lanes = ir.VectorType(ir.DoubleType(), _LANES)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        out, a, a_step, b, b_step, count = arguments[1:]
-
-        def address(offset: Any) -> Any:
-            return builder.bitcast(builder.gep(data, [offset]), lanes.as_pointer())
-
-        total = cgutils.alloca_once_value(builder, builder.load(address(out), align=8))
-        with cgutils.for_range(builder, count) as loop:
-            offsets = (builder.add(start, builder.mul(loop.index, by)) for start, by in [(a, a_step), (b, b_step)])
-            operands = [builder.load(address(offset), align=8) for offset in offsets]
-            builder.store(step(builder, builder.load(total), *operands), total)
-        builder.store(builder.load(total), address(out), align=8)
-
-    @intrinsic
-    def native(_: Any, cells: Any, out: Any, a: Any, a_step: Any, b: Any, b_step: Any, count: Any) -> Any:
-        return types.void(types.float64[::1], *[types.intp] * 6), generate
-
-    overload(function, strict=False, jit_options={"forceinline": True})(
-        lambda *_: lambda cells, out, a, a_step, b, b_step, count: native(cells, out, a, a_step, b, b_step, count)
-    )
-
-
-_in_registers(_sum_lanes, multiply_add)
-_in_registers(_max_lanes, add_max)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, inline, kernel
+from plait.kernels.compiler.memory import aligned, flat
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.memory import aligned, flat
-from plait.kernels.reductions import largest
 
 # A fast path keeps every non-zero weight above TINY, so a product of three cannot underflow. Then each zero is a true
 # zero and each result has full relative precision. When a weight falls below, the item is redone in log space.

@@ -1,12 +1,17 @@
-"""AdaGrad (Duchi, Hazan and Singer 2011), at a cost that follows the features of a batch rather than of the model."""
+"""AdaGrad (Duchi, Hazan and Singer 2011), at a cost that follows the features of a batch rather than of the model.
+
+    G ← G + g²            w ← w - rate · g / √G
+
+The prior joins each step as a proximal term.
+"""
 
 import math
 
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.memory import flat, prefetch
-from plait.kernels.products import add_multiple
+from plait.kernels.compiler.memory import flat, prefetch
+from plait.kernels.compiler.products import add_multiple
 from plait.learning.likelihood import Loss
 from plait.learning.weights import Linear, Weights
 
@@ -24,7 +29,7 @@ class AdaGrad:
         self.weights, self.rate, self.decay = weights, rate, decay
         self.squares: Floats = np.zeros(weights.matrix.shape, dtype=weights.values.dtype)
         self.prior_mean: Floats = weights.matrix.copy() if weights.is_continued else weights.matrix[:0]
-        if weights.is_continued:
+        if weights.is_continued and weights.squared_gradients is not None:
             self.squares += weights.squared_gradients
         # For each row, side by side so that they share a cache line: its slot in this step, and when it last moved.
         self.marks = np.tile(np.array([_NO_SLOT, 0], dtype=np.int32), (len(self.squares), 1))

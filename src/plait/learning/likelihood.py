@@ -1,11 +1,14 @@
-"""Conditional likelihood and its gradient: expected counts minus observed counts, for any graph."""
+"""Conditional likelihood and its gradient, for any graph (Lafferty, McCallum and Pereira 2001).
+
+loss = log Z - log Z(observed)            ∂ loss / ∂ scores = expected counts - observed counts
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from plait.graph.arrays import require_shape, sum_by_item
+from plait.graph.arrays import require_shape
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Posterior
@@ -13,7 +16,7 @@ from plait.graph.structure import Structure
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.inference.observed import point_mass
-from plait.kernels import Floats, Ints
+from plait.kernels import Floats, Ints, kernel
 from plait.learning.weights import Weights
 
 
@@ -55,65 +58,72 @@ class Loss(NamedTuple):
     gradients: list[tuple[Any, Floats]]
 
 
-class _Counts(NamedTuple):
-    """log Z (B,), and its gradient with respect to the scores of each source."""
-
-    log_z: Floats
-    by_source: list[Floats]
-
-
 def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     graph, given, sources = lesson
-    if not isinstance(graph, Structure) or isinstance(given, FactorGraph):
-        if not isinstance(given, FactorGraph | Factor):
-            raise TypeError("a Lesson takes a bare configuration only for a lone structure; use graph.observe")
-        expected = _of_posterior(inference(as_graph(graph)), sources)
-        observed = _of_observed(as_graph(given), sources, inference)
-    elif isinstance(given, Structure):
-        expected, observed = _of_structure(graph, sources), _of_structure(given, sources)
+    if isinstance(graph, Structure) and not isinstance(given, FactorGraph):
+        losses, by_name = _of_lone_structure(graph, given)
+        names = [source[2] if len(source) == 3 else "scores" for source in sources]
+        if unknown := set(names) - by_name.keys():
+            raise ValueError(f"{type(graph).__name__} has no scores named {min(unknown)!r}, only {', '.join(by_name)}")
+        gradients = [by_name[name] for name in names]
+    elif isinstance(given, FactorGraph | Factor):
+        losses, gradients = _of_graphs(as_graph(graph), as_graph(given), [each[1:] for each in sources], inference)
     else:
-        expected, observed = _of_structure(graph, sources), _of_configuration(graph, given, sources)
-    if (observed.log_z == -np.inf).any():
-        item = int(observed.log_z.argmin())
+        raise TypeError("a Lesson takes a bare configuration only for a lone structure; use graph.observe")
+    if not (losses < np.inf).all():
+        item = int((losses < np.inf).argmin())
         raise ValueError(f"the model forbids what is observed in item {item} of a batch, so it cannot learn from it")
     scorers = [scorer.whole() if isinstance(scorer, Weights) else scorer for scorer, *_ in sources]
-    names = [(part, *name) for _, part, *name in sources]
+    return Loss(float(losses.sum()), list(zip(scorers, gradients)))
+
+
+def excess_counts(structure: Structure, states: Ints, weights: Floats) -> tuple[Floats, dict[str, Floats]]:
+    """Each item's loss (B,) when all `states` are known, and by name the gradients of their sum times `weights`."""
+    view, scores = structure.variables, structure.state_scores
+    log_z, excess, counts = structure.sum_over_states(scores, weights)
+    inner, excess = structure.inner_score(states, weights), np.ascontiguousarray(excess)
+    by_item = (len(states), states[:1].size, view.states)
+    score = _take_off(states.reshape(by_item[:2]), scores.reshape(by_item), weights, excess.reshape(by_item))
+    gradients = {name: each - inner.gradients[name] for name, each in counts.items()}
+    return _gap(log_z, score + inner.by_row), {"scores": view.present(excess), **gradients}
+
+
+def _gap(log_z: Floats, observed: Floats) -> Floats:
+    return np.where(observed > -np.inf, log_z, 0.0) - observed
+
+
+def _of_graphs(
+    graph: FactorGraph, observed: FactorGraph, ports: Sequence[tuple[Any, ...]], inference: Inference
+) -> tuple[Floats, list[Floats]]:
+    free, held = inference(graph), point_mass(observed) or inference(observed)
     # Several sources may add up to one array, whose difference is large and is taken once.
-    pairs = dict(zip(names, zip(expected.by_source, observed.by_source)))
-    differences = {name: first - second for name, (first, second) in pairs.items()}
-    return Loss(float((expected.log_z - observed.log_z).sum()), list(zip(scorers, map(differences.__getitem__, names))))
+    differences = {port: free.marginals(*port) - held.marginals(*port) for port in set(ports)}
+    return _gap(free.log_partition, held.log_partition), [differences[port] for port in ports]
 
 
-def _of_posterior(q: Posterior, sources: Sequence[Source]) -> _Counts:
-    return _Counts(q.log_partition, [q.marginals(part, *name) for _, part, *name in sources])
-
-
-def _of_observed(graph: FactorGraph, sources: Sequence[Source], inference: Inference) -> _Counts:
-    return _of_posterior(point_mass(graph) or inference(graph), sources)
-
-
-def _array_names(sources: Sequence[Source]) -> list[str]:
-    return [source[2] if len(source) == 3 else "scores" for source in sources]
-
-
-def _of_structure(structure: Structure, sources: Sequence[Source]) -> _Counts:
-    names, arrays = _array_names(sources), structure.score_arrays
-    if unknown := set(names) - arrays.keys():
-        raise ValueError(f"{type(structure).__name__} has no scores named {min(unknown)!r}, only {', '.join(arrays)}")
-    return _Counts(structure.log_partition, [getattr(structure, arrays[name]) for name in names])
-
-
-def _of_configuration(structure: Structure, configuration: Ints, sources: Sequence[Source]) -> _Counts:
-    """Counts straight from the states, if they leave nothing to sum over."""
-    view, states = structure.all_variables, structure.states_of(configuration)
+def _of_lone_structure(free: Structure, given: Structure | Ints) -> tuple[Floats, dict[str, Floats]]:
+    if isinstance(given, Structure):
+        gradients = {name: getattr(free, each) - getattr(given, each) for name, each in free.score_arrays.items()}
+        return _gap(free.log_partition, given.log_partition), gradients
+    view, states = free.all_variables, free.states_of(given)
     require_shape(states, "the observation", view.shape)
-    live = np.nonzero(view.mask)
-    chosen = states[live]
-    if view is not structure.variables or not 0 <= chosen.min(initial=0) <= chosen.max(initial=0) < view.states:
-        return _of_observed(FactorGraph(structure).observe(structure, configuration), sources, exact)
-    one_hot = np.zeros(structure.state_scores.shape)
-    one_hot[*live, chosen] = 1.0
-    inner = structure.inner_score(one_hot, np.ones(len(states)))
-    score = inner.by_row + sum_by_item(structure.state_scores[*live, chosen], live[0], len(states))
-    counts = {"scores": view.present(one_hot), **inner.gradients}
-    return _Counts(score, [counts[name] for name in _array_names(sources)])
+    known = states[mask := view.mask]
+    if view is free.variables and 0 <= known.min(initial=0) <= known.max(initial=0) < view.states:
+        return excess_counts(free, np.where(mask, states, -1), np.ones(len(states)))
+    graph, names = FactorGraph(free), list(free.score_arrays)
+    losses, by_port = _of_graphs(graph, graph.observe(free, given), [(free, name) for name in names], exact)
+    return losses, dict(zip(names, by_port))
+
+
+@kernel
+def _take_off(states: Ints, scores: Floats, weights: Floats, marginals: Floats) -> Floats:
+    """Turn the marginals into weight * (marginal - [state is observed]), and return the observed states' scores."""
+    totals = np.zeros(len(states))
+    for item, weight in enumerate(weights):
+        for place, state in enumerate(states[item]):
+            if state >= 0:
+                totals[item] += scores[item, place, state]
+                marginals[item, place, state] -= 1.0
+        if weight != 1.0:
+            marginals[item] *= weight
+    return totals

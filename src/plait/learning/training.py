@@ -13,6 +13,7 @@ from plait.learning.adagrad import AdaGrad
 from plait.learning.continuing import held_in_place
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
+from plait.learning.mini_batches import take_steps
 from plait.learning.settings import Progress, Training
 from plait.learning.weights import Weights
 from plait.learning.whole_passes import minimise
@@ -38,6 +39,19 @@ def learn(
         inference: gives the expected counts. With an approximate algorithm, its estimate stands in for log Z.
         dev_score: rates the present weights, higher being better. Training stops when it no longer improves, and
             keeps the best weights.
+
+    Raises:
+        ValueError: there are no examples, or the model forbids what one of them observes.
+
+    Example:
+        >>> bias, tags = plait.Weights(np.zeros(2)), np.array([0, 0, 0, 1])
+        >>> def lesson(batch):
+        ...     y = plait.Variables(np.tile(bias.values, (len(batch), 1)))
+        ...     graph = plait.FactorGraph(y)
+        ...     return plait.Lesson(graph, graph.observe(y, tags[batch]), [(bias.select([[[0], [1]]]), y)])
+        >>> _ = plait.learn([bias], lesson, len(tags), training=plait.Training("lbfgs", l2=0))
+        >>> np.exp(np.diff(bias.values)).round(2)
+        array([0.33])
     """
     training = training or Training()
     if training.optimizer == "adamw" or training.dropout:
@@ -75,18 +89,16 @@ def _online(
     rng = np.random.default_rng(training.seed)
     decay = training.l2 / np.ceil(len(sizes) / training.batch_size)
     optimisers = [AdaGrad(each, training.learning_rate, decay) for each in weights]
+
+    def step(batch: Ints, *_: float) -> float:
+        loss = loss_of(batch)
+        for optimiser in optimisers:
+            optimiser.step(loss)
+        return loss.value
+
     try:
-        for epoch in range(training.epochs):
-            total, seen = 0.0, 0
-            for batch in batches.shuffled(sizes, training.batch_size, rng):
-                loss = loss_of(batch)
-                for optimiser in optimisers:
-                    optimiser.step(loss)
-                total, seen = total + loss.value, seen + len(batch)
-                early_stopping.report(Progress(epoch + seen / len(sizes), training.epochs, total / seen, None))
-            early_stopping.end_epoch(epoch + 1, total / seen)
-            if early_stopping.should_stop:
-                return
+        for _ in take_steps(step, lambda _: batches.shuffled(sizes, training.batch_size, rng), early_stopping):
+            pass
     finally:
         for optimiser in optimisers:
             optimiser.finish()

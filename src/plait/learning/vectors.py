@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from plait.kernels import Floats, kernel
-from plait.kernels.products import add_multiple
+from plait.kernels.compiler.products import add_multiple
 from plait.kernels.threads import ordered_map
 
 _Result = TypeVar("_Result")
@@ -40,7 +40,7 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @kernel
-def _plus(a: Floats, multiple: float, b: Floats, out: Floats) -> None:
+def _plus(a: Floats, multiple: np.floating, b: Floats, out: Floats) -> None:
     if out.ctypes.data == a.ctypes.data:
         # Given two names for one array, the compiler would not vectorise the loop below.
         add_multiple(out, 0, b, 0, len(out), multiple)

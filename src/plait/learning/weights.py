@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from plait.graph.arrays import require_range, require_shape, sum_to_shape
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.memory import flat, prefetch
-from plait.kernels.products import add_multiple
+from plait.kernels.compiler.memory import flat, prefetch
+from plait.kernels.compiler.products import add_multiple
 from plait.kernels.threads import spread
 
 

@@ -35,7 +35,7 @@ class _BatchObjective:
 def minimise(
     weights: Sequence[Weights],
     loss_of: Callable[[Ints], Loss],
-    batches: list[Ints],
+    batches: Sequence[Ints],
     training: Training,
     after_iteration: Callable[[int, float], bool],
 ) -> None:

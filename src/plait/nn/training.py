@@ -18,6 +18,7 @@ from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.likelihood import Inference, Lesson, negative_log_likelihood
+from plait.learning.mini_batches import take_steps
 from plait.learning.settings import Progress, Training
 from plait.learning.weights import Weights
 from plait.nn.checkpoint import Checkpoint
@@ -88,6 +89,7 @@ def learn_with(
     def take_step(batch: Ints, step: int, share_done: float) -> float:
         # Every process must take part in every step, even one with no example of its own.
         own, rate = batch[rank::processes], min(share_done / _WARM_UP, (1.02 - share_done) / (1 - _WARM_UP))
+        network.train()
         with seeded(training.seed, step, rank):
             surrogate, loss = shared(own if len(own) else batch[:1])
             (surrogate * (bool(len(own)) * processes / len(batch))).backward()
@@ -97,29 +99,19 @@ def learn_with(
             group["lr"] = group["peak"] * rate
         optimiser.step()
         optimiser.zero_grad()
+        network.eval()
         objective.publish()
         return _sum_over_processes(loss * bool(len(own)))
 
-    network.encoder.kept, step = {}, 0
+    def batches_of(epoch: int) -> list[Ints]:
+        return batches.shuffled(sizes, training.batch_size, np.random.default_rng([training.seed, epoch]))
+
+    network.encoder.kept = {}
     try:
-        for epoch in range(training.epochs):
-            groups = batches.shuffled(sizes, training.batch_size, np.random.default_rng([training.seed, epoch]))
-            total, seen = 0.0, 0
-            for number, batch in enumerate(groups, 1):
-                step += 1
-                if step <= done or early_stopping.should_stop:
-                    continue
-                network.train()
-                total += take_step(batch, step, (epoch + number / len(groups)) / training.epochs)
-                seen += len(batch)
-                early_stopping.report(Progress(epoch + number / len(groups), training.epochs, total / seen, None))
-                if number == len(groups):
-                    network.eval()
-                    early_stopping.end_epoch(epoch + 1, total / seen)
-                is_due = number == len(groups) or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-                if store and rank == 0 and is_due:
-                    store.write(step)
-                    saved_at = time.monotonic()
+        for step, ends_epoch in take_steps(take_step, batches_of, early_stopping, done):
+            if store and rank == 0 and (ends_epoch or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+                store.write(step)
+                saved_at = time.monotonic()
         for parameter, best in zip(parameters, early_stopping.finish()):
             parameter.data.copy_(torch.from_numpy(best))
         objective.publish()

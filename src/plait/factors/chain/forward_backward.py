@@ -1,5 +1,8 @@
 """Forward-backward, twice: fast on scaled probabilities (Rabiner 1989), and safe in log space.
 
+    α_t(j) = φ_t(j) Σ_i α_{t-1}(i) A(i, j)            β_t(i) = Σ_j A(i, j) φ_{t+1}(j) β_{t+1}(j)
+    Z = Σ_j α_T(j)                                    P(y_t = j) = α_t(j) β_t(j) / Z
+
 Both write each item's `log_z` and `marginals` (as logs if asked), and add `weights[item]` times its transition
 marginals to `counts`. They skip an output that is empty.
 """
@@ -9,11 +12,11 @@ import math
 import numpy as np
 
 from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.compiler.memory import flat
+from plait.kernels.compiler.products import sum_outer, sum_product
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import TINY, Matrices, exp_in_place, log_sum
-from plait.kernels.memory import flat
-from plait.kernels.products import sum_outer, sum_product
-from plait.kernels.reductions import largest
 
 
 @kernel

@@ -1,5 +1,7 @@
 """Single paths through a chain: the best, the k best, random ones, and the score of a given one.
 
+    to_end_t(i) = scores_t(i) + max_j ( transition(i, j) + to_end_{t+1}(j) )            (Viterbi 1967)
+
 The searches first work out the best score from each state to the end, then choose from left to right. So among tied
 paths they find the first in dictionary order. They take the transitions `transposed`, as [next, previous].
 """
@@ -8,8 +10,8 @@ import numpy as np
 
 from plait.factors.chain.forward_backward import log_forward
 from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.compiler.products import max_sum
 from plait.kernels.logspace import draw, first_largest
-from plait.kernels.products import max_sum
 
 
 @inline
@@ -105,17 +107,14 @@ def sample(
 
 @kernel
 def score(
-    one_hot: Floats, lengths: Ints, transitions: Floats, strides: tuple[int, int], weights: Floats, counts: Floats
+    tags: Ints, lengths: Ints, transitions: Floats, strides: tuple[int, int], weights: Floats, counts: Floats
 ) -> Floats:
     """The sum of each path's transition scores. Adds its weight to the count of every transition that it uses."""
     total = np.zeros(len(lengths))
     for item in range(len(lengths)):
-        previous = 0
-        for t in range(lengths[item]):
-            tag = first_largest(one_hot[item, t])
-            if t > 0:
-                matrix = item * strides[0] + (t - 1) * strides[1]
+        for t in range(1, lengths[item]):
+            matrix, previous, tag = item * strides[0] + (t - 1) * strides[1], tags[item, t - 1], tags[item, t]
+            if min(previous, tag) >= 0:
                 total[item] += transitions[matrix, previous, tag]
                 counts[matrix, previous, tag] += weights[item]
-            previous = tag
     return total

@@ -7,8 +7,8 @@ is the sum of the others.
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
+from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
-from plait.kernels.memory import flat
 
 # Below this, 1 - P(on) has lost most of its digits. Mean field must know whether it is truly 0.
 _LOST = 1e-6

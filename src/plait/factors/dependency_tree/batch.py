@@ -121,14 +121,14 @@ def sample_spanning(
 
 
 @kernel
-def feasibility(one_hot: Floats, lengths: Ints, projective: bool, single_root: bool) -> Floats:
+def feasibility(states: Ints, lengths: Ints, projective: bool, single_root: bool) -> Floats:
     """0 for each item whose arcs that are on form a tree, and -inf for the others."""
     scores = np.zeros(len(lengths))
     for item, length in enumerate(lengths):
         heads, arcs = np.full(length + 1, -1), 0
         for head in range(length + 1):
             for word in range(length + 1):
-                if one_hot[item, head, word, 1] > 0.0:
+                if states[item, head, word] == 1:
                     heads[word], arcs = head, arcs + 1
         if arcs != length or not is_tree(heads, projective, single_root):
             scores[item] = -np.inf

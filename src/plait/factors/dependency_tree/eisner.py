@@ -1,5 +1,9 @@
 """Projective trees (Eisner 1996), with words counted from 0 and the root's arcs added last.
 
+    facing(i, j)     = Σ_m head_first(i, m) head_last(m + 1, j)
+    head_first(i, j) = Σ_m facing(i, m) arc(i → m) head_first(m, j)
+    head_last(i, j)  = Σ_m head_last(i, m) facing(m, j) arc(j → m)
+
 A *complete* span is a head at one end with all its descendants on that side. An *open* span is a complete one with an
 arc to the word just beyond it, whose own far side is still to come. Every rule then joins two adjacent spans.
 """
@@ -25,10 +29,10 @@ from plait.kernels.charts import (
     weight_of,
     weights_of,
 )
+from plait.kernels.compiler.memory import flat
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_sum
-from plait.kernels.memory import flat
-from plait.kernels.reductions import largest
 
 # Complete spans with the head first or last; two that face each other; and open spans whose arc points right or
 # left. The outer weights of each lie _OUTER charts further on.

@@ -12,9 +12,9 @@ import numpy as np
 
 from plait.kernels import Floats, inline, kernel
 from plait.kernels.charts import LOG_SUM, SUM, certain, impossible, is_precise, plus, times, weights_of
+from plait.kernels.compiler.products import sum_product
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import copy_into, log_into, log_sum
-from plait.kernels.products import sum_product
 
 
 @kernel

@@ -1,5 +1,7 @@
 """Sums over non-projective trees, by the matrix-tree theorem (Koo et al. 2007; Smith and Smith 2007).
 
+    Z = det L            L(d, d) = Σ_h arc(h → d),  L(h, d) = -arc(h → d)  over the words
+
 The determinant comes from eliminating words one by one, last first: whatever hung from the eliminated word now hangs
 from that word's heads. A pivot is the sum of a word's remaining incoming weights, so nothing is subtracted (Grassmann,
 Taksar and Heyman 1985). With a single root, the root's arcs count as infinitely small: they stay out of every pivot but
@@ -11,9 +13,9 @@ import math
 import numpy as np
 
 from plait.kernels import Floats, kernel
+from plait.kernels.compiler.products import sum_product
 from plait.kernels.elementary import log
 from plait.kernels.logspace import exp_into
-from plait.kernels.products import sum_product
 
 # While the product of the pivots stays above this, what underflows cannot matter.
 _LEAST_PRODUCT = 1e-200

@@ -1,5 +1,7 @@
 """Forward-backward along a line of Booleans, where the state is how many are on so far.
 
+    ways_t(c) = ways_{t-1}(c) off_t + ways_{t-1}(c - 1) on_t            Z = Σ_c ways_T(c) φ(c)
+
 A Boolean's "on" and "off" are each a sum over what comes before and after it, so neither is found by subtraction.
 """
 
@@ -20,8 +22,8 @@ from plait.kernels.charts import (
     times,
     weight_of,
 )
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.reductions import largest
 
 
 class Lines(NamedTuple):

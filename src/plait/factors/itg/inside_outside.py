@@ -1,12 +1,17 @@
-"""Sums and single derivations of one sentence pair. Finding the rules costs more than a log, so all is in logs."""
+"""Sums and single derivations of one sentence pair. Finding the rules costs more than a log, so all is in logs.
+
+    inside(bispan) = φ(bispan) Σ_splits inside(one part) inside(the other)
+
+The grammar lists the ways to split each bispan, in straight or inverted order (Wu 1997).
+"""
 
 import numpy as np
 
 from plait.factors.itg.grammar import Grammar, expand, new_expansions
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.charts import choose
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.logspace import log_sum, softmax
-from plait.kernels.reductions import largest
 
 
 @kernel

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from plait.formats.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
+from plait.graph.outputs import output, output_method
 from plait.graph.structure import Structure
-from plait.graph.tensors import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
-from plait.kernels.memory import flat
+from plait.kernels.compiler.memory import flat
 
 
 class Bracketing(Structure):
@@ -25,7 +25,7 @@ class Bracketing(Structure):
     boolean = declares_all_scores = True
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None) -> None:
-        scores = self._enter("scores", scores)
+        scores = self.as_array("scores", scores)
         name, self._shape = type(self).__name__, scores.shape if isinstance(scores, Variables) else np.shape(scores)
         if len(self._shape) != 4 or self._shape[1] != self._shape[2] or self._shape[3] == 0:
             raise ValueError(f"a {name}'s scores must have shape (B, n, n, L), not {self._shape}")
@@ -55,7 +55,7 @@ class Bracketing(Structure):
 
     @cached_property
     def all_variables(self) -> Variables:  # type: ignore[override]
-        return self._make_variables(self._doubles(self._scores), self._live)
+        return self.make_variables(self._doubles(self._scores), self._live)
 
     @abstractmethod
     def _sum(self, scores: Floats) -> tuple[Floats, Floats]: ...

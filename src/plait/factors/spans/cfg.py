@@ -25,6 +25,13 @@ class CFG(Bracketing):
         lengths: (B,).
         root: (L,) or (B, L): a score for the symbol of the whole sentence.
         rules: (R, 3) as [parent, left, right], for a sparse grammar.
+
+    Raises:
+        ValueError: for a wrong shape, or NaN or +inf outside the padding.
+
+    Example:
+        >>> np.exp(plait.CFG(np.zeros((1, 4, 4, 1)), np.zeros((1, 1, 1))).log_partition).round()  # of S → S S
+        array([5.])
     """
 
     parameter_names = ("rule_scores", "root")

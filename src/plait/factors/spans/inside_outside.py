@@ -1,5 +1,7 @@
 """Inside-outside for a grammar, in logs.
 
+    inside(i, j, A) = φ(i, j, A) Σ_{A → B C} rule(A, B, C) Σ_m inside(i, m, B) inside(m + 1, j, C)      (Baker 1979)
+
 A span first sums over its splits for each pair of children that some rule has, and then over the rules. That takes
 n ** 3 steps a pair and only n ** 2 a rule.
 """
@@ -10,9 +12,9 @@ import numpy as np
 
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.charts import choose
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_sum, softmax
-from plait.kernels.reductions import largest
 
 
 class Grammar(NamedTuple):

@@ -1,4 +1,9 @@
-"""Binary bracketings with a score for each labelled span: CKY inside-outside, after summing out the labels."""
+"""Binary bracketings with a score for each labelled span: CKY inside-outside, after summing out the labels.
+
+    inside(i, j) = Σ_label φ(i, j, label) Σ_m inside(i, m) inside(m + 1, j)
+
+The marginal of a span is inside times outside over Z (Baker 1979).
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,10 +26,10 @@ from plait.kernels.charts import (
     times,
     weight_of,
 )
+from plait.kernels.compiler.memory import flat
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, exp_single, log
 from plait.kernels.logspace import log_sum, softmax
-from plait.kernels.memory import flat
-from plait.kernels.reductions import largest
 from plait.kernels.threads import spread
 
 # A span's own weight; its inner weight, with its own; its outer weight, without and with its own.
@@ -42,6 +47,13 @@ class SpanTree(Bracketing):
         lengths: (B,). By default n, or as many words as the Booleans' mask leaves.
 
     From float32 scores, `marginals` is float32 too: its size, more than the chart, sets the time.
+
+    Raises:
+        ValueError: for a wrong shape, or NaN or +inf outside the padding.
+
+    Example:
+        >>> np.exp(plait.SpanTree(np.zeros((1, 4, 4, 1))).log_partition).round()  # the bracketings of four words
+        array([5.])
     """
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None = None) -> None:

@@ -1,9 +1,8 @@
 """Table kernels for any number of variables, in log space."""
 
-import math
-
 import numpy as np
 
+from plait.factors.table.joint import marginalise, score_joint
 from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.logspace import softmax
@@ -23,46 +22,27 @@ def _advance(states: Ints, sizes: Ints) -> None:
 
 
 @inline
-def _gather_incoming(layout: TableRows, row: int, beliefs: Floats, messages: Floats, incoming: Floats) -> None:
+def _score_row(layout: TableRows, row: int, beliefs: Floats, messages: Floats, incoming: Floats, joint: Floats) -> None:
     start = 0
     for slot, size in enumerate(layout.sizes):
-        divide_out(states_of(layout, slot, row, beliefs), messages[row, start : start + size], incoming[slot])
+        divide_out(states_of(layout, slot, row, beliefs), messages[row, start:], incoming[start:])
         start += size
-
-
-@inline
-def _entry_score(score: float, incoming: Floats, states: Ints, left_out: int) -> float:
-    for slot in range(len(states)):
-        if slot != left_out:
-            score += incoming[slot, states[slot]]
-    return score
+    score_joint(layout.tables[layout.row_tables[row]], 1.0, incoming, layout.sizes, joint)
 
 
 @kernel
 def send(layout: TableRows, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float) -> None:
-    sizes = layout.sizes
-    incoming, states = np.empty((len(sizes), sizes.max())), np.zeros(len(sizes), dtype=np.int64)
-    outgoing, totals = np.empty(sizes.max()), np.empty(sizes.max())
-    terms = np.empty(layout.tables.shape[1])
+    incoming, outgoing = np.empty(messages.shape[1]), np.empty(messages.shape[1])
+    joint = np.empty(layout.tables.shape[1])
     for row in rows:
-        table = layout.tables[layout.row_tables[row]]
-        _gather_incoming(layout, row, source, messages, incoming)
+        _score_row(layout, row, source, messages, incoming, joint)
+        marginalise(joint, len(joint), layout.sizes, False, outgoing)
+        for k in range(len(outgoing)):
+            outgoing[k] = outgoing[k] - incoming[k] if outgoing[k] > -np.inf else -np.inf
         start = 0
-        for slot, size in enumerate(sizes):
-            outgoing[:], totals[:] = -np.inf, 0.0
-            for entry in range(len(table)):
-                terms[entry] = _entry_score(table[entry], incoming, states, slot)
-                outgoing[states[slot]] = max(outgoing[states[slot]], terms[entry])
-                _advance(states, sizes)
-            for entry in range(len(table)):
-                if terms[entry] > -np.inf:
-                    totals[states[slot]] += math.exp(terms[entry] - outgoing[states[slot]])
-                _advance(states, sizes)
-            for k in range(size):
-                if totals[k] > 0.0:
-                    outgoing[k] += math.log(totals[k])
+        for slot, size in enumerate(layout.sizes):
             belief = states_of(layout, slot, row, beliefs)
-            absorb(belief, messages[row, start : start + size], incoming[slot], outgoing, damping)
+            absorb(belief, messages[row, start:], incoming[start:], outgoing[start:], damping)
             start += size
 
 
@@ -70,18 +50,12 @@ def send(layout: TableRows, rows: Ints, source: Floats, beliefs: Floats, message
 def bethe_terms(
     layout: TableRows, rows: Ints, beliefs: Floats, messages: Floats, weights: Floats, log_z: Floats, counts: Floats
 ) -> None:
-    sizes = layout.sizes
-    incoming, states = np.empty((len(sizes), sizes.max())), np.zeros(len(sizes), dtype=np.int64)
-    joint = np.empty(layout.tables.shape[1])
+    incoming, joint = np.empty(messages.shape[1]), np.empty(layout.tables.shape[1])
     for row in rows:
-        table = layout.row_tables[row]
-        _gather_incoming(layout, row, beliefs, messages, incoming)
-        for entry in range(len(joint)):
-            joint[entry] = _entry_score(layout.tables[table, entry], incoming, states, -1)
-            _advance(states, sizes)
+        _score_row(layout, row, beliefs, messages, incoming, joint)
         log_z[row] = softmax(joint, joint)
         for entry in range(len(joint)):
-            counts[table, entry] += weights[row] * joint[entry]
+            counts[layout.row_tables[row], entry] += weights[row] * joint[entry]
 
 
 @inline

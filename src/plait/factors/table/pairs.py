@@ -6,9 +6,9 @@ import numpy as np
 
 from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
 from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.compiler.products import sum_product
 from plait.kernels.elementary import log
 from plait.kernels.logspace import Matrices, first_largest, log_sum, scale
-from plait.kernels.products import sum_product
 
 
 @inline

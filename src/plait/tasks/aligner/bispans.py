@@ -114,7 +114,7 @@ def likely_bispans(posteriors: Floats, *references: Bools) -> Ints:
 
 def chart(posteriors: Floats, lengths: Ints, gold: Bools | None = None) -> Ints:
     """`likely_bispans` for a batch, (B, P, 4)."""
-    grids = (posteriors,) if gold is None else (posteriors, gold)
+    grids: tuple[np.ndarray, ...] = (posteriors,) if gold is None else (posteriors, gold)
     lists = [likely_bispans(*(each[item, :n, :m] for each in grids)) for item, (n, m) in enumerate(lengths)]
     bispans = np.full((len(lists), max(map(len, lists)), 4), -1)
     for row, each in zip(bispans, lists):

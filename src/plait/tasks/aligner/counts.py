@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait.kernels import Floats, inline, kernel
-from plait.kernels.memory import prefetch
+from plait.kernels.compiler.memory import prefetch
 from plait.learning.model_file import Saved
 from plait.tasks.features.hashing import ODD, Hashes
 

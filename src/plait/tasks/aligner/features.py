@@ -19,7 +19,7 @@ NEIGHBOURS = ((1, 1), (1, -1), (1, 0), (0, 1), (2, 0), (0, 2))
 _FREQUENT = 1e-3
 
 
-def _shifted(grid: Floats, down: int, right: int) -> Floats:
+def _shifted(grid: np.ndarray, down: int, right: int) -> np.ndarray:
     """Each cell's neighbour at this step, or 0 beyond the edge."""
     items, n, m = grid.shape
     # np.pad takes several times as long on grids this small.
@@ -100,7 +100,7 @@ class LinkFeatures:
             # Whether the words around this one are linked to the same word: an article to its noun's translation.
             around = [_shifted(mean, at * (1 - side), at * side) for at in (-1, 1, -2, 2, 3)]
             dense += around + [each * unlinked[side] for each in around]
-            features += [(kind, each) for each in (0.5, mean, *around)]
+            features += [(kind, 0.5), *((kind, each) for each in (mean, *around))]
             features += [(self.kinds[1 - side], each) for each in around[:2]]
             features += [(conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean)]
         for cosines in self.cosines:

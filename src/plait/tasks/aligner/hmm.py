@@ -5,6 +5,7 @@ product of the two directions' posteriors (Liang, Taskar and Klein 2006).
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
+from plait.learning.em import expectation_maximisation
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress
 from plait.tasks.aligner.lexicon import BatchCounts, ExpectedCounts, Lexicon
@@ -62,6 +64,15 @@ class _ShardedCorpus(NamedTuple):
         return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups(most_cells=_SHARD_CELLS))))
 
 
+class _LinkCounts:
+    def __init__(self, corpus: Corpus) -> None:
+        self.words, self.jumps = ExpectedCounts(corpus), np.ones((2, 2 * _WIDEST + 1))
+
+    def add(self, part: tuple[BatchCounts, Floats]) -> None:
+        self.words.add(part[0])
+        self.jumps += part[1]
+
+
 class Hmm(NamedTuple):
     lexicon: Lexicon
     jumps: Floats | None  # (2, 2 * _WIDEST + 1) counts. With none, this is the lexical model
@@ -70,13 +81,10 @@ class Hmm(NamedTuple):
     def fit(cls, corpus: Corpus, passes: int, progress: OnProgress, golds: Sequence[Gold] = ()) -> "Hmm":
         """Where `golds` link a word, their links are counted in place of the models' guesses."""
         model, text = cls(Lexicon.before_training(corpus), None), _ShardedCorpus.of(corpus, golds)
-        for epoch in range(LEXICAL_PASSES):
-            model = model._improved(text, Progress(epoch, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
+        model = model._improved(text, Progress(0, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
         near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
         model = model._replace(jumps=np.array([near_one, near_one], dtype=np.float32))
-        for epoch in range(passes):
-            model = model._improved(text, Progress(epoch, passes, 0.0, None, stage="HMM"), progress)
-        return model
+        return model._improved(text, Progress(0, passes, 0.0, None, stage="HMM"), progress)
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Hmm":
@@ -86,22 +94,21 @@ class Hmm(NamedTuple):
         return {**self.lexicon.arrays(), "jumps": self.jumps}
 
     def _improved(self, text: _ShardedCorpus, start: Progress, progress: OnProgress) -> "Hmm":
-        """One step of EM. The loss is in nats a word, against guessing each word by its frequency."""
-        expected, jumps, log_z, count = (
-            ExpectedCounts(text.corpus),
-            np.ones((2, 2 * _WIDEST + 1)),
-            0.0,
-            len(text.shards),
-        )
-        # Before the first pass each direction knows too little for their product to mean anything.
-        context = place(self), text.vocabulary, self.jumps is None and start.epoch == 0
-        for done, (batch_counts, own_jumps, own_log_z) in enumerate(text.shards.map(_expect, context), 1):
-            expected.add(batch_counts)
-            jumps, log_z = jumps + own_jumps, log_z + own_log_z
+        """After `start.epochs` steps of EM. The loss is in nats a word, against guessing a word by its frequency."""
+
+        def estimate(counts: _LinkCounts) -> Hmm:
+            return Hmm(counts.words.lexicon(), None if self.jumps is None else counts.jumps.astype(np.float32))
+
+        def report(share: float, log_z: float) -> None:
             if progress:
                 loss = -log_z / sum(len(side.words) for side in text.corpus)
-                progress(start._replace(epoch=start.epoch + done / count, loss=loss, ends_epoch=done == count))
-        return Hmm(expected.lexicon(), None if self.jumps is None else jumps.astype(np.float32))
+                progress(start._replace(epoch=epoch + share, loss=loss, ends_epoch=share == 1))
+
+        model, no_counts = self, partial(_LinkCounts, text.corpus)
+        steps = expectation_maximisation(model, text.shards, text.vocabulary, _expect, no_counts, estimate, report)
+        for epoch in range(start.epochs):  # noqa: B007 (`report` reads it)
+            model = next(steps)[0]
+        return model
 
     def probabilities(self, batch: PairBatch) -> Floats:
         forward, backward = self.directions(batch)
@@ -115,7 +122,7 @@ class Hmm(NamedTuple):
             scores = np.where(batch.live, np.log(either), -np.inf)
             # The engine wants the words that are explained first, and their possible positions last.
             axes, lengths = (0, 1 + side, 2 - side), batch.lengths[:, [side, 1 - side]]
-            jumps: Floats | float = 0.0
+            jumps: Any = 0.0
             if self.jumps is None:
                 scores -= _DIAGONAL_PULL * batch.off_diagonal + np.log(lengths[:, 1, None, None], dtype=np.float32)
                 positions = Variables(scores.transpose(axes), batch.words[side] > 0)
@@ -130,8 +137,10 @@ class Hmm(NamedTuple):
         return directions
 
 
-def _expect(context: tuple[Hmm, Corpus, bool], shard: _PairShard) -> tuple[BatchCounts, Floats, float]:
-    model, vocabulary, use_mean = context
+def _expect(context: tuple[Corpus, Hmm], shard: _PairShard) -> tuple[tuple[BatchCounts, Floats], float]:
+    vocabulary, model = context
+    # Before the first pass each direction knows too little for their product to mean anything.
+    use_mean = not model.lexicon.totals[:, 1:].any()
     batch = PairBatch(vocabulary, shard.words, shard.lengths)
     both = model.directions(batch, count_jumps=True)
     links = (both[0].links + both[1].links) / 2 if use_mean else both[0].links * both[1].links
@@ -141,7 +150,7 @@ def _expect(context: tuple[Hmm, Corpus, bool], shard: _PairShard) -> tuple[Batch
         grid[sources, targets] = 1.0
     unlinked = [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)]
     jumps = np.array([each.jumps for each in both]).reshape(2, -1)
-    return BatchCounts.of(batch, links, unlinked), jumps, float(sum(each.log_z.sum() for each in both))
+    return (BatchCounts.of(batch, links, unlinked), jumps), float(sum(each.log_z.sum() for each in both))
 
 
 def _chain(scores: Floats, lengths: Ints, counts: Floats) -> tuple[Chain, Ints]:

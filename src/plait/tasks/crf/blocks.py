@@ -7,8 +7,9 @@ import numpy as np
 from plait.factors.chain import Chain
 from plait.formats.attributes import Attributes
 from plait.kernels import Floats, Ints, inline, kernel
-from plait.kernels.memory import flat, prefetch
-from plait.kernels.products import add_multiple
+from plait.kernels.compiler.memory import flat, prefetch
+from plait.kernels.compiler.products import add_multiple
+from plait.learning.likelihood import excess_counts
 from plait.tasks.crf.layout import WeightLayout, ranges
 
 _AHEAD = 24
@@ -48,19 +49,13 @@ class SparseBatch(NamedTuple):
         self, layout: WeightLayout, weights: Floats, gold: Ints, importance: Floats, gradient: Floats
     ) -> float:
         """Add expected minus observed counts. `gold` has a label for each word, `importance` for each sequence."""
-        chain, states = self.chain(layout, weights), layout.states
-        log_z, excess, counts = chain.sum_over_states(chain.state_scores, importance)
-        by_word, within = np.repeat(importance, self.lengths), self.cells[1:] % excess.shape[1] > 0
-        observed = np.bincount((gold[:-1] * states + gold[1:])[within], by_word[1:][within], states * states)
-        layout.transitions(gradient)[...] += counts["transition"] - observed.reshape(states, states)
-        right = self.cells * states + gold
-        excess.reshape(-1)[right] -= 1.0
-        excess *= importance[:, None, None]
-        _count(self.rows, self.singles, excess, gradient)
-        score = (by_word * chain.state_scores.reshape(-1)[right]).sum() + (
-            observed * chain.transition.reshape(-1)
-        ).sum()
-        return float((importance * log_z).sum() - score)
+        chain = self.chain(layout, weights)
+        states = np.full(chain.variables.shape, -1)
+        states.reshape(-1)[self.cells] = gold
+        losses, gradients = excess_counts(chain, states, importance)
+        layout.transitions(gradient)[...] += gradients["transition"]
+        _count(self.rows, self.singles, gradients["scores"], gradient)
+        return float((importance * losses).sum())
 
     def add_curvature(self, layout: WeightLayout, weights: Floats, importance: Floats, curvature: Floats) -> None:
         """Add the diagonal of the loss's Hessian, as it would be if the words' labels were independent."""

@@ -14,7 +14,7 @@ from plait.errors import InputError, require
 from plait.factors.chain import Chain
 from plait.formats.attributes import Attributes
 from plait.formats.streaming import chunks
-from plait.kernels import Ints
+from plait.kernels import Floats, Ints
 from plait.kernels.shards import stream
 from plait.learning import batches
 from plait.learning.lbfgs import Search
@@ -65,6 +65,8 @@ class CRF(BaseEstimator):
     classes_: list[Any]
     training_log_: TrainingLog | None
     _numbers: dict[str, int]
+    _weights: Floats
+    _firmness: Floats
 
     def __init__(
         self,
@@ -137,11 +139,11 @@ class CRF(BaseEstimator):
 
     def predict(self, X: Sequences) -> np.ndarray:
         """The likeliest labels: an array with a list for each sequence."""
-        return self._solve(X, _best_labels)
+        return self._read_chains(X, _best_labels)
 
     def predict_marginals(self, X: Sequences) -> np.ndarray:
         """For each word of each sequence, a dict of every label's probability."""
-        return self._solve(X, _label_probabilities)
+        return self._read_chains(X, _label_probabilities)
 
     def predict_single(self, xseq: Sequence[Any]) -> list[Any]:
         return self.predict([xseq])[0]
@@ -278,7 +280,7 @@ class CRF(BaseEstimator):
         block = SparseBatch.of(words, np.append(0, words.lengths), self._layout, np.arange(1))
         return block.chain(self._layout, self._weights)
 
-    def _solve(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
+    def _read_chains(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
         self._fitted_layout()
         solved = stream(_solve_chunk, (self, read), chunks(inputs.sequences(X), len))
         return np.fromiter((each for _, results in solved for each in results), dtype=object)

@@ -39,7 +39,7 @@ class WeightLayout(NamedTuple):
         """Those of these attributes, and of all transitions."""
         return np.append(ranges(self.starts, attributes), np.arange(len(self.labels), len(self.is_used)))
 
-    def carried(self, vector: Floats, earlier: "WeightLayout") -> Floats:
+    def carried(self, vector: Floats | Bools, earlier: "WeightLayout") -> Floats:
         """A vector of an earlier layout in this one, which has more attributes, labels or pairs."""
         result, size, old = np.zeros(len(self.is_used)), earlier.states, np.flatnonzero(vector[: len(earlier.labels)])
         keys, old_keys = (each.attributes * self.states + each.labels for each in (self, earlier))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait.kernels import Ints, kernel
-from plait.kernels.memory import prefetch
+from plait.kernels.compiler.memory import prefetch
 from plait.learning.weights import Weights
 from plait.tasks.features.hashing import ABSENT, Hashes
 from plait.tasks.weights import move_rows

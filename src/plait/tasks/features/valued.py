@@ -28,7 +28,7 @@ def conjoin(*keys: Hashes | Ints) -> Hashes:
 
 def hashed(group: int, features: Sequence[Feature], shape: tuple[int, ...], bits: int) -> Sparse:
     """(*shape, features). A feature's row depends on its key, its place in the list, and the `group` of the list."""
-    rows, strengths = (np.empty((len(features), *shape), dtype=kind) for kind in (np.int32, np.float32))
+    rows, strengths = np.empty((len(features), *shape), np.int32), np.empty((len(features), *shape), np.float32)
     for number, (key, value) in enumerate(features):
         keys = np.array(key, dtype=np.uint64, order="C")
         _to_rows(keys.reshape(-1), 1000 * group + number, bits)

@@ -100,7 +100,7 @@ class Batch(NamedTuple):
         steps = np.arange(max(lengths.max(), 1))
         return cls(sentences, lengths, np.where(steps < lengths[:, None], starts[sentences, None] + steps, -1))
 
-    def take(self, by_word: Ints) -> Ints:
+    def take(self, by_word: np.ndarray) -> np.ndarray:
         """(B, T, ...) from an array with an entry for each word, with -1 for padding."""
         if not len(by_word):
             return np.full(self.positions.shape + by_word.shape[1:], -1, dtype=by_word.dtype)

@@ -1,6 +1,7 @@
 """EM (Baum and others 1970) and variational Bayes (MacKay 1997). They differ only in how counts become scores."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from plait.kernels import Bools, Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning import batches
+from plait.learning.em import expectation_maximisation
 from plait.learning.weights import RowGradient
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.answers import Answers
@@ -71,6 +73,22 @@ class _SentenceShard(NamedTuple):
     lengths: Ints
 
 
+class _WordCounts:
+    """Emissions are [word, state] here, so that a word's counts are one row."""
+
+    def __init__(self, states: int, words: int) -> None:
+        self.first, self.transition, _ = Tables.zeros(states, 0)
+        self.emission = np.zeros((words, states))
+
+    def add(self, part: tuple[Floats, Floats, RowGradient]) -> None:
+        self.first, self.transition = self.first + part[0], self.transition + part[1]
+        part[2].add_to(self.emission)
+
+    @property
+    def tables(self) -> Tables:
+        return Tables(self.first, self.transition, self.emission.T)
+
+
 class TrainingText:
     """The training sentences, as the numbers of their words' types and the states that they may take."""
 
@@ -81,25 +99,30 @@ class TrainingText:
         )
         self.labels = place((tagset, answers.allowed))
 
-    def expect(self, scores: Tables) -> tuple[Tables, float]:
-        """The expected counts, and log Z summed over the sentences."""
-        by_word = scores._replace(emission=np.ascontiguousarray(scores.emission.T))
-        first, transition, emission = (np.zeros(each.shape) for each in by_word)
-        total = 0.0
-        for log_z, starts, steps, marginals in self.shards.map(_expect, (self.labels, place(by_word))):
-            total, first, transition = total + log_z, first + starts, transition + steps
-            marginals.add_to(emission)
-        return Tables(first, transition, emission.T), total
+    def iterations(
+        self, scores: Tables, estimate: Callable[[Tables], tuple[Tables, float]]
+    ) -> Iterator[tuple[Tables, float, Tables, float]]:
+        """The expected counts and the sentences' log Z, and then what `estimate` makes of those counts."""
+
+        def by_word(scores: Tables, extra: float) -> tuple[Tables, float]:
+            return scores._replace(emission=np.ascontiguousarray(scores.emission.T)), extra
+
+        no_counts = partial(_WordCounts, *scores.emission.shape)
+        steps = expectation_maximisation(
+            by_word(scores, 0.0), self.shards, self.labels, _expect, no_counts, lambda n: by_word(*estimate(n.tables))
+        )
+        for (new, extra), counts, log_z in steps:
+            yield counts.tables, log_z, new._replace(emission=new.emission.T), extra
 
 
 def _expect(
-    context: tuple[tuple[Tagset, Bools], Tables], shard: _SentenceShard
-) -> tuple[float, Floats, Floats, RowGradient]:
-    (tagset, allowed), (first, transition, emission) = context
+    context: tuple[tuple[Tagset, Bools], tuple[Tables, float]], shard: _SentenceShard
+) -> tuple[tuple[Floats, Floats, RowGradient], float]:
+    (tagset, allowed), ((first, transition, emission), _) = context
     scores = emission[shard.types]
     if not allowed.all():
         scores[~allowed[shard.codes]] = -np.inf
     scores[:, 0] += first
     chain = tagset.chain(scores, transition, shard.lengths)
     marginals = RowGradient(chain.marginals.reshape(-1, len(tagset)), shard.types.reshape(-1, 1), _NO_STRENGTHS)
-    return float(chain.log_partition.sum()), chain.marginals[:, 0].sum(axis=0), chain.transition_marginals, marginals
+    return (chain.marginals[:, 0].sum(axis=0), chain.transition_marginals, marginals), float(chain.log_partition.sum())

@@ -128,20 +128,19 @@ class HMM(ColumnModel):
         return self
 
     def _iterate(
-        self, text: TrainingText, scores: Tables, earlier: Tables, early_stopping: EarlyStopping, words: int
+        self, text: TrainingText, start: Tables, earlier: Tables, early_stopping: EarlyStopping, words: int
     ) -> None:
         prior, self.objectives = self._prior(), []
         estimate = partial(variational, prior=prior) if self.estimator == "vb" else maximum_likelihood
         # The objective is defined only for scores that an estimate has made, or that are probabilities for EM.
-        is_defined = self.estimator == "em" and not earlier.emission.any() and scores.emission.any()
+        is_defined = self.estimator == "em" and not earlier.emission.any() and start.emission.any()
         extra = 0.0 if is_defined else None
-        for epoch in range(self.training.epochs):
-            expected, log_z = text.expect(scores)
+        iterations = text.iterations(start, lambda expected: estimate(expected.plus(earlier), earlier))
+        for epoch, (expected, log_z, scores, after) in zip(range(self.training.epochs), iterations):
             if log_z == -np.inf:
                 raise InputError("the starting probabilities give a sentence no chance at all")
             self.objectives += [] if extra is None else [log_z + extra]
             self.counts, self.is_trained = expected.plus(earlier), True
-            scores, after = estimate(self.counts, earlier)
             objective = expected.score(scores) + after if extra is None else log_z + extra
             early_stopping.end_epoch(epoch + 1, -objective / words)
             extra = after

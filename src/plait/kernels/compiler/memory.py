@@ -23,7 +23,7 @@ def aligned(*shape: int) -> Floats:
     return room[start : start + math.prod(shape)].reshape(shape)
 
 
-def flat(array: Floats) -> Floats:
+def flat(array: np.ndarray) -> np.ndarray:
     """A contiguous array as a vector. In a kernel, `reshape` calls out to C, which costs more than a short loop."""
     return array.reshape(-1)
 
@@ -44,7 +44,7 @@ def _flat_view(_: Any, array: Any) -> Any:
 overload(flat, strict=False, jit_options={"forceinline": True})(lambda array: lambda array: _flat_view(array))
 
 
-def prefetch(matrix: Floats, row: Any) -> None:
+def prefetch(matrix: np.ndarray, row: Any) -> None:
     """Start loading a row or an entry of a contiguous array. This changes no result, and `row` may be out of range."""
 
 

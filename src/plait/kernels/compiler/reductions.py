@@ -53,7 +53,7 @@ def _compile_largest(values: Any) -> Any:
         return largest
     width = _BITS // values.dtype.bitwidth
 
-    def by_lanes(values: Floats) -> float:
+    def by_lanes(values: Floats) -> Any:
         if len(values) >= width:
             return _largest_by_lanes(values)
         top = values.dtype.type(-np.inf)

@@ -1,0 +1,196 @@
+"""The linear chain."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.factors.chain import forward_backward, paths
+from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
+from plait.graph.circuit import Circuit
+from plait.graph.factor import Summary
+from plait.graph.structure import Solution, Structure
+from plait.graph.variables import Variables
+from plait.kernels import Floats, Ints
+from plait.kernels.logspace import Matrices, scaled_matrices
+from plait.kernels.threads import spread, spread_sum
+
+_NOT_WANTED = np.empty((0, 0, 0))
+
+
+class Chain(Structure):
+    """A sequence of categorical variables with a score for each pair of neighbours.
+
+    The distribution of a linear-chain CRF (Lafferty, McCallum and Pereira 2001) or of an HMM's hidden states.
+
+    Args:
+        scores: (B, T, K), or `Variables` of shape (B, T).
+        transition: [previous, next]. (K, K), or (B, T-1, K, K) where B and T-1 may each be 1 to share.
+        lengths: (B,). By default every position, or every one that the variables' mask leaves.
+
+    Raises:
+        ValueError: for a wrong shape, or NaN or +inf outside the padding.
+
+    Example:
+        >>> plait.Chain([[[1.0, 0.0], [0.0, 0.5]]], np.eye(2)).argmax
+        array([[0, 0]])
+    """
+
+    has_exact_messages = True
+    parameter_names = ("transition",)
+    declares_all_scores = True
+    transition: Floats
+    transition_marginals: Floats
+
+    def __init__(self, scores: Variables | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else tuple(np.shape(scores))
+        if len(shape) != 3:
+            raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
+        items, longest, states = shape
+        super().__init__(scores, np.arange(longest) < as_lengths(lengths, items, longest)[:, None])
+        live = self.variables.mask
+        if (live[:, 1:] > live[:, :-1]).any():
+            raise ValueError("a Chain's padding must come after its live positions; index the variables to close gaps")
+        self.lengths: Ints = live.sum(axis=1, dtype=np.int64)
+
+        given, steps = tuple(np.shape(transition)), max(longest - 1, 0)
+        leading = given[:-2] or (1, 1)
+        if (
+            given[-2:] != (states, states)
+            or len(leading) != 2
+            or leading[0] not in (1, items)
+            or leading[1] not in (1, steps)
+        ):
+            raise ValueError(
+                f"transition must have shape {(states, states)} or {(items, steps, states, states)}, not {given}"
+            )
+        shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
+        read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
+        self.set_parameter("transition", transition, read)
+        # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
+        self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
+        self._item_cost = longest * states * (states + 20)
+
+    def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
+        return self.marginals_over_states(self._checked(scores), self.row_items)
+
+    def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
+        return self.max_over_states(self._checked(scores))
+
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
+        tags = np.full(uniforms.shape, -1)
+        model = (scores, self.lengths, self._stack, self._strides)
+        spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
+        return tags
+
+    def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
+        tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
+        best = np.full(tags.shape[:2], -np.inf)
+        model = (scores, self.lengths, _transposed(self._stack), self._strides)
+        spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
+        return tags, best
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        """α_t(j) = Σ_i α_{t-1}(i) transition(i, j) scores_t(j)."""
+        if not self.lengths[item]:
+            return np.array(circuit.ONE)
+        alpha, steps = scores[item, 0], parameters[0].reshape(self._stack.shape)[item * self._strides[0] :]
+        for t in range(1, self.lengths[item]):
+            alpha = circuit.sum(alpha, steps[(t - 1) * self._strides[1]].T, scores[item, t, :, None])
+        return circuit.sum(alpha)
+
+    def _steps_back(self, tags: Ints) -> Floats:
+        """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
+        steps = np.zeros(tags.shape)
+        forward_backward.steps_back(self.state_scores, self.lengths, self._matrices, self._strides, tags, steps)
+        return steps
+
+    @property
+    def _stack(self) -> Floats:
+        return self.transition.reshape(-1, *self.transition.shape[-2:])
+
+    @cached_property
+    def _matrices(self) -> Matrices:
+        return scaled_matrices(self._stack)
+
+    def _checked(self, scores: ArrayLike) -> Floats:
+        require_shape(np.asarray(scores), "scores", self.state_scores.shape)
+        return as_scores(scores, "scores", self.variables.mask)
+
+    def _run(
+        self,
+        incoming: Floats,
+        items: Ints,
+        log_z: Floats,
+        marginals: Floats,
+        counts: Floats,
+        weights: Floats,
+        logs: bool,
+    ) -> None:
+        model = (incoming, self.lengths, self._matrices, self._strides)
+        unsafe = forward_backward.scaled(*model, items, weights, logs, log_z, marginals, counts)
+        if len(unsafe):
+            forward_backward.in_log_space(*model, unsafe, weights, logs, log_z, marginals, counts)
+
+    def _without_counts(self, incoming: Floats, items: Ints, marginals: Floats, logs: bool) -> tuple[Floats, Floats]:
+        log_z = np.zeros(len(incoming))
+        spread(
+            lambda shard: self._run(incoming, shard, log_z, marginals, _NOT_WANTED, log_z, logs),
+            items,
+            2 * self._item_cost,
+        )
+        return log_z, marginals
+
+    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
+        return self._without_counts(incoming, items, _NOT_WANTED, logs=False)[0]
+
+    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
+        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=False)
+
+    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
+        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=True)[1]
+
+    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
+        log_z, marginals = np.zeros(len(incoming)), np.zeros(incoming.shape)
+        counts = spread_sum(
+            lambda shard, counts: self._run(incoming, shard, log_z, marginals, counts, weights, False),
+            np.flatnonzero(weights),
+            3 * self._item_cost,
+            self._stack.shape,
+            shared=self._strides[0] == 0,
+        )
+        return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape)})
+
+    def expected_inner_score(self) -> Floats:
+        if self._strides[0]:
+            return expectation(self.transition_marginals, self.transition)
+        # Shared transitions have their counts summed over the batch, and the entropy needs them item by item.
+        total, items = np.zeros(len(self.lengths)), len(self.lengths)
+        log_z, marginals, ones = np.zeros(items), np.zeros(self.state_scores.shape), np.ones(items)
+        for item in range(items):
+            counts = np.zeros(self._stack.shape)
+            self._run(self.state_scores, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
+            total[item] = expectation(counts, self._stack).sum()
+        return total
+
+    def _viterbi(self, incoming: Floats, stack: Floats) -> tuple[Floats, Ints]:
+        best, tags = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
+        model = (incoming, self.lengths, _transposed(stack), self._strides)
+        spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
+        return best, tags
+
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+        return self._viterbi(incoming, self._stack)
+
+    def min_risk_over_states(self, gains: Floats) -> Ints:
+        return self._viterbi(gains, np.where(self._stack > -np.inf, 0.0, -np.inf))[1]
+
+    def inner_score(self, states: Ints, weights: Floats) -> Summary:
+        counts = np.zeros(self._stack.shape)
+        score = paths.score(states, self.lengths, self._stack, self._strides, weights, counts)
+        return Summary(score, {"transition": counts.reshape(self.transition.shape)})
+
+
+def _transposed(stack: Floats) -> Floats:
+    return np.ascontiguousarray(stack.transpose(0, 2, 1))

@@ -1,0 +1,145 @@
+"""Dependency trees."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.factors.dependency_tree import batch, circuits
+from plait.formats.drawing import draw_arcs
+from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
+from plait.graph.boolean_structure import BooleanStructure
+from plait.graph.circuit import Circuit
+from plait.graph.factor import Summary
+from plait.graph.outputs import output, output_method
+from plait.graph.variables import Booleans
+from plait.kernels import Floats, Ints
+from plait.kernels.threads import spread
+
+
+class DependencyTree(BooleanStructure):
+    """A Boolean for each arc, on condition that the arcs that are on form a tree (Smith and Eisner 2008).
+
+    A configuration is (B, n + 1) heads, with -1 at position 0 and in the padding.
+
+    Args:
+        scores: (B, n + 1, n + 1) as [head, dependent], or `Booleans` of that shape. Position 0 is the root. Arcs into
+            it and from a word to itself are always off, and their scores are never read.
+        lengths: (B,) words. By default n, or as many as the Booleans' mask leaves.
+        projective: no two arcs may cross.
+        single_root: the root has exactly one child.
+
+    Raises:
+        ValueError: for a wrong shape, or NaN or +inf outside the padding.
+
+    Example:
+        >>> np.exp(plait.DependencyTree(np.zeros((1, 4, 4))).log_partition).round()  # the trees over three words
+        array([9.])
+    """
+
+    def __init__(
+        self,
+        scores: Booleans | ArrayLike,
+        lengths: ArrayLike | None = None,
+        projective: bool = False,
+        single_root: bool = True,
+    ) -> None:
+        scores = self.as_array("scores", scores)
+        shape = scores.shape if isinstance(scores, Booleans) else np.shape(scores)
+        if len(shape) != 3 or shape[1] != shape[2] or shape[1] == 0:
+            raise ValueError(f"a DependencyTree's scores must have shape (B, n + 1, n + 1), not {shape}")
+        items, size, _ = shape
+        if lengths is None and isinstance(scores, Booleans):
+            lengths = (scores.mask.any(axis=1) * np.arange(size)).max(axis=1)
+        self.lengths: Ints = as_lengths(lengths, items, size - 1)
+        self.projective, self.single_root = bool(projective), bool(single_root)
+        present = np.arange(size) <= self.lengths[:, None]
+        live = present[:, :, None] & present[:, None, :]
+        if not isinstance(scores, Booleans):
+            scores = np.array(scores, dtype=np.result_type(np.asarray(scores), np.float32), order="C")
+            scores[:, :, 0] = scores.reshape(items, size * size)[:, :: size + 1] = -np.inf
+        super().__init__(scores, live)
+        self._item_cost = size * size * (size + 40)
+
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        """(B, count, n + 1). A non-projective draw takes time n ** 4."""
+        items, size, _ = self.variables.shape
+        uniforms, heads = rng.random((items, count, 2 * size)), np.full((items, count, size), -1)
+        draw = batch.sample_projective if self.projective else batch.sample_spanning
+        model = (self._masked(self._as_pairs(scores)), self.lengths, self.single_root)
+        if count:
+            spread(lambda shard: draw(*model, shard, uniforms, heads), self.row_items, count * self._item_cost)
+        return heads
+
+    def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
+        words = slice(self.lengths[item] + 1)
+        if self.projective:
+            return circuits.eisner(circuit, scores[item, words, words], self.single_root)
+        own = self.state_scores[item, words, words, 1]
+        # Far more than any tree can gain by a second child of the root.
+        penalty = (50 + 2 * np.abs(np.where(own > -np.inf, own, 0.0)).max(axis=0).sum()) * self.single_root
+        return circuits.matrix_tree(circuit, scores[item, words, words], penalty)
+
+    @output_method
+    def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
+        """A picture of one item's best tree and its likelier rivals, each arc shaded by its marginal."""
+        length = int(self.lengths[item])
+        if words is not None and len(words) != length:
+            raise ValueError(f"item {item} has {length} words, not {len(words)}")
+        marginals, heads = self.marginals[item], self.argmax[item]
+        shown = (marginals >= 0.1) | (np.arange(len(heads))[:, None] == heads)
+        arcs = [(head, word, "", float(marginals[head, word])) for head, word in np.argwhere(shown).tolist()]
+        return draw_arcs([str(word) for word in range(1, length + 1)] if words is None else words, arcs)
+
+    def _repr_svg_(self) -> str | None:
+        return self.to_svg() if len(self.lengths) else None
+
+    @output
+    def argmax(self) -> Ints:
+        """The most probable tree."""
+        return self._best_heads(self.state_scores)[1]
+
+    def _sum(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats]:
+        log_z, out = np.zeros(len(incoming)), np.zeros(incoming.shape)
+        model = (incoming, self.lengths, self.single_root)
+
+        def run(shard: Ints) -> None:
+            if self.projective:
+                return batch.sum_projective(*model, shard, logs, log_z, out)
+            if not logs:
+                batch.sum_quickly(*model, shard, log_z, out)
+                shard = shard[np.isnan(log_z[shard])]
+            if len(shard):
+                batch.sum_carefully(*model, shard, logs, log_z, out)
+
+        spread(run, items, self._item_cost)
+        return log_z, out
+
+    def _best_heads(self, incoming: Floats) -> tuple[Floats, Ints]:
+        best, heads = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
+        search = batch.best_projective if self.projective else batch.best_spanning
+        model = (self._masked(incoming), self.lengths, self.single_root)
+        spread(lambda shard: search(*model, shard, best, heads), self.row_items, self._item_cost // 2)
+        return best, heads
+
+    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+        best, heads = self._best_heads(incoming)
+        chosen = np.arange(heads.shape[1])[:, None] == heads[:, None, :]
+        return best, np.where(self.variables.mask & (best > -np.inf)[:, None, None], chosen, -1)
+
+    def inner_score(self, states: Ints, weights: Floats) -> Summary:
+        return Summary(batch.feasibility(states, self.lengths, self.projective, self.single_root), {})
+
+    def configuration_of(self, states: Ints) -> Ints:
+        return np.where((states == 1).any(axis=1), (states == 1).argmax(axis=1), -1)
+
+    def states_of(self, configuration: ArrayLike) -> Ints:
+        """A head of -1 leaves all of that word's arcs unknown."""
+        heads, positions = as_integers(configuration, "heads"), np.arange(self.variables.shape[1])
+        require_shape(heads, "heads", self.variables.shape[:2])
+        is_word = (positions > 0) & (positions <= self.lengths[:, None])
+        heads = np.where(is_word, heads, -1)
+        require_range(heads, "heads", -1, len(positions) - 1)
+        states = (positions[:, None] == heads[:, None, :]).astype(np.int64)
+        states -= (is_word & (heads < 0))[:, None, :]
+        return states

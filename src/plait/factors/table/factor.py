@@ -1,0 +1,140 @@
+"""A factor that lists a score for every joint state of its variables."""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.factors.table import any_arity, pairs
+from plait.factors.table.rows import TableRows
+from plait.graph.arrays import as_scores, sum_to_shape
+from plait.graph.factor import LocalFactor, Summary
+from plait.graph.values import Values
+from plait.graph.variables import Variables
+from plait.kernels import Floats, Ints
+from plait.kernels.logspace import Matrices, scaled_matrices
+from plait.kernels.threads import spread, spread_sum
+
+
+class Table(LocalFactor):
+    """Scores for the joint states of n views, which have equal rank and broadcast to one shape S.
+
+    `scores` is (K1, ..., Kn), shared by every row, or (*S, K1, ..., Kn), where an axis of size 1 is shared. A Boolean
+    has the two states (off, on). Potts tables, which only tell equal states from unequal, are recognised, and their
+    messages take time linear in K.
+
+    Raises:
+        ValueError: for a wrong shape, NaN or +inf, or a row that joins two items or names a variable twice.
+
+    Example:
+        >>> y = plait.Variables(np.zeros((1, 2, 2)))
+        >>> pair = plait.FactorGraph(plait.Table(np.log([[2, 5], [2, 1]]), y[:, 0], y[:, 1]))
+        >>> plait.exact(pair).marginals(y)[0, :, 0].round(2)
+        array([0.7, 0.4])
+    """
+
+    def __init__(self, scores: ArrayLike, *variables: Variables) -> None:
+        super().__init__(variables)
+        scores = self.as_array("scores", scores)
+        self._sizes = tuple(view.states for view in variables)
+        given = np.shape(scores)
+        leading, own = given[: -len(variables)], given[-len(variables) :]
+        if len(own) < len(variables) or any(a != b and not (leading and a == 1) for a, b in zip(own, self._sizes)):
+            raise ValueError(f"a Table over these variables must have a shape that ends in {self._sizes}, not {given}")
+        self._row_tables, read = self._entries(leading)
+        self.scores = as_scores(scores, "scores", read)
+        self._full_shape: tuple[int, ...] = leading + self._sizes
+        self._row_cost = math.prod(self._sizes) + 40 * sum(self._sizes)
+        self._is_shared = leading != self.shape
+        self._is_pairwise = len(variables) == 2
+
+    @cached_property
+    def _tables(self) -> Floats:
+        is_full = self.scores.shape == self._full_shape
+        full = self.scores if is_full else np.broadcast_to(self.scores, self._full_shape).copy()
+        return full.reshape(-1, math.prod(self._sizes))
+
+    @cached_property
+    def _matrices(self) -> Matrices:
+        return scaled_matrices(self._tables.reshape(len(self._tables), *self._sizes))
+
+    @cached_property
+    def _is_potts(self) -> bool:
+        size = self._sizes[0]
+        if self._sizes != (size, size) or size < 2:
+            return False
+        pattern = np.where(np.eye(size, dtype=bool).reshape(-1), self._tables[:, :1], self._tables[:, 1:2])
+        # With a forbidden entry, mean field needs exact zeros, which a subtraction would not give.
+        return bool((self._tables == pattern).all() and self._tables.min(initial=0.0) > -np.inf)
+
+    @cached_property
+    def _is_binary_and_finite(self) -> bool:
+        return self._sizes == (2, 2) and bool(self.scores.min(initial=0.0) > -np.inf)
+
+    @cached_property
+    def _transposed(self) -> Floats:
+        return np.ascontiguousarray(self._tables.reshape(len(self._tables), *self._sizes).transpose(0, 2, 1))
+
+    def _layout(self, values: Values) -> TableRows:
+        return TableRows(
+            self._tables, self._row_tables, self.members, values.offsets(self.scope), np.array(self._sizes)
+        )
+
+    def _gradients(self, counts: Floats) -> dict[str, Floats]:
+        return {"scores": sum_to_shape(counts.reshape(self._full_shape), self.scores.shape)}
+
+    def new_messages(self) -> Floats:
+        return np.zeros((len(self.row_items), sum(self._sizes)))
+
+    def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
+        layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
+        if self._is_pairwise:
+            send = partial(pairs.send, layout, self._matrices, self._is_potts)
+            spread(lambda shard: send(shard, *state), rows, self._row_cost, self.row_items)
+        else:
+            spread(lambda shard: any_arity.send(layout, shard, *state), rows, self._row_cost, self.row_items)
+
+    def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
+        layout, log_z = self._layout(beliefs), np.zeros(len(self.row_items))
+        state = (beliefs.flat, messages, weights[self.row_items], log_z)
+
+        def count(rows: Ints, counts: Floats) -> None:
+            if self._is_pairwise:
+                rows = pairs.bethe_terms(layout, self._matrices, rows, *state, counts)
+            if len(rows):
+                any_arity.bethe_terms(layout, rows, *state, counts)
+
+        counts = spread_sum(count, self.rows_of(weights != 0), self._row_cost, self._tables.shape, self._is_shared)
+        return Summary(log_z, self._gradients(counts))
+
+    def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
+        layout, state = self._layout(marginals), (slot, marginals.flat, fields.flat)
+        if self._is_pairwise:
+            facing = self._tables.reshape(len(self._tables), *self._sizes) if slot else self._transposed
+            add = partial(pairs.add_expected, layout, facing, self._is_potts)
+            if self._is_binary_and_finite:
+                add = partial(pairs.add_expected_binary, layout, facing)
+            spread(lambda shard: add(shard, *state), rows, self._row_cost, self.row_items)
+        else:
+            spread(lambda shard: any_arity.add_expected(layout, shard, *state), rows, self._row_cost, self.row_items)
+
+    def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
+        layout, expected = self._layout(marginals), np.zeros(len(self.row_items))
+        state = (marginals.flat, weights[self.row_items], expected)
+        counts = spread_sum(
+            lambda rows, counts: any_arity.expected_terms(layout, rows, *state, counts),
+            self.rows_of(weights != 0),
+            self._row_cost,
+            self._tables.shape,
+            self._is_shared,
+        )
+        return Summary(expected, self._gradients(counts))
+
+    def tables(self) -> tuple[Floats, Ints]:
+        return self._tables, self._row_tables
+
+    def gradient_from(self, rows: Ints, tables: Floats) -> Floats:
+        counts = np.zeros(self._tables.shape)
+        np.add.at(counts, self._row_tables[rows], tables.reshape(len(rows), math.prod(self._sizes)))
+        return self._gradients(counts)["scores"]

@@ -1,0 +1,27 @@
+"""What a structure is written with. The manual's "Writing a structure" explains each name."""
+
+from plait.graph.arrays import as_integers, as_lengths, as_scores, require_range, require_shape
+from plait.graph.circuit import Circuit
+from plait.graph.factor import Summary
+from plait.graph.outputs import output, output_method
+from plait.graph.structure import Solution, Structure
+from plait.graph.variables import Booleans, Variables
+from plait.kernels import Floats, Ints
+
+__all__ = [
+    "Booleans",
+    "Circuit",
+    "Floats",
+    "Ints",
+    "Solution",
+    "Structure",
+    "Summary",
+    "Variables",
+    "as_integers",
+    "as_lengths",
+    "as_scores",
+    "output",
+    "output_method",
+    "require_range",
+    "require_shape",
+]
