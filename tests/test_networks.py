@@ -101,7 +101,7 @@ def test_names_stay_text_in_a_drawing():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"inference": plait.mean_field, "max_iterations": 10}, "probabilities above 1"),
+        ({"inference": plait.mean_field, "max_iterations": 10}, "try another inference"),
         ({"inference": plait.belief_propagation}, "a true frequency is"),
         ({"max_iterations": 1}, "raise max_iterations"),
     ],

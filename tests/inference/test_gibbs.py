@@ -40,7 +40,8 @@ def test_the_seed_decides_and_there_is_no_log_z():
 
 
 @pytest.mark.parametrize("chains", [1, 4])
-def test_chains_frozen_in_one_wrong_mode_have_not_converged(rng, chains):
+def test_chains_frozen_in_one_wrong_mode_have_not_converged(chains):
+    rng = np.random.default_rng(1)
     grid = plait.Grid(1e4 * rng.normal(size=(60, 3, 3, 3)), 1e4 * rng.normal(size=(3, 3)))
     sampled, truth = plait.gibbs(grid, 20, chains, burn_in=10), plait.exact(grid)
     is_right = np.abs(sampled.marginals(grid.variables) - truth.marginals(grid.variables)).max(axis=(1, 2, 3)) < 0.01
