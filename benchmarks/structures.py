@@ -145,23 +145,20 @@ def semi_markov(data, scratch):
     scores, transition = (rng.normal(size=shape).astype(np.float32) for shape in [(32, 50, 8, 17), (17, 17)])
     # torch-struct scores [position, length, label, previous label], has no length 0, and sums over a label before all.
     edges = torch.tensor(scores)[..., None] + torch.tensor(transition.T) * (torch.arange(50) > 0)[:, None, None, None]
-    edges = torch.cat([torch.full_like(edges[:, :, :1], -1e5), edges], dim=2)
+    # It needs over 20 GB for the whole batch, so it is timed on one item and charged for 32.
+    leaf = torch.cat([torch.full_like(edges[:, :, :1], -1e5), edges], dim=2)[:1].requires_grad_()
 
     def ours():
         segments = plait.SemiMarkov(scores, transition)
         return segments.log_partition, segments.marginals
 
     def theirs():
-        # The whole batch at once takes it over 20 GB.
-        log_z = []
-        for item in edges.split(1):
-            log_z.append(torch_struct.SemiMarkovCRF(leaf := item.clone().requires_grad_()).partition)
-            torch.autograd.grad(log_z[-1].sum(), leaf)
-        return torch.cat(log_z).detach()
+        log_z = torch_struct.SemiMarkovCRF(leaf).partition
+        return log_z, *torch.autograd.grad(log_z.sum(), leaf)
 
-    np.testing.assert_allclose(ours()[0] + np.log(17), theirs(), rtol=1e-4)
-    [mine], [peer] = harness.best_times(ours), harness.best_times(theirs, rounds=1)
-    rows = [["log Z and marginals", 1e3 * mine, "torch-struct, an item at a time", 1e3 * peer, f"{peer / mine:,.0f}×"]]
+    np.testing.assert_allclose(ours()[0][:1] + np.log(17), theirs()[0].detach(), rtol=1e-4)
+    mine, peer = harness.best_times(ours, theirs, rounds=2) * np.array([1, 32])
+    rows = [["log Z and marginals", 1e3 * mine, "torch-struct, one item × 32", 1e3 * peer, f"{peer / mine:,.0f}×"]]
     harness.table("SemiMarkov: B=32, T=50, D=8, K=17", HEADER, rows)
 
 

@@ -28,7 +28,8 @@ def test_a_command_takes_what_it_took(path, released):
     now = surface.commands()[path]
     for spelling, old in released.items():
         assert set(now[spelling]["takes"]) >= set(old["takes"])
-        assert now[spelling] | {"takes": old["takes"]} == old
+        assert now[spelling]["required"] <= old["required"]
+        assert now[spelling] | {"takes": old["takes"], "required": old["required"]} == old
     assert not any(each["required"] for spelling, each in now.items() if spelling not in released)
 
 

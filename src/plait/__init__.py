@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from plait.factors.spans.cfg import CFG as CFG
     from plait.factors.spans.span_tree import SpanTree as SpanTree
     from plait.factors.table import Table as Table
+    from plait.formats.comparison import score as score
     from plait.graph.factor_graph import FactorGraph as FactorGraph
     from plait.graph.structure import Structure as Structure
     from plait.graph.variables import Booleans as Booleans
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from plait.networks.markov_network import MarkovNetwork as MarkovNetwork
     from plait.tasks import load as load
     from plait.tasks.crf import CRF as CRF
+    from plait.tasks.cross_validation import cross_validate as cross_validate
 
 # Names are imported on first use, so that `plait --help` does not wait for Numba.
 _HOMES = {
@@ -67,6 +69,7 @@ _HOMES = {
     "Variables": "graph.variables",
     "Weights": "learning.weights",
     "belief_propagation": "inference.belief_propagation",
+    "cross_validate": "tasks.cross_validation",
     "dual_decomposition": "inference.dual_decomposition",
     "exact": "inference.exact",
     "exact_map": "inference.exact",
@@ -76,6 +79,7 @@ _HOMES = {
     "load": "tasks",
     "max_product": "inference.max_product",
     "mean_field": "inference.mean_field",
+    "score": "formats.comparison",
     "set_cluster": "kernels.shards",
     "set_threads": "kernels.threads",
     "tree_reweighted": "inference.tree_reweighted",

@@ -1,5 +1,6 @@
 """The error for input that the user can correct."""
 
+import warnings
 from importlib.util import find_spec
 
 
@@ -15,6 +16,11 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The input can be used, but the user should know how."""
+
+
+def warn(fault: InputError) -> None:
+    """Report a fault that the work can go on without."""
+    warnings.warn(str(fault), InputWarning, stacklevel=3)
 
 
 class MissingExtra(ImportError):

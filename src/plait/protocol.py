@@ -6,7 +6,8 @@ from plait.graph.factor import Summary
 from plait.graph.outputs import output, output_method
 from plait.graph.structure import Solution, Structure
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Floats, Ints, kernel
+from plait.kernels.elementary import exp
 
 __all__ = [
     "Booleans",
@@ -20,6 +21,8 @@ __all__ = [
     "as_integers",
     "as_lengths",
     "as_scores",
+    "exp",
+    "kernel",
     "output",
     "output_method",
     "require_range",

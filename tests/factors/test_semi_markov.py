@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from oracle import all_states, finite_difference
 
 import plait
+from plait.factors.semi_markov import _log_sum
 from plait.testing import StructureSuite
 
 LONGEST, LABELS = 3, 2
@@ -67,3 +68,12 @@ def test_lengths_follow_the_mask_of_booleans(rng):
 def test_a_wrong_shape_is_named():
     with pytest.raises(ValueError, match=r"transition has shape \(3, 3\)"):
         plait.SemiMarkov(np.zeros((1, 2, 2, 2)), np.zeros((3, 3)))
+
+
+@pytest.mark.parametrize("scale", [1.0, 300.0])
+def test_the_kernel_equals_its_numpy_statement(rng, scale):
+    scores = np.where(rng.random((5, 20, 6, 9)) < 0.1, -np.inf, scale * rng.normal(size=(5, 20, 6, 9)))
+    segments = plait.SemiMarkov(scores, scale * rng.normal(size=(9, 9)), [20, 0, 1, 7, 19])
+    log_z, marginals, counts = segments.count_over(scores)
+    for found, wanted in zip((log_z, marginals, counts["transition"]), segments._both_ways(scores, _log_sum)):
+        np.testing.assert_allclose(found, wanted, atol=1e-9)

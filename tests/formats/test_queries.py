@@ -50,7 +50,7 @@ def test_slots_as_annotation_tools_write_them(tmp_path, slots):
     (tmp_path / "a").write_text(f"{json.dumps(QUERY)}\n\n{json.dumps(record)}")
     tagged, with_offsets = read_labelled(tmp_path / "a")
     assert (tagged.tokens, tagged.tags) == (QUERY["tokens"], QUERY["tags"])
-    assert (with_offsets.slots, with_offsets.intent, with_offsets.line) == ([(3, 14, "city")], "go", 3)
+    assert (with_offsets.slots, with_offsets.intent, with_offsets.place.line) == ([(3, 14, "city")], "go", 3)
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_slots_as_annotation_tools_write_them(tmp_path, slots):
         ('{"text": "a"', "not JSON"),
         ("[1]", "intent"),
         ('{"intent": "go", "tokens": [1], "tags": ["O"]}', "lists of strings"),
-        ('{"intent": "go", "text": "a", "slots": [{"type": "x", "start": 0, "end": 5}]}', "covers no word"),
-        ('{"intent": "go", "text": "ab", "labels": [[0, 2, "x"]]}', '"labels" seems to hold slots'),
+        ('{"intent": "go", "text": "a", "slots": [{"type": "x", "start": 0, "end": 5}]}', "past the end"),
+        ('{"intent": "go", "text": "ab", "names": [[0, 2, "x"]]}', '"names" seems to hold slots'),
         ('{"intent": "go", "text": "a b", "spans": [[0, 3, "x"], [2, 3, "y"]]}', "overlap"),
         ('{"intent": null, "text": "a"}', "intent"),
         ('{"intent": NaN, "text": "a"}', "intent"),

@@ -11,11 +11,13 @@ from plait.cli.align import align
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
 from plait.cli.display import show_description, show_explanation, show_json, show_report
+from plait.cli.fitting import cross_validated
 from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
 from plait.formats.files import source_name, writing
-from plait.formats.queries import holds_records
+from plait.formats.label_studio import write_tasks
+from plait.formats.records import holds_records
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -50,6 +52,7 @@ def predict(
     source: options.Input,
     output: options.Output = "-",
     tokenized: Annotated[bool, Option("--tokenized", help="Intent: split queries on spaces only.")] = False,
+    document: Annotated[bool, Option("--document", help="Entities: the whole file is one text.")] = False,
     decode: options.Decode = None,
     keep: Annotated[bool, Option("--keep", help="Keep the labels or heads that the input gives.")] = False,
     probabilities: options.Probabilities = False,
@@ -57,6 +60,10 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with probabilities.")] = False,
     html: Annotated[bool, Option("--html", help="Write a page of spans, shaded by probability.")] = False,
     threshold: options.Threshold = None,
+    scope: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="SHARE", help="Intent: the share of its own queries to call out of scope."),
+    ] = None,
     target_text: options.TargetText = None,
     features: options.Features = None,
     threads: options.Threads = None,
@@ -68,9 +75,10 @@ def predict(
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
+        document=document, scope=scope,
     )  # fmt: skip
     # Any other output holds all of its input, and so may take its place.
-    loses_fields = holds_records(source) if loaded.task == "intent" else n_best or as_json
+    loses_fields = holds_records(source) if loaded.task in ("intent", "entities") else n_best or as_json
     loses_input = loaded.task == "aligner" or html or loses_fields
     options.check_output(output, *((source, target_text) if loses_input else ()))
     loaded.predict_file(source, output, **flags)
@@ -114,7 +122,10 @@ def evaluate(
     gold: Annotated[str, Argument(metavar="GOLD", help="Data in the format of training.", show_default=False)],
     as_json: options.AsJson = False,
     strict: Annotated[bool, Option("--strict", help="Spans: count only those that are well formed.")] = False,
-    confusion: Annotated[bool, Option("--confusion", help="Also count what each label is taken for.")] = False,
+    confusion: options.Confusion = False,
+    errors: options.Errors = False,
+    folds: options.Folds = None,
+    labels: options.Labels = None,
     decode: options.Decode = None,
     threshold: options.Threshold = None,
     target_text: options.TargetText = None,
@@ -128,9 +139,45 @@ def evaluate(
     loaded = plait.load(model, options.feature_function(features))
     flags = options.given_to(
         loaded.evaluate, loaded.task, strict=strict, decode=decode, threshold=threshold, target_text=target_text,
-        links=links, link_base=link_base, confusion=confusion,
+        links=links, link_base=link_base, confusion=confusion, errors=errors, labels=options.label_names(labels),
     )  # fmt: skip
-    (show_json if as_json else show_report)(loaded.evaluate(gold, **flags))
+    if folds:
+        cross_validated(loaded, gold, folds, as_json, **flags)
+    else:
+        (show_json if as_json else show_report)(loaded.evaluate(gold, **flags))
+
+
+@app.command()
+def score(
+    gold: Annotated[str, Argument(metavar="GOLD", help="The right answers.", show_default=False)],
+    predicted: Annotated[
+        str, Argument(metavar="PREDICTED", help="Any tool's, for the same texts.", show_default=False)
+    ],
+    as_json: options.AsJson = False,
+    confusion: options.Confusion = False,
+    errors: options.Errors = False,
+    labels: options.Labels = None,
+) -> None:
+    """Score a file of entities, queries, columns, CoNLL-U, trees or links against right answers, in percent."""
+    report = plait.score(gold, predicted, confusion, errors, options.label_names(labels) or ())
+    (show_json if as_json else show_report)(report)
+
+
+@app.command()
+def rank(
+    model: options.Model,
+    source: options.Input,
+    output: options.Output = "-",
+    top: Annotated[int | None, Option(min=1, metavar="N", help="Only so many. By default all.")] = None,
+    features: options.Features = None,
+    threads: options.Threads = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Write the texts that a model is least sure of first, with its answers, for Label Studio to import."""
+    options.check_output(output, model, source)
+    tasks = plait.load(model, options.feature_function(features)).rank(source, top)
+    with writing(output) as out:
+        write_tasks(tasks, out)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from rich.table import Column, Table
 from plait.formats.showing import printable
 from plait.learning.settings import Progress
 
-_ACRONYMS = {"f1", "uas", "las", "aer"}
+_ACRONYMS = {"f1", "uas", "las", "aer", "upos", "xpos"}
 _WIDEST_MATRIX, _MOST_REASONS = 20, 6
 
 
@@ -70,7 +70,9 @@ def _number(value: Any) -> str:
 def show_report(report: Mapping[str, Any], title: str = "") -> None:
     """Its parts, its table by label, and last, where the eye lands, its overall figures."""
     for key, value in report.items():
-        if key == "labels" and value:
+        if key == "errors":
+            _show_mistakes(value)
+        elif key == "labels" and value:
             columns = [Column(_heading(each), justify="right", no_wrap=True) for each in next(iter(value.values()))]
             table = Table(Column(printable(title) or "label", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
             for label, figures in value.items():
@@ -85,6 +87,13 @@ def show_report(report: Mapping[str, Any], title: str = "") -> None:
             show_report(value, _heading(key))
     figures = [f"{_heading(key)} {_number(value)}" for key, value in report.items() if isinstance(value, int | float)]
     print(printable(f"{title}: " if title else "") + "  ".join(figures))
+
+
+def _show_mistakes(mistakes: Sequence[Mapping[str, Any]]) -> None:
+    for each in mistakes:
+        labels = ", ".join(f"{side} {each[side]}" for side in ("gold", "predicted") if each[side] is not None)
+        print(printable(f"{each['place']}: {each['kind']}: {labels}"))
+        print("    " + printable(" ".join(f"{each['before']}[{each['text']}]{each['after']}".split())))
 
 
 def _show_confusion(matrix: Mapping[str, Mapping[str, int]]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import plait
-from plait.cli.display import note, progress_bar
+from plait.cli.display import note, progress_bar, show_json, show_report
 from plait.errors import InputError
 from plait.learning.settings import Progress
 
@@ -24,6 +24,12 @@ def earlier_model(path: str | Path, like: "TaskModel") -> "TaskModel":
     if model.task != like.task:
         raise InputError(f"the model's task is {model.task}, not {like.task}", path)
     return model
+
+
+def cross_validated(model: "TaskModel", corpus: str, folds: int, as_json: bool, **more: Any) -> None:
+    with progress_bar() as show:
+        report = plait.cross_validate(model, corpus, folds, progress=show, **more)
+    (show_json if as_json else show_report)(report)
 
 
 def fit_and_save(

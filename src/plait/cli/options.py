@@ -30,7 +30,7 @@ def _learning(text: str) -> Any:
 
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A file that plait saved.", show_default=False)]
-ModelOutput = Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")]
+ModelOutput = Annotated[str | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")]
 Output = Annotated[str, Option("--output", "-o", metavar="OUT", help='Where to write; "-" is standard output.')]
 Dev = Annotated[str | None, Option(metavar="FILE", help="Held-out data. Training stops when its score stops rising.")]
 Threads = Annotated[
@@ -42,6 +42,21 @@ Cluster = Annotated[
 Features = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="Your function from a sentence's words to more features for each.")
 ]
+Vectors = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Word vectors as text: GloVe, word2vec or .vec. The model keeps its own copy."),
+]
+Gazetteers = Annotated[
+    list[str] | None, Option(metavar="FILE", help="A name a line, with any type after a tab; repeatable.")
+]
+Labels = Annotated[
+    str | None, Option(metavar="O,B-PER,…", help="Entities: the names of tags that are numbers, in order.")
+]
+Folds = Annotated[
+    int | None, Option(min=2, metavar="N", help="Cross-validate: score each of N parts after training on the others.")
+]
+Confusion = Annotated[bool, Option("--confusion", help="Also count what each label is taken for.")]
+Errors = Annotated[bool, Option("--errors", help="Also list each mistake, with the words around it.")]
 Unknown = Annotated[str | None, Option(metavar="MARK", help="The label that stands for any label, such as ?.")]
 Either = Annotated[str | None, Option(metavar="MARK", help="What joins a word's allowed labels, such as |.")]
 Start = Annotated[str | None, Option(metavar="MODEL", help="Go on from this model's weights, and keep its design.")]
@@ -59,7 +74,7 @@ Decode = Annotated[
     ),
 ]
 Threshold = Annotated[
-    float | None, Option(min=0, max=1, help="Aligner: keep links likelier than this. By default the model's own.")
+    float | None, Option(min=0, max=1, help="Keep links or entities likelier than this. By default the model's own.")
 ]
 Probabilities = Annotated[bool, Option("--probabilities", help="Add each tag's, arc's or link's.")]
 TargetText = Annotated[
@@ -108,6 +123,10 @@ def given_to(method: Callable[..., Any], task: str, **flags: Any) -> dict[str, A
 
 def flag(name: str) -> str:
     return "--" + {"as_json": "json", "targets": "target", "inputs": "input"}.get(name, name).replace("_", "-")
+
+
+def label_names(text: str | None) -> list[str] | None:
+    return None if text is None else [each.strip() for each in text.split(",")]
 
 
 def feature_function(place: str | None) -> Any:

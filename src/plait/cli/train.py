@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 import plait
 from plait.cli import options
-from plait.cli.fitting import fit_and_save
+from plait.cli.fitting import cross_validated, fit_and_save
 from plait.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ train = Typer(help="Train a model and save it.", no_args_is_help=True)
 
 # Makes a model from the flags. It may also return further arguments for `fit`.
 _Builder = Callable[..., "TaskModel | tuple[TaskModel, dict[str, Any]]"]
-_ABOUT_THE_DATA = ("unknown", "either", "features")
+_ABOUT_THE_DATA = ("unknown", "either", "features", "labels")
 
 
 def _task(
@@ -30,24 +30,35 @@ def _task(
         named = Parameter.POSITIONAL_OR_KEYWORD
         own = [each for each in signature(build).parameters.values() if each.kind is named]
 
-        def command(corpus: str, output: str, dev: str | None, threads: Any, cluster: Any, **flags: Any) -> None:
-            options.check_model_output(output, corpus, dev)
-            start, resume = flags.pop("start", None), bool(flags.pop("resume", False))
+        def command(corpus: str, output: str | None, dev: str | None, threads: Any, cluster: Any, **flags: Any) -> None:
+            start, resume, folds, as_json = (flags.pop(each, None) for each in ("start", "resume", "folds", "as_json"))
+            if output is None and not folds:
+                raise BadParameter("name the file to save the model in", param_hint="'--output' / '-o'")
+            if folds and (start or resume):
+                raise InputError("--folds trains from nothing, so it cannot go with --start or --resume")
             for each in own if start else ():
                 if flags[each.name] not in (each.default, [], ()) and each.name not in _ABOUT_THE_DATA:
                     raise InputError(f"the model of --start settles {options.flag(each.name)}; leave that out")
             built = build(**flags)
             model, more_data = built if isinstance(built, tuple) else (built, {})
-            options.check_output(output, *(path for path in more_data.values() if isinstance(path, str)))
-            fit_and_save(model, start, resume, corpus, dev, output, more_data)
+            if output is not None:
+                named = [*more_data.values(), flags.get("vectors"), *(flags.get("gazetteer") or ())]
+                options.check_model_output(output, corpus, dev, *(path for path in named if isinstance(path, str)))
+            if folds:
+                if others := options.given(**more_data).keys() - {"labels"}:
+                    raise InputError(f"--folds cannot go with {options.flag(min(others))}")
+                cross_validated(model, corpus, folds, as_json, dev=dev, **options.given(**more_data))
+            if output is not None:
+                fit_and_save(model, start, bool(resume), corpus, dev, output, more_data)
 
         corpus = Annotated[str, Argument(metavar="TRAIN", help=corpus_help, show_default=False)]
-        required = {"corpus": corpus, "output": options.ModelOutput}
-        optional: dict[str, Any] = {"dev": options.Dev, "threads": options.Threads, "cluster": options.Cluster}
+        optional: dict[str, Any] = {"dev": options.Dev, "folds": options.Folds, "as_json": options.AsJson}
+        optional |= {"threads": options.Threads, "cluster": options.Cluster}
         optional |= {"start": options.Start, "resume": options.Resume} if can_continue else {}
         optional |= {name: options.LEARNING[name] for name in learning}
         parameters = [
-            *(Parameter(name, named, annotation=kind) for name, kind in required.items()),
+            Parameter("corpus", named, annotation=corpus),
+            Parameter("output", named, annotation=options.ModelOutput, default=None),
             *own,
             *(Parameter(name, named, annotation=kind, default=None) for name, kind in optional.items()),
         ]
@@ -72,6 +83,8 @@ def tagger(
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
     features: options.Features = None,
+    vectors: options.Vectors = None,
+    gazetteer: options.Gazetteers = None,
     unknown: options.Unknown = None,
     either: options.Either = None,
     **learning: Any,
@@ -80,8 +93,8 @@ def tagger(
 
     Repeat --target or --input for several.
     """
-    function = options.feature_function(features)
-    model = plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, encoder, freeze, function, **learning)
+    reading = encoder, freeze, options.feature_function(features), vectors, gazetteer
+    model = plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, *reading, **learning)
     return model, {"unknown": unknown, "either": either}
 
 
@@ -104,7 +117,27 @@ def hmm(
     return model, {"unknown": unknown, "either": either}
 
 
-@_task("A folder of seq.in, seq.out and label, or JSON Lines.")
+@_task("JSON or JSON Lines with offsets or tags, a folder of brat files, or columns.")
+def entities(
+    nested: Annotated[
+        bool | None, Option(help="Whether an entity may lie inside another. By default the data decides.")
+    ] = None,
+    miss_cost: options.MissCost = None,
+    encoder: options.Encoder = None,
+    freeze: options.Freeze = False,
+    features: options.Features = None,
+    vectors: options.Vectors = None,
+    gazetteer: options.Gazetteers = None,
+    labels: options.Labels = None,
+    **learning: Any,
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """Names and other spans in raw text, with their offsets and probabilities."""
+    reading = encoder, freeze, options.feature_function(features), vectors, gazetteer
+    model = plait.tasks.EntityRecognizer(nested, miss_cost, *reading, **learning)
+    return model, options.given(labels=options.label_names(labels))
+
+
+@_task("A folder of seq.in, seq.out and label, JSON Lines, or Rasa's YAML.")
 def intent(
     inference: Annotated[
         Literal["bp", "mean-field", "exact", "independent"], Option(help="How intent and slots inform each other.")
@@ -113,14 +146,15 @@ def intent(
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
     features: options.Features = None,
+    vectors: options.Vectors = None,
+    gazetteer: options.Gazetteers = None,
     unknown: options.Unknown = None,
     either: options.Either = None,
     **learning: Any,
 ) -> "tuple[TaskModel, dict[str, Any]]":
     """Query understanding: an intent for each query, and the spans that fill its slots."""
-    model = plait.tasks.IntentModel(
-        inference, miss_cost, encoder, freeze, options.feature_function(features), **learning
-    )
+    reading = encoder, freeze, options.feature_function(features), vectors, gazetteer
+    model = plait.tasks.IntentModel(inference, miss_cost, *reading, **learning)
     return model, {"unknown": unknown, "either": either}
 
 
@@ -138,10 +172,12 @@ def parser(
     ] = None,
     encoder: options.Encoder = None,
     freeze: options.Freeze = False,
+    vectors: options.Vectors = None,
+    gazetteer: options.Gazetteers = None,
     **learning: Any,
 ) -> "TaskModel":
     """A labelled dependency parser."""
-    return plait.tasks.Parser(order, projective, inputs or (), encoder, freeze, **learning)
+    return plait.tasks.Parser(order, projective, inputs or (), encoder, freeze, vectors, gazetteer, **learning)
 
 
 @_task("Gold: source, target and links, separated by tabs or by |||.", can_continue=False)

@@ -1,4 +1,4 @@
-"""Segmentations with a label on each segment (Sarawagi and Cohen 2004). It uses only the public protocol, in NumPy.
+"""Segmentations with a label on each segment (Sarawagi and Cohen 2004). It uses only the public protocol.
 
     ends[t, k]   = ⊕_d  starts[t - d, k] + scores[t - d, d - 1, k]        a segment with label k ends before t
     starts[t, k] = ⊕_j  ends[t, j] + transition[j, k]                     one with label k starts at t
@@ -18,15 +18,18 @@ from plait.protocol import (
     Floats,
     Ints,
     Structure,
+    Summary,
     Variables,
     as_integers,
     as_lengths,
+    exp,
+    kernel,
     require_range,
     require_shape,
 )
 
-# From terms (B, terms, ...), to one number or to a share for each term.
-_OverTerms = Callable[[Floats], Floats]
+# From terms (terms, ...) to their ⊕, and to each one's share of it.
+_Reduce = Callable[[Floats], tuple[Floats, Floats]]
 
 
 class SemiMarkov(Structure):
@@ -71,52 +74,66 @@ class SemiMarkov(Structure):
         return self.count_over(scores)[:2]
 
     def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
-        log_z, marginals, counts = self._both_ways(scores, _log_sum, _softmax)
-        return log_z, np.minimum(marginals, 1.0), {"transition": counts}
+        log_z, marginals, counts = _sums(self._live(scores), np.ascontiguousarray(self.transition), self.lengths)
+        return log_z, marginals, {"transition": counts}
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
-        best, is_on, _ = self._both_ways(scores, lambda terms: terms.max(axis=1), _first_largest)
+        best, is_on, _ = self._both_ways(scores, _first_largest)
         return best, self.configuration_of(is_on.astype(int))
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         """The largest term, after Gumbel noise, is a draw. Runs of draws go through as one larger batch."""
 
-        def draw(terms: Floats) -> Floats:
-            return _first_largest(terms + rng.gumbel(size=terms.shape))
+        def draw(terms: Floats) -> tuple[Floats, Floats]:
+            return _log_sum(terms)[0], _first_largest(terms + rng.gumbel(size=terms.shape))[1]
 
         labels, run = np.full((len(scores), count, *scores.shape[1:3]), -1), 1_000_000 // max(scores.size, 1) + 1
         for part in (labels[:, first : first + run] for first in range(0, count, run)):
-            is_on = self._both_ways(scores, _log_sum, draw, copies=part.shape[1])[1]
+            is_on = self._both_ways(scores, draw, copies=part.shape[1])[1]
             part[...] = self.configuration_of(is_on.astype(int)).reshape(part.shape)
         return labels
 
-    def _both_ways(
-        self, scores: Floats, add: _OverTerms, share: _OverTerms, copies: int = 1
-    ) -> tuple[Floats, Floats, Floats]:
-        """The total (B,), and the mass on each segment (B, T, D, K) and on each transition (B, K, K)."""
+    def _live(self, scores: Floats) -> Floats:
         require_shape(np.asarray(scores), "scores", self.variables.shape)
-        scores, lengths = np.where(self.variables.mask, scores, -np.inf).repeat(copies, 0), self.lengths.repeat(copies)
-        items, size, longest, labels = scores.shape
-        starts, ends = np.zeros((items, size + 1, labels)), np.full((items, size + 1, labels), -np.inf)
-        ends[:, 0, 0], spans = 0.0, [np.arange(min(t, longest)) for t in range(size + 1)]
-        for t, d in enumerate(spans[1:], 1):
-            ends[:, t] = add(starts[:, t - 1 - d] + scores[:, t - 1 - d, d])
-            starts[:, t] = add(ends[:, t, :, None] + self.transition)
+        return np.ascontiguousarray(np.where(self.variables.mask, scores, -np.inf), dtype=np.float64)
 
-        last = np.arange(items), lengths
-        on_starts, on_ends = np.zeros(starts.shape), np.zeros(ends.shape)
-        on_segments, on_steps, on_ends[last] = (
-            np.zeros(scores.shape),
-            np.zeros((items, labels, labels)),
-            share(ends[last]),
-        )
-        for t, d in reversed(list(enumerate(spans[1:], 1))):
-            steps = on_starts[:, t, None] * share(ends[:, t, :, None] + self.transition)
-            on_steps += steps
-            on_ends[:, t] += steps.sum(axis=2)
-            on_segments[:, t - 1 - d, d] = on_ends[:, t, None] * share(starts[:, t - 1 - d] + scores[:, t - 1 - d, d])
-            on_starts[:, t - 1 - d] += on_segments[:, t - 1 - d, d]
-        return add(ends[last]), on_segments, on_steps
+    def _both_ways(self, scores: Floats, reduce: _Reduce, copies: int = 1) -> tuple[Floats, Floats, Floats]:
+        """The total (B,), and the mass on each segment (B, T, D, K) and on each transition (B, K, K)."""
+        scores, lengths = self._live(scores).repeat(copies, axis=0), self.lengths.repeat(copies)
+        items, size, longest, labels = scores.shape
+        # The batch goes last, so that NumPy's inner loops are long. Axis 0 of each array of terms is summed over.
+        by_end, transition = np.full((size + 1, longest, labels, items), -np.inf), self.transition[..., None]
+        for d in range(min(longest, size)):
+            by_end[d + 1 :, d] = scores[:, : size - d, d].transpose(1, 2, 0)
+        starts, ends = np.zeros((size + 1, labels, items)), np.full((size + 1, labels, items), -np.inf)
+        ends[0, 0], of_segments, of_steps = 0.0, {}, {}
+        for t in range(1, size + 1):
+            before = starts[max(t - longest, 0) : t][::-1]
+            ends[t], of_segments[t] = reduce(before + by_end[t, : len(before)])
+            starts[t], of_steps[t] = reduce(ends[t, :, None] + transition)
+
+        total, of_last = reduce(ends[lengths, :, np.arange(items)].T)
+        on_starts, on_steps = np.zeros(starts.shape), np.zeros((labels, labels, items))
+        for t in range(size, 0, -1):
+            on_steps += (steps := of_steps[t] * on_starts[t])
+            by_end[t, : min(t, longest)] = segments = of_segments[t] * (steps.sum(axis=1) + of_last * (lengths == t))
+            on_starts[max(t - longest, 0) : t] += segments[::-1]
+        on_segments = np.zeros(scores.shape)
+        for d in range(min(longest, size)):
+            on_segments[:, : size - d, d] = by_end[d + 1 :, d].transpose(2, 0, 1)
+        return total, on_segments, on_steps.transpose(2, 0, 1)
+
+    def inner_score(self, states: Ints, weights: Floats) -> Summary:
+        """The segments that are on must lie end to end, from 0 to the item's length."""
+        item, first, d, label = np.unravel_index(np.flatnonzero(states == 1), states.shape)
+        follows = np.flatnonzero(item[1:] == item[:-1])
+        expected = np.zeros(len(item), dtype=np.int64)
+        expected[follows + 1] = (first + d + 1)[follows]
+        steps, counts = (label[follows], label[follows + 1]), np.zeros(self.transition.shape)
+        score = np.bincount(item[follows], self.transition[steps], len(states)).astype(np.float64)
+        score[np.bincount(item, d + 1, len(states)) != self.lengths] = score[item[first != expected]] = -np.inf
+        np.add.at(counts, steps, (weights * (score > -np.inf))[item[follows]])
+        return Summary(score, {"transition": counts})
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
         [transition] = parameters
@@ -138,22 +155,71 @@ class SemiMarkov(Structure):
         return (labels[..., None] == np.arange(mask.shape[3])).astype(np.int64)
 
 
-def _weights(terms: Floats) -> tuple[Floats, Floats]:
-    top = terms.max(axis=1)
-    return top, np.exp(terms - np.where(top > -np.inf, top, 0.0)[:, None])
+def _log_sum(terms: Floats) -> tuple[Floats, Floats]:
+    top = terms.max(axis=0)
+    weights = np.exp(terms - np.maximum(top, np.finfo(np.float64).min))
+    total = np.maximum(weights.sum(axis=0), 1.0)
+    return top + np.log(total), weights / total
 
 
-def _log_sum(terms: Floats) -> Floats:
-    top, weights = _weights(terms)
-    return top + np.log(np.maximum(weights.sum(axis=1), 1.0))
-
-
-def _softmax(terms: Floats) -> Floats:
-    weights = _weights(terms)[1]
-    return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1.0)
-
-
-def _first_largest(terms: Floats) -> Floats:
+def _first_largest(terms: Floats) -> tuple[Floats, Floats]:
     chosen = np.zeros(terms.shape)
-    np.put_along_axis(chosen, terms.argmax(axis=1, keepdims=True), 1.0, axis=1)
-    return chosen * (terms > -np.inf)
+    np.put_along_axis(chosen, terms.argmax(axis=0, keepdims=True), 1.0, axis=0)
+    return terms.max(axis=0), chosen * (terms > -np.inf)
+
+
+@kernel
+def _to_shares(terms: Floats, sums: Floats, work: Floats) -> None:
+    """`_log_sum`, in place."""
+    sums[:], work[:] = np.finfo(np.float64).min, 0.0
+    for row in range(len(terms)):
+        for k in range(len(sums)):
+            sums[k] = max(sums[k], terms[row, k])
+    for row in range(len(terms)):
+        for k in range(len(sums)):
+            terms[row, k] -= sums[k]
+    cells = terms.ravel()
+    for cell in range(len(cells)):
+        cells[cell] = exp(cells[cell])
+    for row in range(len(terms)):
+        for k in range(len(sums)):
+            work[k] += terms[row, k]
+    for k in range(len(sums)):
+        sums[k], work[k] = sums[k] + np.log(work[k]) if work[k] else -np.inf, 1 / max(work[k], 1.0)
+    for row in range(len(terms)):
+        for k in range(len(sums)):
+            terms[row, k] *= work[k]
+
+
+@kernel
+def _sums(scores: Floats, transition: Floats, lengths: Ints) -> tuple[Floats, Floats, Floats]:
+    """`_both_ways` with `_log_sum`, an item at a time."""
+    items, size, longest, labels = scores.shape
+    log_z, marginals, counts = np.zeros(items), np.zeros(scores.shape), np.zeros((items, labels, labels))
+    of_segments, of_steps = np.empty((size + 1, longest, labels)), np.empty((size + 1, labels, labels))
+    starts, ends, work = np.zeros((size + 1, labels)), np.empty(labels), np.empty(labels)
+    for item in np.flatnonzero(lengths):
+        for t in range(1, lengths[item] + 1):
+            for d in range(min(t, longest)):
+                for k in range(labels):
+                    of_segments[t, d, k] = starts[t - 1 - d, k] + scores[item, t - 1 - d, d, k]
+            _to_shares(of_segments[t, : min(t, longest)], ends, work)
+            for j in range(labels):
+                for k in range(labels):
+                    of_steps[t, j, k] = ends[j] + transition[j, k]
+            _to_shares(of_steps[t], starts[t], work)
+        _to_shares(ends.reshape(labels, 1), log_z[item : item + 1], work[:1])
+        on_starts = np.zeros(starts.shape)
+        for t in range(lengths[item], 0, -1):
+            for j in range(labels if t < lengths[item] else 0):
+                mass = 0.0
+                for k in range(labels):
+                    step = of_steps[t, j, k] * on_starts[t, k]
+                    counts[item, j, k] += step
+                    mass += step
+                ends[j] = mass
+            for d in range(min(t, longest)):
+                for k in range(labels):
+                    marginals[item, t - 1 - d, d, k] = min(of_segments[t, d, k] * ends[k], 1.0)
+                    on_starts[t - 1 - d, k] += of_segments[t, d, k] * ends[k]
+    return log_z, marginals, counts

@@ -8,8 +8,11 @@ from typing import Any
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
 from plait.formats.files import PathLike, read_lines, source_name
-from plait.formats.given import as_inputs
+from plait.formats.given import Examples, as_inputs
 from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
+from plait.formats.mistakes import Mistake, listed, mistake
+from plait.formats.records import Place
+from plait.formats.tokens import with_offsets
 
 FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
 MOST_WORDS = 1_000
@@ -19,6 +22,9 @@ Treebank = PathLike | Iterable[Sequence[str | Mapping[str, Any]]]
 
 
 def read_treebank(treebank: Treebank) -> Iterator[Sentence]:
+    if isinstance(treebank, Examples):
+        yield from treebank
+        return
     name = source_name(treebank)
     lines = read_lines(treebank) if isinstance(treebank, str | os.PathLike) else _as_lines(treebank)
     for sentence in read_conllu(lines, name):
@@ -76,32 +82,44 @@ def with_note(misc: str, key: str, value: str) -> str:
 class AttachmentScorer:
     """UAS and LAS as the CoNLL 2018 scorer has them: punctuation counts, and subtypes of relations do not."""
 
-    def __init__(self) -> None:
+    def __init__(self, errors: bool = False) -> None:
+        self.mistakes: list[Mistake] | None = [] if errors else None
         self.sentences = self.words = self.right_heads = 0
         self.counts, self.calibration = LabelCounts(), Calibration()
         self.pairs: Counter[tuple[str, str]] = Counter()
 
     def add(
         self,
+        gold: Sentence,
+        source: str,
         heads: Sequence[int],
         labels: Sequence[str],
-        gold: Sequence[int],
-        gold_labels: Sequence[str],
         probabilities: Sequence[float] = (),
     ) -> None:
         """A word with no gold head is left out."""
-        known = [word for word, head in enumerate(gold) if head >= 0]
+        gold_heads, gold_labels = read_heads(gold, source)[1:], gold.column(DEPREL)
+        known = [word for word, head in enumerate(gold_heads) if head >= 0]
         self.sentences += bool(known)
         self.words += len(known)
-        right = [heads[word] == gold[word] for word in known]
+        right = [heads[word] == gold_heads[word] for word in known]
         self.right_heads += sum(right)
         self.calibration.add((probabilities[word] for word in known if probabilities), right)
         found, wanted = ([each[word].partition(":")[0] for word in known] for each in (labels, gold_labels))
         self.counts.add(zip(known, right, found), zip(known, [True] * len(known), wanted))
         self.pairs.update(zip(wanted, found))
+        if self.mistakes is not None:
+            words = ["the root", *gold.column(FORM)]
+            text, offsets = with_offsets(words[1:])
+            for word, is_attached, label, gold_label in zip(known, right, found, wanted):
+                if not is_attached or label != gold_label:
+                    arcs = ((gold_label, gold_heads[word]), (label, heads[word]))
+                    theirs, ours = (f"{relation} of {words[head]} ({head})" for relation, head in arcs)
+                    kind, place = "wrong relation" if is_attached else "wrong head", Place(source, gold.line_of(word))
+                    self.mistakes.append(mistake(kind, text, *offsets[word], theirs, ours, place))
 
     def report(self, confusion: bool = False) -> Report:
         return {
+            **listed(self.mistakes),
             "sentences": self.sentences,
             "words": self.words,
             "uas": percent(self.right_heads, self.words),

@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import IO, Any, TypeGuard
 
 from plait.errors import InputError
+from plait.formats.given import Examples
 
 PathLike = str | os.PathLike[str]
 
 _NOT_TEXT = "not UTF-8 text; save the file as UTF-8, or end its name in .gz if it is gzipped"
 # `cat` and `paste` leave a file's mark at the start of a line or field. One that is a whole word stays.
 _INNER_MARK = re.compile(r"(?<![^\t])\ufeff+(?![ \t\ufeff])")
+_NOT_A_CHARACTER = re.compile(r"[\0\udc80-\udcff]")
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -30,12 +32,18 @@ def is_path(source: object) -> TypeGuard[PathLike]:
 def source_name(source: object) -> str:
     """For a message about a file, or about data that a program gave in place of one."""
     if not is_path(source):
-        return "the given data"
+        return source.source if isinstance(source, Examples) else "the given data"
     return "standard input" if str(source) == "-" else str(source)
 
 
 def extension(path: PathLike) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def files_in(folder: PathLike, *extensions: str) -> list[Path]:
+    """At any depth, in order, without the hidden ones that an editor or a Mac leaves."""
+    found = (path for path in Path(folder).rglob("*") if extension(path) in extensions and path.is_file())
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def _is_gzipped(path: PathLike) -> bool:
@@ -44,15 +52,9 @@ def _is_gzipped(path: PathLike) -> bool:
 
 def read_lines(path: PathLike) -> Iterator[str]:
     """The lines without their endings or byte-order marks. A CR ends a line only in a file that has no other ending."""
-    # Bad bytes are let through the decoder, which works on whole blocks, so that the error can name their line.
-    text: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": "\n"}
     number, name = 0, source_name(path)
     try:
-        if str(path) == "-":
-            file = open(sys.stdin.fileno(), closefd=False, **text)  # noqa: SIM115
-        else:
-            file = gzip.open(path, "rt", **text) if _is_gzipped(path) else Path(path).open(**text)  # noqa: SIM115
-        with file:
+        with _opened(path) as file:
             for number, line in enumerate(_with_first_split(file), 1):
                 line = line.rstrip("\r\n")
                 # UTF-16 without a mark may be valid UTF-8, but has a NUL on one side of its first line break.
@@ -67,6 +69,28 @@ def read_lines(path: PathLike) -> Iterator[str]:
                 yield line
     except UnicodeEncodeError:
         raise InputError(_NOT_TEXT, name, number) from None
+
+
+def read_text(path: PathLike) -> str:
+    """The whole file but for a byte-order mark. Line endings stay as they are, since offsets count them."""
+    with _opened(path) as file:
+        text = file.read()
+    if bad := _NOT_A_CHARACTER.search(text):
+        raise InputError(_NOT_TEXT, source_name(path), text.count("\n", 0, bad.start()) + 1)
+    return text
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[IO[str]]:
+    # Bad bytes are let through the decoder, which works on whole blocks, so that the error can name their line.
+    text: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": "\n"}
+    if str(path) == "-":
+        file = open(sys.stdin.fileno(), closefd=False, **text)  # noqa: SIM115
+    else:
+        file = gzip.open(path, "rt", **text) if _is_gzipped(path) else Path(path).open(**text)  # noqa: SIM115
+    try:
+        with file:
+            yield file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"not a complete gzip file, which its name says it is ({error})", path) from None
 

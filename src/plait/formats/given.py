@@ -6,6 +6,14 @@ from typing import Any
 from plait.errors import InputError
 
 
+class Examples(list[Any]):
+    """Some of the examples that were read from a file, which messages still name."""
+
+    def __init__(self, examples: Iterable[Any], source: str) -> None:
+        super().__init__(examples)
+        self.source = source
+
+
 def as_inputs(inputs: Any, what: str) -> Iterable[Any]:
     """`inputs` itself, unless a loop over it would take column names, keys or letters for `what`, which is a plural."""
     if type(inputs) in (list, tuple):

@@ -18,6 +18,9 @@ _MOST_SHOWN = 200
 
 class Prediction(dict[str, Any]):
     def _repr_html_(self) -> str:
+        if "entities" in self:
+            marked = _with_entities(self["text"], self["entities"])
+            return f'<p dir="auto" style="{_LINE};white-space:pre-wrap">{marked}</p>\n'
         lines = []
         for name, layer in self.get("targets", {"": self}).items():
             heading = f"{self['intent']} {self['intent_probability']:.2f}" if "intent" in self else name
@@ -57,8 +60,34 @@ def _pieces(tokens: list[str], layer: Mapping[str, Any]) -> Iterator[str]:
     yield from map(escaped, tokens[done:])
 
 
+def _with_entities(text: str, entities: Iterable[Mapping[str, Any]]) -> str:
+    """They are in order, each before those inside it."""
+    pieces, closing, done = [], list[tuple[int, str]](), 0
+    for entity in (*entities, None):
+        start = len(text) if entity is None else entity["start"]
+        while closing and closing[-1][0] <= start:
+            end, tags = closing.pop()
+            pieces += [_with_lines(text[done:end]), tags]
+            done = end
+        pieces.append(_with_lines(text[done:start]))
+        done = start
+        if entity is not None:
+            opening, tags = _mark(entity["type"], entity["probability"])
+            pieces.append(opening)
+            closing.append((entity["end"], tags))
+    return "".join(pieces)
+
+
+def _with_lines(text: str) -> str:
+    return "\n".join(escaped(line.replace("\t", "    ")) for line in text.replace("\r\n", "\n").split("\n"))
+
+
 def _marked(text: str, label: str, probability: float) -> str:
+    return escaped(text).join(_mark(label, probability))
+
+
+def _mark(label: str, probability: float) -> tuple[str, str]:
     hue = zlib.crc32(label.encode(errors="replace")) % 360
     shade = f"background:hsla({hue},80%,65%,{0.7 * probability**2:.2f});border:1px solid hsl({hue},50%,55%)"
     style = f"{shade};color:inherit;border-radius:.3em;padding:.15em .1em .15em .3em"
-    return f'<mark style="{style}">{escaped(text)}<bdi style="{_LABEL}">{escaped(label)} {probability:.2f}</bdi></mark>'
+    return f'<mark style="{style}">', f'<bdi style="{_LABEL}">{escaped(label)} {probability:.2f}</bdi></mark>'

@@ -21,6 +21,9 @@ class Gold(NamedTuple):
     sure: set[Link]
     possible: set[Link]
 
+    def __str__(self) -> str:
+        return " ".join(f"{i}{'-' if (i, k) in self.sure else '?'}{k}" for i, k in sorted(self.possible))
+
     def add(self, pair: Pair, link: Link, base: int, is_sure: bool) -> None:
         i, k = link[0] - base, link[1] - base
         if not (0 <= i < len(pair.source) and 0 <= k < len(pair.target)):
@@ -47,6 +50,13 @@ def read_pharaoh(text: str, pair: Pair, base: int, source: object, line: int) ->
         except InputError as error:
             raise InputError(f"{error}; should the link base be {1 - base}?", source, line) from None
     return gold
+
+
+def links_in(line: str) -> Gold | None:
+    """From a line of Pharaoh links, or a pair that ends in them, with any probabilities. None if there are others."""
+    matches = [_PHARAOH.fullmatch(each.partition(":")[0]) for each in re.split(r"\t|\|\|\|", line)[-1].split()]
+    links = {(int(each[1]), int(each[3])): each[2] for each in matches if each}
+    return Gold({each for each in links if links[each] == "-"}, set(links)) if all(matches) else None
 
 
 def read_gold(

@@ -1,27 +1,24 @@
-"""Queries with an intent and slots: a folder of seq.in, seq.out and label, JSON Lines, or a text a line."""
+"""Queries with an intent and slots: a folder of seq.in, seq.out and label, JSON, Rasa's YAML, or a text a line."""
 
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 from plait.errors import InputError
 from plait.formats.conll import split_on_spaces
-from plait.formats.files import PathLike, extension, is_path, read_lines, source_name
-from plait.formats.given import as_inputs
+from plait.formats.files import PathLike, extension, files_in, is_path, read_lines
 from plait.formats.marks import Marks
+from plait.formats.offsets import read_offsets
+from plait.formats.records import Place, accepted, read_records
 from plait.formats.spans import Span, is_span_tag
-from plait.formats.tokens import Offsets, between_spaces, find_tokens
+from plait.formats.tokens import Offsets, are_strings, between_spaces, over_characters, with_offsets
 
 # A file or a folder; or what the lines of a file would hold.
-Queries = PathLike | Iterable[str | Mapping[str, Any]]
+Queries = PathLike | Iterable[Any]
 
-# What annotation tools call a record's slots, and the start, the end and the type of one.
-_SLOTS = ("slots", "entities", "spans")
-_SLOT_FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("type", "entity", "label"))
 _NO_MARKS = Marks()
+_YAML = (".yml", ".yaml")
 
 
 class Query(NamedTuple):
@@ -32,23 +29,40 @@ class Query(NamedTuple):
     tags: list[str] | None = None
     slots: Sequence[Span] = ()
     intent: str | None = None
-    source: object = None
-    line: int = 0
+    place: Place = Place()
 
     @property
     def tokens(self) -> list[str]:
         return [self.text[start:end] for start, end in self.offsets or ()]
 
+    @property
+    def spans(self) -> Sequence[Span]:
+        """Over characters, however they were given."""
+        return over_characters(self.tags, self.offsets) if self.tags and self.offsets else self.slots
+
     def fault(self, cause: str) -> InputError:
-        return InputError(cause, self.source, self.line) if self.source else InputError(f"query {self.line}: {cause}")
+        return self.place.fault(cause)
+
+
+def is_query_folder(path: Path) -> bool:
+    return any((path / f"{name}{ending}").exists() for name in ("seq.in", "seq.out") for ending in ("", ".gz"))
+
+
+def holds_rasa(path: PathLike) -> bool:
+    if Path(path).is_dir():
+        return not is_query_folder(Path(path)) and bool(files_in(path, *_YAML))
+    return extension(path) in _YAML
 
 
 def read_labelled(queries: Queries, marks: Marks = _NO_MARKS) -> Iterator[Query]:
     """To train on or to score."""
-    if is_path(queries) and Path(queries).is_dir():
+    if is_path(queries) and Path(queries).is_dir() and not holds_rasa(queries):
         yield from _read_folder(Path(queries), marks)
         return
-    for record, place in _records(queries, are_json=True):
+    for record, place in accepted(_records(queries, are_json=True)):
+        if isinstance(record, Query):
+            yield record
+            continue
         if not isinstance(record, Mapping) or not isinstance(record.get("intent"), str) or not record["intent"].strip():
             raise place.fault('a query must be an object with a string "intent", such as {"text": …, "intent": …}')
         yield _with_labels(record, _text_of(record, place, with_tokens="tags" in record), marks)
@@ -58,34 +72,19 @@ def read_to_predict(queries: Queries, keep: bool = False) -> Iterator[Query]:
     """Each is a text, or a record. Only with `keep` are a record's labels read."""
     for record, place in _records(queries, are_json=keep):
         if isinstance(record, str):
-            yield place._replace(text=record)
+            yield Query(record, place=place)
         elif keep:
             yield _with_labels(record, _text_of(record, place, with_tokens=True), Marks.for_keeping(), False)
         else:
             yield _text_of(record, place, with_tokens=False)
 
 
-def holds_records(path: PathLike) -> bool:
-    return extension(path) in (".jsonl", ".ndjson", ".json")
+def _records(queries: Queries, are_json: bool) -> Iterator[tuple[Any, Place]]:
+    if not (is_path(queries) and holds_rasa(queries)):
+        return read_records(queries, "query", are_json)
+    from plait.formats.rasa import read_rasa
 
-
-def _records(queries: Any, are_json: bool) -> Iterator[tuple[Any, Query]]:
-    """Each with an empty query that knows its place. Unless they `are_json`, a line that is no record is a text."""
-    if not is_path(queries):
-        yield from ((record, Query("", line=number)) for number, record in enumerate(as_inputs(queries, "queries"), 1))
-        return
-    are_json = are_json or holds_records(queries)
-    for number, line in enumerate(read_lines(queries), 1):
-        place, record = Query("", source=source_name(queries), line=number), None
-        if are_json and not line.strip():
-            continue
-        try:
-            record = json.loads(line) if are_json or line.lstrip().startswith("{") else None
-        except (ValueError, RecursionError) as error:
-            if are_json:
-                cause = getattr(error, "msg", "too deep or too long")
-                raise place.fault(f"not JSON ({cause}); each line must be one whole object") from None
-        yield record if are_json or record else line, place
+    return read_rasa(files_in(queries, *_YAML) if Path(queries).is_dir() else [queries])
 
 
 def _read_folder(folder: Path, marks: Marks) -> Iterator[Query]:
@@ -104,23 +103,17 @@ def _read_folder(folder: Path, marks: Marks) -> Iterator[Query]:
                 fault = "the file has ended" if line is None else "the line is empty"
                 raise InputError(f"{fault}, but the other files have a query here", path, number)
         record = {"tokens": split_on_spaces(texts[0]), "tags": texts[1].split(), "intent": texts[2]}
-        yield _with_labels(record, _text_of(record, Query("", source=paths[1], line=number), True), marks)
+        yield _with_labels(record, _text_of(record, Place(paths[1], number), True), marks)
 
 
-def _text_of(record: Any, place: Query, with_tokens: bool) -> Query:
+def _text_of(record: Any, place: Place, with_tokens: bool) -> Query:
     text, tokens = (record.get(key) if isinstance(record, Mapping) else None for key in ("text", "tokens"))
-    if not isinstance(text, str) and not _are_strings(tokens):
+    if not isinstance(text, str) and not are_strings(tokens):
         raise place.fault('a query needs a string "text", or "tokens" and "tags" that are lists of strings')
-    if not _are_strings(tokens) or (isinstance(text, str) and not with_tokens):
-        return place._replace(text=str(text))
-    if isinstance(text, str):
-        # Tokens that were lower-cased, say, are not in the text, and then they stand for it.
-        with suppress(ValueError):
-            return place._replace(text=text, offsets=find_tokens(text, tokens))
-    text = " ".join(tokens)
-    ends = itertools.accumulate(len(token) + 1 for token in tokens)
-    offsets = [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends)]
-    return place._replace(text=text, offsets=offsets if with_tokens else None)
+    if not are_strings(tokens) or (isinstance(text, str) and not with_tokens):
+        return Query(str(text), place=place)
+    text, offsets = with_offsets(tokens, text if isinstance(text, str) else None)
+    return Query(text, offsets if with_tokens else None, place=place)
 
 
 def _with_labels(record: Mapping[str, Any], query: Query, marks: Marks, on_spaces: bool = True) -> Query:
@@ -130,9 +123,12 @@ def _with_labels(record: Mapping[str, Any], query: Query, marks: Marks, on_space
         raise query.fault('"intent" must be a string')
     query = query._replace(intent=intent.strip())
     if "tags" not in record:
-        slots = _slots(record, query)
+        slots = read_offsets(record, query.text, query.fault, "slot") or []
+        for first, second in itertools.pairwise(slots):
+            if second.start < first.end:
+                raise query.fault(f"two slots overlap at character {second.start}")
         return query._replace(slots=slots, offsets=None if slots else query.offsets)
-    if not _are_strings(record["tags"]):
+    if not are_strings(record["tags"]):
         raise query.fault('"tokens" and "tags" must be lists of strings')
     tags = [tag.strip() for tag in record["tags"]]
     for tag in (tag for text in tags for tag in marks.options(text)):
@@ -147,42 +143,3 @@ def with_tags(query: Query, tags: list[str]) -> Query:
     if len(tags) != len(query.offsets or ()):
         raise query.fault(f"{len(tags)} tags for {len(query.offsets or ())} tokens")
     return query._replace(tags=tags)
-
-
-def _are_strings(values: Any) -> TypeGuard[list[str]]:
-    return isinstance(values, list) and all(isinstance(value, str) for value in values)
-
-
-def _slots(record: Mapping[str, Any], query: Query) -> list[Span]:
-    key = next((key for key in _SLOTS if record.get(key)), None)
-    if key is None:
-        for other, value in record.items():
-            if other != "tokens" and isinstance(value, list) and value and None not in _fields(value[0])[:2]:
-                raise query.fault(f'"{other}" seems to hold slots; name it "slots", "entities" or "spans"')
-        return []
-    if not isinstance(record[key], list):
-        raise query.fault(f'"{key}" must be a list')
-    slots = sorted({_slot(each, query) for each in record[key]})
-    for first, second in itertools.pairwise(slots):
-        if second.start < first.end:
-            raise query.fault(f"two slots overlap at character {second.start}")
-    return slots
-
-
-def _fields(slot: Any) -> list[Any]:
-    if isinstance(slot, Mapping):
-        return [next((slot[name] for name in names if name in slot), None) for names in _SLOT_FIELDS]
-    return list(slot) if isinstance(slot, list | tuple) and len(slot) == 3 else [None] * 3
-
-
-def _slot(slot: Any, query: Query) -> Span:
-    """Without the white space that a drag of the mouse takes in."""
-    start, end, slot_type = _fields(slot)
-    if not (isinstance(start, int) and isinstance(end, int) and isinstance(slot_type, str) and slot_type.strip()):
-        raise query.fault('a slot needs a string "type", and character offsets "start" and "end"')
-    text = query.text[start:end]
-    if not 0 <= start < end <= len(query.text) or text.isspace():
-        raise query.fault(f"the slot from {start} to {end} covers no word of a text of {len(query.text)} characters")
-    if isinstance(slot, Mapping) and slot.get("text", text) != text:
-        raise query.fault(f"the slot's text is {slot['text']!r}, but its offsets give {text!r}")
-    return Span(end - len(text.lstrip()), start + len(text.rstrip()), slot_type.strip())

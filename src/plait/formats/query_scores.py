@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from plait.formats import mistakes
 from plait.formats.metrics import Calibration, Report, TagScorer, composed, confusion_matrix, percent
 from plait.formats.queries import Query
-from plait.formats.spans import SCHEMES, Scheme, Span, read_spans, write_tags
-from plait.formats.tokens import find_tokens, over_tokens
+from plait.formats.spans import SCHEMES, Scheme, Span, write_tags
+from plait.formats.tokens import find_tokens, over_characters, over_tokens
 
 
 class QueryScorer:
-    def __init__(self, scheme: Scheme | None, strict: bool = False) -> None:
+    def __init__(self, scheme: Scheme | None, strict: bool = False, errors: bool = False) -> None:
+        self.mistakes: list[mistakes.Mistake] | None = [] if errors else None
         self.scheme = scheme or SCHEMES["IOB2"]
         self.slots, self.of_intents, self.all_right = TagScorer(self.scheme, strict), Calibration(), 0
         self.intents: Counter[tuple[str, str]] = Counter()
@@ -19,17 +21,21 @@ class QueryScorer:
     def add(self, record: Mapping[str, Any], gold: Query) -> None:
         slots, tokens = gold.slots, find_tokens(gold.text, record["tokens"])
         if gold.tags and gold.offsets:
-            spans = read_spans(gold.tags, self.slots.strict)
-            slots = [Span(gold.offsets[start][0], gold.offsets[end - 1][1], kind) for start, end, kind in spans]
+            slots = over_characters(gold.tags, gold.offsets, self.slots.strict)
         are_right = self.slots.add(record, write_tags(over_tokens(slots, tokens), len(tokens), self.scheme), slots)
         wanted, found = composed(gold.intent or ""), composed(record["intent"])
         self.intents[wanted, found] += 1
         self.of_intents.add([record["intent_probability"]], [found == wanted])
         self.all_right += are_right and found == wanted
+        if self.mistakes is not None:
+            ours = [Span(each["start"], each["end"], each["type"]) for each in record["slots"]]
+            self.mistakes += mistakes.of_intent(gold.text, found, wanted, gold.place)
+            self.mistakes += mistakes.of_spans(gold.text, ours, slots, gold.place)
 
     def report(self, confusion: bool = False) -> Report:
         total = self.intents.total()
         return {
+            **mistakes.listed(self.mistakes),
             "queries": total,
             "intent_accuracy": percent(sum(count for (a, b), count in self.intents.items() if a == b), total),
             "joint_accuracy": percent(self.all_right, total),

@@ -3,11 +3,13 @@
 import bisect
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeGuard
 
 import regex
 
-from plait.formats.spans import Span
+from plait.formats.spans import Scheme, Span, read_spans
 
 Offsets = list[tuple[int, int]]
 
@@ -16,14 +18,19 @@ _UNSPACED = "".join(
     rf"\p{{scx={script}}}" for script in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
 )
 _LETTER = rf"[\p{{L}}--{_UNSPACED}]\p{{M}}*"
-_TOKEN = regex.compile(
-    rf"""
+_BY_KIND = rf"""
     {_LETTER} (?: [\u00ad\u200c\u200d]* {_LETTER} )*    # a word, which a soft hyphen or a joiner does not end
     | \d+ (?: [.,:] \d+ )* (?! \p{{M}} )                # a number or a time, but not the digit of a keycap emoji
     | (?! \s ) \X                                       # any other single character, as a reader would count them
-    """,
-    regex.VERBOSE | regex.VERSION1,
-)
+"""
+_ADDRESS = rf"""
+    [A-Za-z]++ (?! [^ ] )                                                            # for speed, the usual token
+    | (?: https?:// | www\. ) [^\s<>"{_UNSPACED}]+ (?<! [\p{{Terminal_Punctuation}})\]'’”] )  # a link
+    | [A-Za-z0-9] [\w.+-]{{0,63}} @ [A-Za-z0-9-]{{1,63}} (?: \. [A-Za-z0-9-]{{1,63}} )+     # an e-mail address
+    | (?<= [@\#] ) [A-Za-z0-9_]++ (?! [\p{{L}}\p{{M}}] )                                   # a user's name or a hashtag
+"""
+_TOKEN = regex.compile(_BY_KIND, regex.VERBOSE | regex.VERSION1)
+TOKEN_OR_ADDRESS = regex.compile(f"{_ADDRESS} | {_BY_KIND}", regex.VERBOSE | regex.VERSION1)
 _NOT_WHITE_SPACE, _BETWEEN_SPACES = regex.compile(r"[^\s\x1c-\x1f]+"), regex.compile(r"[^ \t]+")
 
 
@@ -59,6 +66,23 @@ def find_tokens(text: str, tokens: Iterable[str]) -> Offsets:
     for token in tokens:
         offsets.append((start := text.index(token, end), end := start + len(token)))
     return offsets
+
+
+def are_strings(values: Any) -> TypeGuard[list[str]]:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+
+
+def with_offsets(tokens: Sequence[str], text: str | None = None) -> tuple[str, Offsets]:
+    """The text of these tokens. If they were lower-cased, say, they are not in the given one, and stand for it."""
+    with suppress(ValueError):
+        if text is not None:
+            return text, find_tokens(text, tokens)
+    ends = itertools.accumulate(len(token) + 1 for token in tokens)
+    return " ".join(tokens), [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends)]
+
+
+def over_characters(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[Span]:
+    return [Span(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in read_spans(tags, strict)]
 
 
 def over_tokens(spans: Iterable[Span], offsets: Offsets) -> list[Span]:

@@ -27,6 +27,13 @@ class Scorer(Protocol):
     def scores(self) -> Floats: ...
 
 
+class Derived(NamedTuple):
+    """Scores that are linear in those of other scorers. `pull_back` turns their gradient into each one's."""
+
+    scores: Floats
+    pull_back: Callable[[Floats], list[tuple[Any, Floats]]]
+
+
 Inference = Callable[[FactorGraph], Posterior]
 Source = tuple[Scorer | Weights, Variables | Factor] | tuple[Scorer | Weights, Factor, str]
 
@@ -74,7 +81,10 @@ def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
         item = int((losses < np.inf).argmin())
         raise ValueError(f"the model forbids what is observed in item {item} of a batch, so it cannot learn from it")
     scorers = [scorer.whole() if isinstance(scorer, Weights) else scorer for scorer, *_ in sources]
-    return Loss(float(losses.sum()), list(zip(scorers, gradients)))
+    parts = (
+        each.pull_back(own) if isinstance(each, Derived) else [(each, own)] for each, own in zip(scorers, gradients)
+    )
+    return Loss(float(losses.sum()), [pair for part in parts for pair in part])
 
 
 def excess_counts(structure: Structure, states: Ints, weights: Floats) -> tuple[Floats, dict[str, Floats]]:

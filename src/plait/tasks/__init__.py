@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
     from plait.tasks.denoising import denoise as denoise
+    from plait.tasks.entities import EntityRecognizer as EntityRecognizer
     from plait.tasks.hmm import HMM as HMM
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.joint import JointModel as JointModel
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _CLASSES = {
     "tagger": "Tagger",
     "hmm": "HMM",
+    "entities": "EntityRecognizer",
     "intent": "IntentModel",
     "parser": "Parser",
     "aligner": "Aligner",

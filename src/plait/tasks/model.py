@@ -1,10 +1,13 @@
 """What every task model offers."""
 
+import heapq
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
+from inspect import signature
 from typing import IO, Any, ClassVar, Self, TypeVar
 
 from plait.errors import InputError
@@ -21,6 +24,7 @@ from plait.learning.model_file import Saved
 from plait.learning.settings import Progress, Training
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.resources import NameLists, Resources, Vectors
 
 OnProgress = Callable[[Progress], None] | None
 
@@ -36,11 +40,28 @@ class TaskModel(ABC):
 
     task: ClassVar[str]
     normalizer = Normalizer()
+    resources = Resources()
+    # The figures of a report that `score` may give: the first that it has.
+    _main_measures: ClassVar[tuple[str, ...]] = ("f1", "joint_accuracy", "accuracy", "las", "many_to_one")
+    _arguments: dict[str, Any]
     _encoding: Encoding | None = None
     _can_continue = True
     _continues = False
     # How many examples it has been trained on, in all of its runs.
     _examples = 0
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        """Keeps the arguments as they were given, which is how `sklearn.clone` wants them back."""
+        model = super().__new__(cls)
+        defaults = {
+            name: each.default
+            for name, each in signature(cls.__init__).parameters.items()
+            if each.default is not each.empty
+        }
+        model._arguments = (
+            defaults | {each.name: None for each in fields(Training)} | dict(zip(defaults, arguments)) | named
+        )
+        return model
 
     def __init__(self, **training: Any) -> None:
         self._choices = {name: value for name, value in training.items() if value is not None}
@@ -74,6 +95,38 @@ class TaskModel(ABC):
     def evaluate(self, gold: Any) -> Report:
         """Scores in percent."""
 
+    def score(self, gold: Any) -> float:
+        """The main figure of `evaluate`, from 0 to 1: F1, whole queries right, accuracy, LAS, or 1 - AER."""
+        report = self.evaluate(gold)
+        if "aer" in report:
+            return 1 - report["aer"] / 100
+        return next(report[name] for name in self._main_measures if name in report) / 100
+
+    def rank(self, inputs: Any, top: int | None = None) -> list[dict[str, Any]]:
+        """The texts of a file or a list as tasks for Label Studio, with their predictions, the least certain first."""
+        self._require_training()
+        tasks = (each for each in self._pre_annotations(inputs) if each["data"]["text"].strip())
+        return heapq.nsmallest(sys.maxsize if top is None else top, tasks, lambda each: each["predictions"][0]["score"])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, for `sklearn.clone` and the searches and cross-validation built on it."""
+        return dict(self._arguments)
+
+    def set_params(self, **arguments: Any) -> Self:
+        """Start again, untrained, with some of the constructor's arguments changed."""
+        if unknown := arguments.keys() - self._arguments.keys():
+            raise ValueError(f"{type(self).__name__} has no parameter {min(unknown)!r}")
+        self.__dict__ = vars(type(self)(**self._arguments | arguments))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.is_trained
+
     def predict_file(self, source: PathLike, output: PathLike = "-", **options: Any) -> None:
         """Stream a file through the model. `output` is replaced only once it is complete, so it may be `source`."""
         self._require_training()
@@ -88,12 +141,15 @@ class TaskModel(ABC):
         """The task's own settings and arrays, with those that every task has."""
         saved = self._to_saved()
         shared = {"normalizer": self.normalizer.to_json(), "examples": self._examples}
-        return saved._replace(settings=saved.settings | shared)
+        return self.resources.added_to(saved._replace(settings=saved.settings | shared))
 
     @classmethod
     def _restored(cls, saved: Saved) -> Self:
         model = cls._from_saved(saved)
         model.normalizer = Normalizer.from_json(saved.settings.get("normalizer", Normalizer().to_json()))
+        model._arguments |= {name: each for name, each in model.resources._asdict().items() if each}
+        if model._encoding and "freeze" in model._arguments:
+            model._arguments |= {"encoder": model._encoding.name, "freeze": model._encoding.freeze}
         # Format 1 has no count, but its batch size was chosen from one.
         model._examples = max(int(saved.settings.get("examples", _BATCHES * model.training.batch_size)), 0)
         return model
@@ -119,6 +175,31 @@ class TaskModel(ABC):
     def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
         """For each sentence of a file, a function that explains its prediction."""
         raise InputError(f"there is no explanation by features for this model, whose task is {self.task}")
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        """A file's examples, any part of which `fit` and `evaluate` take."""
+        raise InputError(f"--folds has no meaning for this model, whose task is {self.task}")
+
+    def _pre_annotations(self, source: Any) -> Iterator[Any]:
+        """For each text of a file, a task for Label Studio with the prediction."""
+        raise InputError(f"there is no ranking of texts for this model, whose task is {self.task}")
+
+    def _learn_spelling(self, words: Sequence[str]) -> None:
+        """Fit a normalizer that hides unknown marks, or teach it the marks that are new."""
+        fitted = Normalizer.fit(words, drops_marks=True)
+        if not self._continues:
+            self.normalizer = fitted
+        elif self.normalizer.marks is not None:
+            self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
+
+    def _want_resources(self, vectors: Vectors, gazetteer: NameLists) -> None:
+        if self._encoding and (vectors is not None or gazetteer):
+            raise InputError("vectors and gazetteers add to the sparse features, so they cannot go with an encoder")
+
+    def _read_resources(self, training: Sequence[str]) -> None:
+        """A model that goes on keeps those that it has."""
+        if not self._continues:
+            self.resources = Resources.read(self._arguments["vectors"], self._arguments["gazetteer"], training)
 
     def _use_features(self, function: Any) -> None:
         raise InputError("this model was trained without a feature function")
@@ -165,6 +246,12 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def check_share(threshold: float) -> float:
+    if not 0 <= threshold <= 1:
+        raise InputError(f"a threshold must be from 0 to 1, not {threshold}")
+    return threshold
 
 
 def engine(inference: str, iterations: int) -> Inference:

@@ -20,6 +20,7 @@ from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.known import FeatureFunction
+from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, check_choice, engine
@@ -48,6 +49,8 @@ class Tagger(ColumnModel, ReadingModel):
         encoder: "bilstm", a Hugging Face model or a folder, in place of sparse features.
         freeze: leave a pretrained encoder as it is, and train a BiLSTM on its states.
         features: a function from a sentence's words to more features for each, in any form that `plait.CRF` takes.
+        vectors: a file of word vectors, as text. The model keeps what it needs of it.
+        gazetteer: a file of names, or several: a name a line, with any type after a tab. The model keeps these too.
     """
 
     task = "tagger"
@@ -63,12 +66,15 @@ class Tagger(ColumnModel, ReadingModel):
         encoder: PathLike | None = None,
         freeze: bool = False,
         features: FeatureFunction | None = None,
+        vectors: Vectors = None,
+        gazetteer: NameLists = None,
         **training: Any,
     ) -> None:
         super().__init__(**training)
         self._wanted = [[each] if isinstance(each, int | str) else list(each) for each in (inputs, targets)]
         self.inference = check_choice("inference", inference, ("bp", "mean-field", "independent"))
         self._choose(miss_cost, encoder, freeze, features)
+        self._want_resources(vectors, gazetteer)
 
     def fit(
         self,
@@ -89,6 +95,7 @@ class Tagger(ColumnModel, ReadingModel):
         tagsets, gold = zip(*(self._answers(chunk, each, unknown, either) for each in range(len(self.columns.targets))))
         words, dev_score, width = self._training_words(chunk), self._dev_score(dev, unknown), len(self.columns.inputs)
         del chunk
+        self._read_resources(words.inputs[0])
         templates = {"words": Templates(self._templates(tagsets, gold, words), width)}
         heads = [Head(each.states, groups=each.by_type) for each in tagsets]
         score = self._prepare(heads, templates, words, has_dev=dev is not None)

@@ -177,6 +177,9 @@ class Aligner(TaskModel):
         pairs, golds = read_gold(gold, target_text, links, link_base)
         return self._score(list(warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
 
+    def _examples_in(self, source: Any) -> list[Any]:
+        return [(pair.source, pair.target, str(gold)) for pair, gold in zip(*read_gold(source)) if len(pair)]
+
     def _lines_of(self, corpus: Corpus, probabilities: bool, decode: str = "threshold") -> Iterator[str]:
         """The output for a corpus that is already in memory."""
         for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):

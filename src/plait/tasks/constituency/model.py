@@ -88,6 +88,9 @@ class ConstituencyParser(TaskModel):
         self._require_training()
         return self._score(_read_gold(gold, "score"))
 
+    def _examples_in(self, source: Any) -> list[Any]:
+        return _read_gold(source, "train on")
+
     def _write_predictions(self, source: PathLike, out: IO[str]) -> None:
         for chunk in self._stream(source):
             out.writelines(f"{tree}\n" for tree in chunk)

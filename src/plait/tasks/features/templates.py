@@ -14,7 +14,8 @@ from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
-_TERM = re.compile(r"(form|word|shape|pattern|(?:prefix|suffix|start|end)[1-9][0-9]?|input[1-9][0-9]*)\[(-?[0-9])\]")
+_ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*"
+_TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
 
 
 class Templates:
@@ -34,6 +35,10 @@ class Templates:
         """(words, templates)."""
         attributes = np.stack([words.attribute(name) for name in self._names], axis=1)
         return _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
+
+    def check(self, words: Words) -> None:
+        if missing := {name for name in self._names if name.startswith(("name", "class"))} - words.looked_up.keys():
+            raise ValueError(f"unknown attribute {min(missing)!r}")
 
     def spelled(self, template: int, words: Words, word: int) -> str:
         """A word's feature as text, such as "word[-1]=the word[0]=dog"."""

@@ -13,6 +13,13 @@ from plait.tasks.features.hashing import Hashes, Strings
 BEYOND_THE_SENTENCE = np.uint64(1)
 
 
+class LookedUp(NamedTuple):
+    """An attribute from outside the text: a number for each word, or -1, and any names of those numbers."""
+
+    numbers: Ints
+    labels: Sequence[str] = ()
+
+
 class Words:
     """The words of many sentences end to end, with any other input columns, by number or `named`."""
 
@@ -23,6 +30,7 @@ class Words:
         self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
         self.starts = np.cumsum(lengths) - lengths
         self._forms = Strings.of(columns[0])
+        self.looked_up: dict[str, LookedUp] = {}
 
     def sentence(self, number: int) -> list[Sequence[str]]:
         return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
@@ -50,6 +58,9 @@ class Words:
         return table
 
     def attribute(self, name: str) -> Hashes:
+        if name in self.looked_up:
+            # Past the values that mean an absent attribute and the edge of the sentence.
+            return (self.looked_up[name].numbers + 3).astype(np.uint64)
         if name in self._columns:
             return Strings.of(self._columns[name]).whole()
         strings, size = self._part(name)
@@ -60,6 +71,9 @@ class Words:
         sentence = np.searchsorted(self.starts, word, "right") - 1
         if not 0 <= word + offset - self.starts[sentence] < self.lengths[sentence]:
             return "<edge>"
+        if name in self.looked_up:
+            numbers, labels = self.looked_up[name]
+            return "<none>" if (number := numbers[word + offset]) < 0 else labels[number] if labels else str(number)
         if name in self._columns:
             return self._columns[name][word + offset]
         strings, size = self._part(name)

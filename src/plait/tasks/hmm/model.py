@@ -170,10 +170,17 @@ class HMM(ColumnModel):
         return Answers.fit(chunk.labels(0), marks, partial(chunk.fault, 0), earlier)
 
     def evaluate(
-        self, gold: Corpus, strict: bool = False, confusion: bool = False, decode: str | None = None
+        self,
+        gold: Corpus,
+        strict: bool = False,
+        confusion: bool = False,
+        decode: str | None = None,
+        errors: bool = False,
     ) -> Report:
         """As for `Tagger`. States without names get `many_to_one`: the accuracy if each had its commonest label."""
-        report = super().evaluate(gold, strict, confusion or bool(self.states), decode)
+        if errors and self.states:
+            raise InputError("states without names have no errors to list")
+        report = super().evaluate(gold, strict, confusion or bool(self.states), decode, errors)
         if not self.states:
             return report
         matrix = report["confusion"]

@@ -1,5 +1,6 @@
 """Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
+from plait.formats import label_studio
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.marks import Marks
@@ -26,6 +28,7 @@ from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
@@ -57,7 +60,7 @@ class IntentModel(ReadingModel):
         inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
             the intent and the slots uncoupled.
         miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
-        encoder, freeze, features: as for `Tagger`.
+        encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
     """
 
     task = "intent"
@@ -73,11 +76,14 @@ class IntentModel(ReadingModel):
         encoder: PathLike | None = None,
         freeze: bool = False,
         features: FeatureFunction | None = None,
+        vectors: Vectors = None,
+        gazetteer: NameLists = None,
         **training: Any,
     ) -> None:
         super().__init__(**training)
         self.inference = check_choice("inference", inference, ("bp", "mean-field", "exact", "independent"))
         self._choose(miss_cost, encoder, freeze, features)
+        self._want_resources(vectors, gazetteer)
 
     def fit(
         self,
@@ -106,8 +112,12 @@ class IntentModel(ReadingModel):
         tags, fault, words = [each.word_tags(marks, inside) for each in corpus], _fault(corpus), _words(corpus)
         intents, right = Answers.fit([[query.intent or ""] for query in queries], marks, fault, old_intents, False)
         tagset, gold = Answers.fit(tags, marks, fault, old_slots and old_slots.tagset, spans=True)
+        self._read_resources(words.inputs[0])
+        for_intents = _INTENT_TEMPLATES + [
+            f"{each}[0]" for each in [*self.resources.classes[2:], *["name"] * bool(self.resources.gazetteer)]
+        ]
         for_slots = list(dict.fromkeys([*self._templates([tagset], [gold], words), *_SLOT_TEMPLATES]))
-        templates = {"words": Templates(for_slots), "query": Templates(_INTENT_TEMPLATES)}
+        templates = {"words": Templates(for_slots), "query": Templates(for_intents)}
         score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
         self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
         self.coupling = widened(coupling, len(intents), len(tagset))
@@ -173,10 +183,10 @@ class IntentModel(ReadingModel):
         labels = {"intent": self.intents.states, "tags": self.slots.tagset.states}
         return graph._named({"intent": intent[:, 0], "tags": tags}, labels)
 
-    def evaluate(self, gold: Queries, strict: bool = False, confusion: bool = False) -> Report:
+    def evaluate(self, gold: Queries, strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
         """Of what `predict` says of each text: intent accuracy, slot F1, the share wholly right, and calibration."""
         self._require_training()
-        return self._score(_read_gold(gold, "score", Marks()), strict, confusion)
+        return self._score(_read_gold(gold, "score", Marks()), strict, confusion, errors)
 
     def explain(self, query: str, tokenized: bool = False) -> list[dict[str, Any]]:
         """For the intent and then each token, what each feature adds to its label's lead over the likeliest rival."""
@@ -198,6 +208,14 @@ class IntentModel(ReadingModel):
 
     def _explanations(self, source: PathLike) -> Iterator[Callable[[], list[dict[str, Any]]]]:
         return (partial(self.explain, query.text) for query in read_to_predict(source))
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        return _read_gold(source, "train on", Marks())
+
+    def _pre_annotations(self, source: Any) -> Iterator[Any]:
+        for record in (each for chunk in self._records(read_to_predict(source), source) for each in chunk):
+            sure = rounded(record["intent_probability"] * math.prod(record["tag_probabilities"]))
+            yield label_studio.as_task({"text": record["text"]}, record["slots"], sure, record["intent"])
 
     def _write_predictions(
         self,
@@ -291,9 +309,9 @@ class IntentModel(ReadingModel):
             slot.update(start=start, end=end, text=text[start:end])
         return record
 
-    def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False) -> Report:
-        scorer = QueryScorer(self.slots.tagset.scheme, strict)
-        texts = (Query(query.text, source=query.source, line=query.line) for query in gold)
+    def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
+        scorer = QueryScorer(self.slots.tagset.scheme, strict, errors)
+        texts = (Query(query.text, place=query.place) for query in gold)
         for query, record in zip(gold, (record for chunk in self._records(texts, None) for record in chunk)):
             scorer.add(record, query)
         return scorer.report(confusion)

@@ -170,6 +170,9 @@ class JointModel(TaskModel):
         self._require_training()
         return self._score(_read_gold(gold, "score"))
 
+    def _examples_in(self, source: Any) -> list[Any]:
+        return [(*pair.trees, str(pair.gold)) for pair in _read_gold(source, "train on")]
+
     def _write_predictions(self, source: PathLike, out: IO[str]) -> None:
         for chunk in self._stream(source):
             out.writelines(f"{a}\t{b}\t{write_pharaoh(links)}\n" if a else "\n" for a, b, links in chunk)

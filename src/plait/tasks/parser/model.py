@@ -28,6 +28,7 @@ from plait.learning import batches
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.resources import NameLists, Resources, Vectors
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
@@ -47,7 +48,7 @@ class Parser(TaskModel):
         order: 1 scores single arcs, and is exact. 2 also scores pairs of arcs, among those that a first pass keeps.
         projective: whether arcs may not cross. By default, they may if they do in a tenth of the training sentences.
         inputs: which of FORM, LEMMA, UPOS, XPOS and FEATS to read. By default all that the training data fills.
-        encoder, freeze: as for `Tagger`.
+        encoder, freeze, vectors, gazetteer: as for `Tagger`.
     """
 
     task = "parser"
@@ -61,12 +62,15 @@ class Parser(TaskModel):
         inputs: Sequence[str] = (),
         encoder: PathLike | None = None,
         freeze: bool = False,
+        vectors: Vectors = None,
+        gazetteer: NameLists = None,
         **training: Any,
     ) -> None:
         super().__init__(**training)
         if order not in (1, 2):
             raise InputError(f"order must be 1 or 2, not {order}")
         self.order, self._wants_projective, self._encoding = order, projective, Encoding.of(encoder, freeze)
+        self._want_resources(vectors, gazetteer)
         names = [inputs] if isinstance(inputs, str) else inputs
         self._wanted = {
             "FORM",
@@ -81,7 +85,7 @@ class Parser(TaskModel):
         checkpoint: PathLike | None = None,
     ) -> Self:
         sentences, heads = _read_gold(train, "train on")
-        held_out = None if dev is None else _read_gold(dev, "score")
+        held_out = None if dev is None else (_read_gold(dev, "score")[0], source_name(dev))
         relations = [each for sentence in sentences for each in ("_", *sentence.column(DEPREL))]
         old = self.models.labeller.labels if self._continues else []
         labels = old + sorted(set(relations) - {"_", *old}) or ["_"]
@@ -95,7 +99,8 @@ class Parser(TaskModel):
         training = self._settle_training(defaults)
         if not self._continues:
             self.fields = [field for field in present_fields(sentences) if field in self._wanted]
-            self.normalizer = Normalizer.fit([row[FORM] for sentence in sentences for row in sentence.rows])
+            self.normalizer = Normalizer.fit(forms := [row[FORM] for sentence in sentences for row in sentence.rows])
+            self._read_resources(self.normalizer.words(forms))
             self.models = self._untrained(sentences, labels)
         elif self._encoding and labels != old:
             raise InputError(f"a trained model with an encoder cannot take a new label, such as {labels[-1]!r}")
@@ -115,14 +120,14 @@ class Parser(TaskModel):
 
     def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
         if not self._encoding:
-            return SparseModels.untrained(sentences, self.fields, self.order, labels)
+            return SparseModels.untrained(sentences, self.fields, self.order, labels, self.resources)
         from plait.tasks.parser.neural import NeuralModel
 
         columns = input_columns([row for sentence in sentences for row in sentence.rows], self.fields, self.normalizer)
         return NeuralModel.untrained(self._encoding, columns, self.order, labels, self.training)
 
     def _encode(self, sentences: Sequence[Sentence]) -> Encoded:
-        return Encoded.of(sentences, self.fields, self.models.attributes, self.normalizer)
+        return Encoded.of(sentences, self.fields, self.models.attributes, self.normalizer, self.resources)
 
     def predict(self, inputs: Treebank, decode: str = "min-risk", keep: bool = False, n_best: int = 0) -> list[Parse]:
         """One tree with one root for each sentence.
@@ -154,12 +159,16 @@ class Parser(TaskModel):
         graph, tree, _ = decoding.build(self.models.scorer, self.models.pruner, batch, self.projective)
         return graph._named({"tree": tree})
 
-    def evaluate(self, gold: Treebank, decode: str = "min-risk", confusion: bool = False) -> Report:
+    def evaluate(
+        self, gold: Treebank, decode: str = "min-risk", confusion: bool = False, errors: bool = False
+    ) -> Report:
         """UAS and LAS, the calibration of arcs, and precision and recall by relation."""
         self._require_training()
-        sentences, heads = _read_gold(gold, "score")
-        self._warn_of_empty_fields(sentences, source_name(gold))
-        return self._score(sentences, heads, check_choice("decode", decode, decoding.METHODS), confusion)
+        sentences = self._warn_of_empty_fields(_read_gold(gold, "score")[0], name := source_name(gold))
+        return self._score(sentences, name, check_choice("decode", decode, decoding.METHODS), confusion, errors)
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        return _read_gold(source, "train on")[0]
 
     def _write_predictions(
         self,
@@ -223,14 +232,19 @@ class Parser(TaskModel):
         return batches.map_by_size(parse, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
 
     def _score(
-        self, sentences: list[Sentence], heads: list[list[int]], method: str = "min-risk", confusion: bool = False
+        self,
+        sentences: list[Sentence],
+        source: str,
+        method: str = "min-risk",
+        confusion: bool = False,
+        errors: bool = False,
     ) -> Report:
-        scorer = AttachmentScorer()
+        scorer = AttachmentScorer(errors)
         parses = (
             each for _, chunk in self._over(Parser._parse, chunks(sentences, len), method=method) for each in chunk
         )
-        for sentence, gold, parse in zip(sentences, heads, parses):
-            scorer.add(parse.heads, parse.labels, gold[1:], sentence.column(DEPREL), parse.probabilities)
+        for sentence, parse in zip(sentences, parses):
+            scorer.add(sentence, source, parse.heads, parse.labels, parse.probabilities)
         return scorer.report(confusion)
 
     def _warn_of_empty_fields(self, sentences: list[Sentence], source: str) -> list[Sentence]:
@@ -253,11 +267,12 @@ class Parser(TaskModel):
             "projective": self.projective,
             "labels": self.models.labeller.labels,
             **({"encoder": self._encoding._asdict()} if self._encoding else {}),
+            **self.resources.describe(),
             "training": asdict(self.training),
         }
 
     def _to_saved(self) -> Saved:
-        settings = {key: value for key, value in self.describe().items() if key != "task"}
+        settings = {key: value for key, value in self.describe().items() if key not in ("task", *Resources._fields)}
         saved = Saved(self.task, settings, {"usage": self.models.labeller.usage})
         return saved.holding("scorers", self.models.to_saved())
 
@@ -266,6 +281,7 @@ class Parser(TaskModel):
         settings, labels = saved.settings, saved.strings("labels")
         model = cls(settings["order"], saved.flag("projective"), saved.strings("inputs"), **settings["training"])
         model.fields, model.projective = settings["inputs"], settings["projective"]
+        model.resources = Resources.from_saved(saved)
         if "encoder" in settings:
             from plait.tasks.parser.neural import NeuralModel
 

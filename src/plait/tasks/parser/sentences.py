@@ -13,6 +13,7 @@ from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.kernels import Ints
 from plait.tasks.features.hashing import Hashes, Strings
 from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.resources import Resources
 from plait.tasks.features.words import Words
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
@@ -66,7 +67,12 @@ class Encoded(NamedTuple):
 
     @classmethod
     def of(
-        cls, sentences: Sequence[Sentence], fields: Sequence[str], names: Sequence[str], normalizer: Normalizer
+        cls,
+        sentences: Sequence[Sentence],
+        fields: Sequence[str],
+        names: Sequence[str],
+        normalizer: Normalizer,
+        resources: Resources,
     ) -> "Encoded":
         """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`.
 
@@ -79,7 +85,7 @@ class Encoded(NamedTuple):
         for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
             values = {feats: _morphology(feats).get(key, "") for feats in set(columns["feats"])}
             columns[f"feat:{key}"] = list(map(values.__getitem__, columns["feats"]))
-        words = Words([columns.pop("form")], lengths + 1, columns)
+        words = resources.look_up(Words([columns.pop("form")], lengths + 1, columns))
         tags = words.attribute("tag")
         kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
         landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)

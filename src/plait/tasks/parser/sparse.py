@@ -13,6 +13,7 @@ from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.parts import attributes_in
+from plait.tasks.features.resources import Resources
 from plait.tasks.model import OnProgress, default_training, in_stage
 from plait.tasks.parser.arc_scorer import SparseArcScorer
 from plait.tasks.parser.labeller import Labeller
@@ -34,8 +35,11 @@ class SparseModels:
         self.labeller = Labeller(labels, templates["labels"], names)
 
     @classmethod
-    def untrained(cls, sentences: Sequence[Sentence], fields: list[str], order: int, labels: list[str]) -> Self:
-        templates = choose_templates(fields, common_features(sentences, 6) if "FEATS" in fields else [])
+    def untrained(
+        cls, sentences: Sequence[Sentence], fields: list[str], order: int, labels: list[str], resources: Resources
+    ) -> Self:
+        looked_up = [*resources.classes[1::2], *["name"] * bool(resources.gazetteer)]
+        templates = choose_templates(fields, common_features(sentences, 6) if "FEATS" in fields else [], looked_up)
         size = hash_table_size(100 * (sum(map(len, sentences)) + len(sentences)), most_bits=23)
         return cls(templates, order, labels, zeros(size), zeros(size // 8))
 

@@ -16,17 +16,21 @@ def _with(suffix: str, texts: Sequence[str]) -> list[str]:
     return [f"{text} {suffix}" for text in texts]
 
 
-def choose_templates(fields: Sequence[str], morphology: Sequence[str]) -> dict[str, list[str]]:
-    """The templates of each kind of part, for a treebank with these fields and these names in FEATS."""
+def choose_templates(
+    fields: Sequence[str], morphology: Sequence[str], looked_up: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """The templates of each kind of part, for a treebank with these fields, names in FEATS and other attributes."""
     stem = "lemma" if "LEMMA" in fields else "start5"
     fine = [each for each in ("xpos", "feats") if each.upper() in fields] or ["end3"]
     feats = [f"feat:{name}" for name in morphology]
+    pairs = ("h.{0} d.{0}", "h.{0} h.tag d.tag", "h.tag d.{0} d.tag")
+    by_class = [f"{pair.format(each)} x.dir" for each in looked_up for pair in pairs]
     return {
         "pruner": _pruner(fine),
-        "arcs": _arcs(stem, fine, feats),
+        "arcs": _arcs(stem, fine, feats) + by_class,
         "siblings": _triples("hds", stem, fine, feats, "x.sides", ("x.gap", "x.dist")),
         "grandparents": _triples("ghd", stem, fine, feats, "x.order", ("x.upper", "x.dist")),
-        "labels": _labels(stem, fine, feats),
+        "labels": _labels(stem, fine, feats) + by_class,
     }
 
 

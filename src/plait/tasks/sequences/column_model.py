@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +13,16 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.formats import label_studio, mistakes
 from plait.formats.conll import ConllFile, OneColumn, Sentence, in_memory
 from plait.formats.dependencies import MISC, with_note
 from plait.formats.files import PathLike, is_path, source_name
+from plait.formats.given import Examples
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.metrics import Report, TagScorer, percent
+from plait.formats.records import Place
 from plait.formats.streaming import chunks
+from plait.formats.tokens import with_offsets
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
@@ -26,7 +31,7 @@ from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import TaskModel, check_choice, check_words
 from plait.tasks.sequences.answers import Answers, warn_of_unread_spans
 from plait.tasks.sequences.columns import Columns, with_labels
-from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words
+from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words, rounded
 from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
@@ -130,12 +135,17 @@ class ColumnModel(TaskModel):
         return Predictions(itertools.chain.from_iterable(self._records(inputs, Request.of(keep, decode, True, n_best))))
 
     def evaluate(
-        self, gold: Corpus, strict: bool = False, confusion: bool = False, decode: str | None = None
+        self,
+        gold: Corpus,
+        strict: bool = False,
+        confusion: bool = False,
+        decode: str | None = None,
+        errors: bool = False,
     ) -> Report:
         """Accuracy, F1 and calibration. With `strict`, a gold span counts only if it is well formed."""
         self._require_training()
         report = self._score(
-            map(self._warned, self._with_gold(gold)), Request.of(False, decode, True), strict, confusion
+            map(self._warned, self._with_gold(gold)), Request.of(False, decode, True), strict, confusion, errors
         )
         if len(self.tagsets) == 1:
             del report["joint_accuracy"]
@@ -159,6 +169,21 @@ class ColumnModel(TaskModel):
         for sentences, columns, _ in self._chunks(source, with_gold=False):
             for sentence in filter(len, sentences):
                 yield partial(self.explain, [[row[each] for each in sorted(columns.inputs)] for row in sentence.rows])
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        return list(filter(len, _open(source, False, None)[2]))
+
+    def _pre_annotations(self, source: Any) -> Iterator[Any]:
+        """Of the first target. Where tags are not spans, each word is one."""
+        for record in itertools.chain.from_iterable(self._records(source, Request.of(probabilities=True))):
+            (text, offsets), (layer, *_) = with_offsets(record["tokens"]), record.get("targets", {"": record}).values()
+            tags = enumerate(zip(layer["tags"], shares := layer["tag_probabilities"]))
+            by_word = [{"type": tag, "start": t, "end": t + 1, "probability": share} for t, (tag, share) in tags]
+            spans = [
+                each | {"start": offsets[each["start"]][0], "end": offsets[each["end"] - 1][1]}
+                for each in layer.get("spans", by_word)
+            ]
+            yield label_studio.as_task({"text": text}, spans, rounded(math.prod(shares)))
 
     def _write_predictions(
         self,
@@ -254,26 +279,35 @@ class ColumnModel(TaskModel):
         return batches.map_by_size(solve, words.lengths, _BATCH_WORDS)
 
     def _training_words(self, chunk: Chunk) -> Words:
-        """Fits the normalizer, or teaches it the marks that are new."""
-        fitted = Normalizer.fit(chunk.words(Normalizer()).inputs[0], drops_marks=True)
-        if not self._continues:
-            self.normalizer = fitted
-        elif self.normalizer.marks is not None:
-            self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
+        self._learn_spelling(chunk.words(Normalizer()).inputs[0])
         return chunk.words(self.normalizer)
 
-    def _score(self, gold: Iterable[Chunk], request: Request, strict: bool = False, confusion: bool = False) -> Report:
+    def _score(
+        self,
+        gold: Iterable[Chunk],
+        request: Request,
+        strict: bool = False,
+        confusion: bool = False,
+        errors: bool = False,
+    ) -> Report:
+        found: list[mistakes.Mistake] = []
         scorers = [TagScorer(tagset.scheme, strict) for tagset in self.tagsets]
         sentences = words = all_right = 0
         for chunk, labelled in self._over(ColumnModel._label, gold, request=request):
-            for layers, *wanted in zip(labelled, *map(chunk.labels, range(len(scorers)))):
+            for sentence, layers, *wanted in zip(chunk.sentences, labelled, *map(chunk.labels, range(len(scorers)))):
                 for scorer, layer, tags in zip(scorers, layers, wanted):
-                    scorer.add(layer, tags)
+                    if not scorer.add(layer, tags) and errors:
+                        forms, place = (
+                            sentence.column(chunk.columns.inputs[0]),
+                            Place(chunk.source, sentence.line_of(0)),
+                        )
+                        found += mistakes.of_tags(forms, layer["tags"], tags, bool(scorer.scheme), place)
                 sentences, words = sentences + bool(wanted[0]), words + len(wanted[0])
                 all_right += sum(a == b for a, b in zip(zip(*(layer["tags"] for layer in layers)), zip(*wanted)))
         names = map(self.columns.name, self.columns.targets)
         targets = {name: scorer.report(confusion) for name, scorer in zip(names, scorers)}
-        return {"sentences": sentences, "words": words, "joint_accuracy": percent(all_right, words), "targets": targets}
+        sizes = {**mistakes.listed(found if errors else None), "sentences": sentences, "words": words}
+        return {**sizes, "joint_accuracy": percent(all_right, words), "targets": targets}
 
     def _dev_score(self, dev: Corpus | None, unknown: str | None) -> Callable[[], float] | None:
         held_out = [] if dev is None else list(self._with_gold(dev))
@@ -343,6 +377,9 @@ def _open(corpus: Corpus, expect_conllu: bool, is_one_column: OneColumn | None) 
     if isinstance(corpus, str | os.PathLike):
         file = ConllFile(corpus, expect_conllu, is_one_column)
         return file.name, file.is_conllu, file
+    if isinstance(corpus, Examples):
+        # Only a file of plain columns gives its sentences a width.
+        return corpus.source, bool(corpus[0].lines) and not corpus[0].width, corpus
     return source_name(corpus), False, in_memory(corpus)
 
 

@@ -1,4 +1,4 @@
-"""What the tagger and the intent model have in common: their scores come from a `Reader` of either kind."""
+"""What the models of tags, queries and entities have in common: their scores come from a `Reader` of either kind."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from plait.kernels import Floats
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.known import FeatureFunction
+from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
 from plait.tasks.features.words import Words
 from plait.tasks.model import TaskModel, default_training
@@ -41,21 +42,22 @@ class ReadingModel(TaskModel):
         shares = [answers.share_outside for tagset, answers in zip(tagsets, gold) if tagset.scheme]
         phrases, forms = any(share < _OUTSIDE_PHRASES for share in shares), words.inputs[0]
         names = len(shares) == len(tagsets) and not phrases and sum(map(len, forms)) > _LONG_WORDS * len(forms)
-        return tagging_templates(len(words.inputs), phrases, names)
+        return tagging_templates(len(words.inputs), phrases, names) + self.resources.tagging_templates()
 
     def _costs(self, tagsets: Sequence[Tagset], gold: Sequence[Answers], words: Words) -> list[Floats]:
         """For each chain, [answer, state]. A few more sentences cannot tell the miss cost, so the earlier one stays."""
 
         def miss_cost(answers: Answers) -> float:
-            if self.miss_cost is not None:
-                return self.miss_cost
-            by_rarity = self._encoding or self._continues
-            return miss_cost_by_rarity(answers) if by_rarity else miss_cost_by_new_words(answers, words)
+            return self._default_miss_cost(answers, words) if self.miss_cost is None else self.miss_cost
 
         if not (self._continues and self._miss_costs):
             self._miss_costs = [miss_cost(answers) if each.scheme else 0.0 for each, answers in zip(tagsets, gold)]
         margin = 0.0 if self._encoding or self.miss_cost == 0 else _MARGIN
         return [tag_costs(answers, margin, cost) for answers, cost in zip(gold, self._miss_costs)]
+
+    def _default_miss_cost(self, answers: Answers, words: Words) -> float:
+        by_rarity = self._encoding or self._continues
+        return miss_cost_by_rarity(answers) if by_rarity else miss_cost_by_new_words(answers, words)
 
     def _prepare(
         self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool
@@ -63,7 +65,9 @@ class ReadingModel(TaskModel):
         count, encoding = self._count_in(new := len(words.lengths)), self._encoding
         self._settle_training(encoding.training(count, new) if encoding else default_training(count, has_dev))
         if not self._continues:
-            self.reader = NeuralReader(encoding) if encoding else SparseReader(templates, self._function)
+            self.reader = (
+                NeuralReader(encoding) if encoding else SparseReader(templates, self.resources, self._function)
+            )
         return self.reader.prepare(heads, words, self.training)
 
     def _cost_settings(self) -> dict[str, Any]:
@@ -76,10 +80,12 @@ class ReadingModel(TaskModel):
         self._miss_costs = [check_cost(float(each)) or 0.0 for each in saved.settings.get("miss_costs", ())]
         if len(self._miss_costs) not in (0, sum(not head.pooled for head in heads)):
             raise ValueError("there must be one miss cost for each chain")
-        part = saved.part("reader")
+        part, self.resources = saved.part("reader"), Resources.from_saved(saved)
         is_sparse = "templates" in part.settings
         self.reader = (
-            SparseReader.from_saved(part, heads, inputs) if is_sparse else NeuralReader.from_saved(part, heads)
+            SparseReader.from_saved(part, heads, inputs, self.resources)
+            if is_sparse
+            else NeuralReader.from_saved(part, heads)
         )
         self._encoding, self.is_trained = self.reader.encoding, True
 
@@ -88,4 +94,4 @@ class ReadingModel(TaskModel):
             super()._use_features(function)
         else:
             self.reader.use(function)
-            self._function = function
+            self._function = self._arguments["features"] = function

@@ -17,6 +17,7 @@ from plait.learning.weights import TiedLinear, Weights, untied
 from plait.tasks.features.fingerprint import Fingerprint
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
+from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
@@ -27,8 +28,10 @@ _NAMED = 10
 
 
 class SparseReader(Reader):
-    def __init__(self, templates: Mapping[str, Templates], function: FeatureFunction | None = None) -> None:
-        self.templates, self.function = templates, function
+    def __init__(
+        self, templates: Mapping[str, Templates], resources: Resources, function: FeatureFunction | None = None
+    ) -> None:
+        self.templates, self.resources, self.function = templates, resources, function
         self.function_name = None if function is None else _name_of(function)
         self.fingerprint: Fingerprint | None = None
         self.indexes = {view: FeatureIndex(np.zeros(0, dtype=np.uint64)) for view in templates}
@@ -39,8 +42,11 @@ class SparseReader(Reader):
         self._groups: dict[Weights, Floats] = {}
 
     @classmethod
-    def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int) -> "SparseReader":
-        reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()})
+    def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int, resources: Resources) -> "SparseReader":
+        reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()}, resources)
+        # Fails now, and not in the middle of a file, if a template asks for something that the file lacks.
+        for templates in reader.templates.values():
+            templates.check(resources.look_up(Words([[]] * inputs, np.zeros(0, np.int64))))
         reader.heads, reader.function_name = heads, saved.settings["function"]
         if fields := saved.settings.get("fingerprint"):
             reader.fingerprint = Fingerprint.from_json(fields)
@@ -69,7 +75,7 @@ class SparseReader(Reader):
 
     def describe(self) -> dict[str, Any]:
         own = {"feature_function": self.function_name} if self.function_name else {}
-        return {"features": sum(map(len, self.indexes.values())), **own}
+        return {"features": sum(map(len, self.indexes.values())), **own, **self.resources.describe()}
 
     def prepare(self, heads: Sequence[Head], words: Words, training: Training) -> Scoring:
         self._in_training, self.heads = self._find(words), heads
@@ -139,7 +145,9 @@ class SparseReader(Reader):
             advice = "give it as --features FILE.py:NAME, or as plait.load(path, features=...)"
             raise InputError(f"the model was trained with the feature function {self.function_name}; {advice}")
         own = None if self.function is None else OwnFeatures.of(self.function, words)
-        return {view: Found.of(templates, words, own) for view, templates in self.templates.items()}
+        return {
+            view: Found.of(templates, self.resources.look_up(words), own) for view, templates in self.templates.items()
+        }
 
     def _scoring(self, found: Mapping[str, Found]) -> Scoring:
         columns = {view: (self.indexes[view].rows(each.hashes), each.strengths()) for view, each in found.items()}

@@ -1,0 +1,65 @@
+"""brat's standoff format: a text in X.txt, and its annotations in X.ann."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from plait.errors import InputError, warn
+from plait.formats.files import read_lines, read_text
+from plait.formats.offsets import read_offsets, same_text
+from plait.formats.records import Place
+from plait.formats.spans import Span
+
+_TEXT_BOUND = re.compile(r"T\S*\t(\S+) ([0-9]{1,12} [0-9]{1,12}(?:;[0-9]{1,12} [0-9]{1,12})*)(?:\t(.*))?")
+# Relations, events, attributes, normalisations, equivalences and notes.
+_OTHER_ANNOTATION = re.compile(r"[REAMN*#]\S*\t")
+
+
+class _Mention(NamedTuple):
+    type: str
+    fragments: list[tuple[int, ...]]
+    text: str | None
+    place: Place
+
+    def fits(self, text: str) -> bool:
+        own = " ".join(text[start:end] for start, end in self.fragments)
+        return self.text is None or (same_text(self.text, own) and len(own.strip()) == len(self.text.strip()))
+
+
+def read_brat(paths: Iterable[Path]) -> Iterator[tuple[str, list[Span], Place]]:
+    """The text and the spans of each .ann file."""
+    broken: list[_Mention] = []
+    for path in paths:
+        if not (beside := path.with_suffix(".txt")).is_file():
+            raise InputError(f"its text, {beside.name}, is not beside it", path)
+        mentions, spans = list(_mentions(path)), set[Span]()
+        text = _as_annotated(read_text(beside), mentions)
+        for mention in mentions:
+            (start, _), (_, end) = mention.fragments[0], mention.fragments[-1]
+            # brat cuts a span at each line break.
+            if any(text[a[1] : b[0]].strip() for a, b in itertools.pairwise(mention.fragments)):
+                broken.append(mention)
+                continue
+            record = {"spans": [{"start": start, "end": end, "type": mention.type, "text": mention.text}]}
+            spans.update(read_offsets(record, text, mention.place.fault, "span") or ())
+        yield text, sorted(spans), Place(path)
+    if broken:
+        warn(broken[0].place.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
+
+
+def _mentions(path: Path) -> Iterator[_Mention]:
+    for number, line in enumerate(read_lines(path), 1):
+        if match := _TEXT_BOUND.fullmatch(line.strip(" ")):
+            fragments = sorted(tuple(map(int, each.split())) for each in match[2].split(";"))
+            yield _Mention(match[1], fragments, match[3] or None, Place(path, number))
+        elif line.strip() and not _OTHER_ANNOTATION.match(line):
+            raise InputError("expected an ID, a tab, a type with its offsets, a tab and the text", path, number)
+
+
+def _as_annotated(text: str, mentions: list[_Mention]) -> str:
+    """Git and editors change line endings and marks, which offsets count. The spans' own texts tell how it was."""
+    with_lf = text.replace("\r\n", "\n").replace("\r", "\n")
+    versions = (mark + each for mark in ("", "\ufeff") for each in (text, with_lf, with_lf.replace("\n", "\r\n")))
+    return next((each for each in versions if all(mention.fits(each) for mention in mentions)), text)

@@ -1,0 +1,3 @@
+from plait.tasks.entities.model import EntityRecognizer
+
+__all__ = ["EntityRecognizer"]

@@ -1,0 +1,421 @@
+"""Entities from raw text: spans of characters, with their types and probabilities."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.formats import label_studio
+from plait.formats.documents import Document, Documents, read_annotated, read_texts
+from plait.formats.entity_scores import EntityScorer
+from plait.formats.files import PathLike, is_path, source_name
+from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
+from plait.formats.metrics import Report, composed
+from plait.formats.spans import OUTSIDE
+from plait.formats.streaming import chunks
+from plait.graph.factor_graph import FactorGraph
+from plait.inference.exact import exact
+from plait.kernels import Floats, Ints
+from plait.learning import batches
+from plait.learning.likelihood import Derived, Lesson
+from plait.learning.model_file import Saved
+from plait.tasks.entities.calibration import Platt, best_f1
+from plait.tasks.entities.gold import MOST_LENGTH, Gold, Label
+from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
+from plait.tasks.entities.span_scores import span_scores
+from plait.tasks.entities.splitter import Passage, Sentences, Splitter, held_out, tokens_of
+from plait.tasks.entities.structures import Flat, Nested
+from plait.tasks.features.known import FeatureFunction
+from plait.tasks.features.resources import NameLists, Vectors
+from plait.tasks.features.templates import Templates
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.model import OnProgress, check_share, check_words, in_stage
+from plait.tasks.sequences.confidence import rounded
+from plait.tasks.sequences.readers import Head, Scoring
+from plait.tasks.sequences.reading import ReadingModel
+from plait.tasks.sequences.tagset import MOST_STATES, Tagset
+from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
+
+_MOST_TYPES = (MOST_STATES - 1) // 4
+_BATCH_CELLS = 200_000
+# A span with a smaller marginal is no candidate, whatever the threshold.
+_LEAST_MARGINAL = 0.01
+# Fewer held-out entities than this say too little of how sure the model should be.
+_ENOUGH_TO_CALIBRATE = 30
+
+
+class Candidate(NamedTuple):
+    start: int
+    end: int
+    label: int
+    marginal: float
+    probability: float
+    # Whether it fits beside all that are likelier.
+    fits: bool
+
+
+class EntityRecognizer(ReadingModel):
+    """Finds names and other spans in raw text of any length.
+
+    Args:
+        nested: whether an entity may lie inside another. By default it may if 1% of those in the training data do.
+        miss_cost, encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
+
+    Example:
+        >>> texts = [{"text": f"We fly to {city} today.", "entities": [[10, 14, "city"]]} for city in ("Oslo", "Rome")]
+        >>> [answer] = plait.tasks.EntityRecognizer().fit(texts).predict(["We fly to Lima today."])
+        >>> [(each["type"], each["text"], each["start"], each["end"]) for each in answer["entities"]]
+        [('city', 'Lima', 10, 14)]
+    """
+
+    task = "entities"
+    labels: list[Label]
+    longest: int
+    splitter: Splitter
+    structure: Flat | Nested
+    span_features: WholeSpanFeatures | None
+    calibration = Platt()
+
+    def __init__(
+        self,
+        nested: bool | None = None,
+        miss_cost: float | None = None,
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        features: FeatureFunction | None = None,
+        vectors: Vectors = None,
+        gazetteer: NameLists = None,
+        **training: Any,
+    ) -> None:
+        super().__init__(**training)
+        self._wants_nested = nested
+        self._choose(miss_cost, encoder, freeze, features)
+        self._want_resources(vectors, gazetteer)
+
+    def fit(
+        self,
+        train: Documents,
+        dev: Documents | None = None,
+        progress: OnProgress = None,
+        checkpoint: PathLike | None = None,
+        labels: Sequence[str] = (),
+    ) -> Self:
+        """Probabilities are calibrated on `dev`, or else on a part of `train` that a first run does without.
+
+        Args:
+            checkpoint: as for `Tagger`.
+            labels: the names of tags that are given as numbers.
+        """
+        documents = _read_gold(train, "train on", labels)
+        tuning = None if dev is None else _read_gold(dev, "score", labels)
+        self.splitter = (self.splitter if self._continues else Splitter()).having_seen(documents)
+        passages = [passage for document in documents for passage in self.splitter.passages(document)]
+        self._learn_spelling(tokens_of(passages))
+        gold = Gold(passages, Sentences.of(passages, self.normalizer))
+        self._design_for(gold, source_name(train))
+        self._read_resources(gold.words.inputs[0])
+        every = np.arange(len(passages))
+        if tuning is not None:
+            self._learn(gold, every, lambda: self._calibrate(tuning), progress, checkpoint)
+            self._calibrate(tuning)
+            return self
+        # An encoder's training is too long to run twice, so it does without a smaller part for good.
+        aside = every[:: max(10 if self._encoding else 5, len(every) // 2_000)]
+        tuning = [held_out(passages[number]) for number in aside]
+        if not self._continues and sum(len(each.spans) for each in tuning) >= _ENOUGH_TO_CALIBRATE:
+            first_run = progress if self._encoding else in_stage("calibration", progress)
+            self._learn(gold, np.setdiff1d(every, aside), None, first_run, checkpoint)
+            self._calibrate(tuning)
+            if self._encoding:
+                return self
+        self._learn(gold, every, None, progress, checkpoint)
+        return self
+
+    def _design_for(self, gold: Gold, source: str) -> None:
+        """The structure, the labels and the greatest length."""
+        if self._continues:
+            self.longest = max(self.longest, gold.longest)
+        else:
+            is_nested = gold.is_nested if self._wants_nested is None else self._wants_nested
+            self.structure, self.calibration = Nested() if is_nested else Flat(zeros(0, 0)), Platt()
+            self.labels, self.longest = [], gold.longest
+        gold.keep_possible(self.longest, self.is_nested)
+        gold.report()
+        labels = self.labels + sorted({each.label for each in gold.mentions}.difference(self.labels))
+        if not labels:
+            raise InputError(
+                'there are no entities to learn from; a record lists them as "entities" or "spans"', source
+            )
+        if len(labels) > _MOST_TYPES:
+            raise InputError(f"{len(labels):,} different types, and the limit is {_MOST_TYPES:,}", source)
+        self.labels = labels
+
+    def _learn(
+        self, gold: Gold, chosen: Ints, dev_score: Callable[[], float] | None, progress: OnProgress, checkpoint: Any
+    ) -> None:
+        words, segments, answers, tagset = (
+            gold.words,
+            gold.segments(self.labels),
+            gold.by_word(self.labels),
+            self._tagset,
+        )
+        templates = {"words": Templates(self._templates([tagset], [answers], words))}
+        by_word = self._prepare(self._heads, templates, words, has_dev=dev_score is not None)
+        if isinstance(self.structure, Flat):
+            earlier = self.structure.transition if self._continues else zeros(0, 0)
+            self.structure = Flat(widened(earlier, *[1 + len(self.labels)] * 2))
+        if not self._continues:
+            self.span_features = None if self._encoding else WholeSpanFeatures(span_templates(self.resources))
+        if self.span_features:
+            self.span_features.prepare(words, segments[np.isin(segments[:, 0], chosen)], self.longest, len(self.labels))
+        [costs], score = self._costs([tagset], [answers], words), self._scoring(words, by_word)
+        by_sentence = np.split(segments, np.searchsorted(segments[:, 0], np.arange(1, len(words.lengths))))
+
+        def lesson(examples: Ints) -> Lesson:
+            batch = Batch.of(words, chosen[examples])
+            own = [by_sentence[each] for each in batch.sentences]
+            right = np.concatenate(own).T
+            right[0] = np.repeat(np.arange(len(own)), list(map(len, own)))
+            return self.structure.lesson(score(batch, costs[batch.take(answers.codes)]), batch.lengths, right)
+
+        tables = [*self._tables().values(), *([self.span_features.weights] if self.span_features else [])]
+        self.is_trained, sizes = True, self._cells(words)[chosen] // 20
+        self.reader.learn(checkpoint, tables, lesson, sizes, exact, self.training, dev_score, progress)
+
+    def _calibrate(self, documents: list[Document]) -> float:
+        """Returns the F1 at the best threshold."""
+        marginals, right = [], []
+        for document, candidates in self._candidates(documents):
+            wanted = {(start, end, composed(kind)) for start, end, kind in document.spans}
+            found = [(each, kind) for each in candidates if each.fits for kind in self.labels[each.label]]
+            marginals += [each.marginal for each, _ in found]
+            right += [(each.start, each.end, kind) in wanted for each, kind in found]
+        count = sum(len(each.spans) for each in documents)
+        outcomes = np.array(marginals), np.array(right, dtype=bool), count
+        if count >= _ENOUGH_TO_CALIBRATE:
+            self.calibration = Platt.fit(*outcomes)
+        return 100 * best_f1(*outcomes)
+
+    def predict(self, inputs: Iterable[Any], threshold: float | None = None) -> Predictions:
+        """For each text, a dict of its "text" and "entities", each with its type, text, start, end and probability.
+
+        Args:
+            inputs: texts, or dicts with a `text`, whose other fields are carried along. Or a file or folder of them.
+            threshold: keep the spans that are likelier than this. The model's own gave the best F1 in training.
+        """
+        return Predictions(self.stream(inputs, threshold))
+
+    def stream(self, inputs: Iterable[Any], threshold: float | None = None) -> Iterator[Prediction]:
+        """As `predict`, but one answer at a time, so that the input may be of any size."""
+        return (self._record(*each, threshold) for each in self._candidates(_read_inputs(inputs), inputs))
+
+    def graph(self, inputs: Iterable[Any]) -> FactorGraph:
+        """The graph whose marginals `predict` chooses from, with an item for each sentence of each text.
+
+        Returns:
+            A graph whose part "spans" is a `SemiMarkov`, or for nested entities a `SpanTree`, over the words.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        self._require_training()
+        passages = [each for document in _read_inputs(inputs) for each in self.splitter.passages(document)]
+        check_words((words := Sentences.of(passages, self.normalizer).words).lengths.sum(), inputs)
+        scores = self._scoring(words, self.reader.read(words))(Batch.of(words, np.arange(len(passages))), 0.0).scores
+        structure = self.structure.build(scores, words.lengths)
+        return FactorGraph(structure)._named({"spans": structure}, {"spans": [OUTSIDE, *self._names]})
+
+    def evaluate(
+        self,
+        gold: Documents,
+        threshold: float | None = None,
+        confusion: bool = False,
+        errors: bool = False,
+        labels: Sequence[str] = (),
+    ) -> Report:
+        """Of what `predict` says of each text: precision, recall and F1 of exact spans, and their calibration."""
+        documents, scorer = _read_gold(gold, "score", labels), EntityScorer(errors)
+        texts = (Document(each.text, (), each.place) for each in documents)
+        for document, record in zip(documents, self.stream(texts, threshold)):
+            scorer.add(document, record["entities"])
+        return scorer.report(confusion)
+
+    def _examples_in(self, source: Any, labels: Sequence[str] = ()) -> list[Any]:
+        return _read_gold(source, "train on", labels)
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        threshold: float | None = None,
+        document: bool = False,
+        html: bool = False,
+        as_json: bool = False,
+        probabilities: bool = False,
+    ) -> None:
+        """The output is JSON with probabilities whether or not they are asked for."""
+        check_one_form(html, as_json, 0)
+        parts = self._in_chunks(read_texts(source, document), source)
+        write_records(((self._record(*each, threshold) for each in part) for part in parts), out, html)
+
+    def _pre_annotations(self, source: Any) -> Iterator[Any]:
+        for document, candidates in self._candidates(read_texts(source), source):
+            sure = math.prod(max(each.probability, 1 - each.probability) for each in candidates)
+            entities = self._record(document, candidates, None)["entities"]
+            yield label_studio.as_task({**document.fields, "text": document.text}, entities, rounded(sure))
+
+    def _record(self, document: Document, candidates: list[Candidate], threshold: float | None) -> Prediction:
+        text, least = document.text, self.calibration.threshold if threshold is None else check_share(threshold)
+        kept = sorted(
+            (each for each in candidates if each.fits and each.probability > least),
+            key=lambda each: (each.start, -each.end),
+        )
+        entities = [
+            {"type": kind, "text": text[start:end], "start": start, "end": end, "probability": rounded(probability)}
+            for start, end, label, _, probability, _ in kept
+            for kind in self.labels[label]
+        ]
+        return Prediction({**document.fields, "text": text, "entities": entities})
+
+    def _candidates(
+        self, documents: Iterable[Document], source: Any = None
+    ) -> Iterator[tuple[Document, list[Candidate]]]:
+        self._require_training()
+        return (each for part in self._in_chunks(documents, source) for each in part)
+
+    def _in_chunks(
+        self, documents: Iterable[Document], source: Any
+    ) -> Iterator[list[tuple[Document, list[Candidate]]]]:
+        """The one way from text to answers. A long document spreads over several chunks, and ends in one."""
+        passages, so_far = (each for document in documents for each in self.splitter.passages(document)), []
+        for chunk, found in self._over(
+            EntityRecognizer._find, chunks(passages, lambda each: len(each.offsets), source)
+        ):
+            finished = []
+            for passage, candidates in zip(chunk, found):
+                so_far += candidates
+                if passage.is_last:
+                    finished.append((passage.document, so_far))
+                    so_far = []
+            yield finished
+
+    def _find(self, passages: list[Passage]) -> list[list[Candidate]]:
+        words, offsets = Sentences.of(passages, self.normalizer)
+        score = self._scoring(words, self.reader.read(words))
+
+        def solve(group: Ints) -> list[list[Candidate]]:
+            batch, found = Batch.of(words, group), [list[Candidate]() for _ in group]
+            marginals = self.structure.marginals(score(batch, 0.0).scores, batch.lengths)
+            marginals[..., 0] = 0.0
+            places = np.flatnonzero(marginals > _LEAST_MARGINAL)
+            places = places[np.argsort(-marginals.flat[places], kind="stable")]
+            (item, first, more, label), own = np.unravel_index(places, marginals.shape), marginals.flat[places]
+            word = batch.positions[item, first]
+            columns = (
+                item,
+                offsets[word, 0],
+                offsets[word + more, 1],
+                label - 1,
+                own,
+                self.calibration.probabilities(own),
+            )
+            for number, *span in zip(*(each.tolist() for each in columns)):
+                fits = all(self.structure.can_hold(span, other) for other in found[number] if other.fits)
+                found[number].append(Candidate(*span, fits))
+            return found
+
+        return batches.map_by_size(solve, self._cells(words), _BATCH_CELLS)
+
+    def _scoring(self, words: Words, by_word: Scoring) -> Callable[[Batch, Floats | float], Derived]:
+        whole = self.span_features.read(self.resources.look_up(words), self.longest) if self.span_features else None
+        return lambda batch, costs: span_scores(
+            by_word(batch)[0], costs, whole and whole(batch), batch.lengths, self.longest
+        )
+
+    def _cells(self, words: Words) -> Ints:
+        """The size of each sentence's scores."""
+        widths = words.lengths if self.is_nested else np.minimum(words.lengths, self.longest)
+        return words.lengths * widths * (1 + len(self.labels))
+
+    def _default_miss_cost(self, answers: Any, words: Words) -> float:
+        """Among nested spans, a cost for each word would favour every wrong span inside a right one."""
+        return 0.0 if self.is_nested else super()._default_miss_cost(answers, words)
+
+    @property
+    def is_nested(self) -> bool:
+        return isinstance(self.structure, Nested)
+
+    @property
+    def _names(self) -> list[str]:
+        return ["+".join(label) for label in self.labels]
+
+    @property
+    def _tagset(self) -> Tagset:
+        return Tagset([OUTSIDE, *(f"{role}-{name}" for name in self._names for role in "BIES")], "BIOES")
+
+    @property
+    def _heads(self) -> list[Head]:
+        return [Head((tagset := self._tagset).states, groups=tagset.by_type)]
+
+    def _tables(self) -> dict[str, Any]:
+        return self.structure._asdict() if isinstance(self.structure, Flat) else {}
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        return {
+            "task": self.task,
+            "types": sorted({kind for label in self.labels for kind in label}),
+            "nested": self.is_nested,
+            "longest_entity": self.longest,
+            "threshold": self.calibration.threshold,
+            **self.reader.describe(),
+            "training": asdict(self.training) | self._cost_settings(),
+            "strongest_features": self.reader.strongest(0),
+        }
+
+    def _to_saved(self) -> Saved:
+        settings = {
+            "nested": self.is_nested,
+            "labels": self.labels,
+            "longest": self.longest,
+            "unbroken": sorted(self.splitter.unbroken),
+            "calibration": self.calibration,
+            "training": asdict(self.training),
+        }
+        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        return saved.holding("spans", self.span_features.to_saved()) if self.span_features else saved
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        settings = saved.settings
+        model = cls(saved.flag("nested"), settings["miss_cost"], **settings["training"])
+        model.labels, model.longest = [tuple(map(str, each)) for each in settings["labels"]], int(settings["longest"])
+        model.calibration = Platt(*map(float, settings["calibration"]))
+        if not (
+            model.labels and 1 <= model.longest <= MOST_LENGTH and all(abs(each) < 100 for each in model.calibration)
+        ):
+            raise ValueError("a setting is out of range")
+        model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"]))), 1 + len(model.labels)
+        model.structure = Nested() if settings["nested"] else Flat(saved_weights(saved, "transition", size, size))
+        model._restore_reader(saved, model._heads, 1)
+        sample = model.resources.look_up(Words([[]], np.zeros(0, np.int64)))
+        model.span_features = (
+            None if model._encoding else WholeSpanFeatures.from_saved(saved.part("spans"), size - 1, sample)
+        )
+        return model
+
+
+def _read_gold(corpus: Documents, purpose: str, labels: Sequence[str]) -> list[Document]:
+    documents = list(read_annotated(corpus, labels))
+    if not any(each.text.strip() for each in documents):
+        raise InputError(f"there are no texts to {purpose}", source_name(corpus) if is_path(corpus) else None)
+    return documents
+
+
+def _read_inputs(inputs: Any) -> Iterator[Document]:
+    if isinstance(inputs, str):
+        raise TypeError("give a list of texts, not one string; a file is given as a pathlib.Path")
+    return read_texts(inputs)

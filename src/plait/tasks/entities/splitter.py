@@ -1,0 +1,117 @@
+"""From a document to the sentences that are read. A cut inside an entity loses it, so a doubtful one is not made."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from plait.formats.documents import Document
+from plait.formats.spans import Span
+from plait.formats.tokens import TOKEN_OR_ADDRESS, Offsets
+from plait.kernels import Ints
+from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.words import Words
+
+MOST_WORDS = 200
+
+_CLOSERS = r"[\p{STerm}\p{Pe}\p{Pf}\"']{0,9}"
+_LINE_BREAK = regex.compile(r"\r\n|[\n\r\f\x85\u2028\u2029]")
+_BREAK = regex.compile(rf"\p{{STerm}}{_CLOSERS}(?=\s)|[。！？]{_CLOSERS}|(?:{_LINE_BREAK.pattern})\s*")
+_WORD_BEFORE, _GOES_ON = regex.compile(r"(?r)(\p{L}{0,20}) ?"), regex.compile(r"[ \t]*[\p{Ll}\d]")
+# A line that was broken only to fit a page is longer than this.
+_SHORT_LINE = 50
+
+
+class Passage(NamedTuple):
+    """One sentence of a document, as the offsets of its tokens."""
+
+    document: Document
+    offsets: Offsets
+    is_last: bool
+
+
+class Splitter(NamedTuple):
+    """`unbroken` has the words whose full stop was inside an entity of training, and "\\n" if a line break was."""
+
+    unbroken: frozenset[str] = frozenset()
+
+    def having_seen(self, documents: Iterable[Document]) -> "Splitter":
+        inside = {
+            key
+            for text, spans, *_ in documents
+            for start, end, _ in spans
+            for cut, key in _breaks(text, start, min(end + 1, len(text)))
+            if cut < end and key is not None
+        }
+        return Splitter(self.unbroken | inside)
+
+    def passages(self, document: Document) -> Iterator[Passage]:
+        """At least one, so that a text with no words has an answer too."""
+        text, waiting = document.text, Offsets()
+        cuts = (cut for cut, key in _breaks(text, 0, len(text)) if key not in self.unbroken)
+        for start, end in itertools.pairwise(itertools.chain([0], cuts, [len(text)])):
+            for offsets in _within_limit(text, start, end):
+                if waiting:
+                    yield Passage(document, waiting, False)
+                waiting = offsets
+        yield Passage(document, waiting, True)
+
+
+class Sentences(NamedTuple):
+    """Passages as the model reads them: without the marks that training never had."""
+
+    words: Words
+    offsets: Ints  # (words, 2)
+
+    @classmethod
+    def of(cls, passages: Sequence[Passage], normalizer: Normalizer) -> "Sentences":
+        forms = normalizer.words(tokens_of(passages))
+        bounds = (bound for each in passages for token in each.offsets for bound in token)
+        offsets = np.fromiter(bounds, np.int64).reshape(-1, 2)
+        lengths = np.array([len(each.offsets) for each in passages], dtype=np.int64)
+        if not all(forms):
+            is_read = np.fromiter(map(bool, forms), bool)
+            lengths = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[is_read], minlength=len(lengths))
+            forms, offsets = list(filter(None, forms)), offsets[is_read]
+        return cls(Words([forms], lengths), offsets)
+
+
+def tokens_of(passages: Iterable[Passage]) -> list[str]:
+    return [document.text[start:end] for document, offsets, _ in passages for start, end in offsets]
+
+
+def held_out(passage: Passage) -> Document:
+    """As a document of its own."""
+    (text, spans, place, _), offsets, _ = passage
+    start, end = (offsets[0][0], offsets[-1][1]) if offsets else (0, 0)
+    own = spans[bisect.bisect_left(spans, (start,)) : bisect.bisect_left(spans, (end,))]
+    return Document(text[start:end], [Span(a - start, b - start, kind) for a, b, kind in own], place)
+
+
+def _breaks(text: str, start: int, end: int) -> Iterator[tuple[int, str | None]]:
+    """Where a sentence may end, each with the entry of `unbroken` that would forbid it."""
+    for match in _BREAK.finditer(text, start, end):
+        at = match.start()
+        if lines := len(_LINE_BREAK.findall(match[0])):
+            if lines > 1 or at < _SHORT_LINE or _LINE_BREAK.search(text, at - _SHORT_LINE, at):
+                yield match.end(), None if lines > 1 else "\n"
+        elif not _GOES_ON.match(text, match.end()):
+            word = _WORD_BEFORE.match(text, 0, at)[1]
+            is_abbreviation = text[at] == "." and (len(word) == 1 or (len(word) <= 3 and word.istitle()))
+            if not is_abbreviation:
+                yield match.end(), word.lower() + text[at]
+
+
+def _within_limit(text: str, start: int, end: int) -> Iterator[Offsets]:
+    """A long sentence is cut, if possible, between two words in lower case."""
+    tokens, offsets = (match.span() for match in TOKEN_OR_ADDRESS.finditer(text, start, end)), Offsets()
+    while offsets := offsets + list(itertools.islice(tokens, MOST_WORDS + 1 - len(offsets))):
+        size = MOST_WORDS
+        if len(offsets) > size:
+            lower = [text[first].islower() for first, _ in offsets]
+            size = next((at for at in range(size, size // 2, -1) if lower[at - 1] and lower[at]), size)
+        yield offsets[:size]
+        offsets = offsets[size:]

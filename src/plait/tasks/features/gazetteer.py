@@ -1,0 +1,98 @@
+"""Lists of names, matched against the words of a sentence whatever their letter case, punctuation and tokenisation."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.tokens import by_kind
+from plait.kernels import Ints, kernel
+from plait.learning.model_file import Saved
+from plait.tasks.features.hashing import ODD, Hashes, Strings, mix
+from plait.tasks.features.index import FeatureIndex
+
+_MOST_WORDS = 20
+
+
+class Gazetteer(NamedTuple):
+    """`index` also has each start of a name, whose kind is -1, so that a search ends as soon as it cannot succeed."""
+
+    index: FeatureIndex
+    kinds: Ints
+    types: list[str]  # of each kind. A name in several lists has all their types, joined
+
+    @classmethod
+    def read(cls, paths: Iterable[PathLike]) -> "Gazetteer":
+        """A name a line. Its type follows a tab, or is the name of the file."""
+        listed: dict[str, set[str]] = {}
+        for path in paths:
+            count, stem = 0, Path(path).name.partition(".")[0]
+            for number, line in enumerate(read_lines(path), 1):
+                name, kind, *others = (*map(str.strip, line.split("\t")), "")
+                if any(others):
+                    raise InputError("expected a name, or a name, a tab and its type", source_name(path), number)
+                if key := _key(name):
+                    listed.setdefault(key, set()).add(kind or stem)
+                    count += 1
+            if not count:
+                raise InputError("there are no names", source_name(path))
+        types = {name: "|".join(sorted(each)) for name, each in listed.items()}
+        numbers = {each: number for number, each in enumerate(sorted(set(types.values())))}
+        starts = {name[: end + 1]: -1 for name in listed for end, each in enumerate(name) if each == " "}
+        kinds = starts | {name: numbers[each] for name, each in types.items()}
+        keys, firsts = np.unique(Strings.of(list(kinds)).whole(), return_index=True)
+        return cls(FeatureIndex(keys), np.array(list(kinds.values()), np.int32)[firsts], list(numbers))
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{role}-{each}" for each in self.types for role in "BIES"]
+
+    def of(self, words: Sequence[str], lengths: Ints) -> Ints:
+        """For each word, which of `labels` it has in the longest name that holds it, or -1."""
+        keys = {word: _key(word) for word in set(words)}
+        text = Strings.of(list(map(keys.__getitem__, words)))
+        return _longest_matches(text.codes, np.append(0, text.ends), lengths, self.index.keys, self.kinds)
+
+    def to_saved(self) -> Saved:
+        return Saved("", {"types": self.types}, {"names": self.index.keys, "kinds": self.kinds})
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Gazetteer":
+        index, types = FeatureIndex(saved.array("names", np.uint64)), saved.strings("types")
+        if (kinds := saved.array("kinds", np.int32, (len(index),))).max() >= len(types):
+            raise ValueError("a name has no type")
+        return cls(index, kinds, types)
+
+
+def _key(text: str) -> str:
+    """Its words and numbers in one letter case, each with a space after it."""
+    if text.isascii() and text.isalpha():
+        return f"{text.lower()} "
+    text = unicodedata.normalize("NFC", text.upper().lower().replace("i\N{COMBINING DOT ABOVE}", "i"))
+    return "".join(f"{text[start:end]} " for start, end in by_kind(text) if text[start].isalnum())
+
+
+@kernel
+def _longest_matches(codes: Ints, bounds: Ints, lengths: Ints, keys: Hashes, kinds: Ints) -> Ints:
+    labels, sentence_end = np.full(len(bounds) - 1, -1), 0
+    for length in lengths:
+        first, sentence_end = sentence_end, sentence_end + length
+        while first < sentence_end:
+            state, last, kind = ODD, first, -1
+            for word in range(first, min(first + _MOST_WORDS, sentence_end)):
+                for code in codes[bounds[word] : bounds[word + 1]]:
+                    state = mix(state, np.uint64(code))
+                row = np.searchsorted(keys, state)
+                if row == len(keys) or keys[row] != state:
+                    break
+                if kinds[row] >= 0 and bounds[word] < bounds[word + 1]:
+                    last, kind = word, kinds[row]
+            if kind >= 0:
+                labels[first:last], labels[last] = 4 * kind + 1, 4 * kind + 2
+                labels[first] = 4 * kind + 3 * (first == last)
+            first = last + 1
+    return labels

@@ -1,0 +1,59 @@
+"""What a model knows of words from outside its training data: their vectors' classes, and lists of names."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from plait.formats.files import PathLike, is_path
+from plait.learning.model_file import Saved
+from plait.tasks.features.gazetteer import Gazetteer
+from plait.tasks.features.word_classes import WordClasses
+from plait.tasks.features.words import LookedUp, Words
+
+# Files, or what another model has made of them.
+Vectors = PathLike | WordClasses | None
+NameLists = PathLike | Sequence[PathLike] | Gazetteer | None
+
+
+class Resources(NamedTuple):
+    vectors: WordClasses | None = None
+    gazetteer: Gazetteer | None = None
+
+    @classmethod
+    def read(cls, vectors: Vectors, gazetteer: NameLists, training: Sequence[str]) -> "Resources":
+        if gazetteer and not isinstance(gazetteer, Gazetteer):
+            gazetteer = Gazetteer.read([gazetteer] if is_path(gazetteer) else gazetteer)  # type: ignore[arg-type]
+        if vectors is not None and not isinstance(vectors, WordClasses):
+            vectors = WordClasses.read(vectors, training)
+        return cls(vectors, gazetteer if isinstance(gazetteer, Gazetteer) else None)
+
+    @property
+    def classes(self) -> list[str]:
+        """The attributes that the vectors give, from the coarsest to the finest."""
+        return [f"class{number + 1}" for number in range(self.vectors.classes.shape[1] if self.vectors else 0)]
+
+    def look_up(self, words: Words) -> Words:
+        """Give the words the attributes `classes`, and "name"."""
+        if self.vectors and self.classes[0] not in words.looked_up:
+            words.looked_up |= dict(zip(self.classes, map(LookedUp, self.vectors.of(words.inputs[0]).T)))
+        if self.gazetteer and "name" not in words.looked_up:
+            words.looked_up["name"] = LookedUp(self.gazetteer.of(words.inputs[0], words.lengths), self.gazetteer.labels)
+        return words
+
+    def tagging_templates(self) -> list[str]:
+        texts = [f"{each}[0]{shape}" for each in self.classes for shape in ("", " shape[0]")]
+        texts += [f"{each}[{at}]" for each in self.classes[1::2] for at in (-1, 1)]
+        return texts + ["name[0]", "name[0] shape[0]", "name[-1]", "name[1]", "word[-1] name[0]"] * bool(self.gazetteer)
+
+    def describe(self) -> dict[str, Any]:
+        sizes = {"vectors": len(self.vectors.index)} if self.vectors else {}
+        return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
+
+    def added_to(self, saved: Saved) -> Saved:
+        for name, each in self._asdict().items():
+            saved = saved.holding(name, each.to_saved()) if each else saved
+        return saved
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Resources":
+        vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in saved.settings else None
+        return cls(vectors, Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in saved.settings else None)

@@ -1,0 +1,87 @@
+"""Word vectors as classes of like words, which a linear model uses better than the numbers (Guo et al. 2014)."""
+
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError, warn
+from plait.formats.files import PathLike, source_name
+from plait.formats.word_vectors import read_vectors
+from plait.kernels import Floats, Ints
+from plait.learning.model_file import Saved
+from plait.tasks.features.hashing import Strings
+from plait.tasks.features.index import FeatureIndex
+
+# The number of classes in each clustering.
+SIZES = (32, 128, 256, 512, 1024, 2048)
+_SAMPLE, _DIRECTIONS, _ROUNDS, _BLOCK = 20_000, 100, 8, 5_000
+
+
+class WordClasses(NamedTuple):
+    index: FeatureIndex
+    classes: Ints  # (words, clusterings)
+
+    @classmethod
+    def read(cls, path: PathLike, training: Sequence[str]) -> "WordClasses":
+        wanted = {spelling for word in set(training) for spelling in _spellings(word)}
+        words, vectors = read_vectors(path, wanted)
+        words = [word if word.isascii() else unicodedata.normalize("NFC", word) for word in words]
+        keys, firsts = np.unique(Strings.of(words).whole(), return_index=True)
+        found = cls(FeatureIndex(keys), _clustered(vectors)[firsts])
+        if (share := (found.of(training)[:, 0] >= 0).mean()) < 0.2:
+            warn(InputError(f"only {share:.0%} of the words of training have a vector here", source_name(path)))
+        return found
+
+    def of(self, words: Sequence[str]) -> Ints:
+        """(words, clusterings), with -1 for a word that has no vector in any letter case."""
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+        spellings = Strings.of([each for word in numbers for each in _spellings(word)])
+        rows = self.index.rows(spellings.whole()).reshape(-1, len(_spellings("")))
+        rows = rows[np.arange(len(rows)), (rows >= 0).argmax(axis=1)]
+        return np.where(rows[:, None] >= 0, self.classes[rows], -1)[list(map(numbers.__getitem__, words))]
+
+    def to_saved(self) -> Saved:
+        return Saved("", {}, {"words": self.index.keys, "classes": self.classes})
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "WordClasses":
+        index = FeatureIndex(saved.array("words", np.uint64))
+        return cls(index, saved.array("classes", np.int16, (max(len(index), 1), saved.arrays["classes"].shape[-1])))
+
+
+def _spellings(word: str) -> tuple[str, ...]:
+    return word, word.lower(), word.title(), word.upper()
+
+
+def _clustered(vectors: Floats) -> Ints:
+    """k-means on the leading principal directions, learnt from the commonest words and a sample of the others."""
+    from scipy.cluster.vq import kmeans2, vq
+
+    rng = np.random.default_rng(0)
+    chosen = np.concatenate([vectors[:_SAMPLE], vectors[_SAMPLE :: len(vectors) // _SAMPLE + 1]])
+    sample = (
+        np.unique(chosen.view(f"V{chosen[0].nbytes}"))
+        .view(chosen.dtype)
+        .reshape(-1, chosen.shape[1])
+        .astype(np.float32)
+    )
+    mean = sample.mean(axis=0)
+    directions = np.linalg.eigh((sample - mean).T @ (sample - mean))[1][:, -_DIRECTIONS:]
+
+    def projected(rows: Floats) -> Floats:
+        points = (rows - mean) @ directions
+        return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-20)
+
+    points, centres = projected(sample), []
+    for size in SIZES:
+        # A class of one word would say no more than the word does.
+        starts = rng.permutation(points)[: min(size, max(len(points) // 4, 2))]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of empty classes
+            centres.append(kmeans2(points, starts, _ROUNDS, minit="matrix")[0])
+    blocks = (projected(vectors[first : first + _BLOCK]) for first in range(0, len(vectors), _BLOCK))
+    return np.concatenate([np.stack([vq(block, each)[0] for each in centres], axis=1) for block in blocks]).astype(
+        np.int16
+    )
