@@ -60,10 +60,6 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with probabilities.")] = False,
     html: Annotated[bool, Option("--html", help="Write a page of spans, shaded by probability.")] = False,
     threshold: options.Threshold = None,
-    scope: Annotated[
-        float | None,
-        Option(min=0, max=1, metavar="SHARE", help="Intent: the share of its own queries to call out of scope."),
-    ] = None,
     target_text: options.TargetText = None,
     features: options.Features = None,
     threads: options.Threads = None,
@@ -75,7 +71,7 @@ def predict(
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
-        document=document, scope=scope,
+        document=document,
     )  # fmt: skip
     # Any other output holds all of its input, and so may take its place.
     loses_fields = holds_records(source) if loaded.task in ("intent", "entities") else n_best or as_json

@@ -74,7 +74,8 @@ Decode = Annotated[
     ),
 ]
 Threshold = Annotated[
-    float | None, Option(min=0, max=1, help="Keep links or entities likelier than this. By default the model's own.")
+    float | None,
+    Option(min=0, max=1, help="The least probability of a link or an entity, or typicality of a query in scope."),
 ]
 Probabilities = Annotated[bool, Option("--probabilities", help="Add each tag's, arc's or link's.")]
 TargetText = Annotated[

@@ -44,7 +44,7 @@ def score(
         return _score_queries(gold, predicted, confusion, errors)
     if kinds & {"queries", "entities"}:
         scorer = EntityScorer(errors)
-        for wanted, found in _by_text(*(list(read_annotated(each, labels)) for each in (gold, predicted)), predicted):
+        for wanted, found in _by_text(read_annotated(gold, labels), read_annotated(predicted, labels), predicted):
             scorer.add(wanted, [each._asdict() for each in _moved(found.spans, found.text, wanted.text)])
         return scorer.report(confusion)
     if len(kinds) > 1:
@@ -57,7 +57,7 @@ def score(
         pairs = list(_in_step(_read_links(gold), _read_links(predicted), predicted))
         return score_links((found.possible for _, found in pairs), (wanted for wanted, _ in pairs))
     brackets = BracketScorer()
-    for right, tree in _in_step(*(filter(len, read_trees(each)) for each in (gold, predicted)), predicted):
+    for right, tree in _in_step(filter(len, read_trees(gold)), filter(len, read_trees(predicted)), predicted):
         _check_words(right.words, tree.words, Place(predicted, tree.line))
         brackets.add(tree, right)
     return brackets.report()
@@ -92,7 +92,7 @@ def _check_words(gold: Sequence[str], found: Sequence[str], place: Place) -> Non
             raise place.fault(f"this sentence has {ours} where the gold has {theirs}")
 
 
-def _by_text(gold: Sequence[Any], predicted: Sequence[Any], name: object) -> Iterator[tuple[Any, Any]]:
+def _by_text(gold: Iterable[Any], predicted: Iterable[Any], name: object) -> Iterator[tuple[Any, Any]]:
     waiting: dict[str, deque[Any]] = {}
     for each in predicted:
         waiting.setdefault("".join(each.text.split()), deque()).append(each)
@@ -114,7 +114,7 @@ def _moved(spans: Sequence[Span], text: str, other: str) -> Sequence[Span]:
 
 def _score_queries(gold: PathLike, predicted: PathLike, confusion: bool, errors: bool) -> Report:
     slots, intents, all_right = EntityScorer(errors), Counter[tuple[str, str]](), 0
-    for wanted, found in _by_text(*(list(read_labelled(each)) for each in (gold, predicted)), predicted):
+    for wanted, found in _by_text(read_labelled(gold), read_labelled(predicted), predicted):
         right, intent = composed(wanted.intent), composed(found.intent)
         intents[right, intent] += 1
         if slots.mistakes is not None:

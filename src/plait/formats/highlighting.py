@@ -24,6 +24,7 @@ class Prediction(dict[str, Any]):
         lines = []
         for name, layer in self.get("targets", {"": self}).items():
             heading = f"{self['intent']} {self['intent_probability']:.2f}" if "intent" in self else name
+            heading += " (out of scope)" * (not self.get("in_scope", True))
             pieces = [f'<bdi style="{_LABEL}">{escaped(heading)}:</bdi>'] * bool(heading)
             lines.append(f'<p dir="auto" style="{_LINE}">{" ".join([*pieces, *_pieces(self["tokens"], layer)])}</p>\n')
         return "".join(lines)

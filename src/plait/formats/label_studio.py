@@ -12,7 +12,7 @@ def read_task(task: Mapping[str, Any]) -> dict[str, Any]:
     """As a record with "text", "entities" and any "intent". The ground truth counts, or the last annotation."""
     data = dict(task["data"])
     annotations = [each for each in _objects(task.get("annotations")) if not each.get("was_cancelled")]
-    chosen = max(reversed(annotations), key=lambda each: bool(each.get("ground_truth")), default={})
+    chosen: Any = max(reversed(annotations), key=lambda each: bool(each.get("ground_truth")), default={})
     results = _objects(chosen.get("result"))
     if not isinstance(data.get("text"), str):
         # The annotations name a tag of the interface, which need not have the name of its field.

@@ -16,6 +16,7 @@ class QueryScorer:
         self.mistakes: list[mistakes.Mistake] | None = [] if errors else None
         self.scheme = scheme or SCHEMES["IOB2"]
         self.slots, self.of_intents, self.all_right = TagScorer(self.scheme, strict), Calibration(), 0
+        self.in_scope: list[bool] = []
         self.intents: Counter[tuple[str, str]] = Counter()
 
     def add(self, record: Mapping[str, Any], gold: Query) -> None:
@@ -25,6 +26,7 @@ class QueryScorer:
         are_right = self.slots.add(record, write_tags(over_tokens(slots, tokens), len(tokens), self.scheme), slots)
         wanted, found = composed(gold.intent or ""), composed(record["intent"])
         self.intents[wanted, found] += 1
+        self.in_scope += [record["in_scope"]] if "in_scope" in record else []
         self.of_intents.add([record["intent_probability"]], [found == wanted])
         self.all_right += are_right and found == wanted
         if self.mistakes is not None:
@@ -39,6 +41,7 @@ class QueryScorer:
             "queries": total,
             "intent_accuracy": percent(sum(count for (a, b), count in self.intents.items() if a == b), total),
             "joint_accuracy": percent(self.all_right, total),
+            **({"in_scope": percent(sum(self.in_scope), total)} if self.in_scope else {}),
             **self.slots.report(confusion),
             **self.of_intents.report("intent_calibration_error"),
             **({"intent_confusion": confusion_matrix(self.intents)} if confusion else {}),

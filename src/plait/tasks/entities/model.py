@@ -110,7 +110,7 @@ class EntityRecognizer(ReadingModel):
             labels: the names of tags that are given as numbers.
         """
         documents = _read_gold(train, "train on", labels)
-        tuning = None if dev is None else _read_gold(dev, "score", labels)
+        tuning = [] if dev is None else _read_gold(dev, "score", labels)
         self.splitter = (self.splitter if self._continues else Splitter()).having_seen(documents)
         passages = [passage for document in documents for passage in self.splitter.passages(document)]
         self._learn_spelling(tokens_of(passages))
@@ -118,7 +118,7 @@ class EntityRecognizer(ReadingModel):
         self._design_for(gold, source_name(train))
         self._read_resources(gold.words.inputs[0])
         every = np.arange(len(passages))
-        if tuning is not None:
+        if tuning:
             self._learn(gold, every, lambda: self._calibrate(tuning), progress, checkpoint)
             self._calibrate(tuning)
             return self
@@ -322,9 +322,9 @@ class EntityRecognizer(ReadingModel):
                 own,
                 self.calibration.probabilities(own),
             )
-            for number, *span in zip(*(each.tolist() for each in columns)):
-                fits = all(self.structure.can_hold(span, other) for other in found[number] if other.fits)
-                found[number].append(Candidate(*span, fits))
+            for number, start, end, kind, marginal, share in zip(*(each.tolist() for each in columns)):
+                fits = all(self.structure.can_hold((start, end), other[:2]) for other in found[number] if other.fits)
+                found[number].append(Candidate(start, end, kind, marginal, share, fits))
             return found
 
         return batches.map_by_size(solve, self._cells(words), _BATCH_CELLS)

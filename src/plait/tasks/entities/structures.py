@@ -27,12 +27,9 @@ class Flat(NamedTuple):
 
     def lesson(self, spans: Derived, lengths: Ints, gold: Ints) -> Lesson:
         """`gold` is (4, spans): the index of each."""
-        structure, labels, (item, first, more, label) = (
-            self.build(spans.scores, lengths),
-            np.full(spans.scores.shape[:3], -1),
-            gold,
-        )
-        opened = np.zeros((len(lengths), labels.shape[1] + 1), dtype=np.int64)
+        item, first, more, label = gold
+        structure, labels = self.build(spans.scores, lengths), np.full(spans.scores.shape[:3], -1)
+        opened = np.zeros((len(lengths), spans.scores.shape[1] + 1), dtype=np.int64)
         opened[item, first] = 1
         opened[item, first + more + 1] -= 1
         labels[:, :, 0] = -opened.cumsum(axis=1)[:, :-1]

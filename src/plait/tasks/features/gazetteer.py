@@ -19,9 +19,9 @@ _MOST_WORDS = 20
 
 
 class Gazetteer(NamedTuple):
-    """`index` also has each start of a name, whose kind is -1, so that a search ends as soon as it cannot succeed."""
+    """`names` also has each start of a name, whose kind is -1, so that a search ends as soon as it cannot succeed."""
 
-    index: FeatureIndex
+    names: FeatureIndex
     kinds: Ints
     types: list[str]  # of each kind. A name in several lists has all their types, joined
 
@@ -55,10 +55,10 @@ class Gazetteer(NamedTuple):
         """For each word, which of `labels` it has in the longest name that holds it, or -1."""
         keys = {word: _key(word) for word in set(words)}
         text = Strings.of(list(map(keys.__getitem__, words)))
-        return _longest_matches(text.codes, np.append(0, text.ends), lengths, self.index.keys, self.kinds)
+        return _longest_matches(text.codes, np.append(0, text.ends), lengths, self.names.keys, self.kinds)
 
     def to_saved(self) -> Saved:
-        return Saved("", {"types": self.types}, {"names": self.index.keys, "kinds": self.kinds})
+        return Saved("", {"types": self.types}, {"names": self.names.keys, "kinds": self.kinds})
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Gazetteer":

@@ -45,7 +45,7 @@ class Resources(NamedTuple):
         return texts + ["name[0]", "name[0] shape[0]", "name[-1]", "name[1]", "word[-1] name[0]"] * bool(self.gazetteer)
 
     def describe(self) -> dict[str, Any]:
-        sizes = {"vectors": len(self.vectors.index)} if self.vectors else {}
+        sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
 
     def added_to(self, saved: Saved) -> Saved:

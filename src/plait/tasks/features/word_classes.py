@@ -21,7 +21,7 @@ _SAMPLE, _DIRECTIONS, _ROUNDS, _BLOCK = 20_000, 100, 8, 5_000
 
 
 class WordClasses(NamedTuple):
-    index: FeatureIndex
+    words: FeatureIndex
     classes: Ints  # (words, clusterings)
 
     @classmethod
@@ -39,12 +39,12 @@ class WordClasses(NamedTuple):
         """(words, clusterings), with -1 for a word that has no vector in any letter case."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
         spellings = Strings.of([each for word in numbers for each in _spellings(word)])
-        rows = self.index.rows(spellings.whole()).reshape(-1, len(_spellings("")))
+        rows = self.words.rows(spellings.whole()).reshape(-1, len(_spellings("")))
         rows = rows[np.arange(len(rows)), (rows >= 0).argmax(axis=1)]
         return np.where(rows[:, None] >= 0, self.classes[rows], -1)[list(map(numbers.__getitem__, words))]
 
     def to_saved(self) -> Saved:
-        return Saved("", {}, {"words": self.index.keys, "classes": self.classes})
+        return Saved("", {}, {"words": self.words.keys, "classes": self.classes})
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "WordClasses":

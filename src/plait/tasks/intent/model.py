@@ -18,6 +18,7 @@ from plait.formats.marks import Marks
 from plait.formats.metrics import Report
 from plait.formats.queries import Queries, Query, read_labelled, read_to_predict
 from plait.formats.query_scores import QueryScorer
+from plait.formats.spans import OUTSIDE
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
@@ -31,8 +32,9 @@ from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
+from plait.tasks.intent.scope import THRESHOLD, Scope
 from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
-from plait.tasks.model import OnProgress, check_choice, check_words, engine
+from plait.tasks.model import OnProgress, check_choice, check_share, check_words, engine
 from plait.tasks.sequences.answers import Answers, Fault
 from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained, explained_words, rounded
@@ -61,6 +63,10 @@ class IntentModel(ReadingModel):
             the intent and the slots uncoupled.
         miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
         encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
+
+    Attributes:
+        threshold: a query is `in_scope` if its typicality is at least this, which is also the share of queries like
+            those of training that are not. It is saved with the model.
     """
 
     task = "intent"
@@ -68,6 +74,9 @@ class IntentModel(ReadingModel):
     slots: ChainScorer
     coupling: Weights
     tokenizer: Tokenizer
+    # A model of format 1 has none.
+    scope: Scope | None = None
+    threshold = THRESHOLD
 
     def __init__(
         self,
@@ -120,6 +129,9 @@ class IntentModel(ReadingModel):
         templates = {"words": Templates(for_slots), "query": Templates(for_intents)}
         score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
         self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
+        if self.scope or not self._continues:
+            earlier = self.scope if self._continues else None
+            self.scope = Scope.fit(words, gold.allowed[gold.codes, 0], right.allowed[right.codes], earlier)
         self.coupling = widened(coupling, len(intents), len(tagset))
         [slot_costs], intent_costs = self._costs([tagset], [gold], words), class_costs(right) * (self.miss_cost != 0)
 
@@ -145,20 +157,26 @@ class IntentModel(ReadingModel):
         return normalizer if knows_more else normalizer._replace(folds_case=True)
 
     def predict(
-        self, inputs: Iterable[Any], tokenized: bool = False, keep: bool = False, n_best: int = 0
+        self,
+        inputs: Iterable[Any],
+        tokenized: bool = False,
+        keep: bool = False,
+        n_best: int = 0,
+        threshold: float | None = None,
     ) -> Predictions:
-        """For each query, a dict of its text, tokens, intent, tags and slots, with probabilities.
+        """For each query, a dict of its text, tokens, intent, tags and slots, with probabilities, and `in_scope`.
 
         Args:
             inputs: texts, or dicts with a `text`.
             tokenized: the tokens are what stands between spaces, and no slot begins or ends inside one.
             keep: each query is a dict with `text` or `tokens`, and whichever of `intent`, `tags` and `slots` to keep.
             n_best: also list this many of the likeliest readings.
+            threshold: for `in_scope`, in place of the model's own.
         """
         self._require_training()
         if isinstance(inputs, str):
             raise TypeError("predict takes a list of queries, not one string")
-        records = self._records(read_to_predict(inputs, keep), None, tokenized, n_best)
+        records = self._records(read_to_predict(inputs, keep), None, tokenized, n_best, threshold)
         return Predictions(record for chunk in records for record in chunk)
 
     def graph(self, inputs: Iterable[Any], tokenized: bool = False) -> FactorGraph:
@@ -227,10 +245,11 @@ class IntentModel(ReadingModel):
         html: bool = False,
         as_json: bool = False,
         probabilities: bool = False,
+        threshold: float | None = None,
     ) -> None:
         """The output is JSON with probabilities whether or not they are asked for."""
         check_one_form(html, as_json, n_best)
-        write_records(self._records(read_to_predict(source, keep), source, tokenized, n_best), out, html)
+        write_records(self._records(read_to_predict(source, keep), source, tokenized, n_best, threshold), out, html)
 
     def _graph(
         self, batch: Batch, score: Scoring, for_intents: Floats | float, for_slots: Floats | int
@@ -281,7 +300,13 @@ class IntentModel(ReadingModel):
                 best = by_intent[item].argmax()
                 yield {"intent": names[best], "intent_probability": rounded(by_intent[item, best]), **record}
 
-        return batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
+        readings = batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
+        if self.scope:
+            is_outside = np.array([tag == OUTSIDE for each in readings for tag in each["tags"]], dtype=bool)
+            chosen = np.array([names.index(each["intent"]) for each in readings])
+            for reading, share in zip(readings, self.scope.typicality(words, is_outside, chosen).tolist()):
+                reading["typicality"] = share
+        return readings
 
     def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int) -> tuple[Beliefs, Ints]:
         """Given its intent, a query's slots are one exact chain. Returns their mixture, and each one's intent."""
@@ -291,15 +316,21 @@ class IntentModel(ReadingModel):
         return Beliefs(Chain(scores, chain.transition, chain.lengths[items]), items, by_intent[items, intents]), intents
 
     def _records(
-        self, queries: Iterable[Query], source: PathLike | None, on_spaces: bool = False, n_best: int = 0
+        self,
+        queries: Iterable[Query],
+        source: PathLike | None,
+        on_spaces: bool = False,
+        n_best: int = 0,
+        threshold: float | None = None,
     ) -> Iterator[Iterator[Prediction]]:
         """The one way from text to answers. Whatever labels a query has are kept."""
         read = (self._tokenize(query, on_spaces, keep=True) for query in queries)
+        least = check_share(self.threshold if threshold is None else threshold)
         parts = chunks(read, lambda each: len(each.words), source)
         for chunk, readings in self._over(IntentModel._understand, parts, n_best=check_ranks(n_best)):
-            yield map(self._record, chunk, readings)
+            yield map(partial(self._record, least), chunk, readings)
 
-    def _record(self, read: Tokenized, reading: dict[str, Any]) -> Prediction:
+    def _record(self, threshold: float, read: Tokenized, reading: dict[str, Any]) -> Prediction:
         text, offsets = read.query.text, read.query.offsets or []
         reading = on_tokens(reading, read.owners, len(offsets), self.slots.tagset.scheme)
         record = Prediction(text=text, tokens=read.query.tokens, **reading)
@@ -307,6 +338,8 @@ class IntentModel(ReadingModel):
         for slot in record["slots"]:
             start, end = offsets[slot["start"]][0], offsets[slot["end"] - 1][1]
             slot.update(start=start, end=end, text=text[start:end])
+        if self.scope:
+            record["in_scope"] = record["typicality"] >= threshold
         return record
 
     def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
@@ -326,6 +359,7 @@ class IntentModel(ReadingModel):
             "intents": self.intents.states,
             "slots": self.slots.tagset.describe(),
             "inference": self.inference,
+            **({"threshold": self.threshold} if self.scope else {}),
             **self.reader.describe(),
             "training": asdict(self.training) | self._cost_settings(),
             "strongest_features": {"intents": self.reader.strongest(1), "slots": self.reader.strongest(0)},
@@ -338,9 +372,11 @@ class IntentModel(ReadingModel):
             "intents": self.intents.states,
             "tagset": self.slots.tagset.to_json(),
             "tokenizer": self.tokenizer.to_json(),
+            "threshold": self.threshold,
             "training": asdict(self.training),
         }
-        return self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        return saved.holding("scope", self.scope.to_saved()) if self.scope else saved
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
@@ -354,6 +390,8 @@ class IntentModel(ReadingModel):
         )
         model.tokenizer = Tokenizer.from_json(settings.get("tokenizer", Tokenizer().to_json()))
         model.coupling = saved_weights(saved, "coupling", len(model.intents), len(tagset))
+        model.scope = Scope.from_saved(saved.part("scope"), len(model.intents)) if "scope" in settings else None
+        model.threshold = check_share(settings.get("threshold", THRESHOLD))
         model._restore_reader(saved, _heads(tagset, model.intents), 1)
         return model
 

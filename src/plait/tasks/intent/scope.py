@@ -1,0 +1,130 @@
+"""Whether a query is like those of training. A classifier is sure of itself on foreign ones too, so this counts words.
+
+Five signs are each scaled by their spread in training, and summed:
+
+    how many of its words are new;  how many of those outside slots are;  how common those are under its intent;
+    how common its pairs of words are;  how far naive Bayes prefers its intent to the next
+
+The sum's rank among the training queries, each taken without its own counts, is the query's typicality. So a threshold
+is the share of a model's own queries that it turns away, and needs no foreign ones to set it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.kernels import Bools, Floats, Ints
+from plait.learning.model_file import Saved
+from plait.tasks.features.hashing import ODD, Hashes
+from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.valued import conjoin
+from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
+
+THRESHOLD = 0.03
+_SIGNS, _QUANTILES, _MOST_CELLS = 5, 1_000, 1_000_000
+# An intent's counts are smoothed with this many queries of any intent.
+_PRIOR = 5.0
+_WORD, _PAIR, _OUTSIDE = range(3)
+_ANY_INTENT = -1
+
+
+class _Terms(NamedTuple):
+    """The words, the pairs of words, and the words outside slots, of many queries."""
+
+    hashes: Hashes
+    kinds: Ints
+    queries: Ints
+
+    @classmethod
+    def of(cls, words: Words, is_outside: Bools) -> "_Terms":
+        own, numbers = words.attribute("word"), np.arange(len(words.lengths))
+        before, after = (np.insert(own, at, BEYOND_THE_SENTENCE) for at in (words.starts, words.starts + words.lengths))
+        queries, parts = numbers.repeat(words.lengths), [own, conjoin(before, after), own[is_outside]]
+        kinds = np.repeat([_WORD, _PAIR, _OUTSIDE], list(map(len, parts)))
+        owners = np.concatenate([queries, numbers.repeat(words.lengths + 1), queries[is_outside]])
+        return cls(conjoin(np.concatenate(parts), kinds), kinds, owners)
+
+
+class Scope(NamedTuple):
+    """`counts` has, for each term and intent, how many training queries hold it."""
+
+    terms: FeatureIndex
+    counts: Floats
+    by_intent: Floats
+    scales: Floats = np.ones(_SIGNS, dtype=np.float32)
+    quantiles: Floats = np.zeros(_QUANTILES, dtype=np.float32)
+
+    @classmethod
+    def fit(cls, words: Words, is_outside: Bools, allowed: Bools, earlier: "Scope | None") -> "Scope":
+        """`allowed` is (queries, intents). A few more queries add their counts, but cannot tell the ranks."""
+        terms, intents = _Terms.of(words, is_outside), allowed.argmax(axis=1)
+        once = np.unique(conjoin(terms.hashes, terms.queries), return_index=True)[1]
+        keys = np.concatenate([_keys(terms.hashes[once], each) for each in (intents[terms.queries[once]], _ANY_INTENT)])
+        amounts, by_intent = np.ones(len(keys)), np.bincount(intents, minlength=allowed.shape[1]).astype(np.float32)
+        if earlier:
+            keys, amounts = np.append(keys, earlier.terms.keys), np.append(amounts, earlier.counts)
+            by_intent[: len(earlier.by_intent)] += earlier.by_intent
+        keys, rows = np.unique(keys, return_inverse=True)
+        scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent)
+        if earlier:
+            return scope._replace(scales=earlier.scales, quantiles=earlier.quantiles)
+        signs = scope._signs(terms, intents, own=1)
+        scales = (1 / np.maximum(signs.std(axis=0), 0.05)).astype(np.float32)
+        quantiles = np.quantile(signs @ scales, np.linspace(0, 1, _QUANTILES))
+        return scope._replace(scales=scales, quantiles=quantiles.astype(np.float32))
+
+    def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
+        """For each query, the share of training queries that are less typical."""
+        sums = (self._signs(_Terms.of(words, is_outside), intents, own=0) * self.scales).sum(axis=1)
+        return np.searchsorted(self.quantiles, sums + 1e-4).astype(float) / _QUANTILES * (words.lengths > 0)
+
+    def _signs(self, terms: _Terms, intents: Ints, own: int) -> Floats:
+        """(queries, signs). `own` is what each query added to the counts itself."""
+        anywhere = self._count(terms.hashes, _ANY_INTENT) - own
+        under_intent = self._count(terms.hashes, intents[terms.queries]) - own
+
+        def total(kind: int, values: Floats) -> Floats:
+            return np.bincount(terms.queries, values * (terms.kinds == kind), len(intents))
+
+        sizes = [np.maximum(total(kind, np.ones(len(anywhere))), 1) for kind in range(3)]
+        lead = self._lead(terms, intents, anywhere, own)
+        signs = [
+            -total(_WORD, 1 / (1 + anywhere)) / np.sqrt(sizes[_PAIR]),
+            -total(_OUTSIDE, 1 / (1 + anywhere)),
+            total(_OUTSIDE, np.log1p(under_intent)) / sizes[_OUTSIDE],
+            total(_PAIR, np.log1p(anywhere)) / sizes[_PAIR],
+            np.sign(lead) * np.sqrt(np.abs(lead)),
+        ]
+        return np.stack(signs, axis=1)
+
+    def _lead(self, terms: _Terms, intents: Ints, anywhere: Floats, own: int) -> Floats:
+        """The log-odds of each query's intent against its strongest rival, under naive Bayes."""
+        every = np.arange(len(self.by_intent))
+        is_chosen = intents[:, None] == every
+        scores, known = (
+            np.tile(np.log1p(self.by_intent, dtype=float), (len(intents), 1)),
+            np.flatnonzero((anywhere > 0) & (terms.kinds != _OUTSIDE)),
+        )
+        for part in np.array_split(known, len(known) * len(every) // _MOST_CELLS + 1):
+            itself = own * is_chosen[terms.queries[part]]
+            counts = self._count(terms.hashes[part, None], every) - itself
+            smoothed = counts + _PRIOR * anywhere[part, None] / self.by_intent.sum()
+            np.add.at(scores, terms.queries[part], np.log(smoothed / (self.by_intent - itself + _PRIOR)))
+        return scores[is_chosen] - (np.where(is_chosen, -np.inf, scores) if len(every) > 1 else scores).max(axis=1)
+
+    def _count(self, hashes: Hashes, intents: Ints | int) -> Floats:
+        rows = self.terms.rows(_keys(hashes, intents))
+        return np.where(rows >= 0, self.counts[rows], 0).astype(float)
+
+    def to_saved(self) -> Saved:
+        return Saved("", {}, self._asdict() | {"terms": self.terms.keys})
+
+    @classmethod
+    def from_saved(cls, saved: Saved, intents: int) -> "Scope":
+        index = FeatureIndex(saved.array("terms", np.uint64))
+        counts = saved.amounts("counts", (max(len(index), 1),)), saved.amounts("by_intent", (intents,))
+        return cls(index, *counts, saved.amounts("scales", (_SIGNS,)), saved.numbers("quantiles", (_QUANTILES,)))
+
+
+def _keys(hashes: Hashes, intents: Ints | int) -> Hashes:
+    return conjoin(hashes, np.asarray(intents) + 1) * ODD
