@@ -24,6 +24,16 @@ TARGETS = {
     "Default settings on every": [("", "Lead", "≥ 0"), ("mit-movie / .*,", "plait", "≥ 86.5")],
     "Whole queries right": [("", "Worst loss", "≤ 1")],
     "Twenty more": [("", "Worst change", "≥ -1")],
+    "Entities in WNUT-17$": [("--vectors", "F1", "≥ 30"), ("", "Calibration error", "≤ 5")],
+    "Entities in WNUT-17, with": [("", "F1", "≥ 50"), ("", "Calibration error", "≤ 5")],
+    "Entities in mit-movie": [
+        ("plait", "F1", "≥ 86.5"),
+        ("plait", "F1", "≥ 0 + spaCy"),
+        ("plait", "Calibration error", "≤ 5"),
+        ("plait", "Training (s)", "≤ 0.1 × spaCy"),
+        ("plait /", "Words a second", "≥ 5 × spaCy"),
+    ],
+    "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "An HMM": [("All", "Accuracy", "≥ 91")],
     "plait.CRF": [("", "Ratio", "≥ 3"), ("", "Two threads against one", "≥ 1.6")],
     "UD Hungarian": [
@@ -74,7 +84,7 @@ def is_met(figure, aim, header, rows, column):
 def missed(page):
     lines = ["### Missed targets", "", "| Table | Column | Aim | Rows that miss it |", "| --- | --- | --- | --- |"]
     for title, header, rows in tables(page):
-        for start, column, aim in (each for name in TARGETS if title.startswith(name) for each in TARGETS[name]):
+        for start, column, aim in (each for name in TARGETS if re.match(name, title) for each in TARGETS[name]):
             found = figures(header, rows, start, column)
             if names := [name for name, figure in found if not is_met(figure, aim, header, rows, column)]:
                 anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")

@@ -1,6 +1,7 @@
 """Small corpora from a toy grammar, so that the right answers are known and learnable."""
 
 import gzip
+import json
 import re
 from pathlib import Path
 
@@ -26,6 +27,35 @@ def clauses(count, seed=0):
         return phrase("NP", ["DET"] * rng.integers(2) + ["ADJ"] * rng.integers(3) + ["NOUN"])
 
     return [nouns() + phrase("VP", ["VERB"]) + nouns() + [[".", "PUNCT", "O"]] for _ in range(count)]
+
+
+PEOPLE = ["Ada Lovelace", "Grace Hopper", "José Núñez", "Emmy Noether", "Tu Youyou", "Alan", "Karen Spärck Jones"]
+CITIES = ["Oslo", "Lima", "St. Louis", "New York", "Köln", "Accra", "San José", "Pune"]
+
+
+def news(count, seed=0, nested=False):
+    """Records with offsets. If `nested`, the city in the name of a bank is an entity too."""
+    rng, records = np.random.default_rng(seed), []
+    frames = ["{PER} flew to {LOC} today.", "We met {PER}, who works at {ORG}.", "It rains in {LOC}!", "Nobody came."]
+    for _ in range(count):
+        text, entities, city = "", [], str(rng.choice(CITIES))
+        names = {"PER": str(rng.choice(PEOPLE)), "LOC": city, "ORG": f"Bank of {city}"}
+        for piece in re.split("[{}]", frames[rng.integers(len(frames))]):
+            start, text = len(text), text + names.get(piece, piece)
+            entities += [[start, len(text), piece]] * (piece in names)
+            entities += [[start + 8, len(text), "LOC"]] * (nested and piece == "ORG")
+        records.append({"text": text, "entities": entities})
+    return records
+
+
+def json_lines(records):
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)
+
+
+def vectors(*groups):
+    """In GloVe's form. The words of a group share a vector."""
+    rows = np.eye(len(groups), dtype=int)
+    return "".join(f"{word} {' '.join(map(str, row))}\n" for group, row in zip(groups, rows) for word in group)
 
 
 def hidden(sentences, share, seed=0):

@@ -24,6 +24,9 @@ PIECES = [
 ]
 VALUES = [None, True, -1, 0, 1, 2, 10**30, 0.5, float("nan"), "", "?", "\ud800", [], [[]], [0], ["?"], {}, {"?": 1}]
 UAI = b"MARKOV\n3\n2 2 3\n2\n1 0\n2 1 2\n2\n0.4 0.6\n6\n1 2 3 4 0 6\n"
+SPAN = {"value": {"start": 3, "end": 7, "text": "Oslo", "labels": ["LOC"]}, "to_name": "text"}
+TASKS = json.dumps([{"data": {"text": "to Oslo"}, "annotations": [{"result": [SPAN]}]}], indent=1).encode()
+RASA = b'nlu:\n- intent: go\n  examples: |\n    - to [Oslo](city)\n    - to [Lima]{"entity": "city"}\n'
 
 
 def png():
@@ -44,6 +47,20 @@ READERS = [
             ("constituency", "trees.ptb"),
         ]
         for command in (f"train {task} {{}} -o out --epochs 1", f"evaluate {task}-1 {{}}", f"predict {task}-1 {{}}")
+    ),
+    ("news.jsonl", "train entities {} -o out --epochs 1"),
+    ("news.jsonl", "evaluate entities-2 {} --errors"),
+    ("news.jsonl", "predict nested-2 {} --html"),
+    ("news.jsonl", "rank entities-2 {}"),
+    ("columns.txt", "evaluate entities-2 {}"),
+    (TASKS, "evaluate entities-2 {}"),
+    (b"T1\tLOC 3 7\tOslo\nT2\tX 0 2;3 7\tto Oslo\nR1\tIn Arg1:T1 Arg2:T2\n", "evaluate entities-2 {}.ann"),
+    (RASA, "evaluate intent-2 {}.yml"),
+    ("vectors.txt", "train tagger columns.txt -o out --epochs 1 --vectors {}"),
+    ("names.txt", "train tagger columns.txt -o out --epochs 1 --gazetteer {}"),
+    *(
+        (each, f"score {each} {{}}")
+        for each in ("news.jsonl", "queries.jsonl", "columns.txt", "trees.conllu", "trees.ptb", "bitext.tsv")
     ),
     ("trees.conllu", "train tagger {} -o out --epochs 1"),
     ("trees.conllu", "predict parser-1 {} --keep"),
@@ -97,18 +114,22 @@ def ends_cleanly(command, *arguments):
 @pytest.mark.parametrize(("sample", "line"), READERS, ids=[line for _, line in READERS])
 def test_a_damaged_input(sample, line, command, tmp_path):
     rng, data = random.Random(line), sample if isinstance(sample, bytes) else (FIXTURES / sample).read_bytes()
-    for name in re.findall(r"\w+-1", line):
+    for name in re.findall(r"\w+-\d", line):
         saved_model(name, tmp_path)
+    for name in re.findall(r" (\w+\.\w+)", line):
+        if (FIXTURES / name).exists():
+            Path(name).write_bytes((FIXTURES / name).read_bytes())
     Path("model.uai").write_bytes(UAI)
-    Path("bitext.tsv").write_bytes((FIXTURES / "bitext.tsv").read_bytes())
-    Path("clean").write_bytes(data)
-    command(*line.format("clean").split())
+    Path("damaged.txt").write_text("to Oslo")
+    damaged = Path(re.search(r"\{}\S*", line)[0].format("damaged"))
+    damaged.write_bytes(data)
+    command(*line.format("damaged").split())
     for _ in range(ROUNDS):
-        Path("damaged").write_bytes(damaged_bytes(data, rng))
+        damaged.write_bytes(damaged_bytes(data, rng))
         assert ends_cleanly(command, *line.format("damaged").split())
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.json")))
+@pytest.mark.parametrize("name", ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))])
 def test_a_damaged_model(name, command, tmp_path):
     rng, saved = random.Random(name), model_file.read(saved_model(name, tmp_path))
     source = FIXTURES / json.loads((FIXTURES / f"{name}.json").read_text("utf-8"))["input"]

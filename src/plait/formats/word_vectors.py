@@ -1,5 +1,6 @@
 """Word vectors as text: a word and its numbers a line (GloVe), perhaps after a line of sizes (word2vec, fastText)."""
 
+import re
 from collections.abc import Container
 from typing import Any
 
@@ -11,6 +12,7 @@ from plait.formats.files import PathLike, extension, read_lines, source_name
 # Files list the commonest words first. Past this many, only words of the training data are kept.
 MOST_VECTORS = 1_000_000
 _BLOCK = 10_000
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+(e-?[0-9]+)?")
 
 
 def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str], np.ndarray]:
@@ -44,7 +46,7 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
 def _uneven_row(line: str, size: int, name: str, number: int) -> tuple[str, str]:
     """Some files have spaces inside a word, or pad their numbers."""
     parts = list(filter(None, line.split(" ")))
-    if not 0 < size < len(parts):
+    if not 0 < size < len(parts) or (len(parts) > size + 1 and _DECIMAL.fullmatch(parts[-size - 1])):
         expected = f"{size} numbers" if size else "its numbers"
         raise InputError(f"expected a word and {expected}, but {len(parts) - 1} follow the word", name, number)
     return " ".join(parts[:-size]), " ".join(parts[-size:])

@@ -21,8 +21,11 @@ class Platt(NamedTuple):
     threshold: float = 0.4
 
     @classmethod
-    def fit(cls, marginals: Floats, right: Bools, gold: int) -> "Platt":
-        """From held-out candidates. The threshold that gives the best F1 is half of that F1 (Lipton et al. 2014)."""
+    def fit(cls, marginals: Floats, right: Bools, gold: int, is_from_training: bool) -> "Platt":
+        """From held-out candidates. The threshold that gives the best F1 is half of that F1 (Lipton et al. 2014).
+
+        New text is harder than a part of the training data, and the more so the harder that is, so its F1 is squared.
+        """
         from scipy.optimize import minimize
 
         inputs = np.stack([_logit(marginals), np.ones(len(right))], axis=1)
@@ -33,7 +36,7 @@ class Platt(NamedTuple):
             return value, inputs.T @ (_sigmoid(scores) - right) + _PRECISION * gap
 
         slope, bias = minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.1, 5.0), (-20.0, 20.0)]).x.round(4).tolist()
-        return cls(slope, bias, round(max(best_f1(marginals, right, gold) / 2, 0.1), 4))
+        return cls(slope, bias, round(max(best_f1(marginals, right, gold) ** (1 + is_from_training) / 2, 0.1), 4))
 
     def probabilities(self, marginals: Floats) -> Floats:
         return _sigmoid(self.slope * _logit(marginals) + self.bias)

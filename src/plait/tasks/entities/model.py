@@ -128,7 +128,7 @@ class EntityRecognizer(ReadingModel):
         if not self._continues and sum(len(each.spans) for each in tuning) >= _ENOUGH_TO_CALIBRATE:
             first_run = progress if self._encoding else in_stage("calibration", progress)
             self._learn(gold, np.setdiff1d(every, aside), None, first_run, checkpoint)
-            self._calibrate(tuning)
+            self._calibrate(tuning, is_from_training=True)
             if self._encoding:
                 return self
         self._learn(gold, every, None, progress, checkpoint)
@@ -185,7 +185,7 @@ class EntityRecognizer(ReadingModel):
         self.is_trained, sizes = True, self._cells(words)[chosen] // 20
         self.reader.learn(checkpoint, tables, lesson, sizes, exact, self.training, dev_score, progress)
 
-    def _calibrate(self, documents: list[Document]) -> float:
+    def _calibrate(self, documents: list[Document], is_from_training: bool = False) -> float:
         """Returns the F1 at the best threshold."""
         marginals, right = [], []
         for document, candidates in self._candidates(documents):
@@ -196,7 +196,7 @@ class EntityRecognizer(ReadingModel):
         count = sum(len(each.spans) for each in documents)
         outcomes = np.array(marginals), np.array(right, dtype=bool), count
         if count >= _ENOUGH_TO_CALIBRATE:
-            self.calibration = Platt.fit(*outcomes)
+            self.calibration = Platt.fit(*outcomes, is_from_training)
         return 100 * best_f1(*outcomes)
 
     def predict(self, inputs: Iterable[Any], threshold: float | None = None) -> Predictions:

@@ -325,6 +325,8 @@ class IntentModel(ReadingModel):
     ) -> Iterator[Iterator[Prediction]]:
         """The one way from text to answers. Whatever labels a query has are kept."""
         read = (self._tokenize(query, on_spaces, keep=True) for query in queries)
+        if threshold is not None and not self.scope:
+            raise InputError("this model is of format 1, which knows no scope; train it again")
         least = check_share(self.threshold if threshold is None else threshold)
         parts = chunks(read, lambda each: len(each.words), source)
         for chunk, readings in self._over(IntentModel._understand, parts, n_best=check_ranks(n_best)):

@@ -1,0 +1,228 @@
+import itertools
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from corpora import news
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit, logsumexp
+
+import plait
+from plait.errors import InputWarning
+from plait.formats.documents import Document
+from plait.learning.likelihood import Derived, negative_log_likelihood
+from plait.tasks import EntityRecognizer
+from plait.tasks.entities.calibration import Platt
+from plait.tasks.entities.span_scores import span_scores
+from plait.tasks.entities.splitter import MOST_WORDS, Splitter, tokens_of
+from plait.tasks.entities.structures import Flat, Nested
+
+pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return EntityRecognizer(epochs=4).fit(news(200))
+
+
+def found(model, text, **options):
+    [answer] = model.predict([text], **options)
+    assert answer["text"] == text
+    assert all(text[each["start"] : each["end"]] == each["text"] for each in answer["entities"])
+    return [(each["text"], each["type"]) for each in answer["entities"]]
+
+
+def test_it_finds_new_names_and_scores_what_it_predicts(model):
+    assert found(model, "Rosalind Franklin flew to Quito today.") == [("Rosalind Franklin", "PER"), ("Quito", "LOC")]
+    gold = [{"text": "It rains in Oslo!", "entities": [[12, 15, "LOC"]]}, *news(30, seed=1)]
+    report = model.evaluate(gold, errors=True, confusion=True)
+    assert report["correct"] + 1 == report["gold"] == report["predicted"]
+    assert [(each["kind"], each["text"], each["predicted"]) for each in report["errors"]] == [
+        ("wrong bounds", "Osl", "LOC [Oslo]")
+    ]
+    assert report["confusion"]["O"] == {"LOC": 1}
+
+
+def test_offsets_count_the_user_s_own_characters(model):
+    text = "  🙂Jose\u0301 Núñez flew to Ko\u0308ln today.\r\n \r\nIt rains in St. Louis!\u2028It rains in Lima 🌧!"
+    assert [name for name, _ in found(model, text)] == ["Jose\u0301 Núñez", "Ko\u0308ln", "St. Louis", "Lima"]
+    assert found(model, "") == found(model, " \n") == found(model, "🙂") == []
+
+
+def test_a_document_is_its_sentences_however_it_is_chunked(model, monkeypatch, on_threads):
+    texts = [each["text"] for each in news(60, seed=2)]
+    whole = model.predict([" ".join(texts), ""])
+    assert [each["probability"] for each in whole[0]["entities"]] == [
+        each["probability"] for answer in model.predict(texts) for each in answer["entities"]
+    ]
+    monkeypatch.setattr("plait.formats.streaming._CHUNK", 20)
+    assert on_threads(3, lambda: model.predict([" ".join(texts), ""])) == whole
+    assert next(model.stream(itertools.cycle(texts)))["text"] == texts[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("It costs approx. 40 euros.", 1),
+        ("Dr. J. K. Smith came. He left!  Why?", 3),
+        ("A title\nThe text", 2),
+        ("This line was broken only to fit the page, just in New\nYork", 1),
+        ("你好。我在北京！", 2),
+        ("word " * 1_000, 5),
+        ("x" * 100_000, 1),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_where_a_text_is_cut(text, count):
+    passages = list(Splitter().passages(Document(text)))
+    assert len(passages) == count
+    assert "".join(tokens_of(passages)) == "".join(text.split())
+    assert max(len(each.offsets) for each in passages) <= MOST_WORDS
+
+
+def test_addresses_stay_whole_and_training_teaches_abbreviations():
+    text = "See https://a.example/x?y=1, or ada@a.example. @b_2 #x1"
+    assert tokens_of(Splitter().passages(Document(text))) == [
+        "See",
+        "https://a.example/x?y=1",
+        ",",
+        "or",
+        "ada@a.example",
+        ".",
+        "@",
+        "b_2",
+        "#",
+        "x1",
+    ]
+    document = Document("At Yahoo! Japan", [(3, 15, "ORG")])
+    assert [len(list(each.passages(document))) for each in (Splitter(), Splitter().having_seen([document]))] == [2, 1]
+
+
+def test_other_fields_are_carried_along_but_not_old_labels(model):
+    [answer] = model.predict([{"id": 7, "text": "Nobody came.", "spans": [[0, 6, "PER"]]}])
+    assert answer == {"id": 7, "text": "Nobody came.", "entities": []}
+    with pytest.raises(TypeError, match="not one string"):
+        model.predict("Nobody came.")
+
+
+def test_the_threshold_trades_precision_for_recall(model):
+    counts = [len(found(model, "Oslo Alan Bank Ada met Lima", threshold=each)) for each in (0.0, 0.5, 1.0)]
+    assert counts[0] >= counts[1] >= counts[2] == 0 < counts[0]
+
+
+def test_nested_entities_and_two_types_for_one_span():
+    both = {"text": "They sued Wales.", "entities": [[10, 15, "LOC"], [10, 15, "ORG"]]}
+    model = EntityRecognizer(epochs=5).fit([*news(120, nested=True), *[both] * 6])
+    assert isinstance(model.graph(["a b"])["spans"], plait.SpanTree)
+    assert found(model, "We met Alan, who works at Bank of Quito.") == [
+        ("Alan", "PER"),
+        ("Bank of Quito", "ORG"),
+        ("Quito", "LOC"),
+    ]
+    assert found(model, both["text"]) == [("Wales", "LOC"), ("Wales", "ORG")]
+
+
+@pytest.mark.parametrize(
+    ("nested", "text", "spans", "cause"),
+    [
+        (False, "Osloer came", [[0, 4, "LOC"]], "inside a word.*'Oslo'"),
+        (False, "New\n\nYork", [[0, 9, "LOC"]], "across a break"),
+        (False, "a b c", [[0, 5, "LOC"], [2, 3, "PER"]], "overlap another.*--nested.*'b'"),
+        (True, "a b c", [[0, 3, "LOC"], [2, 5, "PER"]], "overlap another in part"),
+        (False, "a " * 101, [[0, 201, "LOC"]], "more than 100 words"),
+    ],
+    ids=range(5),
+)
+def test_a_span_that_the_model_cannot_give_is_reported(nested, text, spans, cause):
+    with pytest.warns(InputWarning, match=rf"text 4: 1 of \d+ spans .*{cause}"):
+        EntityRecognizer(nested, epochs=1).fit([*news(3), {"text": text, "entities": spans}])
+
+
+def test_data_without_entities_is_refused():
+    with pytest.raises(plait.InputError, match="no entities to learn from"):
+        EntityRecognizer().fit([{"text": "a", "tagz": "b"}])
+
+
+@pytest.mark.parametrize("encoder", [None, "bilstm"])
+def test_it_saves_and_goes_on(encoder, tmp_path):
+    model, test = EntityRecognizer(encoder=encoder, epochs=4).fit(news(60), news(10, seed=1)), news(20, seed=2)
+    model.save(tmp_path / "model")
+    loaded = plait.load(tmp_path / "model")
+    assert loaded.predict(test) == model.predict(test)
+    more = (
+        []
+        if encoder
+        else [{"text": f"Due on {day}.", "entities": [[7, 13, "DAY"]]} for day in ["Monday", "Friday"] * 5]
+    )
+    assert loaded.fit_more(more + news(4), epochs=8).score(test) >= model.score(test) > 0.9
+    assert encoder or found(loaded, "Due on Friday.") == [("Friday", "DAY")]
+
+
+def test_probabilities_are_the_graph_s_marginals_calibrated(model):
+    graph = model.graph([text := "It rains in Quito!"])
+    marginal = plait.exact(graph).marginals(graph["spans"])[0, 3, 0, graph.labels["spans"].index("LOC")]
+    [entity] = model.predict([text])[0]["entities"]
+    assert entity["probability"] == pytest.approx(model.calibration.probabilities(marginal), abs=1e-4)
+
+
+def test_calibration_recovers_a_known_distortion(rng):
+    marginals = rng.uniform(0.01, 0.999, 20_000)
+    right = rng.random(20_000) < expit(0.5 * logit(marginals) - 1)
+    assert_allclose(Platt.fit(marginals, right, right.sum(), False)[:2], [0.5, -1], atol=0.05)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_the_gradient_of_training_matches_finite_differences(is_nested, rng):
+    words, whole = rng.normal(size=(2, 5, 9)), rng.normal(size=(2, 5, 3, 2))
+    structure = Nested() if is_nested else Flat(plait.Weights(rng.normal(size=(3, 3))))
+    gold = np.array([[0, 0, 2, 1], [0, 3, 0, 2], [1, 1, 1, 2], *[[0, 1, 1, 2]] * is_nested]).T
+
+    def loss(words, whole):
+        spans = span_scores(
+            SimpleNamespace(scores=words), 0.0, SimpleNamespace(scores=whole), lengths := np.array([5, 3]), 3
+        )
+        return negative_log_likelihood(structure.lesson(spans, lengths, gold), plait.exact)
+
+    steps = [rng.normal(size=each.shape) * 1e-6 for each in (words, whole)]
+    slope = sum((gradient * step).sum() for (_, gradient), step in zip(loss(words, whole).gradients, steps))
+    ahead, behind = (loss(words + sign * steps[0], whole + sign * steps[1]).value for sign in (1, -1))
+    assert slope == pytest.approx((ahead - behind) / 2, rel=1e-5)
+
+
+def test_the_nested_likelihood_sums_to_one(rng):
+    scores, spans = rng.normal(size=(1, 3, 3, 2)), [(first, more) for first in range(3) for more in range(3 - first)]
+    logs = []
+    for chosen in (each for size in range(6) for each in itertools.combinations(spans, size)):
+        if all(Nested.can_hold((a, a + b + 1), (c, c + d + 1)) for (a, b), (c, d) in itertools.combinations(chosen, 2)):
+            gold = np.array([(0, *each, 1) for each in chosen], dtype=int).reshape(-1, 4).T
+            lesson = Nested().lesson(Derived(scores, lambda _: []), np.array([3]), gold)
+            logs.append(-negative_log_likelihood(lesson, plait.exact).value)
+    assert logsumexp(logs) == pytest.approx(0, abs=1e-9)
+
+
+def test_text_stays_text_in_a_notebook(model):
+    [answer], seen = model.predict([text := "It rains in Oslo! <script>a & b</script>\nNobody came."]), []
+    answer["entities"].insert(0, {"start": 3, "end": 16, "type": "<b>", "probability": 0.5})
+    parser, tags = HTMLParser(), set()
+    parser.handle_data, parser.handle_starttag = seen.append, lambda tag, _: tags.add(tag)
+    parser.feed(answer._repr_html_())
+    assert tags == {"p", "mark", "bdi"}
+    assert "<b> 0.50" in seen
+    assert "".join(each for each in seen if not each[-1].isdigit()) == text + "\n"
+
+
+def test_the_spacy_component(tmp_path):
+    import spacy
+
+    EntityRecognizer(epochs=5).fit(news(120, nested=True)).save(path := tmp_path / "model")
+    nlp = spacy.blank("en")
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "FRIEND", "pattern": "Alan"}])
+    nlp.add_pipe("plait", config={"model": str(path)})
+    nlp.to_disk(tmp_path / "pipeline")
+    path.unlink()
+    loaded, text = spacy.load(tmp_path / "pipeline"), "We met Alan, who works at Bank of Oslo."
+    for doc in (nlp(text), *loaded.pipe([text])):
+        assert [(each.text, each.label_) for each in doc.ents] == [("Alan", "FRIEND"), ("Bank of Oslo", "ORG")]
+        assert [each.text for each in doc.spans["sc"]] == ["Alan", "Bank of Oslo", "Oslo"]
+        assert min(doc.spans["sc"].attrs["scores"]) > 0.5
