@@ -45,7 +45,9 @@ class EntityComponent:
                     doc.char_span(each["start"], each["end"], each["type"], alignment_mode="expand") for each in found
                 ]
                 if key:
-                    doc.spans[key] = SpanGroup(doc, name=key, attrs={"scores": [each["probability"] for each in found]}, spans=spans)
+                    doc.spans[key] = SpanGroup(
+                        doc, name=key, attrs={"scores": [each["probability"] for each in found]}, spans=spans
+                    )
                 if not self.spans_key:
                     free = [span for span in spans if not any(token.ent_type for token in span)]
                     doc.set_ents([*doc.ents, *filter_spans(free)])

@@ -36,7 +36,7 @@ RECORDS = {
     },
     "label studio, short": {"text": TEXT, "ner": VALUES, "annotator": 1},
     "hugging face": {"id": "0", "tokens": TOKENS, "ner_tags": TAGS},
-    "dragged": {"text": TEXT, "label": "news", "spans": [[1, 6, "PER "], [9, 18, "LOC"], [10, 18, "LOC"]]},
+    "dragged": {"text": TEXT, "label": "news", "spans": [[1.0, 6.0, "PER "], [9, 18, "LOC"], [10, 18, "LOC"]]},
 }
 
 
@@ -115,6 +115,11 @@ def test_brat_whatever_became_of_its_line_endings(ending, counted, tmp_path):
     for source in (tmp_path, tmp_path / "a.ann", tmp_path / "a.txt"):
         [(text, spans)] = read(source)
         assert [(text[a:b].split(), kind) for a, b, kind in spans] == [(["Zoë"], "PER"), (["New", "York"], "LOC")]
+
+
+def test_a_text_that_was_decomposed_after_annotation():
+    with pytest.raises(InputError, match="convert it to NFC"):
+        read([{"text": "Zoe\u0308 came", "spans": [{"start": 0, "end": 3, "type": "PER", "text": "Zoe\u0308"}]}])
 
 
 def test_faults_in_brat(tmp_path):

@@ -2,8 +2,9 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 from plait.errors import InputError
@@ -63,7 +64,7 @@ def _fields(span: Any) -> list[Any]:
 def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[Span]:
     start, end, types = _fields(span)
     types = types if isinstance(types, list) else [types]
-    are_offsets = all(isinstance(each, Integral) and not isinstance(each, bool) for each in (start, end))
+    are_offsets = _is_whole(start) and _is_whole(end)
     if not (are_offsets and types and all(isinstance(each, str) and each.strip() for each in types)):
         raise fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
     start, end, name = int(start), int(end), f"the {noun} from {start} to {end}"
@@ -81,11 +82,20 @@ def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[Span]:
     return [Span(start, end, each) for each in types]
 
 
+def _is_whole(number: Any) -> bool:
+    """A data frame with a gap in a column writes 3 as 3.0."""
+    return isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0
+
+
 def _in_units(text: str) -> bytes:
     return text.encode("utf-16-le", "surrogatepass")
 
 
 def _other_count(claimed: str, text: str, start: int, end: int) -> str:
+    if (composed := unicodedata.normalize("NFC", text)) != text and composed[start:end] == unicodedata.normalize(
+        "NFC", claimed
+    ):
+        return ": the text's accents were decomposed after it was annotated; convert it to NFC"
     readings = {
         _UTF16: _in_units(text)[2 * start : 2 * end].decode("utf-16-le", "replace"),
         "the offsets count bytes; convert them to code points": text.encode(errors="replace")[start:end].decode(
