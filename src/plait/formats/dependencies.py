@@ -8,7 +8,7 @@ from typing import Any
 from plait.errors import InputError
 from plait.formats.conll import CONLLU_FIELDS, Sentence, read_conllu
 from plait.formats.files import PathLike, read_lines, source_name
-from plait.formats.given import Examples, as_inputs
+from plait.formats.given import FilePart, as_inputs
 from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
 from plait.formats.mistakes import Mistake, listed, mistake
 from plait.formats.records import Place
@@ -22,7 +22,7 @@ Treebank = PathLike | Iterable[Sequence[str | Mapping[str, Any]]]
 
 
 def read_treebank(treebank: Treebank) -> Iterator[Sentence]:
-    if isinstance(treebank, Examples):
+    if isinstance(treebank, FilePart):
         yield from treebank
         return
     name = source_name(treebank)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, TypeGuard
 
 from plait.errors import InputError
-from plait.formats.given import Examples
+from plait.formats.given import FilePart
 
 PathLike = str | os.PathLike[str]
 
@@ -32,7 +32,7 @@ def is_path(source: object) -> TypeGuard[PathLike]:
 def source_name(source: object) -> str:
     """For a message about a file, or about data that a program gave in place of one."""
     if not is_path(source):
-        return source.source if isinstance(source, Examples) else "the given data"
+        return source.source if isinstance(source, FilePart) else "the given data"
     return "standard input" if str(source) == "-" else str(source)
 
 

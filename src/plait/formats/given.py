@@ -6,7 +6,7 @@ from typing import Any
 from plait.errors import InputError
 
 
-class Examples(list[Any]):
+class FilePart(list[Any]):
     """Some of the examples that were read from a file, which messages still name."""
 
     def __init__(self, examples: Iterable[Any], source: str) -> None:

@@ -25,7 +25,7 @@ _SUMMING: _Algorithms = {
 _MAXIMISING: _Algorithms = {"max-product": max_product, "dual": dual_decomposition}
 
 
-class Solved(NamedTuple):
+class Outcome(NamedTuple):
     """`why` says what kept the default from being exact."""
 
     result: Any
@@ -33,7 +33,7 @@ class Solved(NamedTuple):
     why: str = ""
 
 
-def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, iterations: int, seed: int) -> Solved:
+def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, iterations: int, seed: int) -> Outcome:
     """`task` is MAR, PR or MAP. For MAP, a method that sums gives each variable's likeliest state."""
     runs: dict[str, Callable[[], Any]] = {
         "exact": partial(exact_map if task == "MAP" else exact, graph, memory_limit),
@@ -46,15 +46,15 @@ def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, 
     if task == "PR" and method == "gibbs":
         raise InputError("gibbs gives no log Z; use exact, bp, mean-field or trw")
     try:
-        return Solved(runs[method or "exact"](), method or "exact")
+        return Outcome(runs[method or "exact"](), method or "exact")
     except TooLarge as error:
         if method:
             raise InputError(f"{error.cause}; raise --memory, or leave out --method") from None
         why = error.cause
     if task != "MAP":
-        return Solved(runs["bp"](), "bp", why)
-    tried = [Solved(runs["dual"](), "dual", why)]
+        return Outcome(runs["bp"](), "bp", why)
+    tried = [Outcome(runs["dual"](), "dual", why)]
     if not tried[0].result.certified[0]:
-        tried.append(Solved(runs["max-product"](), "max-product", why))
-        tried += [Solved(icm(graph, each.result), f"{each.method}, then icm", why) for each in tried]
+        tried.append(Outcome(runs["max-product"](), "max-product", why))
+        tried += [Outcome(icm(graph, each.result), f"{each.method}, then icm", why) for each in tried]
     return max(tried, key=lambda each: each.result.score[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.formats.files import source_name
-from plait.formats.given import Examples
+from plait.formats.given import FilePart
 from plait.formats.metrics import Report, precision_recall
 from plait.tasks.model import OnProgress, TaskModel, in_stage
 
@@ -43,7 +43,7 @@ def cross_validate(
     fold_of, reports = np.random.default_rng(model.training.seed).permutation(len(examples)) % folds, []
     for fold in range(folds):
         train, test = (
-            Examples((each for each, own in zip(examples, fold_of) if (own == fold) == side), name)
+            FilePart((each for each, own in zip(examples, fold_of) if (own == fold) == side), name)
             for side in (False, True)
         )
         trained = type(model)(**arguments).fit(train, dev, in_stage(f"fold {fold + 1}", progress), **named)

@@ -62,7 +62,7 @@ class CFG(Bracketing):
             self.set_parameter(name, given)
         self._rules = listed
         self._rule_shape = (items, *self.rule_scores.shape[-3 if rules is None else -1 :])
-        self._grammar = inside_outside.Grammar.of(listed, (self._by_item[0] > -np.inf).sum(axis=0) > 0, symbols)
+        self._grammar = inside_outside.RuleIndex.of(listed, (self._by_item[0] > -np.inf).sum(axis=0) > 0, symbols)
         self._item_cost = 10 * size**2 * (size * len(self._grammar.children) + len(listed))
 
     @cached_property

@@ -17,14 +17,14 @@ from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_sum, softmax
 
 
-class Grammar(NamedTuple):
+class RuleIndex(NamedTuple):
     children: Ints  # (pairs, 2), ordered by the left child
     pair_starts: Ints  # (L + 1,): where each left child's pairs begin
     rules: Ints  # (usable rules, 2): each one's number and pair, ordered by parent
     rule_starts: Ints  # (L + 1,)
 
     @classmethod
-    def of(cls, rules: Ints, usable: Bools, symbols: int) -> "Grammar":
+    def of(cls, rules: Ints, usable: Bools, symbols: int) -> "RuleIndex":
         numbers = np.flatnonzero(usable)[np.argsort(rules[usable, 0], kind="stable")]
         keys, pairs = np.unique(rules[numbers, 1] * symbols + rules[numbers, 2], return_inverse=True)
         children, every = np.stack(np.divmod(keys, symbols), axis=1), np.arange(symbols + 1)
@@ -35,7 +35,7 @@ class Grammar(NamedTuple):
 
 
 @kernel
-def _sum_splits(grammar: Grammar, inner: Floats, first: int, last: int, maximise: bool, pairs: Floats) -> None:
+def _sum_splits(grammar: RuleIndex, inner: Floats, first: int, last: int, maximise: bool, pairs: Floats) -> None:
     pairs[:] = -np.inf
     totals = np.zeros(len(pairs))
     for summing in range(1 if maximise else 2):
@@ -56,7 +56,7 @@ def _sum_splits(grammar: Grammar, inner: Floats, first: int, last: int, maximise
 
 @inline
 def _rule_terms(
-    grammar: Grammar, rule_scores: Floats, pairs: Floats, parent: int, terms: Floats
+    grammar: RuleIndex, rule_scores: Floats, pairs: Floats, parent: int, terms: Floats
 ) -> tuple[Ints, Floats]:
     rules = grammar.rules[grammar.rule_starts[parent] : grammar.rule_starts[parent + 1]]
     for i in range(len(rules)):
@@ -65,7 +65,7 @@ def _rule_terms(
 
 
 @kernel
-def _inside(grammar: Grammar, scores: Floats, rule_scores: Floats, length: int, maximise: bool) -> Floats:
+def _inside(grammar: RuleIndex, scores: Floats, rule_scores: Floats, length: int, maximise: bool) -> Floats:
     inner, pairs, scratch = (
         scores[:length, :length].copy(),
         np.empty(len(grammar.children)),
@@ -82,7 +82,7 @@ def _inside(grammar: Grammar, scores: Floats, rule_scores: Floats, length: int, 
 
 @inline
 def _share_down(
-    grammar: Grammar, inner: Floats, rule_scores: Floats, first: int, last: int, mass: Floats, counts: Floats
+    grammar: RuleIndex, inner: Floats, rule_scores: Floats, first: int, last: int, mass: Floats, counts: Floats
 ) -> None:
     """Pass a span's probability to its rules, and on to their children."""
     pairs, by_pair, scratch = (
@@ -109,7 +109,7 @@ def _share_down(
 
 @kernel
 def marginals(
-    grammar: Grammar,
+    grammar: RuleIndex,
     scores: Floats,
     rule_scores: Floats,
     root: Floats,
@@ -135,7 +135,7 @@ def marginals(
 
 @kernel
 def trees(
-    grammar: Grammar,
+    grammar: RuleIndex,
     scores: Floats,
     rule_scores: Floats,
     root: Floats,

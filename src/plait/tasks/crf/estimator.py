@@ -66,7 +66,7 @@ class CRF(BaseEstimator):
     training_log_: TrainingLog | None
     _numbers: dict[str, int]
     _weights: Floats
-    _firmness: Floats
+    _curvatures: Floats
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class CRF(BaseEstimator):
         """Learn from more examples, which may bring new features and labels, and keep what earlier ones taught."""
         settings = self._settings()
         examples = self._take_in(X, y, sample_weight, settings["min_freq"], anew=not hasattr(self, "classes_"))
-        curvatures = self._firmness
+        curvatures = self._curvatures
         if self._words_unmeasured:
             # These examples stand for those whose curvature was not kept.
             unweighted = examples._replace(importance=np.ones(len(examples.importance)))
@@ -198,7 +198,7 @@ class CRF(BaseEstimator):
         if "_squares" in state:
             # The first release kept AdaGrad's sums, and neither the curvature nor a log.
             curvatures, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
-            state |= {"_firmness": curvatures, "_words_unmeasured": words, "training_log_": None}
+            state |= {"_curvatures": curvatures, "_words_unmeasured": words, "training_log_": None}
         super().__setstate__(state)
 
     def _fitted_layout(self) -> WeightLayout:
@@ -242,7 +242,7 @@ class CRF(BaseEstimator):
         transitions = (steps >= least) & ((steps > 0) | bool(self.all_possible_transitions))
         if anew:
             self._layout = WeightLayout.of(pairs, transitions)
-            self._weights, self._firmness = np.zeros((2, len(self._layout.is_used)))
+            self._weights, self._curvatures = np.zeros((2, len(self._layout.is_used)))
             self._words_unmeasured, self.n_iter_, self.training_log_ = 0, 0, None
         else:
             old = self._layout
@@ -250,13 +250,13 @@ class CRF(BaseEstimator):
             transitions[: old.states, : old.states] |= old.transitions(old.is_used)
             self._layout = WeightLayout.of(pairs, transitions)
             self._weights = self._layout.carried(self._weights, old)
-            self._firmness = training.carried_curvatures(self._firmness, old, self._layout)
+            self._curvatures = training.carried_curvatures(self._curvatures, old, self._layout)
         self._numbers, self.classes_ = numbers, list(labels)
         self.__dict__.pop("tagger_", None)
         return Examples(words, gold, importance)
 
     def _remember(self, examples: Examples) -> None:
-        self._firmness += training.curvature(examples, self._layout, self._weights)
+        self._curvatures += training.curvature(examples, self._layout, self._weights)
 
     def _iterations(self, examples: Examples, settings: dict[str, Any]) -> Iterator[float]:
         """The objective after each one."""

@@ -34,7 +34,7 @@ class Mention(NamedTuple):
     given: tuple[Document, Span]
 
 
-class Gold:
+class GoldSpans:
     def __init__(self, passages: Sequence[Passage], sentences: Sentences) -> None:
         self.words, self.total = sentences.words, 0
         self.lost: dict[str, list[Mention]] = {}

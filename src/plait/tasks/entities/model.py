@@ -23,7 +23,7 @@ from plait.learning import batches
 from plait.learning.likelihood import Derived, Lesson
 from plait.learning.model_file import Saved
 from plait.tasks.entities.calibration import Platt, best_f1
-from plait.tasks.entities.gold import MOST_LENGTH, Gold, Label
+from plait.tasks.entities.gold import MOST_LENGTH, GoldSpans, Label
 from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import Passage, Sentences, Splitter, held_out, tokens_of
@@ -114,7 +114,7 @@ class EntityRecognizer(ReadingModel):
         self.splitter = (self.splitter if self._continues else Splitter()).having_seen(documents)
         passages = [passage for document in documents for passage in self.splitter.passages(document)]
         self._learn_spelling(tokens_of(passages))
-        gold = Gold(passages, Sentences.of(passages, self.normalizer))
+        gold = GoldSpans(passages, Sentences.of(passages, self.normalizer))
         self._design_for(gold, source_name(train))
         self._read_resources(gold.words.inputs[0])
         every = np.arange(len(passages))
@@ -134,7 +134,7 @@ class EntityRecognizer(ReadingModel):
         self._learn(gold, every, None, progress, checkpoint)
         return self
 
-    def _design_for(self, gold: Gold, source: str) -> None:
+    def _design_for(self, gold: GoldSpans, source: str) -> None:
         """The structure, the labels and the greatest length."""
         if self._continues:
             self.longest = max(self.longest, gold.longest)
@@ -154,7 +154,12 @@ class EntityRecognizer(ReadingModel):
         self.labels = labels
 
     def _learn(
-        self, gold: Gold, chosen: Ints, dev_score: Callable[[], float] | None, progress: OnProgress, checkpoint: Any
+        self,
+        gold: GoldSpans,
+        chosen: Ints,
+        dev_score: Callable[[], float] | None,
+        progress: OnProgress,
+        checkpoint: Any,
     ) -> None:
         words, segments, answers, tagset = (
             gold.words,

@@ -17,7 +17,7 @@ from plait.formats import label_studio, mistakes
 from plait.formats.conll import ConllFile, OneColumn, Sentence, in_memory
 from plait.formats.dependencies import MISC, with_note
 from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.given import Examples
+from plait.formats.given import FilePart
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.records import Place
@@ -377,7 +377,7 @@ def _open(corpus: Corpus, expect_conllu: bool, is_one_column: OneColumn | None) 
     if isinstance(corpus, str | os.PathLike):
         file = ConllFile(corpus, expect_conllu, is_one_column)
         return file.name, file.is_conllu, file
-    if isinstance(corpus, Examples):
+    if isinstance(corpus, FilePart):
         # Only a file of plain columns gives its sentences a width.
         return corpus.source, bool(corpus[0].lines) and not corpus[0].width, corpus
     return source_name(corpus), False, in_memory(corpus)
