@@ -11,7 +11,7 @@ from plait.formats.files import source_name
 
 Column = int | str
 
-_SAMPLE = 1_000
+_SAMPLE, _MOST_COLUMNS = 1_000, 1_000_000
 # More lines than this, all with the same number of words, are columns and not text.
 _MOST_EVEN_LINES = 30
 
@@ -57,6 +57,8 @@ class Columns(NamedTuple):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Columns":
         inputs, targets = ([each + 1 for each in fields[name]] for name in ("inputs", "targets"))
+        if int(fields["width"]) > _MOST_COLUMNS:
+            raise ValueError("no file has so many columns")
         columns = cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
         if columns.is_conllu and columns.width != len(CONLLU_FIELDS):
             raise ValueError("CoNLL-U has ten columns")

@@ -47,7 +47,7 @@ class SparseReader(Reader):
         # Fails now, and not in the middle of a file, if a template asks for something that the file lacks.
         for templates in reader.templates.values():
             templates.check(resources.look_up(Words([[]] * inputs, np.zeros(0, np.int64))))
-        reader.heads, reader.function_name = heads, saved.settings["function"]
+        reader.heads, reader.function_name = heads, str(saved.settings["function"] or "") or None
         if fields := saved.settings.get("fingerprint"):
             reader.fingerprint = Fingerprint.from_json(fields)
         reader.names = {f"{int(key, 16):x}": str(name) for key, name in saved.settings["names"].items()}
