@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/plait demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-plain: .venv/installed-dev
 	NUMBA_DISABLE_JIT=1 $(BIN)/pytest tests/factors tests/inference/test_worked_values.py -k 'matches_enumeration or worked_values'

@@ -129,7 +129,12 @@ def test_a_damaged_input(sample, line, command, tmp_path):
         assert ends_cleanly(command, *line.format("damaged").split())
 
 
-@pytest.mark.parametrize("name", ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))])
+# The same code loads these as loads some other.
+ALIKE = ("bilstm-tagger", "encoder-aligner", "encoder-2", "typed", "first-order")
+MODELS = ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))]
+
+
+@pytest.mark.parametrize("name", [each for each in MODELS if not each.startswith(ALIKE)])
 def test_a_damaged_model(name, command, tmp_path):
     rng, saved = random.Random(name), model_file.read(saved_model(name, tmp_path))
     source = FIXTURES / json.loads((FIXTURES / f"{name}.json").read_text("utf-8"))["input"]

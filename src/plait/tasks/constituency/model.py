@@ -37,6 +37,9 @@ class ConstituencyParser(TaskModel):
     labels: PhraseLabels
     scorer: SpanScorer
 
+    def __init__(self, **training: Any) -> None:
+        super().__init__(**training)
+
     def fit(self, train: Trees, dev: Trees | None = None, progress: OnProgress = None) -> Self:
         trees = _read_gold(train, "train on")
         if not any(tree.nodes for tree in trees):
