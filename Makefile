@@ -9,8 +9,10 @@ demo: .venv/installed
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# A fast path may overflow before it hands over to the safe one. Compiled, it does so in silence.
 test-plain: .venv/installed-dev
-	NUMBA_DISABLE_JIT=1 $(BIN)/pytest tests/factors tests/inference/test_worked_values.py -k 'matches_enumeration or worked_values'
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest -W ignore::RuntimeWarning --numprocesses auto --maxprocesses 4 \
+		tests/factors tests/inference/test_worked_values.py -k 'matches_enumeration or worked_values'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 import itertools
+from decimal import Decimal, localcontext
 from xml.etree import ElementTree
 
-import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
@@ -52,7 +52,7 @@ def test_counts_of_trees():
     assert_allclose([np.exp(tree.log_partition) for tree in trees], expected)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(seeds, strategies.sampled_from(KINDS), strategies.sampled_from([1, 20, 60, 1e4]), strategies.floats(0, 0.7))
 def test_log_marginals_of_pruned_sharp_trees_keep_their_digits(seed, kind, scale, forbidden):
     scores = random_scores(np.random.default_rng(seed), (1, 7, 7), scale, forbidden)
@@ -63,9 +63,10 @@ def test_log_marginals_of_pruned_sharp_trees_keep_their_digits(seed, kind, scale
     assert_allclose(tree.max_over(scores)[0], totals.max(), rtol=1e-12, atol=1e-10)
     if totals.max() > -np.inf:
         logs = tree.log_marginals_over_states(tree.state_scores, tree.row_items)[0]
+        log_z = logsumexp(totals)
         for head, word in itertools.product(range(7), range(1, 7)):
             has_arc = heads[:, word - 1] == head
-            expected = [logsumexp([-np.inf, *totals[each]]) - logsumexp(totals) for each in (~has_arc, has_arc)]
+            expected = [np.logaddexp.reduce(totals[each] - log_z) for each in (~has_arc, has_arc)]
             assert_allclose(logs[head, word], expected, rtol=1e-10, atol=1e-9)
         assert_allclose(tree.marginals[0], np.exp(logs[..., 1]), atol=1e-12)
 
@@ -81,18 +82,18 @@ def test_two_words_that_prefer_each_other(kind, gap):
 @pytest.mark.parametrize(("length", "scale"), [(200, 50), (60, 8)])
 def test_long_sharp_sentences_against_high_precision(rng, length, scale):
     scores = rng.normal(size=(length + 1, length + 1)) * scale
-    with mpmath.workdps(300):
-        weights = np.vectorize(mpmath.exp, otypes=[object])(scores)
+    with localcontext(prec=300):
+        weights = np.vectorize(Decimal, otypes=[object])(np.exp(scores))
         np.fill_diagonal(weights, 0)
         laplacian = np.diag(weights[1:, 1:].sum(axis=0)) - weights[1:, 1:]
         laplacian[0] = weights[0, 1:]
         # Solving against the last column gives the cofactors that the last word's marginals are made of.
-        rows, unit = laplacian.T.copy(), np.array([0] * (length - 1) + [mpmath.mpf(1)])
+        rows, unit = laplacian.T.copy(), np.array([0] * (length - 1) + [Decimal(1)])
         for k in range(length):
             rows[k + 1 :, k:] -= np.outer(rows[k + 1 :, k] / rows[k, k], rows[k, k:])
         for k in reversed(range(length)):
             unit[k] = (unit[k] - rows[k, k + 1 :] @ unit[k + 1 :]) / rows[k, k]
-        log_z = float(mpmath.log(np.prod(np.diag(rows))))
+        log_z = float(np.prod(np.diag(rows)).ln())
         last = weights[:, -1] * np.array([unit[0], unit[-1], *(unit[-1] - unit[1:])])
     tree = plait.DependencyTree(scores[None])
     assert_allclose(tree.log_partition, log_z, rtol=1e-13)

@@ -76,7 +76,7 @@ class Scope(NamedTuple):
     def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
         """For each query, the share of training queries that are less typical."""
         sums = (self._signs(_Terms.of(words, is_outside), intents, own=0) * self.scales).sum(axis=1)
-        return np.searchsorted(self.quantiles, sums + 1e-4).astype(float) / _QUANTILES * (words.lengths > 0)
+        return np.where(words.lengths > 0, np.searchsorted(self.quantiles, sums + 1e-4) / _QUANTILES, 0.0)
 
     def _signs(self, terms: _Terms, intents: Ints, own: int) -> Floats:
         """(queries, signs). `own` is what each query added to the counts itself."""
@@ -84,7 +84,7 @@ class Scope(NamedTuple):
         under_intent = self._count(terms.hashes, intents[terms.queries]) - own
 
         def total(kind: int, values: Floats) -> Floats:
-            return np.bincount(terms.queries, values * (terms.kinds == kind), len(intents))
+            return np.bincount(terms.queries, values * (terms.kinds == kind), len(intents)).astype(float)
 
         sizes = [np.maximum(total(kind, np.ones(len(anywhere))), 1) for kind in range(3)]
         lead = self._lead(terms, intents, anywhere, own)
