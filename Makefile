@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/plait demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # A fast path may overflow before it hands over to the safe one. Compiled, it does so in silence.
 test-plain: .venv/installed-dev
