@@ -59,6 +59,20 @@ def test_columns(row, tmp_path):
         assert read(path) == [(TEXT, SPANS)] * 2
 
 
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        ("1 Ada B-PER\n2 left O\n", "Ada left"),
+        ("1 Ada\n2 left\n", "Ada left"),
+        ("1815 B-YEAR\n", "1815"),
+        ("O O\n", "O"),
+    ],
+)
+def test_columns_to_predict_on_have_their_words_where_training_finds_them(rows, text, tmp_path):
+    (tmp_path / "a.conll").write_text(rows)
+    assert [each.text for each in read_texts(tmp_path / "a.conll")] == [text]
+
+
 def test_tags_that_are_numbers_need_names(tmp_path):
     names, record = ["O", "B-PER", "B-LOC", "I-LOC"], {"tokens": TOKENS, "ner_tags": [0, 1, 0, 2, 3]}
     (path := tmp_path / "a.jsonl").write_text(json.dumps(record))

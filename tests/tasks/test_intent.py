@@ -22,7 +22,9 @@ def queries(places):
     ("inference", "whole"), [("bp", 100), ("exact", 100), ("mean-field", 100), ("independent", 50)]
 )
 def test_the_intent_informs_the_slots(inference, whole):
-    report = IntentModel(inference, epochs=10).fit(queries(PLACES)).evaluate(queries(["Bern", "Los Angeles"]))
+    model, unseen = IntentModel(inference, epochs=10).fit(queries(PLACES)), list(queries(["Bern", "Los Angeles"]))
+    report = model.evaluate(unseen)
+    assert model.score([each | {"intent": "go"} for each in unseen]) <= 0.5
     assert report["intent_accuracy"] == 100
     assert report["joint_accuracy"] == whole
 

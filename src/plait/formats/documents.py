@@ -61,8 +61,10 @@ def read_texts(source: Documents, whole: bool = False) -> Iterator[Document]:
     elif is_path(source) and whole:
         yield Document(read_text(source), (), Place(source_name(source)))
     elif is_path(source) and extension(source) in _COLUMN_FILES:
+        words = None
         for sentence in filter(len, read_columns(with_first_line(source)[1], name := source_name(source))):
-            yield Document(" ".join(sentence.column(0)), (), Place(name, sentence.line_of(0)))
+            words = _word_column(sentence, range(sentence.width)) if words is None else words
+            yield Document(" ".join(sentence.column(words)), (), Place(name, sentence.line_of(0)))
     else:
         yield from (_unlabelled(*each) for each in read_records(source, "text", are_json=False))
 
@@ -86,8 +88,17 @@ def _word_and_tag_columns(first: Sentence, name: str) -> tuple[int, int]:
             "there are no labels here; expected JSON, brat, or a word and its tag a line", name, first.line_of(0)
         )
     tags = max((each for each in columns if all(map(is_span_tag, first.column(each)))), default=width - 1)
-    others = [each for each in columns if each != tags]
-    return next((each for each in others if not all(map(str.isdecimal, first.column(each)))), others[0]), tags
+    return _word_column(first, [each for each in columns if each != tags]), tags
+
+
+def _word_column(first: Sentence, columns: Sequence[int]) -> int:
+    """The first that holds neither IDs nor, unless it is the very first, span tags."""
+
+    def has_words(at: int) -> bool:
+        values = first.column(at)
+        return not all(map(str.isdecimal, values)) and (at == columns[0] or not all(map(is_span_tag, values)))
+
+    return next(filter(has_words, columns), columns[0])
 
 
 def _unlabelled(record: Any, place: Place) -> Document:

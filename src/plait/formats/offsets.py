@@ -2,12 +2,12 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
 from plait.errors import InputError
+from plait.formats.metrics import composed
 from plait.formats.spans import Span
 
 # What tools call a record's spans, and the start, the end and the type of one.
@@ -15,6 +15,7 @@ SPAN_KEYS = ("slots", "entities", "spans", "label", "labels")
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("type", "entity", "label", "labels", "entity_group"))
 # Label Studio spells out a line break in a span's own text.
 _GAP = re.compile(r"\s+|\\n")
+_BEYOND_UTF16 = re.compile("[\U00010000-\U0010ffff]")
 _UTF16 = "the offsets count UTF-16 units, as JavaScript does, where an emoji is two; convert them to code points"
 
 Fault = Callable[[str], InputError]
@@ -92,9 +93,7 @@ def _in_units(text: str) -> bytes:
 
 
 def _other_count(claimed: str, text: str, start: int, end: int) -> str:
-    if (composed := unicodedata.normalize("NFC", text)) != text and composed[start:end] == unicodedata.normalize(
-        "NFC", claimed
-    ):
+    if composed(text) != text and composed(text)[start:end] == composed(claimed):
         return ": the text's accents were decomposed after it was annotated; convert it to NFC"
     readings = {
         _UTF16: _in_units(text)[2 * start : 2 * end].decode("utf-16-le", "replace"),
@@ -110,14 +109,14 @@ def _other_count(claimed: str, text: str, start: int, end: int) -> str:
 
 def _fits_only_utf16(spans: list[Span], text: str) -> bool:
     """Spans without a text of their own give themselves away by cutting words."""
-    if not spans or text.isascii() or max(text) <= "\uffff":
-        return False
-    units = itertools.accumulate((1 + (each > "\uffff") for each in text), initial=0)
-    as_points = {unit: point for point, unit in enumerate(units)}
 
     def is_edge(at: int) -> bool:
         pair = text[max(at - 1, 0) : at + 1]
         return len(pair) < 2 or not (pair.isalnum() and pair.upper() != pair.lower())
 
     edges = [edge for span in spans for edge in span[:2]]
-    return not all(map(is_edge, edges)) and all(each in as_points and is_edge(as_points[each]) for each in edges)
+    if all(map(is_edge, edges)) or not _BEYOND_UTF16.search(text, 0, max(edges)):
+        return False
+    units = itertools.accumulate((1 + (each > "\uffff") for each in text[: max(edges)]), initial=0)
+    as_points = {unit: point for point, unit in enumerate(units)}
+    return all(each in as_points and is_edge(as_points[each]) for each in edges)

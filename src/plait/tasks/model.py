@@ -176,9 +176,9 @@ class TaskModel(ABC):
         """For each sentence of a file, a function that explains its prediction."""
         raise InputError(f"there is no explanation by features for this model, whose task is {self.task}")
 
+    @abstractmethod
     def _examples_in(self, source: Any) -> list[Any]:
         """A file's examples, any part of which `fit` and `evaluate` take."""
-        raise InputError(f"--folds has no meaning for this model, whose task is {self.task}")
 
     def _pre_annotations(self, source: Any) -> Iterator[Any]:
         """For each text of a file, a task for Label Studio with the prediction."""

@@ -1,7 +1,7 @@
 """Features of a whole span, written as templates such as "before.word all.shape".
 
-A term takes an attribute of the word `before` or `after` the span, of its `first` or `last` word, or of `all` its words
-in order. "length" is a term by itself.
+A term takes an attribute of the word `before` or `after` the span, or of `all` its words in order. "length" is
+a term by itself.
 """
 
 import zlib
@@ -19,8 +19,8 @@ from plait.tasks.features.resources import Resources
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Batch, Words
 from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
-_ROLES = ("before", "after", "first", "last", "all", "length")
-_BEFORE, _AFTER, _FIRST, _LAST, _ALL, _LENGTH = range(len(_ROLES))
+_ROLES = ("before", "after", "all", "length")
+_BEFORE, _AFTER, _ALL, _LENGTH = range(len(_ROLES))
 TEMPLATES = ["length", "all.shape", "all.word", "before.word after.word", "before.word length"]
 
 
@@ -102,7 +102,7 @@ def _hash_spans(
                         if role >= _ALL:
                             value = running[column] if role == _ALL else np.uint64(last - first)
                         else:
-                            word = first - (role == _BEFORE) if role in (_BEFORE, _FIRST) else last + (role == _AFTER)
+                            word = first - 1 if role == _BEFORE else last + 1
                             value = attributes[word, column] if start <= word < stop else BEYOND_THE_SENTENCE
                         state = mix(state, value)
                     hashes[item, first - start, last - first, template], done = state, end

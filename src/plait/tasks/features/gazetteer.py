@@ -1,6 +1,5 @@
 """Lists of names, matched against the words of a sentence whatever their letter case, punctuation and tokenisation."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,13 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, read_lines, source_name
+from plait.formats.metrics import composed
 from plait.formats.tokens import by_kind
 from plait.kernels import Ints, kernel
 from plait.learning.model_file import Saved
 from plait.tasks.features.hashing import ODD, Hashes, Strings, mix
 from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.normalizer import fold_case
 
 _MOST_WORDS = 20
 
@@ -72,7 +73,7 @@ def _key(text: str) -> str:
     """Its words and numbers in one letter case, each with a space after it."""
     if text.isascii() and text.isalpha():
         return f"{text.lower()} "
-    text = unicodedata.normalize("NFC", text.upper().lower().replace("i\N{COMBINING DOT ABOVE}", "i"))
+    text = composed(fold_case(text))
     return "".join(f"{text[start:end]} " for start, end in by_kind(text) if text[start].isalnum())
 
 

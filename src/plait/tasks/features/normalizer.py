@@ -49,7 +49,7 @@ class Normalizer(NamedTuple):
         return [each if each.isascii() else unicodedata.normalize("NFC", each).replace("’", "'") for each in values]
 
     def words(self, words: Sequence[str]) -> Sequence[str]:
-        words = self.column([_fold_case(word) for word in words] if self.folds_case else words)
+        words = self.column([fold_case(word) for word in words] if self.folds_case else words)
         if (known := self.marks) is None:
             return words
         changed = {
@@ -60,6 +60,6 @@ class Normalizer(NamedTuple):
         return [changed.get(word, word) for word in words] if changed else words
 
 
-def _fold_case(word: str) -> str:
+def fold_case(word: str) -> str:
     """By way of capitals, since those cannot tell ß from ss, or Turkish ı from i."""
     return word.lower() if word.isascii() else word.upper().lower().replace("i\N{COMBINING DOT ABOVE}", "i")

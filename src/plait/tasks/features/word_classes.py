@@ -1,6 +1,5 @@
 """Word vectors as classes of like words, which a linear model uses better than the numbers (Guo et al. 2014)."""
 
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from plait.errors import InputError, warn
 from plait.formats.files import PathLike, source_name
+from plait.formats.metrics import composed
 from plait.formats.word_vectors import read_vectors
 from plait.kernels import Floats, Ints
 from plait.learning.model_file import Saved
@@ -28,7 +28,7 @@ class WordClasses(NamedTuple):
     def read(cls, path: PathLike, training: Sequence[str]) -> "WordClasses":
         wanted = {spelling for word in set(training) for spelling in _spellings(word)}
         words, vectors = read_vectors(path, wanted)
-        words = [word if word.isascii() else unicodedata.normalize("NFC", word) for word in words]
+        words = list(map(composed, words))
         keys, firsts = np.unique(Strings.of(words).whole(), return_index=True)
         found = cls(FeatureIndex(keys), _clustered(vectors)[firsts])
         if (share := (found.of(training)[:, 0] >= 0).mean()) < 0.2:

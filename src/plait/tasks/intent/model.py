@@ -70,6 +70,7 @@ class IntentModel(ReadingModel):
     """
 
     task = "intent"
+    _main_measures = ("joint_accuracy",)
     intents: Tagset
     slots: ChainScorer
     coupling: Weights

@@ -1,14 +1,13 @@
 """From the text of a query to the words that the intent model reads, alike in training, scoring and prediction."""
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import regex
 
-from plait.errors import InputWarning
+from plait.errors import warn
 from plait.formats.marks import Marks
 from plait.formats.queries import Query, with_tags
 from plait.formats.spans import OUTSIDE, SCHEMES, read_spans, write_tags
@@ -139,7 +138,7 @@ def warn_of_unreachable(corpus: Sequence[Tokenized]) -> None:
         (query, first), total = missed[0], sum(len(each.query.slots) for each in corpus)
         cause = f"{len(missed):,} of {total:,} slots begin or end inside a word, or with a mark too rare to be read"
         example = f"{query.text[first.start : first.end]!r} is the first; training takes the nearest whole words"
-        warnings.warn(str(query.fault(f"{cause}, and cannot be predicted. {example}")), InputWarning, stacklevel=3)
+        warn(query.fault(f"{cause}, and cannot be predicted. {example}"))
 
 
 def _check_length(query: Query, tokens: int) -> None:

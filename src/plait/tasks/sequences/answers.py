@@ -1,14 +1,13 @@
 """Given labels, whole or partial, as the states that each word may take."""
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from plait.errors import InputError, InputWarning
+from plait.errors import InputError, warn
 from plait.factors.chain import Chain
 from plait.formats.marks import Marks
 from plait.formats.spans import (
@@ -122,8 +121,7 @@ class Answers(NamedTuple):
 def warn_of_unread_spans(sentences: Sentences, fault: Fault) -> None:
     """For gold labels that a model of spans is scored on."""
     if others := {tag for tag in set(itertools.chain.from_iterable(sentences)) if not is_span_tag(tag)}:
-        error = _at_first(others, f"{_NO_SPAN_TAG}, so it is scored as outside any span", sentences, Marks(), fault)
-        warnings.warn(str(error), InputWarning, stacklevel=2)
+        warn(_at_first(others, f"{_NO_SPAN_TAG}, so it is scored as outside any span", sentences, Marks(), fault))
 
 
 def _at_first(tags: set[str], cause: str, sentences: Sentences, marks: Marks, fault: Fault) -> InputError:
@@ -147,8 +145,7 @@ def _check_strays(sentences: Sentences, tags: Counter[str], marks: Marks, fault:
         raise _at_first(others, f"{_NO_SPAN_TAG}, as nearly all the others are", sentences, marks, fault)
     else:
         advice = "each tag is learnt and scored as a plain label"
-    error = _at_first(others, f"{_NO_SPAN_TAG}, so no spans are read; {advice}", sentences, marks, fault)
-    warnings.warn(str(error), InputWarning, stacklevel=2)
+    warn(_at_first(others, f"{_NO_SPAN_TAG}, so no spans are read; {advice}", sentences, marks, fault))
 
 
 def _scheme(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault) -> str | None:
