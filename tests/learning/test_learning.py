@@ -117,11 +117,28 @@ def test_bad_settings_are_named(setting):
         plait.Training(**setting)
 
 
+@pytest.mark.parametrize("hidden", [0.0, 0.4])
+def test_answers_as_integers_give_what_an_observed_graph_does(rng, hidden):
+    model = TwoChains(rng, hidden)
+    lesson = model.lesson(np.arange(12))
+    answers = dict(zip(lesson.graph.structures, model.labels))
+    ours, theirs = (negative_log_likelihood(each, plait.exact) for each in (lesson._replace(observed=answers), lesson))
+    assert ours.value == pytest.approx(theirs.value)
+    for (_, found), (_, wanted) in zip(ours.gradients, theirs.gradients):
+        assert_allclose(found, wanted, atol=1e-12)
+    with pytest.raises(ValueError, match="outside the range"):
+        negative_log_likelihood(
+            lesson._replace(observed={each: tags + 5 for each, tags in answers.items()}), plait.exact
+        )
+
+
 def test_tied_columns_add_to_their_members_and_get_their_gradients(rng):
     groups, features = np.array([[0.0, 1, 1, 0], [0, 0, 0, 1]]), rng.integers(-1, 5, size=(2, 3, 4))
     weights, upstream = plait.Weights(rng.normal(size=(5, 6))), rng.normal(size=(2, 3, 4))
     tied, total = TiedLinear(weights, features, None, groups), np.zeros((5, 6))
-    assert tied.scores == pytest.approx(plait.Weights(untied(weights.values, groups)).select(features).scores)
+    plain = weights.values[:, :4] + weights.values[:, 4:] @ groups
+    assert untied(weights.values, groups) == pytest.approx(plain)
+    assert tied.scores == pytest.approx(plait.Weights(plain).select(features).scores)
     tied.by_row(upstream).add_to(total)
     # The scores are linear in the weights, so the gradient gives them back.
     assert (total * weights.values).sum() == pytest.approx((tied.scores * upstream).sum())

@@ -14,7 +14,7 @@ def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats
 
 def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
     """`as_scores`, in place."""
-    if live is not None and not live.all():
+    if live is not None and np.count_nonzero(live) < live.size:
         scores[~live] = 0.0
     # The maximum is NaN if any entry is, so one pass finds both faults.
     if scores.size and not scores.max() < np.inf:

@@ -14,6 +14,9 @@ from plait.graph.values import Values
 from plait.graph.variables import Block, Variables
 from plait.kernels import Bools, Floats, Ints
 
+# Whether each item has converged, or a function that finds out.
+Verdict = Bools | Callable[[], Bools]
+
 
 class Estimate(NamedTuple):
     """log Z of each item, and its gradient with respect to the factors' own score arrays."""
@@ -31,13 +34,19 @@ class Estimate(NamedTuple):
 class Result:
     """Marginals, or one-hot states, for every variable of a graph. `converged` and `iterations` are (B,)."""
 
-    def __init__(self, graph: FactorGraph, values: Values, feasible: Bools, converged: Bools, iterations: Ints) -> None:
+    def __init__(
+        self, graph: FactorGraph, values: Values, feasible: Bools, converged: Verdict, iterations: Ints
+    ) -> None:
         values.assign(0.0, ~feasible)
-        self.converged = converged
+        self._converged = converged
         self.iterations = iterations
         self._graph = graph
         self._values = values
         self._feasible = feasible
+
+    @cached_property
+    def converged(self) -> Bools:
+        return self._converged() if callable(self._converged) else self._converged
 
     def _likeliest(self, block: Block, threshold: float = 0.5) -> Ints:
         marginals = self._values[block]
@@ -76,7 +85,7 @@ class Posterior(Result):
         graph: FactorGraph,
         marginals: Values,
         feasible: Bools,
-        converged: Bools,
+        converged: Verdict,
         iterations: Ints,
         estimate: Callable[[Floats], Estimate],
         log_z: Floats | None = None,

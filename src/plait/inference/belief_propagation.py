@@ -8,6 +8,7 @@ of the Bethe free energy (Yedidia, Freeman and Weiss 2005).
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Estimate, Posterior
+from plait.graph.posterior import Estimate, Posterior, Verdict
 from plait.inference import odds
 from plait.inference.least_risk import decode_together
 from plait.inference.message_passing import MessagePassing
@@ -73,29 +74,35 @@ def belief_propagation(
     converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
     iterations = converged.astype(np.int64)
     if not converged.all() and schedule != "residual" and not every and odds.suits(graph):
-        settled, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
-        return _bethe(state, converged | settled, iterations + used)
+        is_done, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
+        return _bethe(state, converged | is_done, iterations + used)
 
     order = SCHEDULES[schedule](state, period, damping, max_iterations)
     # Structures speak first, so that the other factors start from sensible beliefs.
     state.sweep(graph.structures, ~is_tree)
     state.largest_rise(~converged)
+
+    def settled(iteration: int) -> Bools:
+        is_still = ~converged & (state.largest_rise(~converged) <= tolerance)
+        if not is_still.any() or len(order.due(iteration)) < len(graph.factors):
+            return converged
+        return converged | (is_still & (state.disagreement(order.in_doubt(), is_still) <= tolerance))
+
     for iteration in state.count(max_iterations):
         if converged.all():
             break
         order.sweep(iteration, ~converged)
         iterations += ~converged
-        is_still = ~converged & (state.largest_rise(~converged) <= tolerance)
-        if is_still.any() and len(order.due(iteration)) == len(graph.factors):
-            converged |= is_still & (state.disagreement(order.in_doubt(), is_still) <= tolerance)
-
-    q = _bethe(state, converged, iterations)
+        if iteration + 1 < max_iterations:
+            converged = settled(iteration)
+    # The last check costs as much as an iteration, and a learner never reads it.
+    q = _bethe(state, converged if converged.all() else partial(settled, max_iterations - 1), iterations)
     if mean := order.mean_marginals():
-        q._values.assign(mean, ~converged & q._feasible)
+        q._values.assign(mean, ~q.converged & q._feasible)
     return q
 
 
-def _bethe(state: MessagePassing, converged: Bools, iterations: Ints) -> Posterior:
+def _bethe(state: MessagePassing, converged: Verdict, iterations: Ints) -> Posterior:
     """log Z ≈ Σ_f log Z_f(what comes in to f) + Σ_i (1 - degree of i) log Z_i(belief)."""
     graph, beliefs, messages = state.graph, state.beliefs, state.messages
     marginals, copies = beliefs.zeros(), {block: 1 - degrees for block, degrees in graph.degrees.items()}
@@ -106,6 +113,9 @@ def _bethe(state: MessagePassing, converged: Bools, iterations: Ints) -> Posteri
         terms = {factor: factor.bethe_terms(beliefs, messages[factor], weights) for factor in graph.factors}
         return Estimate.from_terms(variable_terms, terms)
 
-    q = Posterior(graph, marginals, feasible, converged & feasible, iterations, estimate, decoder=decode_together)
+    def verdict() -> Bools:
+        return feasible & (converged() if callable(converged) else converged)
+
+    q = Posterior(graph, marginals, feasible, verdict, iterations, estimate, decoder=decode_together)
     q._incoming = lambda structure: structure._incoming(beliefs, messages[structure], structure.row_items)
     return q

@@ -46,14 +46,16 @@ class MessagePassing:
         for factor in factors:
             rows = factor.rows_of(items)
             if len(rows):
-                self._send(factor, source, self.beliefs, rows, damping)
+                self._send(factor, source, self.beliefs, self.messages[factor], rows, damping)
 
-    def _send(self, factor: Factor, source: Values, beliefs: Values, rows: Ints, damping: float) -> None:
+    def _send(
+        self, factor: Factor, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float
+    ) -> None:
         if isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
             shared = self.graph.degrees[factor.all_variables.block] > 1
-            send_precisely(factor, shared, source, beliefs, self.messages[factor], rows, damping)
+            send_precisely(factor, shared, source, beliefs, messages, rows, damping)
         else:
-            factor.send(source, beliefs, self.messages[factor], rows, damping)
+            factor.send(source, beliefs, messages, rows, damping)
 
     def forget(self, items: Bools) -> None:
         """Take these items back to the start."""
@@ -69,12 +71,12 @@ class MessagePassing:
             rows, messages = factor.rows_of(items), self.messages[factor]
             if not len(rows):
                 continue
-            old = messages[rows]
+            trial = messages.copy()
             if maximise and isinstance(factor, Structure):
-                factor.send(self.beliefs, unused, messages, rows, 0.0, maximise)
+                factor.send(self.beliefs, unused, trial, rows, 0.0, maximise)
             else:
-                self._send(factor, self.beliefs, unused, rows, 0.0)
-            changes, messages[rows] = messages[rows] - old, old
+                self._send(factor, self.beliefs, unused, trial, rows, 0.0)
+            changes = trial[rows] - messages[rows]
             for view, members, change in zip(factor.scope, factor.scope_rows, _by_view(factor, changes)):
                 _track_changes(self.beliefs[view.block], members[rows], change, factor.row_items[rows], rise)
         return rise

@@ -3,7 +3,7 @@
 loss = log Z - log Z(observed)            ∂ loss / ∂ scores = expected counts - observed counts
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ from plait.graph.posterior import Posterior
 from plait.graph.structure import Structure
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
-from plait.inference.observed import point_mass
+from plait.inference.observed import Observations, point_mass, point_mass_at
 from plait.kernels import Floats, Ints, kernel
 from plait.learning.weights import Weights
 
@@ -35,6 +35,7 @@ class Derived(NamedTuple):
 
 
 Inference = Callable[[FactorGraph], Posterior]
+_Given = Observations | FactorGraph | Factor
 Source = tuple[Scorer | Weights, Variables | Factor] | tuple[Scorer | Weights, Factor, str]
 
 
@@ -43,7 +44,8 @@ class Lesson(NamedTuple):
 
     Attributes:
         graph: the model of the batch under the present weights.
-        observed: the same graph with the right answers observed. What is left unobserved is summed over.
+        observed: the right answers, as a dict from parts to what `observe` takes; or the graph with those observed.
+            What is left unobserved is summed over.
         sources: where the trainable scores went, as (scorer, variables or factor), or (scorer, factor, name) for a
             factor's other arrays. The scorer is `Weights`, or the result of their `select`. Constants may be added to
             its scores on the way, and its axes of size 1 may be broadcast.
@@ -54,7 +56,7 @@ class Lesson(NamedTuple):
     """
 
     graph: FactorGraph | Structure
-    observed: FactorGraph | Structure | Ints
+    observed: Observations | FactorGraph | Structure | Ints
     sources: Sequence[Source]
 
 
@@ -67,16 +69,16 @@ class Loss(NamedTuple):
 
 def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     graph, given, sources = lesson
-    if isinstance(graph, Structure) and not isinstance(given, FactorGraph):
+    if isinstance(graph, Structure) and not isinstance(given, FactorGraph | Mapping):
         losses, by_name = _of_lone_structure(graph, given)
         names = [source[2] if len(source) == 3 else "scores" for source in sources]
         if unknown := set(names) - by_name.keys():
             raise ValueError(f"{type(graph).__name__} has no scores named {min(unknown)!r}, only {', '.join(by_name)}")
         gradients = [by_name[name] for name in names]
-    elif isinstance(given, FactorGraph | Factor):
-        losses, gradients = _of_graphs(as_graph(graph), as_graph(given), [each[1:] for each in sources], inference)
+    elif isinstance(given, Mapping | FactorGraph | Factor):
+        losses, gradients = _of_graph(as_graph(graph), given, [each[1:] for each in sources], inference)
     else:
-        raise TypeError("a Lesson takes a bare configuration only for a lone structure; use graph.observe")
+        raise TypeError("a Lesson takes a bare configuration only for a lone structure; give {part: states}")
     if not (losses < np.inf).all():
         item = int((losses < np.inf).argmin())
         raise ValueError(f"the model forbids what is observed in item {item} of a batch, so it cannot learn from it")
@@ -102,10 +104,22 @@ def _gap(log_z: Floats, observed: Floats) -> Floats:
     return np.where(observed > -np.inf, log_z, 0.0) - observed
 
 
-def _of_graphs(
-    graph: FactorGraph, observed: FactorGraph, ports: Sequence[tuple[Any, ...]], inference: Inference
+def _held(graph: FactorGraph, given: _Given, inference: Inference) -> Posterior:
+    """The posterior given the answers."""
+    if not isinstance(given, Mapping):
+        graph = as_graph(given)
+    elif whole := point_mass_at(graph, given):
+        return whole
+    else:
+        for part, states in given.items():
+            graph = graph.observe(part, states)
+    return point_mass(graph) or inference(graph)
+
+
+def _of_graph(
+    graph: FactorGraph, given: _Given, ports: Sequence[tuple[Any, ...]], inference: Inference
 ) -> tuple[Floats, list[Floats]]:
-    free, held = inference(graph), point_mass(observed) or inference(observed)
+    free, held = inference(graph), _held(graph, given, inference)
     # Several sources may add up to one array, whose difference is large and is taken once.
     differences = {port: free.marginals(*port) - held.marginals(*port) for port in set(ports)}
     return _gap(free.log_partition, held.log_partition), [differences[port] for port in ports]
@@ -121,7 +135,7 @@ def _of_lone_structure(free: Structure, given: Structure | Ints) -> tuple[Floats
     if view is free.variables and 0 <= known.min(initial=0) <= known.max(initial=0) < view.states:
         return excess_counts(free, np.where(mask, states, -1), np.ones(len(states)))
     graph, names = FactorGraph(free), list(free.score_arrays)
-    losses, by_port = _of_graphs(graph, graph.observe(free, given), [(free, name) for name in names], exact)
+    losses, by_port = _of_graph(graph, {free: given}, [(free, name) for name in names], exact)
     return losses, dict(zip(names, by_port))
 
 

@@ -47,8 +47,7 @@ def learn(
         >>> bias, tags = plait.Weights(np.zeros(2)), np.array([0, 0, 0, 1])
         >>> def lesson(batch):
         ...     y = plait.Variables(np.tile(bias.values, (len(batch), 1)))
-        ...     graph = plait.FactorGraph(y)
-        ...     return plait.Lesson(graph, graph.observe(y, tags[batch]), [(bias.select([[[0], [1]]]), y)])
+        ...     return plait.Lesson(plait.FactorGraph(y), {y: tags[batch]}, [(bias.select([[[0], [1]]]), y)])
         >>> _ = plait.learn([bias], lesson, len(tags), training=plait.Training("lbfgs", l2=0))
         >>> np.exp(np.diff(bias.values)).round(2)
         array([0.33])

@@ -12,6 +12,8 @@ from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.compiler.products import add_multiple
 from plait.kernels.threads import spread
 
+_NO_STRENGTHS = np.empty((0, 0), dtype=np.float32)
+
 
 class Weights:
     """An array that `learn` changes in place. float32 stays float32, and anything else becomes float64.
@@ -47,7 +49,7 @@ class Weights:
         return Linear(self, features, strengths)
 
     def whole(self) -> "Linear":
-        return Linear(self, np.arange(len(self.matrix))[:, None], None)
+        return Linear(self, np.arange(len(self.matrix), dtype=np.int32)[:, None], None)
 
 
 class Linear:
@@ -57,11 +59,12 @@ class Linear:
         rows = np.asarray(features)
         if rows.ndim == 0 or rows.dtype.kind not in "iu":
             raise ValueError("features must be an integer array (..., M) of row numbers")
-        require_range(rows, "features", -1, len(weights.matrix) - 1)
         self.weights = weights
         self.shape = rows.shape[:-1] + weights.values.shape[1:]
         self.features = np.ascontiguousarray(rows, dtype=np.int32).reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
-        self.strengths = np.empty((0, 0), dtype=np.float32)
+        if rows.dtype != np.int32 or not _within(self.features, len(weights.matrix)):
+            require_range(rows, "features", -1, len(weights.matrix) - 1)
+        self.strengths = _NO_STRENGTHS
         if strengths is not None:
             require_shape(np.asarray(strengths), "strengths", rows.shape)
             self.strengths = np.ascontiguousarray(strengths, dtype=np.float32).reshape(self.features.shape)
@@ -105,16 +108,38 @@ class TiedLinear(Linear):
         return untied(super().scores, self.groups)
 
     def flatten(self, gradient: Floats) -> Floats:
-        own = gradient.reshape(-1, self.groups.shape[1]).astype(self.groups.dtype)
-        return np.hstack([own, own @ self.groups.T])
+        return _tie(np.ascontiguousarray(gradient, np.float64).reshape(-1, self.groups.shape[1]), self.groups)
 
 
 def untied(values: Floats, groups: Floats) -> Floats:
     """(..., K) from (..., K + G)."""
-    flat_values, size = values.reshape(-1, values.shape[-1]), groups.shape[1]
-    sums = flat_values[:, size:] @ groups
-    sums += flat_values[:, :size]
-    return sums.reshape(*values.shape[:-1], size)
+    return _untie(values.reshape(-1, values.shape[-1]), groups).reshape(*values.shape[:-1], groups.shape[1])
+
+
+@kernel
+def _untie(values: Floats, groups: Floats) -> Floats:
+    """values[:, :K] + values[:, K:] @ groups, where nearly all of `groups` is 0."""
+    size, (group, member) = groups.shape[1], np.nonzero(groups)
+    sums = np.empty((len(values), size), dtype=values.dtype)
+    for row in range(len(values)):
+        for k in range(size):
+            sums[row, k] = values[row, k]
+        for i in range(len(group)):
+            sums[row, member[i]] += values[row, size + group[i]]
+    return sums
+
+
+@kernel
+def _tie(gradient: Floats, groups: Floats) -> Floats:
+    """[gradient, gradient @ groups.T]."""
+    size, (group, member) = groups.shape[1], np.nonzero(groups)
+    tied = np.zeros((len(gradient), size + len(groups)), dtype=groups.dtype)
+    for row in range(len(gradient)):
+        for k in range(size):
+            tied[row, k] = gradient[row, k]
+        for i in range(len(group)):
+            tied[row, size + group[i]] += gradient[row, member[i]]
+    return tied
 
 
 class RowGradient(NamedTuple):
@@ -127,6 +152,14 @@ class RowGradient(NamedTuple):
     def add_to(self, total: Floats) -> None:
         """`total` has the shape of the weights' matrix."""
         _add_rows(self.gradient.astype(total.dtype, copy=False), self.features, self.strengths, total)
+
+
+@kernel
+def _within(features: Ints, count: int) -> bool:
+    stray = False
+    for row in flat(features):
+        stray |= (row < -1) | (row >= count)
+    return not stray
 
 
 @kernel

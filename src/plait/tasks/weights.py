@@ -73,7 +73,9 @@ def move_rows(weights: Weights, source: Ints | Bools | slice, target: Ints | sli
 
     def moved(array: Floats) -> Floats:
         result = np.zeros((size, *array.shape[1:]), dtype=array.dtype)
-        result[target] = array[source]
+        # Untouched zeros cost no memory, and new weights are all zeros.
+        if array.any():
+            result[target] = array[source]
         return result
 
     weights.values = moved(weights.values)

@@ -67,7 +67,7 @@ class LinkModel(NamedTuple):
             features = features_of(examples[chosen])
             states = self.gold_states(features, [golds[each] for each in examples[chosen]])
             graph, links, sources = self.graph(features, states == 1)
-            return Lesson(graph, graph.observe(links, states), sources)
+            return Lesson(graph, {links: states}, sources)
 
         weights = [self.weights, self.fertility_weights]
         learn(weights, lesson, sizes[examples], self._inference(), training, dev_score, progress)

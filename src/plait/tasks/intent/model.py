@@ -137,10 +137,10 @@ class IntentModel(ReadingModel):
         [slot_costs], intent_costs = self._costs([tagset], [gold], words), class_costs(right) * (self.miss_cost != 0)
 
         def lesson(chosen: Ints) -> Lesson:
-            batch, codes = Batch.of(words, chosen), right.codes[chosen, None]
-            costs = intent_costs[codes], slot_costs[batch.take(gold.codes)]
-            graph, intent, chain, sources = self._graph(batch, score, *costs)
-            return Lesson(graph, gold.observe(graph, chain, batch).observe(intent, right.allowed[codes]), sources)
+            batch = Batch.of(words, chosen)
+            of_query, of_words = right.codes[chosen, None], batch.take(gold.codes)
+            graph, intent, chain, sources = self._graph(batch, score, intent_costs[of_query], slot_costs[of_words])
+            return Lesson(graph, {intent: right.given(of_query), chain.variables: gold.given(of_words)}, sources)
 
         def dev_score() -> float:
             report = self._score(held_out or [])

@@ -66,8 +66,7 @@ class Labeller(BaseLabeller):
         def lesson(words: Ints) -> Lesson:
             scorer = self.weights.select(features[words])
             labels = Variables(scorer.scores + 2.0 * (np.arange(len(self.labels)) != gold[words, None]))
-            graph = FactorGraph(labels)
-            return Lesson(graph, graph.observe(labels, gold[words]), [(scorer, labels)])
+            return Lesson(FactorGraph(labels), {labels: gold[words]}, [(scorer, labels)])
 
         if len(known):
             learn([self.weights], lesson, len(known), training=training, progress=progress)

@@ -87,9 +87,8 @@ class NeuralModel(ArcScorer, BaseLabeller):
             scores = np.zeros((*right.shape, len(self.labels)))
             scores[item, word] = scorer.scores
             names = Variables(scores, right >= 0)
-            graph = FactorGraph(*arcs.factors, names)
-            observed = graph.observe(tree, trees).observe(names, right)
-            return Lesson(graph, observed, [*sources, (scorer, names[item, word])])
+            sources.append((scorer, names[item, word]))
+            return Lesson(FactorGraph(arcs, names), {tree: trees, names: right}, sources)
 
         # With no pairs of arcs the graph has no loops, and this is exact.
         inference = decoding.inference_for(self) if self.is_second_order else belief_propagation

@@ -77,7 +77,7 @@ class GoldTrees(NamedTuple):
                 heads = self.corpus.pad(candidates, chosen)
                 allowed, likely = candidate_arcs(heads[..., :-1], heads[..., 0, -1])
             graph, tree, sources = scorer.build(batch, allowed, self.projective, likely, gold)
-            return Lesson(graph, graph.observe(tree, gold), sources)
+            return Lesson(graph, {tree: gold}, sources)
 
         inference = decoding.inference_for(scorer)
         learn([scorer.weights], lesson, self.corpus.lengths**2, inference, training, dev_score, progress)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.errors import InputError, warn
-from plait.factors.chain import Chain
 from plait.formats.marks import Marks
 from plait.formats.spans import (
     OUTSIDE,
@@ -20,7 +19,6 @@ from plait.formats.spans import (
     join_tag,
     parse_tag,
 )
-from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.tasks.features.words import Batch
@@ -114,8 +112,10 @@ class Answers(NamedTuple):
             batch.take(self.codes)
         ]
 
-    def observe(self, graph: FactorGraph, chain: Chain, batch: Batch) -> FactorGraph:
-        return graph.observe(chain.variables, self.allowed[batch.take(self.codes)])
+    def given(self, codes: Ints) -> Ints | Bools:
+        """What to observe for some of `codes`, with -1 for padding: states if they are whole, or else sets of them."""
+        sets = self.allowed.sum(axis=1) != 1
+        return self.allowed[codes] if sets[codes[codes >= 0]].any() else self.allowed.argmax(axis=1)[codes]
 
 
 def warn_of_unread_spans(sentences: Sentences, fault: Fault) -> None:

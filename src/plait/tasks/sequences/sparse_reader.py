@@ -15,13 +15,13 @@ from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import TiedLinear, Weights, untied
 from plait.tasks.features.fingerprint import Fingerprint
-from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.index import FeatureIndex, by_first_use
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
-from plait.tasks.weights import MOST_WEIGHTS, add_shared_columns, saved_weights, to_arrays, widened, zeros
+from plait.tasks.weights import MOST_WEIGHTS, add_shared_columns, move_rows, saved_weights, to_arrays, widened, zeros
 
 # Features are hashed. A model keeps the text of this many for each label, the strongest.
 _NAMED = 10
@@ -40,6 +40,8 @@ class SparseReader(Reader):
         self._in_training: dict[str, Found] = {}
         # Only while training runs. After it, each group's weights are added into those of its members.
         self._groups: dict[Weights, Floats] = {}
+        # Only while training runs: for each view, where the weights of each row of its index are.
+        self._places: dict[str, Ints] = {}
 
     @classmethod
     def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int, resources: Resources) -> "SparseReader":
@@ -90,7 +92,12 @@ class SparseReader(Reader):
         for view, found in self._in_training.items():
             most = MOST_WEIGHTS // sum(each.values.shape[1] for each in self._weights_of(view))
             self.indexes[view] = FeatureIndex.of(found.hashes, most).joined(self.indexes[view], *self._weights_of(view))
-        return self._scoring(self._in_training)
+        rows = self._rows(self._in_training)
+        for view, own in rows.items():
+            self._places[view] = places = by_first_use(own.reshape(-1), len(self.indexes[view]))
+            for each in self._weights_of(view):
+                move_rows(each, slice(None), places[:-1], len(each.values))
+        return self._scoring(self._in_training, rows)
 
     def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
         if checkpoint is not None:
@@ -102,6 +109,10 @@ class SparseReader(Reader):
             while self._groups:
                 each, groups = self._groups.popitem()
                 each.values = untied(each.values, groups)
+            while self._places:
+                view, places = self._places.popitem()
+                for each in self._weights_of(view):
+                    move_rows(each, places[:-1], slice(None), len(each.values))
         names: dict[str, str] = {}
         for view, found in in_training.items():
             weights = self._weights_of(view)
@@ -114,7 +125,7 @@ class SparseReader(Reader):
         self.names = names
 
     def read(self, words: Words) -> Scoring:
-        return self._scoring(self._find(words))
+        return self._scoring(found := self._find(words), self._rows(found))
 
     def strongest(self, head: int) -> dict[str, Any]:
         """For each label, [feature, weight] pairs."""
@@ -149,8 +160,12 @@ class SparseReader(Reader):
             view: Found.of(templates, self.resources.look_up(words), own) for view, templates in self.templates.items()
         }
 
-    def _scoring(self, found: Mapping[str, Found]) -> Scoring:
-        columns = {view: (self.indexes[view].rows(each.hashes), each.strengths()) for view, each in found.items()}
+    def _rows(self, found: Mapping[str, Found]) -> dict[str, Ints]:
+        return {view: self.indexes[view].rows(each.hashes) for view, each in found.items()}
+
+    def _scoring(self, found: Mapping[str, Found], known: Mapping[str, Ints]) -> Scoring:
+        placed = {view: self._places[view][rows] if self._places else rows for view, rows in known.items()}
+        columns = {view: (placed[view], each.strengths()) for view, each in found.items()}
 
         def select(batch: Batch, head: Head, weights: Weights) -> Scorer:
             rows, *strengths = (batch.take(each) for each in columns[head.view] if each is not None)
