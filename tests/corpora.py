@@ -86,6 +86,39 @@ def conllu(sentences):
     return "\n".join(lines) + "\n"
 
 
+def treebank(count, seed=0):
+    """Full CoNLL-U. "du" is "de le", "n't" joins a verb, and "fish" is a noun or a verb by what stands around it."""
+    rng, lines = np.random.default_rng(seed), []
+
+    def nouns():
+        noun, is_plural = str(rng.choice(["dog", "cat", "fish", "bird", "café"])), rng.random() < 0.5
+        return [noun + "s" * is_plural, noun, "NOUN", "Number=Plur" if is_plural else "Number=Sing"]
+
+    for number in range(count):
+        verb, negated = str(rng.choice(["walk", "fish", "jump", "look", "talk"])), rng.random() < 0.3
+        at, stop = 3 + negated, str(rng.choice([".", "?"]))
+        rows = [
+            ["The", "the", "DET", "_", 2, "det"],
+            [*nouns(), 3, "nsubj"],
+            [f"{verb}ed", verb, "VERB", "Tense=Past", 0, "root"],
+        ]
+        rows += [["n't", "not", "PART", "_", 3, "advmod"]] * negated
+        rows += [
+            ["de", "de", "ADP", "_", at + 3, "case"],
+            ["le", "le", "DET", "_", at + 3, "det"],
+            [*nouns(), 3, "obl"],
+        ]
+        rows += [[stop, stop, "PUNCT", "_", 3, "punct"]]
+        ranges = {at + 1: "du"} | ({3: f"{verb}edn't"} if negated else {})
+        lines += [f"# sent_id = {number}"] + ["# newpar"] * (number % 5 == 0)
+        for i, (form, lemma, upos, feats, head, relation) in enumerate(rows, 1):
+            lines += [f"{i}-{i + 1}\t{ranges[i]}" + "\t_" * 8] if i in ranges else []
+            misc = "SpaceAfter=No" if i == len(rows) - 1 else "_"
+            lines.append(f"{i}\t{form}\t{lemma}\t{upos}\t{upos[0]}\t{feats}\t{head}\t{relation}\t_\t{misc}")
+        lines.append("")
+    return "\n".join(lines) + "\n"
+
+
 def write(name, text):
     Path(name).write_text(text, "utf-8")
     return name

@@ -48,6 +48,10 @@ READERS = [
         ]
         for command in (f"train {task} {{}} -o out --epochs 1", f"evaluate {task}-1 {{}}", f"predict {task}-1 {{}}")
     ),
+    ("treebank.conllu", "train pipeline {} -o out --epochs 1"),
+    ("treebank.conllu", "evaluate pipeline-2 {}"),
+    ("treebank.conllu", "predict pipeline-2 {}"),
+    ("story.txt", "predict pipeline-2 {} --offsets"),
     ("news.jsonl", "train entities {} -o out --epochs 1"),
     ("news.jsonl", "evaluate entities-2 {} --errors"),
     ("news.jsonl", "predict nested-2 {} --html"),
@@ -130,7 +134,7 @@ def test_a_damaged_input(sample, line, command, tmp_path):
 
 
 # The same code loads these as loads some other.
-ALIKE = ("bilstm-tagger", "encoder-aligner", "encoder-2", "typed", "first-order")
+ALIKE = ("bilstm-tagger", "encoder-aligner", "encoder-2", "encoder-pipeline", "typed", "first-order")
 MODELS = ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))]
 
 

@@ -1,4 +1,4 @@
-"""UDPipe 1's parser with its default options, on gold tags. Usage: udpipe.py TRAIN MODEL"""
+"""UDPipe 1 with its default options: the parser on gold tags, or every stage. Usage: udpipe.py TRAIN MODEL [all]"""
 
 import gzip
 import sys
@@ -12,12 +12,13 @@ def read(path):
         return file.read()
 
 
-def train(path, model):
+def train(path, model, stages="parser"):
     reader, sentences = udpipe.InputFormat.newConlluInputFormat(), udpipe.Sentences()
     reader.setText(read(path))
     while reader.nextSentence(sentence := udpipe.Sentence()):
         sentences.append(sentence)
-    trained = udpipe.Trainer.train("morphodita_parsito", sentences, udpipe.Sentences(), "none", "none", "")
+    others = "" if stages == "all" else "none"
+    trained = udpipe.Trainer.train("morphodita_parsito", sentences, udpipe.Sentences(), others, others, "")
     Path(model).write_bytes(trained if isinstance(trained, bytes) else trained.encode("utf-8", "surrogateescape"))
 
 
@@ -25,6 +26,12 @@ def parser(path):
     """A function from CoNLL-U text to CoNLL-U text."""
     model = udpipe.Model.load(str(path))
     return lambda text: udpipe.Pipeline(model, "conllu", udpipe.Pipeline.NONE, "", "conllu").process(text)
+
+
+def pipeline(path):
+    """A function from running text to CoNLL-U text."""
+    model = udpipe.Model.load(str(path))
+    return lambda text: udpipe.Pipeline(model, "tokenize", "", "", "conllu").process(text)
 
 
 if __name__ == "__main__":

@@ -63,13 +63,13 @@ def test_init_chooses_the_mode():
 
 
 def test_overlapping_components_point_to_belief_propagation():
-    chain = plait.Chain(np.zeros((1, 3, 2)), np.eye(2))
+    tree = plait.DependencyTree(np.zeros((1, 3, 3)))
     for other in (
-        plait.Chain(chain.variables, np.eye(2)),
-        plait.Table(np.eye(2), chain.variables[:, 0], chain.variables[:, 2]),
+        plait.AtMostOne(tree.variables, 2),
+        plait.AllOn(1.0, tree.variables[:, 0, 1], tree.variables[:, 1, 2]),
     ):
         with pytest.raises(ValueError, match="use belief_propagation"):
-            plait.mean_field(plait.FactorGraph(chain, other))
+            plait.mean_field(plait.FactorGraph(tree, other))
 
 
 @given(seeds, scales, zeros)

@@ -15,7 +15,7 @@ from plait.cli.fitting import cross_validated
 from plait.cli.infer import infer
 from plait.cli.train import train
 from plait.errors import InputError
-from plait.formats.files import source_name, writing
+from plait.formats.files import extension, source_name, writing
 from plait.formats.label_studio import write_tasks
 from plait.formats.records import holds_records
 
@@ -51,7 +51,10 @@ def predict(
     model: options.Model,
     source: options.Input,
     output: options.Output = "-",
-    tokenized: Annotated[bool, Option("--tokenized", help="Intent: split queries on spaces only.")] = False,
+    tokenized: Annotated[bool, Option("--tokenized", help="Intent, pipeline: split lines on spaces only.")] = False,
+    presegmented: Annotated[bool, Option("--presegmented", help="Pipeline: each line is one sentence.")] = False,
+    line_breaks: Annotated[bool, Option("--line-breaks", help="Pipeline: a line break ends a sentence.")] = False,
+    offsets: Annotated[bool, Option("--offsets", help="Pipeline: add where each word is in the text.")] = False,
     document: Annotated[bool, Option("--document", help="Entities: the whole file is one text.")] = False,
     decode: options.Decode = None,
     keep: Annotated[bool, Option("--keep", help="Keep the labels or heads that the input gives.")] = False,
@@ -71,11 +74,12 @@ def predict(
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
-        document=document,
+        document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets,
     )  # fmt: skip
     # Any other output holds all of its input, and so may take its place.
     loses_fields = holds_records(source) if loaded.task in ("intent", "entities") else n_best or as_json
-    loses_input = loaded.task == "aligner" or html or loses_fields
+    is_conllu = extension(source) == ".conllu"
+    loses_input = loaded.task == "aligner" or html or loses_fields or (loaded.task == "pipeline" and not is_conllu)
     options.check_output(output, *((source, target_text) if loses_input else ()))
     loaded.predict_file(source, output, **flags)
 

@@ -180,6 +180,21 @@ def parser(
     return plait.tasks.Parser(order, projective, inputs or (), encoder, freeze, vectors, gazetteer, **learning)
 
 
+@_task("A treebank in CoNLL-U.", can_continue=False)
+def pipeline(
+    inference: Annotated[
+        Literal["bp", "mean-field", "independent"], Option(help="How tags and tree inform each other.")
+    ] = "bp",
+    encoder: options.Encoder = None,
+    freeze: options.Freeze = False,
+    vectors: options.Vectors = None,
+    gazetteer: options.Gazetteers = None,
+    **learning: Any,
+) -> "TaskModel":
+    """From running text to full CoNLL-U: sentences, words, tags, lemmas and trees."""
+    return plait.tasks.Pipeline(inference, encoder, freeze, vectors, gazetteer, **learning)
+
+
 @_task("Gold: source, target and links, separated by tabs or by |||.", can_continue=False)
 def aligner(
     text: Annotated[

@@ -101,15 +101,18 @@ class ConllFile:
             opening.append(line)
             if line.strip() and not line.startswith("#"):
                 break
-        first = opening[-1].rstrip() if opening else ""
-        has_fields = first.count("\t") >= 4 if expect_conllu else _CONLLU_FIELDS_WITH_HEAD.fullmatch(first)
-        self.is_conllu = extension(path) == ".conllu" or bool(_FIRST_CONLLU_ROW.match(first) and has_fields)
+        self.is_conllu = extension(path) == ".conllu" or opens_conllu("".join(opening[-1:]), expect_conllu)
         self._lines = itertools.chain(opening, lines)
 
     def __iter__(self) -> Iterator[Sentence]:
         if self.is_conllu:
             return read_conllu(self._lines, self.name)
         return read_columns(self._lines, self.name, self._is_one_column)
+
+
+def opens_conllu(row: str, is_expected: bool) -> bool:
+    has_fields = row.rstrip().count("\t") >= 4 if is_expected else _CONLLU_FIELDS_WITH_HEAD.fullmatch(row.rstrip())
+    return bool(_FIRST_CONLLU_ROW.match(row) and has_fields)
 
 
 def _blocks(lines: Iterable[str], name: str, heading: str | None = None) -> Iterator[Sentence]:

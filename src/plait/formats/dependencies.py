@@ -14,7 +14,7 @@ from plait.formats.mistakes import Mistake, listed, mistake
 from plait.formats.records import Place
 from plait.formats.tokens import with_offsets
 
-FORM, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "HEAD", "DEPREL", "MISC"))
+FORM, FEATS, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "FEATS", "HEAD", "DEPREL", "MISC"))
 MOST_WORDS = 1_000
 
 # A file, or sentences in which a word is its form, or a mapping from field names in either case to values.
@@ -27,6 +27,10 @@ def read_treebank(treebank: Treebank) -> Iterator[Sentence]:
         return
     name = source_name(treebank)
     lines = read_lines(treebank) if isinstance(treebank, str | os.PathLike) else _as_lines(treebank)
+    yield from read_trees(lines, name)
+
+
+def read_trees(lines: Iterable[str], name: str) -> Iterator[Sentence]:
     for sentence in read_conllu(lines, name):
         if len(sentence) > MOST_WORDS:
             cause = f"this sentence has {len(sentence):,} words, and the limit is {MOST_WORDS:,}"
@@ -71,6 +75,15 @@ def read_heads(sentence: Sentence, source: str) -> list[int]:
             reached_from[word], word = start, heads[word]
         if word > 0 and reached_from[word] == start:
             raise InputError(f"the heads form a cycle through word {word}", source, sentence.line_of(word - 1))
+    return heads
+
+
+def read_given_heads(sentence: Sentence, source: str) -> list[int]:
+    """`read_heads`, for heads that a prediction must keep."""
+    heads = read_heads(sentence, source)
+    if heads.count(0) > 1:
+        second = heads.index(0, heads.index(0) + 1)
+        raise InputError("a second word with HEAD 0, but a tree has one root", source, sentence.line_of(second - 1))
     return heads
 
 

@@ -19,6 +19,7 @@ from plait.formats.given import FilePart
 
 PathLike = str | os.PathLike[str]
 
+LONGEST_PIECE = 50_000
 _NOT_TEXT = "not UTF-8 text; save the file as UTF-8, or end its name in .gz if it is gzipped"
 # `cat` and `paste` leave a file's mark at the start of a line or field. One that is a whole word stays.
 _INNER_MARK = re.compile(r"(?<![^\t])\ufeff+(?![ \t\ufeff])")
@@ -73,11 +74,18 @@ def read_lines(path: PathLike) -> Iterator[str]:
 
 def read_text(path: PathLike) -> str:
     """The whole file but for a byte-order mark. Line endings stay as they are, since offsets count them."""
+    return "".join(read_pieces(path))
+
+
+def read_pieces(path: PathLike) -> Iterator[str]:
+    """`read_text` a line at a time, with a very long line in several pieces."""
+    number = 1
     with _opened(path) as file:
-        text = file.read()
-    if bad := _NOT_A_CHARACTER.search(text):
-        raise InputError(_NOT_TEXT, source_name(path), text.count("\n", 0, bad.start()) + 1)
-    return text
+        while piece := file.readline(LONGEST_PIECE):
+            if _NOT_A_CHARACTER.search(piece):
+                raise InputError(_NOT_TEXT, source_name(path), number)
+            number += piece[-1] == "\n"
+            yield piece
 
 
 @contextmanager

@@ -29,6 +29,15 @@ _ADDRESS = rf"""
     | [A-Za-z0-9] [\w.+-]{{0,63}} @ [A-Za-z0-9-]{{1,63}} (?: \. [A-Za-z0-9-]{{1,63}} )+     # an e-mail address
     | (?<= [@\#] ) [A-Za-z0-9_]++ (?! [\p{{L}}\p{{M}}] )                                   # a user's name or a hashtag
 """
+# No piece holds white space or is very long, and none starts with a mark that would compose with the one before.
+_CHARACTER = r"(?= \p{GCB=Prepend} ) \S | (?! [\s\x1c-\x1f] ) \X"
+_RUN = rf"[A-Za-z]{{1,50}}+ (?! [^ -~] ) | (?: {_LETTER} ){{1,50}} | \d{{1,50}} (?! \p{{M}} ) | {_CHARACTER}"
+# What a learnt segmentation is made of: runs of letters or of digits and single other characters, or characters alone.
+UNITS = {
+    name: regex.compile(each, regex.VERBOSE | regex.VERSION1)
+    for name, each in [("runs", _RUN), ("characters", _CHARACTER)]
+}
+LINE_BREAK = regex.compile(r"\r\n|[\n\r\f\x85\u2028\u2029]")
 _TOKEN = regex.compile(_BY_KIND, regex.VERBOSE | regex.VERSION1)
 TOKEN_OR_ADDRESS = regex.compile(f"{_ADDRESS} | {_BY_KIND}", regex.VERBOSE | regex.VERSION1)
 _NOT_WHITE_SPACE, _BETWEEN_SPACES = regex.compile(r"[^\s\x1c-\x1f]+"), regex.compile(r"[^ \t]+")

@@ -188,7 +188,7 @@ class FactorGraph:
         return self.count_touches(self.factors)
 
 
-def as_graph(graph: FactorGraph | Factor) -> FactorGraph:
+def as_graph(graph: FactorGraph | Factor | Variables) -> FactorGraph:
     return graph if isinstance(graph, FactorGraph) else FactorGraph(graph)
 
 

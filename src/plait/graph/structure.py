@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from plait.graph.arrays import as_integers, as_scores, expectation, require_range, require_shape, sum_to_shape
 from plait.graph.circuit import Circuit
-from plait.graph.factor import Factor, Summary
+from plait.graph.factor import Factor, LocalFactor, Summary
 from plait.graph.hidden_scores import entropy_by_chain_rule, has_hidden_scores
 from plait.graph.k_best import k_best
 from plait.graph.log_odds import best_over_pairs, sum_over_pairs
@@ -168,6 +168,13 @@ class Structure(Factor):
         gradient through the marginals takes a sum for each state, and one through a parameter's counts is an error.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define write_circuit")
+
+    def as_tables(self) -> dict[str, LocalFactor]:
+        """For each parameter, a `Table` with its scores. Together they must be the whole of this structure.
+
+        With this, every algorithm takes a factor that touches the structure twice, and `exact` can use a junction tree.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define as_tables")
 
     @output
     def log_partition(self) -> Floats:

@@ -17,6 +17,7 @@ from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.components import components
 from plait.inference.dual_decomposition import dual_decomposition
+from plait.inference.expansion import entangled, with_tables
 from plait.inference.feasible import find_feasible
 from plait.inference.flat_tables import FlatTables, slots_of
 from plait.inference.least_risk import can_maximise, decode_together
@@ -60,7 +61,7 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
         A `Posterior` with `r_hat` (B,), and no `log_partition`.
 
     Raises:
-        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+        ValueError: a setting is out of range, or a structure other than a chain is shared or touched twice by a factor.
 
     Example:
         >>> y = plait.Variables(np.zeros((1, 2, 2)))
@@ -71,6 +72,10 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
     graph = as_graph(graph)
     if sweeps < 4 or chains < 1 or burn_in < 0:
         raise ValueError("gibbs needs at least 4 sweeps, at least 1 chain, and a burn_in from 0 up")
+    return with_tables(graph, entangled(graph), lambda own: _sample(own, sweeps, chains, burn_in, seed))
+
+
+def _sample(graph: FactorGraph, sweeps: int, chains: int, burn_in: int, seed: int) -> Sampled:
     sampler, half = _Sampler(graph, np.random.default_rng(seed)), sweeps // 2
     total, squares = graph.unary.zeros(), graph.unary.zeros()
     lowest = np.full(graph.items, np.inf)

@@ -9,6 +9,7 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
+from plait.inference.expansion import entangled, with_tables
 from plait.inference.settings import check_stopping, periods
 
 
@@ -24,7 +25,7 @@ def icm(graph: FactorGraph, init: Start = None, max_iterations: int = 100) -> As
         An `Assignment`, whose `score`, `converged` and `iterations` are (B,).
 
     Raises:
-        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+        ValueError: a setting is out of range, or a structure other than a chain is shared or touched twice by a factor.
 
     Example:
         >>> y = plait.Variables(np.zeros((1, 2, 2)))
@@ -34,6 +35,10 @@ def icm(graph: FactorGraph, init: Start = None, max_iterations: int = 100) -> As
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, 0.0)
+    return with_tables(graph, entangled(graph), lambda own: _ascend(own, init, max_iterations))
+
+
+def _ascend(graph: FactorGraph, init: Start, max_iterations: int) -> Assignment:
     state = CoordinateAscent(graph, hard=True, init=init)
     state.run(max_iterations, 0.0, periods(graph, None))
     return Assignment(graph, state.marginals, state.feasible, state.converged, state.iterations)

@@ -15,6 +15,7 @@ from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
+from plait.inference.expansion import entangled, with_tables
 from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_stopping, periods
 from plait.kernels import Floats
@@ -30,7 +31,8 @@ def mean_field(
 ) -> Posterior:
     """The best product of independent components that coordinate ascent finds, and its ELBO, a lower bound on log Z.
 
-    The components are the graph's structures, in order, and then the remaining single variables.
+    The components are the graph's structures, in order, and then the remaining single variables. A chain
+    that cannot be one, because a factor touches it twice or another structure shares it, counts as its tables.
 
     Args:
         tolerance: an item has converged when an iteration that updates every component moves no marginal by more.
@@ -42,7 +44,7 @@ def mean_field(
         A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
 
     Raises:
-        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+        ValueError: a setting is out of range, or a structure other than a chain is shared or touched twice by a factor.
 
     Example:
         >>> y = plait.Variables(np.zeros((1, 2, 2)))
@@ -52,8 +54,15 @@ def mean_field(
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
+    period = periods(graph, every)
+    return with_tables(graph, entangled(graph), lambda own: _ascend(own, max_iterations, tolerance, init, period))
+
+
+def _ascend(
+    graph: FactorGraph, max_iterations: int, tolerance: float, init: Start, period: Mapping[Factor, int]
+) -> Posterior:
     state = CoordinateAscent(graph, hard=False, init=init)
-    state.run(max_iterations, tolerance, periods(graph, every))
+    state.run(max_iterations, tolerance, period)
     progress = state.feasible, state.converged, state.iterations
     q = Posterior(graph, state.marginals, *progress, partial(_elbo, state), decoder=decode_together)
     q._incoming = lambda structure: state.fields.get(structure.all_variables)

@@ -19,6 +19,7 @@ from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
 from plait.inference import flat_tables
 from plait.inference.belief_propagation import belief_propagation
+from plait.inference.expansion import entangled, with_tables
 from plait.inference.flat_passing import FlatPassing
 from plait.inference.flat_tables import FlatTables, slots_of
 from plait.inference.least_risk import decode_together
@@ -35,13 +36,13 @@ def tree_reweighted(
 ) -> Posterior:
     """Marginals, and an upper bound on log Z. The arguments are as for `belief_propagation`.
 
-    Structures are in every forest, so two may not share variables, and a factor may not touch one twice.
+    Structures are in every forest, but for a chain that is shared or touched twice, which counts as its tables.
 
     Returns:
         A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
 
     Raises:
-        ValueError: a setting is out of range, two structures share variables, or a factor touches one twice.
+        ValueError: a setting is out of range, or a structure other than a chain is shared or touched twice by a factor.
 
     Example:
         >>> y = plait.Variables(np.zeros((1, 2, 2)))
@@ -52,6 +53,10 @@ def tree_reweighted(
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
     check_damping(damping)
+    return with_tables(graph, entangled(graph), lambda own: _bound(own, max_iterations, tolerance, damping))
+
+
+def _bound(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> Posterior:
     state, active = FlatPassing(graph), np.ones(graph.items, dtype=bool)
     forests, counts = _forests(graph, state.net)
     state.shares = np.sum(forests, axis=0) / counts[state.net.row_items]

@@ -17,6 +17,7 @@ from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.inference.observed import Observations, point_mass, point_mass_at
 from plait.kernels import Floats, Ints, kernel
+from plait.kernels.logspace import softmax
 from plait.learning.weights import Weights
 
 
@@ -32,6 +33,12 @@ class Derived(NamedTuple):
 
     scores: Floats
     pull_back: Callable[[Floats], list[tuple[Any, Floats]]]
+
+
+def scattered(scorer: Scorer, places: tuple[Ints, ...], onto: Floats) -> Derived:
+    """A flat scorer's scores, added to an array at distinct places. This changes the array."""
+    onto[places] += scorer.scores
+    return Derived(onto, lambda gradient: [(scorer, gradient[places])])
 
 
 Inference = Callable[[FactorGraph], Posterior]
@@ -52,10 +59,10 @@ class Lesson(NamedTuple):
 
     `graph` may instead be a lone structure, which all the sources name. `observed` is then the right configuration, in
     the form of its `argmax` with -1 where unknown, or a second structure with wrong answers forbidden. Either saves
-    building a graph.
+    building a graph. So do lone `Variables`, which make a classifier, with their states.
     """
 
-    graph: FactorGraph | Structure
+    graph: FactorGraph | Structure | Variables
     observed: Observations | FactorGraph | Structure | Ints
     sources: Sequence[Source]
 
@@ -69,8 +76,8 @@ class Loss(NamedTuple):
 
 def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     graph, given, sources = lesson
-    if isinstance(graph, Structure) and not isinstance(given, FactorGraph | Mapping):
-        losses, by_name = _of_lone_structure(graph, given)
+    if isinstance(graph, Structure | Variables) and not isinstance(given, FactorGraph | Mapping):
+        losses, by_name = (_of_lone_structure if isinstance(graph, Structure) else _of_lone_variables)(graph, given)
         names = [source[2] if len(source) == 3 else "scores" for source in sources]
         if unknown := set(names) - by_name.keys():
             raise ValueError(f"{type(graph).__name__} has no scores named {min(unknown)!r}, only {', '.join(by_name)}")
@@ -137,6 +144,25 @@ def _of_lone_structure(free: Structure, given: Structure | Ints) -> tuple[Floats
     graph, names = FactorGraph(free), list(free.score_arrays)
     losses, by_port = _of_graph(graph, {free: given}, [(free, name) for name in names], exact)
     return losses, dict(zip(names, by_port))
+
+
+def _of_lone_variables(free: Variables, states: Ints) -> tuple[Floats, dict[str, Floats]]:
+    block, states = free.block, np.asarray(states)
+    if free.is_whole and free.shape == states.shape == block.live.shape and block.live.all():  # noqa: SIM102
+        if states.dtype.kind == "i" and 0 <= states.min(initial=0) <= states.max(initial=0) < free.states:
+            losses, excess = _cross_entropy(block.scores, states.astype(np.int64))
+            return losses, {"scores": free.present(excess)}
+    losses, [gradient] = _of_graph(FactorGraph(free), {free: states}, [(free,)], exact)
+    return losses, {"scores": gradient}
+
+
+@kernel
+def _cross_entropy(scores: Floats, states: Ints) -> tuple[Floats, Floats]:
+    losses, excess = np.empty(len(states)), np.empty(scores.shape)
+    for item, state in enumerate(states):
+        losses[item] = softmax(scores[item], excess[item]) - scores[item, state]
+        excess[item, state] -= 1.0
+    return losses, excess
 
 
 @kernel

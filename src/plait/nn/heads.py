@@ -66,11 +66,12 @@ class Product(nn.Module):
 
 
 class ParsingNetwork(nn.Module):
-    def __init__(self, encoder: Encoder, labels: int, order: int) -> None:
+    def __init__(self, encoder: Encoder, labels: int, order: int, tags: int = 0) -> None:
         super().__init__()
         self.encoder, self.root = encoder, nn.Parameter(torch.randn(encoder.width) / 4)
         shapes = {"arcs": (2, _ARC_WIDTH, 1), "labels": (2, _LABEL_WIDTH, labels)}
         shapes |= dict.fromkeys(("siblings", "grandparents") if order == 2 else (), (3, _PAIR_RANK, 1))
+        shapes |= {"tags": (1, _LABEL_WIDTH, tags)} if tags else {}
         self.parts = {name: Product(encoder.width, *shape, encoder.dropout.p) for name, shape in shapes.items()}
         self.products = nn.ModuleDict(self.parts)
         # Products of zero-mean vectors start with almost no gradient, so arcs begin with weight on every term.
@@ -83,10 +84,12 @@ class ParsingNetwork(nn.Module):
             return torch.cat([self.root.expand(len(states), 1, -1), states], dim=1)
 
     def score(self, kind: str, states: Tensor, positions: Ints) -> Output:
-        """(P,) for arcs and pairs of them, and (P, labels) for labels."""
+        """(P,) for arcs and pairs of them, (P, labels) for labels, and (P, tags) for the tags of words."""
         with torch.set_grad_enabled(self.training):
             places, product = torch.from_numpy(positions).to(states.device), self.parts[kind]
             if kind == "arcs":
                 return Output(product.every_pair(states)[*places])
             scores = product(states, places)
-            return Output(scores if kind == "labels" else _MOST_COUPLING * (scores[:, 0] / _MOST_COUPLING).tanh())
+            if kind in ("labels", "tags"):
+                return Output(scores)
+            return Output(_MOST_COUPLING * (scores[:, 0] / _MOST_COUPLING).tanh())

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from plait.tasks.joint import JointModel as JointModel
     from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
+    from plait.tasks.pipeline import Pipeline as Pipeline
     from plait.tasks.tagger import Tagger as Tagger
 
 # A task's name is also its module's, which is imported only when it is asked for.
@@ -25,6 +26,7 @@ _CLASSES = {
     "entities": "EntityRecognizer",
     "intent": "IntentModel",
     "parser": "Parser",
+    "pipeline": "Pipeline",
     "aligner": "Aligner",
     "constituency": "ConstituencyParser",
     "joint": "JointModel",

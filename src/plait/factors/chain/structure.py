@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.chain import forward_backward, paths
+from plait.factors.table import Table
 from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
 from plait.graph.circuit import Circuit
-from plait.graph.factor import Summary
+from plait.graph.factor import LocalFactor, Summary
 from plait.graph.structure import Solution, Structure
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
@@ -99,6 +100,9 @@ class Chain(Structure):
         for t in range(1, self.lengths[item]):
             alpha = circuit.sum(alpha, steps[(t - 1) * self._strides[1]].T, scores[item, t, :, None])
         return circuit.sum(alpha)
+
+    def as_tables(self) -> dict[str, LocalFactor]:
+        return {"transition": Table(self.transition, self.variables[:, :-1], self.variables[:, 1:])}
 
     def _steps_back(self, tags: Ints) -> Floats:
         """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""

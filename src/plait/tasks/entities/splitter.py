@@ -10,7 +10,7 @@ import regex
 
 from plait.formats.documents import Document
 from plait.formats.spans import Span
-from plait.formats.tokens import TOKEN_OR_ADDRESS, Offsets
+from plait.formats.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
 from plait.kernels import Ints
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Words
@@ -18,8 +18,7 @@ from plait.tasks.features.words import Words
 MOST_WORDS = 200
 
 _CLOSERS = r"[\p{STerm}\p{Pe}\p{Pf}\"']{0,9}"
-_LINE_BREAK = regex.compile(r"\r\n|[\n\r\f\x85\u2028\u2029]")
-_BREAK = regex.compile(rf"\p{{STerm}}{_CLOSERS}(?=\s)|[。！？]{_CLOSERS}|(?:{_LINE_BREAK.pattern})\s*")
+_BREAK = regex.compile(rf"\p{{STerm}}{_CLOSERS}(?=\s)|[。！？]{_CLOSERS}|(?:{LINE_BREAK.pattern})\s*")
 _WORD_BEFORE, _GOES_ON = regex.compile(r"(?r)(\p{L}{0,20}) ?"), regex.compile(r"[ \t]*[\p{Ll}\d]")
 # A line that was broken only to fit a page is longer than this.
 _SHORT_LINE = 50
@@ -95,8 +94,8 @@ def _breaks(text: str, start: int, end: int) -> Iterator[tuple[int, str | None]]
     """Where a sentence may end, each with the entry of `unbroken` that would forbid it."""
     for match in _BREAK.finditer(text, start, end):
         at = match.start()
-        if lines := len(_LINE_BREAK.findall(match[0])):
-            if lines > 1 or at < _SHORT_LINE or _LINE_BREAK.search(text, at - _SHORT_LINE, at):
+        if lines := len(LINE_BREAK.findall(match[0])):
+            if lines > 1 or at < _SHORT_LINE or LINE_BREAK.search(text, at - _SHORT_LINE, at):
                 yield match.end(), None if lines > 1 else "\n"
         elif not _GOES_ON.match(text, match.end()):
             word = _WORD_BEFORE.match(text, 0, at)[1]

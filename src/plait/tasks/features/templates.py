@@ -14,12 +14,12 @@ from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
-_ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*"
+_ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+"
 _TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
 
 
 class Templates:
-    """The empty template is the bias, which fires at every word."""
+    """The empty template is the bias, which fires at every word. A task supplies the attributes that start with @."""
 
     def __init__(self, texts: Sequence[str], inputs: int = 1) -> None:
         self.texts = list(texts)
@@ -36,8 +36,8 @@ class Templates:
         attributes = np.stack([words.attribute(name) for name in self._names], axis=1)
         return _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
 
-    def check(self, words: Words) -> None:
-        if missing := {name for name in self._names if name.startswith(("name", "class"))} - words.looked_up.keys():
+    def check(self, looked_up: Sequence[str]) -> None:
+        if missing := {name for name in self._names if name.startswith(("name", "class", "@"))} - set(looked_up):
             raise ValueError(f"unknown attribute {min(missing)!r}")
 
     def spelled(self, template: int, words: Words, word: int) -> str:

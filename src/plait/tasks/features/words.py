@@ -19,6 +19,11 @@ class LookedUp(NamedTuple):
     numbers: Ints
     labels: Sequence[str] = ()
 
+    @property
+    def hashes(self) -> Hashes:
+        # Past the values that mean an absent attribute and the edge of the sentence.
+        return (self.numbers + 3).astype(np.uint64)
+
 
 class Words:
     """The words of many sentences end to end, with any other input columns, by number or `named`."""
@@ -59,8 +64,7 @@ class Words:
 
     def attribute(self, name: str) -> Hashes:
         if name in self.looked_up:
-            # Past the values that mean an absent attribute and the edge of the sentence.
-            return (self.looked_up[name].numbers + 3).astype(np.uint64)
+            return self.looked_up[name].hashes
         if name in self._columns:
             return Strings.of(self._columns[name]).whole()
         strings, size = self._part(name)
@@ -113,6 +117,11 @@ class Batch(NamedTuple):
         lengths, starts = all_lengths[sentences], all_lengths.cumsum() - all_lengths if starts is None else starts
         steps = np.arange(max(lengths.max(), 1))
         return cls(sentences, lengths, np.where(steps < lengths[:, None], starts[sentences, None] + steps, -1))
+
+    @classmethod
+    def of_words(cls, positions: Ints) -> "Batch":
+        """Each word as an item of its own, with no axis for positions."""
+        return cls(positions, np.ones_like(positions), positions)
 
     def take(self, by_word: np.ndarray) -> np.ndarray:
         """(B, T, ...) from an array with an entry for each word, with -1 for padding."""

@@ -9,7 +9,7 @@ import numpy as np
 from plait.factors.all_on import AllOn
 from plait.factors.dependency_tree import DependencyTree
 from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Bools, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Scorer, Source
 from plait.learning.weights import Weights
 from plait.tasks.features.parts import PartTemplates
@@ -21,10 +21,20 @@ from plait.tasks.parser.sentences import Encoded
 MARGIN = 1.0
 
 
+class Arcs(NamedTuple):
+    """Those that were scored, as `parts.arcs` lists them."""
+
+    positions: Ints
+    roles: Ints
+    scorer: Scorer
+    scores: Floats
+
+
 class ArcGraph(NamedTuple):
     graph: FactorGraph
     tree: DependencyTree
     sources: list[Source]
+    arcs: Arcs
 
 
 class ArcScorer(ABC):
@@ -51,7 +61,8 @@ class ArcScorer(ABC):
         positions, roles = parts.arcs(allowed, batch._replace(text=None))
         item, h, d = positions
         first_order, scores = self.score("arcs", batch, positions, roles), np.full(allowed.shape, -np.inf)
-        scores[item, h, d] = first_order.scores
+        scored = Arcs(positions, roles, first_order, first_order.scores)
+        scores[item, h, d] = scored.scores
         if self.is_second_order and likely is None:
             alone = DependencyTree(scores, batch.lengths, projective)
             allowed, likely = candidate_arcs(*likely_heads(alone, for_training=gold is not None))
@@ -60,8 +71,8 @@ class ArcScorer(ABC):
         tree = DependencyTree(scores if sharpness == 1 else sharpness * scores, batch.lengths, projective)
         arcs = tree.variables
         sources: list[Source] = [(first_order, arcs[item, h, d])]
-        if likely is None:
-            return ArcGraph(FactorGraph(tree), tree, sources)
+        if likely is None or not self.is_second_order:
+            return ArcGraph(FactorGraph(tree), tree, sources, scored)
 
         (item, h, d, s), _ = listed = parts.siblings(allowed, likely, batch.starts)
         beside = self.score("siblings", batch, *listed)
@@ -70,7 +81,7 @@ class ArcScorer(ABC):
         above = self.score("grandparents", batch, *listed)
         grandparents = AllOn(sharpness * above.scores, arcs[item, g, h], arcs[item, h, d])
         graph = FactorGraph(tree, siblings, grandparents)
-        return ArcGraph(graph, tree, [*sources, (beside, siblings), (above, grandparents)])
+        return ArcGraph(graph, tree, [*sources, (beside, siblings), (above, grandparents)], scored)
 
 
 class SparseArcScorer(ArcScorer):

@@ -44,9 +44,12 @@ def _pruned(pruner: ArcScorer | None, batch: Encoded, allowed: Bools, projective
     return candidate_arcs(*likely_heads(pruner.build(batch, allowed, projective).tree, for_training=False))
 
 
-def build(scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, projective: bool) -> ArcGraph:
-    """What `decode` runs inference on when no head is given."""
-    allowed, likely = _pruned(pruner, batch, every_arc(batch.lengths), projective)
+def build(
+    scorer: ArcScorer, pruner: ArcScorer | None, batch: Encoded, projective: bool, given: Ints | None = None
+) -> ArcGraph:
+    """What `decode` runs inference on."""
+    allowed = every_arc(batch.lengths) if given is None else consistent_arcs(batch.lengths, given)
+    allowed, likely = _pruned(pruner, batch, allowed, projective)
     return scorer.build(batch, allowed, projective, likely)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Ints, kernel
 from plait.learning import batches
@@ -66,7 +65,7 @@ class Labeller(BaseLabeller):
         def lesson(words: Ints) -> Lesson:
             scorer = self.weights.select(features[words])
             labels = Variables(scorer.scores + 2.0 * (np.arange(len(self.labels)) != gold[words, None]))
-            return Lesson(FactorGraph(labels), {labels: gold[words]}, [(scorer, labels)])
+            return Lesson(labels, gold[words], [(scorer, labels)])
 
         if len(known):
             learn([self.weights], lesson, len(known), training=training, progress=progress)

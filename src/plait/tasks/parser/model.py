@@ -12,10 +12,12 @@ from plait.errors import InputError, InputWarning
 from plait.formats.conll import Sentence
 from plait.formats.dependencies import (
     DEPREL,
+    FEATS,
     FORM,
     HEAD,
     AttachmentScorer,
     Treebank,
+    read_given_heads,
     read_heads,
     read_treebank,
 )
@@ -32,7 +34,7 @@ from plait.tasks.features.resources import NameLists, Resources, Vectors
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
-from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, input_columns, present_fields
+from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, common_features, input_columns, present_fields
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
 from plait.tasks.sequences.confidence import check_ranks, rounded
@@ -120,7 +122,11 @@ class Parser(TaskModel):
 
     def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
         if not self._encoding:
-            return SparseModels.untrained(sentences, self.fields, self.order, labels, self.resources)
+            feats = (row[FEATS] for sentence in sentences for row in sentence.rows if "FEATS" in self.fields)
+            words = sum(map(len, sentences)) + len(sentences)
+            return SparseModels.untrained(
+                words, self.fields, common_features(feats), self.order, labels, self.resources
+            )
         from plait.tasks.parser.neural import NeuralModel
 
         columns = input_columns([row for sentence in sentences for row in sentence.rows], self.fields, self.normalizer)
@@ -140,7 +146,7 @@ class Parser(TaskModel):
         """
         self._require_training()
         pairs = (pair for chunk in self._stream(inputs, decode, keep, n_best) for pair in zip(*chunk))
-        return [parse for sentence, parse in pairs if len(sentence) or not is_path(inputs)]
+        return [parse._of(sentence) for sentence, parse in pairs if len(sentence) or not is_path(inputs)]
 
     def graph(self, inputs: Treebank) -> FactorGraph:
         """The graph that `predict` finds heads in, with an item for each sentence. Relations are named afterwards.
@@ -156,7 +162,7 @@ class Parser(TaskModel):
         sentences = [each for each in read_treebank(inputs) if len(each) or not is_path(inputs)]
         check_words(sum(map(len, sentences)), inputs)
         batch = self._encode(self._warn_of_empty_fields(sentences, source_name(inputs)))
-        graph, tree, _ = decoding.build(self.models.scorer, self.models.pruner, batch, self.projective)
+        graph, tree, *_ = decoding.build(self.models.scorer, self.models.pruner, batch, self.projective)
         return graph._named({"tree": tree})
 
     def evaluate(
@@ -201,7 +207,9 @@ class Parser(TaskModel):
         """With the name of their source as `kept_from`, the sentences' own heads are kept."""
         models = self.models
         corpus = self._encode(sentences)
-        given = [_given_heads(each, kept_from) for each in sentences] if kept_from else [np.full(len(corpus.tags), -1)]
+        given = (
+            [read_given_heads(each, kept_from) for each in sentences] if kept_from else [np.full(len(corpus.tags), -1)]
+        )
         constraints = np.concatenate(given)
 
         def parse(chosen: Ints, projective: bool = self.projective) -> Iterator[Parse]:
@@ -311,11 +319,3 @@ def _read_gold(treebank: Treebank, purpose: str) -> tuple[list[Sentence], list[l
     if not pairs:
         raise InputError(f"there are no sentences with a HEAD to {purpose}", name)
     return [sentence for sentence, _ in pairs], [heads for _, heads in pairs]
-
-
-def _given_heads(sentence: Sentence, source: str) -> list[int]:
-    heads = read_heads(sentence, source)
-    if heads.count(0) > 1:
-        second = heads.index(0, heads.index(0) + 1)
-        raise InputError("a second word with HEAD 0, but a tree has one root", source, sentence.line_of(second - 1))
-    return heads

@@ -19,9 +19,8 @@ from plait.nn.training import learn_with
 from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
-from plait.tasks.parser.arc_scorer import ArcScorer
+from plait.tasks.parser.arc_scorer import ArcGraph, ArcScorer
 from plait.tasks.parser.labeller import BaseLabeller
-from plait.tasks.parser.parts import every_arc
 from plait.tasks.parser.sentences import Encoded
 from plait.tasks.parser.training import GoldTrees
 
@@ -37,14 +36,21 @@ class NeuralModel(ArcScorer, BaseLabeller):
 
     @classmethod
     def untrained(
-        cls, encoding: Encoding, columns: list[Sequence[str]], order: int, labels: list[str], training: Training
+        cls,
+        encoding: Encoding,
+        columns: list[Sequence[str]],
+        order: int,
+        labels: list[str],
+        training: Training,
+        tags: int = 0,
     ) -> Self:
-        build = partial(ParsingNetwork, labels=len(labels), order=order)
+        build = partial(ParsingNetwork, labels=len(labels), order=order, tags=tags)
         return cls(encoding, encoding.network(build, columns, training), labels)
 
     @classmethod
-    def from_saved(cls, saved: Saved, order: int, labels: list[str]) -> Self:
-        return cls(*network_from_saved(partial(ParsingNetwork, labels=len(labels), order=order), saved), labels)
+    def from_saved(cls, saved: Saved, order: int, labels: list[str], tags: int = 0) -> Self:
+        build = partial(ParsingNetwork, labels=len(labels), order=order, tags=tags)
+        return cls(*network_from_saved(build, saved), labels)
 
     def to_saved(self) -> Saved:
         return network_to_saved(self.network)
@@ -66,6 +72,16 @@ class NeuralModel(ArcScorer, BaseLabeller):
         positions = np.stack([item, heads[item, word], word])
         return positions, self.score("labels", batch, positions)
 
+    def lesson(self, gold: GoldTrees, heads: Ints, labels: Ints, chosen: Ints) -> tuple[Lesson, Encoded, ArcGraph]:
+        """`labels` go with `heads`, the trees as they were given."""
+        (batch, model, trees), right = gold.build(self, None, chosen), gold.corpus.pad(labels, chosen)
+        (item, _, word), scorer = self._label_scores(batch, np.where(right >= 0, gold.corpus.pad(heads, chosen), -1))
+        scores = np.zeros((*right.shape, len(self.labels)))
+        scores[item, word] = scorer.scores
+        names = Variables(scores, right >= 0)
+        sources = [*model.sources, (scorer, names[item, word])]
+        return Lesson(FactorGraph(model.graph, names), {model.tree: trees, names: right}, sources), batch, model
+
     def fit(
         self,
         gold: GoldTrees,
@@ -76,20 +92,13 @@ class NeuralModel(ArcScorer, BaseLabeller):
         progress: OnProgress,
         checkpoint: PathLike | None,
     ) -> None:
-        """`labels` go with `heads`, the trees as they were given."""
-        corpus = gold.corpus
         self._note_usage(heads, labels)
 
         def lesson(chosen: Ints) -> Lesson:
-            batch, trees, right = corpus.select(chosen), corpus.pad(gold.heads, chosen), corpus.pad(labels, chosen)
-            arcs, tree, sources = self.build(batch, every_arc(batch.lengths), gold.projective, gold=trees)
-            (item, _, word), scorer = self._label_scores(batch, np.where(right >= 0, corpus.pad(heads, chosen), -1))
-            scores = np.zeros((*right.shape, len(self.labels)))
-            scores[item, word] = scorer.scores
-            names = Variables(scores, right >= 0)
-            sources.append((scorer, names[item, word]))
-            return Lesson(FactorGraph(arcs, names), {tree: trees, names: right}, sources)
+            return self.lesson(gold, heads, labels, chosen)[0]
 
         # With no pairs of arcs the graph has no loops, and this is exact.
         inference = decoding.inference_for(self) if self.is_second_order else belief_propagation
-        learn_with(self.network, checkpoint, [], lesson, corpus.lengths**2, inference, training, dev_score, progress)
+        learn_with(
+            self.network, checkpoint, [], lesson, gold.corpus.lengths**2, inference, training, dev_score, progress
+        )

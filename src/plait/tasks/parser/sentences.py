@@ -1,7 +1,7 @@
 """CoNLL-U sentences as arrays. Each begins with the root, as if it were a word."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
@@ -19,11 +19,11 @@ from plait.tasks.features.words import Words
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
 # Words of these kinds make an arc that passes over them more or less likely.
 LANDMARKS = {"verbs": ("VERB", "AUX"), "marks": ("PUNCT",), "joins": ("CCONJ", "SCONJ"), "nouns": ("NOUN", "PROPN")}
-_ROOT = "\troot"
+ROOT = "\troot"
 
 
 @lru_cache(maxsize=65536)
-def _morphology(feats: str) -> dict[str, str]:
+def morphology(feats: str) -> dict[str, str]:
     return {key: value for key, _, value in (each.partition("=") for each in feats.split("|")) if value}
 
 
@@ -34,10 +34,9 @@ def present_fields(sentences: Sequence[Sentence]) -> list[str]:
     return [field for field in INPUT_FIELDS if field == "FORM" or is_filled(CONLLU_FIELDS.index(field))]
 
 
-def common_features(sentences: Sequence[Sentence], most: int) -> list[str]:
+def common_features(feats: Iterable[str], most: int = 6) -> list[str]:
     """The names in FEATS, such as Case, that most words have."""
-    column = CONLLU_FIELDS.index("FEATS")
-    counts = Counter(key for sentence in sentences for row in sentence.rows for key in _morphology(row[column]))
+    counts = Counter(key for each in feats for key in morphology(each))
     return [key for key, _ in counts.most_common() if key.isalnum()][:most]
 
 
@@ -79,11 +78,11 @@ class Encoded(NamedTuple):
         With no names, the text is kept for an encoder.
         """
         lengths = np.array([len(each) for each in sentences], dtype=np.int64)
-        rows = [row for sentence in sentences for row in ([_ROOT] * 10, *sentence.rows)]
+        rows = [row for sentence in sentences for row in ([ROOT] * 10, *sentence.rows)]
         columns = dict(zip(map(str.lower, fields), input_columns(rows, fields, normalizer)))
         columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
         for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
-            values = {feats: _morphology(feats).get(key, "") for feats in set(columns["feats"])}
+            values = {feats: morphology(feats).get(key, "") for feats in set(columns["feats"])}
             columns[f"feat:{key}"] = list(map(values.__getitem__, columns["feats"]))
         words = resources.look_up(Words([columns.pop("form")], lengths + 1, columns))
         tags = words.attribute("tag")

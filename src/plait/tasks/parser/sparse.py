@@ -1,12 +1,11 @@
 """The parser's three models over sparse features: a pruner, the arcs' scorer and a labeller."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from plait.formats.conll import Sentence
 from plait.kernels import Ints
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
@@ -17,7 +16,6 @@ from plait.tasks.features.resources import Resources
 from plait.tasks.model import OnProgress, default_training, in_stage
 from plait.tasks.parser.arc_scorer import SparseArcScorer
 from plait.tasks.parser.labeller import Labeller
-from plait.tasks.parser.sentences import common_features
 from plait.tasks.parser.templates import choose_templates
 from plait.tasks.parser.training import GoldTrees
 from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
@@ -36,11 +34,12 @@ class SparseModels:
 
     @classmethod
     def untrained(
-        cls, sentences: Sequence[Sentence], fields: list[str], order: int, labels: list[str], resources: Resources
+        cls, words: int, fields: list[str], morphology: list[str], order: int, labels: list[str], resources: Resources
     ) -> Self:
+        """For a treebank with so many words and roots, these fields, and these names in FEATS."""
         looked_up = [*resources.classes[1::2], *["name"] * bool(resources.gazetteer)]
-        templates = choose_templates(fields, common_features(sentences, 6) if "FEATS" in fields else [], looked_up)
-        size = hash_table_size(100 * (sum(map(len, sentences)) + len(sentences)), most_bits=23)
+        templates = choose_templates(fields, morphology, looked_up)
+        size = hash_table_size(100 * words, most_bits=23)
         return cls(templates, order, labels, zeros(size), zeros(size // 8))
 
     @staticmethod
@@ -59,15 +58,23 @@ class SparseModels:
         progress: OnProgress,
         examples: int,
     ) -> None:
-        """`labels` go with `heads`, the trees as they were given. `examples` counts those of earlier runs too."""
-        brief = replace(default_training(examples, False, 400, fewest_epochs=1), seed=training.seed)
-        by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=training.seed)
-        self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
-        candidates = None
-        if self.pruner:
-            gold.fit(self.pruner, None, brief, None, in_stage("pruner", progress))
-            candidates = gold.prune(self.pruner)
+        candidates = self.fit_helpers(gold, heads, labels, training.seed, progress, examples)
         gold.fit(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
+
+    def fit_helpers(
+        self, gold: GoldTrees, heads: Ints, labels: Ints, seed: int, progress: OnProgress, examples: int
+    ) -> Ints | None:
+        """Train the labeller and any pruner, and return what that keeps.
+
+        `labels` go with `heads`, the trees as they were given. `examples` counts those of earlier runs too.
+        """
+        brief = replace(default_training(examples, False, 400, fewest_epochs=1), seed=seed)
+        by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=seed)
+        self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
+        if not self.pruner:
+            return None
+        gold.fit(self.pruner, None, brief, None, in_stage("pruner", progress))
+        return gold.prune(self.pruner)
 
     def to_saved(self) -> Saved:
         pruner = self.pruner.weights if self.pruner else zeros(1)

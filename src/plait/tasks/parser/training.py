@@ -16,7 +16,7 @@ from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
-from plait.tasks.parser.arc_scorer import ArcScorer, SparseArcScorer
+from plait.tasks.parser.arc_scorer import ArcGraph, ArcScorer, SparseArcScorer
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.parser.pruning import candidate_arcs, likely_heads
 from plait.tasks.parser.sentences import Encoded
@@ -61,6 +61,16 @@ class GoldTrees(NamedTuple):
 
         return _by_word(self.corpus, candidates)
 
+    def build(self, scorer: ArcScorer, candidates: Ints | None, chosen: Ints) -> tuple[Encoded, ArcGraph, Ints]:
+        """Some of the sentences, their graph with the margin, and their heads."""
+        batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
+        if candidates is None:
+            allowed, likely = every_arc(batch.lengths), None
+        else:
+            heads = self.corpus.pad(candidates, chosen)
+            allowed, likely = candidate_arcs(heads[..., :-1], heads[..., 0, -1])
+        return batch, scorer.build(batch, allowed, self.projective, likely, gold), gold
+
     def fit(
         self,
         scorer: SparseArcScorer,
@@ -70,14 +80,8 @@ class GoldTrees(NamedTuple):
         progress: OnProgress,
     ) -> None:
         def lesson(chosen: Ints) -> Lesson:
-            batch, gold = self.corpus.select(chosen), self.corpus.pad(self.heads, chosen)
-            if candidates is None:
-                allowed, likely = every_arc(batch.lengths), None
-            else:
-                heads = self.corpus.pad(candidates, chosen)
-                allowed, likely = candidate_arcs(heads[..., :-1], heads[..., 0, -1])
-            graph, tree, sources = scorer.build(batch, allowed, self.projective, likely, gold)
-            return Lesson(graph, {tree: gold}, sources)
+            _, model, gold = self.build(scorer, candidates, chosen)
+            return Lesson(model.graph, {model.tree: gold}, model.sources)
 
         inference = decoding.inference_for(scorer)
         learn([scorer.weights], lesson, self.corpus.lengths**2, inference, training, dev_score, progress)

@@ -1,7 +1,8 @@
 """Scores as sums of the weights of sparse features."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,14 @@ class SparseReader(Reader):
         self._places: dict[str, Ints] = {}
 
     @classmethod
-    def from_saved(cls, saved: Saved, heads: Sequence[Head], inputs: int, resources: Resources) -> "SparseReader":
+    def from_saved(
+        cls, saved: Saved, heads: Sequence[Head], inputs: int, resources: Resources, supplied: Sequence[str] = ()
+    ) -> "SparseReader":
         reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()}, resources)
         # Fails now, and not in the middle of a file, if a template asks for something that the file lacks.
+        no_words = resources.look_up(Words([[]] * inputs, np.zeros(0, np.int64)))
         for templates in reader.templates.values():
-            templates.check(resources.look_up(Words([[]] * inputs, np.zeros(0, np.int64))))
+            templates.check([*no_words.looked_up, *supplied])
         reader.heads, reader.function_name = heads, str(saved.settings["function"] or "") or None
         if fields := saved.settings.get("fingerprint"):
             reader.fingerprint = Fingerprint.from_json(fields)
@@ -79,7 +83,8 @@ class SparseReader(Reader):
         own = {"feature_function": self.function_name} if self.function_name else {}
         return {"features": sum(map(len, self.indexes.values())), **own, **self.resources.describe()}
 
-    def prepare(self, heads: Sequence[Head], words: Words, training: Training) -> Scoring:
+    def prepare(self, heads: Sequence[Head], words: Words, training: Training, fewest: int = 1) -> Scoring:
+        """A feature must occur `fewest` times."""
         self._in_training, self.heads = self._find(words), heads
         if self.function is not None:
             self.fingerprint = self.fingerprint or Fingerprint.of(self.function, words)
@@ -91,7 +96,8 @@ class SparseReader(Reader):
                 add_shared_columns(each, len(head.groups))
         for view, found in self._in_training.items():
             most = MOST_WEIGHTS // sum(each.values.shape[1] for each in self._weights_of(view))
-            self.indexes[view] = FeatureIndex.of(found.hashes, most).joined(self.indexes[view], *self._weights_of(view))
+            index = FeatureIndex.of(found.hashes, most, fewest)
+            self.indexes[view] = index.joined(self.indexes[view], *self._weights_of(view))
         rows = self._rows(self._in_training)
         for view, own in rows.items():
             self._places[view] = places = by_first_use(own.reshape(-1), len(self.indexes[view]))
@@ -102,9 +108,15 @@ class SparseReader(Reader):
     def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
         if checkpoint is not None:
             raise InputError("a checkpoint file is for a model with an encoder")
+        with self.learning():
+            learn([*self.weights, *tables], *arguments)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """For training `weights` after `prepare`. At its end they take the form in which they are kept."""
         in_training, self._in_training = self._in_training, {}
         try:
-            learn([*self.weights, *tables], *arguments)
+            yield
         finally:
             while self._groups:
                 each, groups = self._groups.popitem()

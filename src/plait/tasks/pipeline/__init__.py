@@ -1,0 +1,3 @@
+"""From running text to full CoNLL-U."""
+
+from plait.tasks.pipeline.model import Pipeline as Pipeline

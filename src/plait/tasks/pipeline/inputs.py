@@ -1,0 +1,127 @@
+"""What the pipeline reads: running text, or CoNLL-U with some of its columns."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from plait.errors import InputError, warn
+from plait.formats.analysis import AnalysedSentence, Word
+from plait.formats.conll import Sentence, opens_conllu
+from plait.formats.dependencies import Treebank, read_given_heads, read_treebank, read_trees
+from plait.formats.documents import read_texts
+from plait.formats.files import LONGEST_PIECE, PathLike, extension, is_path, read_pieces, source_name
+from plait.formats.given import as_inputs
+from plait.formats.running_text import as_analysed
+from plait.formats.streaming import chunks
+from plait.formats.universal import VALID
+
+# From the blocks of a text to lists of its sentences.
+Segment = Callable[..., Iterator[list[AnalysedSentence]]]
+_MOST_COMMENTS, _LONGEST_PATH = 1_000, 255
+
+
+def read_sentences(inputs: Any, segment: Segment) -> Iterator[list[tuple[int, AnalysedSentence]]]:
+    """Chunks of sentences, each with the number of its text. `inputs` are as for `Pipeline.predict`."""
+    if not is_path(inputs):
+        yield from chunks(_of_texts(as_inputs(inputs, "texts"), segment), _size)
+    elif isinstance(inputs, str) and (len(inputs) > _LONGEST_PATH or " " in inputs) and not os.path.exists(inputs):  # noqa: PTH110
+        raise InputError(f"there is no file {inputs[:60]!r}; a text goes in a list, or in a call of the model itself")
+    elif Path(inputs).is_dir() or extension(inputs) in (".json", ".jsonl"):
+        yield from chunks(_as_documents(_of_texts((each.text for each in read_texts(inputs)), segment)), _size)
+    else:
+        pieces, trees = _text_or_trees(inputs)
+        if pieces is None:
+            yield from chunks(((0, each) for each in _as_evidence(trees, source_name(inputs))), _size, inputs)
+            return
+        blocks, ids = map("".join, chunks(pieces, lambda piece: len(piece) // 4, inputs)), itertools.count(1)
+        for sentences in segment(blocks, is_eager=not Path(inputs).is_file()):
+            yield [(0, _with_id(each, next(ids))) for each in sentences]
+
+
+def _of_texts(texts: Iterable[Any], segment: Segment) -> Iterator[tuple[int, AnalysedSentence]]:
+    for number, text in enumerate(texts):
+        if isinstance(text, str):
+            blocks = (text[at : at + LONGEST_PIECE] for at in range(0, len(text), LONGEST_PIECE))
+            yield from (
+                (number, _with_id(each, at))
+                for at, each in enumerate(itertools.chain.from_iterable(segment(blocks)), 1)
+            )
+        else:
+            yield from ((number, each) for each in _as_evidence(read_treebank([text]), f"sentence {number}"))
+
+
+def _as_documents(sentences: Iterable[tuple[int, AnalysedSentence]]) -> Iterator[tuple[int, AnalysedSentence]]:
+    """For one file of several texts, in which each must end with a space and no ID may come twice."""
+    for number, group in itertools.groupby(sentences, itemgetter(0)):
+        own = [each for _, each in group]
+        own[0].comments, own[-1].tokens[-1].spaces_after = (
+            [f"# newdoc id = {number + 1}"],
+            own[-1].tokens[-1].spaces_after or " ",
+        )
+        yield from ((number, _with_id(each, f"{number + 1}-{each.id}")) for each in own)
+
+
+def _with_id(sentence: AnalysedSentence, name: object) -> AnalysedSentence:
+    sentence.id = str(name)
+    return sentence
+
+
+def _size(numbered: tuple[int, AnalysedSentence]) -> int:
+    return len(numbered[1].tokens)
+
+
+def _text_or_trees(path: PathLike) -> tuple[Iterator[str] | None, Iterator[Sentence]]:
+    """The pieces of a text; or None, and the sentences of CoNLL-U, which is known by its name or by its first row."""
+    if extension(path) == ".conllu":
+        return None, read_treebank(path)
+    pieces, opening = read_pieces(path), []
+    for piece in itertools.islice(pieces, _MOST_COMMENTS):
+        opening.append(piece)
+        if piece.strip() and not piece.startswith("#"):
+            break
+    whole = itertools.chain(opening, pieces)
+    if opens_conllu("".join(opening[-1:]), is_expected=True):
+        return None, read_trees((each.rstrip("\r\n") for each in whole), source_name(path))
+    return whole, iter(())
+
+
+def _as_evidence(sentences: Iterable[Sentence], name: str) -> Iterator[AnalysedSentence]:
+    """What is given is kept, so it must be what a valid answer could hold."""
+    for given, sentence in as_analysed(sentences, name):
+        read_given_heads(given, name)
+        for at, column, value, valid in _invalid(sentence.words):
+            if column != "feats" or len(value) != len(valid):
+                cause = f"{column.upper()} is {value!r}, which Universal Dependencies does not allow"
+                raise InputError(
+                    f"{cause}; give one that it does, or _ for the model to choose", name, given.line_of(at)
+                )
+            sentence.words[at].feats = valid
+        yield sentence
+
+
+def read_gold(treebank: Treebank, purpose: str) -> list[tuple[Sentence, AnalysedSentence]]:
+    pairs = list(as_analysed(read_treebank(treebank), name := source_name(treebank)))
+    if not any(word.head >= 0 for _, sentence in pairs for word in sentence.words):
+        raise InputError(f"there are no sentences with a HEAD to {purpose}", name)
+    return pairs
+
+
+def warn_of_invalid_labels(pairs: Sequence[tuple[Sentence, AnalysedSentence]], name: str) -> None:
+    """Once for each column."""
+    seen = set()
+    for given, sentence in pairs:
+        for at, column, value, valid in _invalid(sentence.words):
+            if column not in seen:
+                cause = f"Universal Dependencies does not allow the {column.upper()} {value!r}"
+                warn(InputError(f"{cause}; the model learns it, but writes {valid!r}", name, given.line_of(at)))
+                seen.add(column)
+
+
+def _invalid(words: Sequence[Word]) -> Iterator[tuple[int, str, str, str]]:
+    for column, make_valid in VALID.items():
+        for at, word in enumerate(words):
+            if (value := getattr(word, column)) != "_" and (valid := make_valid(value)) != value:
+                yield at, column, value, valid

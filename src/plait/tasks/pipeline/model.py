@@ -1,0 +1,329 @@
+"""From running text to full CoNLL-U, with tags and tree inferred together."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import IO, Any, Self
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.table import Table
+from plait.formats.analysis import AnalysedSentence, Analysis, Word
+from plait.formats.dependencies import Treebank
+from plait.formats.files import PathLike, is_path, source_name
+from plait.formats.given import as_inputs
+from plait.formats.metrics import Report
+from plait.formats.running_text import running_text
+from plait.formats.ud_scores import score_analyses
+from plait.formats.universal import valid_relation
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Variables
+from plait.kernels import Ints
+from plait.learning import batches
+from plait.learning.likelihood import Inference
+from plait.learning.model_file import Saved
+from plait.tasks.encoding import Encoding
+from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.resources import NameLists, Resources, Vectors
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
+from plait.tasks.parser.sparse import SparseModels
+from plait.tasks.pipeline.inputs import read_gold, read_sentences, warn_of_invalid_labels
+from plait.tasks.pipeline.joint import Gold, JointGraph
+from plait.tasks.pipeline.lemmatizer import Lemmatizer
+from plait.tasks.pipeline.multiwords import Multiwords
+from plait.tasks.pipeline.segmenter import Layout, Segmenter
+from plait.tasks.pipeline.sparse import SparseSyntax
+from plait.tasks.pipeline.tags import Tags, written
+from plait.tasks.sequences.tagset import MOST_STATES
+
+_ITERATIONS, _BATCH_CELLS = 3, 20_000
+
+
+class Pipeline(TaskModel):
+    """Finds sentences, tokens, words, tags, lemmas and labelled trees, having learnt them all from one UD treebank.
+
+    Args:
+        inference: how tags and tree inform each other: "bp", "mean-field", or "independent" for tags and then a tree.
+        encoder, freeze, vectors, gazetteer: as for `Tagger`. They serve the tags and the tree.
+    """
+
+    task = "pipeline"
+    syntax: Any
+    _can_continue = False
+
+    def __init__(
+        self,
+        inference: str = "bp",
+        encoder: PathLike | None = None,
+        freeze: bool = False,
+        vectors: Vectors = None,
+        gazetteer: NameLists = None,
+        **training: Any,
+    ) -> None:
+        super().__init__(**training)
+        self.inference = check_choice("inference", inference, ("bp", "mean-field", "independent"))
+        self._encoding = Encoding.of(encoder, freeze)
+        self._want_resources(vectors, gazetteer)
+
+    def fit(self, train: Treebank, dev: Treebank | None = None, progress: OnProgress = None) -> Self:
+        """The settings of `Training` are for the last stage, which learns tags and tree together."""
+        pairs = read_gold(train, "train on")
+        held_out = None if dev is None else [each for _, each in read_gold(dev, "score")]
+        warn_of_invalid_labels(pairs, source_name(train))
+        sentences, count = [each for _, each in pairs], self._count_in(len(pairs))
+        del pairs
+        every = [word for sentence in sentences for word in sentence.words]
+        labels = sorted({word.deprel for word in every} - {"_"}) or ["dep"]
+        if len(labels) > MOST_STATES:
+            raise InputError(
+                f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}", source_name(train)
+            )
+        encoding, self.normalizer = self._encoding, Normalizer.fit([word.form for word in every])
+        defaults = encoding.training(count, count) if encoding else SparseModels.training(count, dev is not None)
+        training, words = self._settle_training(defaults), self._words(sentences)
+        self._read_resources(words.inputs[0])
+        self.segmenter = Segmenter.fit(sentences, self.normalizer, training.seed, in_stage("tokens", progress))
+        self.multiwords = Multiwords.fit(sentences, self.normalizer, training.seed, in_stage("words", progress))
+        self.lemmatizer = Lemmatizer.fit(map(_as_written, every), training.seed, in_stage("lemmas", progress))
+        (self.tags, tags), numbers = Tags.fit(every), {label: number for number, label in enumerate(labels)}
+        relations = [numbers.get(word.deprel, -1) if word.head >= 0 else -1 for word in every]
+        columns = (tags, len(self.tags)), ([word.head for word in every], -1), (relations, -1)
+        gold = Gold(*(np.insert(values, words.starts, of_root) for values, of_root in columns))
+        del sentences, every
+
+        def dev_score() -> float:
+            return score_analyses(held_out or [], self._analyse(list(map(_bare, held_out or []))))["las"]
+
+        how = self._infer(), training, dev_score if held_out else None, progress
+        if encoding:
+            from plait.tasks.pipeline.neural import NeuralSyntax
+
+            self.syntax = NeuralSyntax.untrained(self.tags, labels, words, self.inference, encoding, training)
+            self.syntax.fit(words, gold, *how, None)
+        else:
+            design = self.inference, self.resources, training.seed, progress
+            self.syntax, corpus, lattice = SparseSyntax.prepare(self.tags, labels, words, gold, *design)
+            self.syntax.fit(corpus, lattice, gold, *how)
+        self.is_trained = True
+        return self
+
+    def __call__(
+        self, text: str, line_breaks: bool = False, presegmented: bool = False, tokenized: bool = False
+    ) -> Analysis:
+        """`predict` for one text."""
+        return self.predict([text], line_breaks, presegmented, tokenized)[0]
+
+    def predict(
+        self, inputs: Any, line_breaks: bool = False, presegmented: bool = False, tokenized: bool = False
+    ) -> list[Analysis]:
+        """An `Analysis` of each text.
+
+        Args:
+            inputs: a list of texts, or a file as `plait predict` takes it. In place of a text, a list of words is one
+                sentence; a word is its form, or a dict of the CoNLL-U fields that are to be kept.
+            line_breaks: a line break always ends a sentence, as after a title.
+            presegmented: each line is one sentence.
+            tokenized: each line is one sentence, with spaces between its tokens.
+        """
+        inputs = inputs if is_path(inputs) else list(as_inputs(inputs, "texts"))
+        found = {number: list[AnalysedSentence]() for number in range(0 if is_path(inputs) else len(inputs))}
+        for chunk in self._analysed(inputs, Layout(line_breaks, presegmented, tokenized)):
+            for number, sentence in chunk:
+                found.setdefault(number, []).append(sentence)
+        given = {} if is_path(inputs) else {at: each for at, each in enumerate(inputs) if isinstance(each, str)}
+        texts = [found.get(number, []) for number in range(max(found, default=-1) + 1)]
+        return [Analysis(given[at] if at in given else _text_of(each), each) for at, each in enumerate(texts)]
+
+    def graph(
+        self, inputs: Any, line_breaks: bool = False, presegmented: bool = False, tokenized: bool = False
+    ) -> FactorGraph:
+        """The graph that `predict` finds tags and heads in, with an item for each sentence.
+
+        Returns:
+            A graph whose part "tree" is a `DependencyTree` over arcs (B, n + 1, n + 1), and whose part "tags" is
+            `Variables` (B, n) over the UPOS in `labels`. Arcs and tags that the first pass prunes are forbidden.
+
+        Raises:
+            InputError: as for `predict`, or there are no words.
+        """
+        parts = self._segmented(inputs, Layout(line_breaks, presegmented, tokenized))
+        sentences = [sentence for part in parts for _, sentence in part]
+        check_words(len(sentences), inputs)
+        self.multiwords.expand([each for each in sentences if not each.tokens[0].words], self.normalizer)
+        build, _ = self._read(sentences)
+        model = build(np.arange(len(sentences)), self.syntax.projective)
+        own, names = model.chain.variables[:, 1:], self.tags.upos_names
+        upos = Variables(np.zeros((*own.shape, len(names))), own.mask)
+        agree = np.where(self.tags.upos[model.lattice.tags[:, 1:], None] == np.arange(len(names)), 0.0, -np.inf)
+        return FactorGraph(model.graph, Table(agree, own, upos))._named(
+            {"tree": model.tree, "tags": upos}, {"tags": names}
+        )
+
+    def evaluate(self, gold: Treebank) -> Report:
+        """The official scores of the CoNLL 2018 shared task, for what `predict` makes of the treebank's raw text."""
+        self._require_training()
+        sentences = [each for _, each in read_gold(gold, "score")]
+        return score_analyses(sentences, self(running_text(sentences)).sentences)
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        return [each for each, _ in read_gold(source, "train on")]
+
+    def _write_predictions(
+        self,
+        source: PathLike,
+        out: IO[str],
+        line_breaks: bool = False,
+        presegmented: bool = False,
+        tokenized: bool = False,
+        offsets: bool = False,
+        probabilities: bool = False,
+        as_json: bool = False,
+        keep: bool = False,
+    ) -> None:
+        """What CoNLL-U gives is kept whether or not that is asked for."""
+        for chunk in self._analysed(source, Layout(line_breaks, presegmented, tokenized)):
+            out.writelines(_as_json(each) if as_json else each.to_conllu(offsets, probabilities) for _, each in chunk)
+            out.flush()
+
+    def _drawable(self, source: PathLike) -> Iterator[AnalysedSentence]:
+        return (sentence for chunk in self._analysed(source, Layout()) for _, sentence in chunk)
+
+    def _analysed(self, inputs: Any, layout: Layout) -> Iterator[list[tuple[int, AnalysedSentence]]]:
+        return (done for _, done in self._over(Pipeline._analyse_numbered, self._segmented(inputs, layout)))
+
+    def _segmented(self, inputs: Any, layout: Layout) -> Iterator[list[tuple[int, AnalysedSentence]]]:
+        """Chunks of sentences, each with the number of its text."""
+        self._require_training()
+        return filter(
+            None, read_sentences(inputs, partial(self.segmenter.stream, normalizer=self.normalizer, layout=layout))
+        )
+
+    def _analyse_numbered(self, chunk: list[tuple[int, AnalysedSentence]]) -> list[tuple[int, AnalysedSentence]]:
+        self._analyse([sentence for _, sentence in chunk])
+        return chunk
+
+    def _analyse(self, sentences: list[AnalysedSentence]) -> list[AnalysedSentence]:
+        """Fill in all that these lack."""
+        self.multiwords.expand([each for each in sentences if not each.tokens[0].words], self.normalizer)
+        (build, lengths), infer = self._read(sentences), self._infer()
+
+        def solve(chosen: Ints, projective: bool = self.syntax.projective) -> Iterator[None]:
+            model = build(chosen, projective)
+            q = infer(model.graph)
+            heads, (candidates, of_upos) = q.decode(model.tree), model.decode_tags(q, self.tags.upos)
+            tags = np.take_along_axis(model.lattice.tags, candidates[..., None], axis=2)[..., 0]
+            of_arcs = np.take_along_axis(q.marginals(model.tree), heads[:, None, :], axis=1)[:, 0]
+            columns = (each[:, 1:].tolist() for each in (tags, heads, model.label(heads, candidates), of_upos, of_arcs))
+            for item, (number, *own) in enumerate(zip(chosen, *columns)):
+                if projective and heads[item, 1] < 0:
+                    # The user's own arcs cross.
+                    yield from solve(chosen[item : item + 1], projective=False)
+                else:
+                    yield self._fill(sentences[number].words, *own)
+
+        batches.map_by_size(solve, (lengths + 1) ** 2, _BATCH_CELLS)
+        self.lemmatizer.lemmatize([word for sentence in sentences for word in sentence.words])
+        return sentences
+
+    def _fill(self, words: list[Word], *columns: list[Any]) -> None:
+        for word, tag, head, relation, word.upos_probability, word.arc_probability in zip(words, *columns):
+            upos, xpos, feats = self.tags.written[tag]
+            word.upos = upos if word.upos == "_" else word.upos
+            word.xpos = xpos if word.xpos == "_" else word.xpos
+            word.feats = feats if word.feats == "_" else word.feats
+            word.head, word.deprel = head, valid_relation(relation) if word.deprel == "_" else word.deprel
+
+    def _read(self, sentences: Sequence[AnalysedSentence]) -> tuple[Callable[[Ints, bool], JointGraph], Ints]:
+        """A function that builds the graph of some of the sentences, under what they give; and their lengths."""
+        words, every = self._words(sentences), [word for sentence in sentences for word in sentence.words]
+        build, heads = self.syntax.read(words, self.tags.given(every)), np.array([word.head for word in every])
+
+        def with_heads(chosen: Ints, projective: bool) -> JointGraph:
+            return build(
+                chosen, np.pad(Batch.of(words, chosen).take(heads), [(0, 0), (1, 0)], constant_values=-1), projective
+            )
+
+        return with_heads, words.lengths
+
+    def _words(self, sentences: Sequence[AnalysedSentence]) -> Words:
+        forms = [[word.form for word in sentence.words] for sentence in sentences]
+        return Words([self.normalizer.words(list(itertools.chain(*forms)))], np.array(list(map(len, forms))))
+
+    def _infer(self) -> Inference:
+        return engine("mean-field" if self.inference == "mean-field" else "bp", _ITERATIONS)
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        return {
+            "task": self.task,
+            "inference": self.inference,
+            "units": self.segmenter.rule,
+            "multiword_rules": len(self.multiwords.rules),
+            "upos": self.tags.upos_names,
+            "whole_tags": len(self.tags),
+            "lemma_edits": len(self.lemmatizer.edits),
+            "projective": self.syntax.projective,
+            "labels": self.syntax.labeller.labels,
+            **({"encoder": self._encoding._asdict()} if self._encoding else {}),
+            **self.resources.describe(),
+            "training": asdict(self.training),
+        }
+
+    def _to_saved(self) -> Saved:
+        settings = {key: self.describe()[key] for key in ("inference", "projective", "labels", "training")}
+        saved = Saved(self.task, settings | {"tags": self.tags.triples}, {"usage": self.syntax.labeller.usage})
+        for name in ("segmenter", "multiwords", "lemmatizer", "syntax"):
+            saved = saved.holding(name, getattr(self, name).to_saved())
+        return saved
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        model, labels = cls(saved.settings["inference"], **saved.settings["training"]), saved.strings("labels")
+        model.tags = Tags([(str(upos), str(xpos), str(feats)) for upos, xpos, feats in saved.settings["tags"]])
+        model.segmenter = Segmenter.from_saved(saved.part("segmenter"))
+        model.multiwords = Multiwords.from_saved(saved.part("multiwords"))
+        model.lemmatizer = Lemmatizer.from_saved(saved.part("lemmatizer"))
+        model.resources, part = Resources.from_saved(saved), saved.part("syntax")
+        if "network" in part.settings:
+            from plait.tasks.pipeline.neural import NeuralSyntax
+
+            model.syntax = NeuralSyntax.from_saved(part, model.tags, labels, model.inference)
+            model._encoding = model.syntax.parser.encoding
+        else:
+            model.syntax = SparseSyntax.from_saved(part, model.tags, labels, model.inference, model.resources)
+        model.syntax.projective = saved.flag("projective")
+        model.syntax.labeller.usage = saved.array("usage", np.bool_, (2, len(labels)))
+        model.is_trained = True
+        # Fails now, and not in the middle of a file, if a template asks for something unknown.
+        model("a")
+        return model
+
+
+def _as_written(word: Word) -> Word:
+    """With the tags that a prediction would give it."""
+    return Word(word.form, 0, 0, 0, word.lemma, *written((word.upos, word.xpos, word.feats)))
+
+
+def _bare(sentence: AnalysedSentence) -> AnalysedSentence:
+    """Its words alone."""
+    return AnalysedSentence(
+        [replace(token, words=[Word(each.form, 0, 0, each.id) for each in token.words]) for token in sentence.tokens]
+    )
+
+
+def _text_of(sentences: Sequence[AnalysedSentence]) -> str:
+    """Between two sentences of CoNLL-U, offsets leave room for a blank line."""
+    pieces, at = [], 0
+    for each in sentences:
+        pieces += each.spaces_before or "\n" * (each.start - at), each.text, each.tokens[-1].spaces_after
+        at = each.end + len(pieces[-1])
+    return "".join(pieces)
+
+
+def _as_json(sentence: AnalysedSentence) -> str:
+    record = {"id": sentence.id, "text": sentence.text, "start": sentence.start, "end": sentence.end}
+    return json.dumps(record | {"words": list(map(asdict, sentence.words))}, ensure_ascii=False) + "\n"

@@ -1,0 +1,97 @@
+"""The pieces of text that tokens are made of, and what the segmenter knows of each."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from plait.formats.tokens import LINE_BREAK, UNITS
+from plait.kernels import Bools, Ints
+from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.words import LookedUp, Words
+
+# What follows a unit.
+NOTHING, SPACE, LINE, PARAGRAPH = range(4)
+ATTRIBUTES = ("@gap", "@kind", "@address", "@opens", "@closes", "@within", "@alone")
+_LONGEST_KNOWN = 8
+_ADDRESS = re.compile(r"(?<!\S)\S{0,64}?(?:://|www\.|@)\S{1,500}")
+_ENDS_SENTENCES = regex.compile(r"\p{STerm}")
+
+
+class Units(NamedTuple):
+    text: str
+    starts: Ints
+    ends: Ints
+    gaps: Ints  # after each; the end of the text is that of a paragraph
+    forms: Sequence[str]
+
+    @classmethod
+    def of(cls, text: str, rule: str, normalizer: Normalizer) -> "Units":
+        spans = [match.span() for match in UNITS[rule].finditer(text)]
+        starts, ends = np.array(spans, dtype=np.int64).reshape(-1, 2).T
+        breaks = [each.start() for each in LINE_BREAK.finditer(text) for _ in range(1 + (each[0] in "\f\u2029"))]
+        lines, gaps = np.diff(np.searchsorted(breaks, starts)), np.full(len(spans), PARAGRAPH)
+        gaps[:-1] = np.where(lines > 0, np.minimum(SPACE + lines, PARAGRAPH), starts[1:] > ends[:-1])
+        return cls(text, starts, ends, gaps, normalizer.words([text[start:end] for start, end in spans]))
+
+    def words(self, is_last: Bools, known: "KnownTokens", token_ends: Bools | None = None) -> Words:
+        """As sequences that end where `is_last`. In training, `token_ends` keeps a token from vouching for itself."""
+        words = Words([self.forms], np.diff(np.flatnonzero(is_last), prepend=-1))
+        in_address = np.zeros(len(self.forms), dtype=np.int64)
+        for match in _ADDRESS.finditer(self.text):
+            first, last = np.searchsorted(self.starts, match.span())
+            in_address[first:last], in_address[last - 1] = 1, 2
+        kinds = np.fromiter((_kind(form[0]) for form in self.forms), np.int64, len(self.forms))
+        values = self.gaps > NOTHING, kinds, in_address, *known.matches(self.keys(), token_ends)
+        words.looked_up |= {name: LookedUp(each.astype(np.int64)) for name, each in zip(ATTRIBUTES, values)}
+        return words
+
+    def keys(self) -> list[str]:
+        """Each unit in lower case, with a space before it if the text has one."""
+        is_spaced = [False, *(self.gaps > NOTHING).tolist()]
+        return [" " + form.lower() if spaced else form.lower() for form, spaced in zip(self.forms, is_spaced)]
+
+
+class KnownTokens:
+    """How often training had each token, up to 3."""
+
+    def __init__(self, counts: Mapping[str, int]) -> None:
+        self.counts = dict(counts)
+        self._starts = {token[:size] for token in self.counts for size in range(1, len(token))}
+
+    @classmethod
+    def of(cls, keys: Sequence[str], bounds: Iterable[tuple[int, int]]) -> "KnownTokens":
+        tokens = ("".join(keys[first:last]).lstrip() for first, last in bounds if last - first <= _LONGEST_KNOWN)
+        return cls({token: min(count, 3) for token, count in Counter(tokens).items()})
+
+    def matches(self, keys: Sequence[str], token_ends: Bools | None) -> Ints:
+        """(4, units): the longest known token that opens, closes or passes each unit, and its own count."""
+        opens, closes, within, alone = found = [[0] * len(keys) for _ in range(4)]
+        own_end = {} if token_ends is None else dict(bounds_of(token_ends))
+        for first, key in enumerate(keys):
+            token, last = key.lstrip(), first + 1
+            alone[first] = min(self.counts.get(token, 0) - (own_end.get(first) == last), 2)
+            while token in self._starts and last < min(first + _LONGEST_KNOWN, len(keys)):
+                token, last = token + keys[last], last + 1
+                if self.counts.get(token, 0) > (own_end.get(first) == last):
+                    opens[first] = size = min(last - first, 4)
+                    closes[last - 1] = max(closes[last - 1], size)
+                    within[first + 1 : last - 1] = [1] * (last - first - 2)
+        return np.array(found, dtype=np.int64)
+
+
+def bounds_of(is_last: Bools) -> list[tuple[int, int]]:
+    ends = (np.flatnonzero(is_last) + 1).tolist()
+    return list(zip([0, *ends], ends))
+
+
+@lru_cache(maxsize=65536)
+def _kind(character: str) -> int:
+    """Its general category, so that a quotation mark or a full stop that training never had is like those it had."""
+    category = "St" if _ENDS_SENTENCES.match(character) else unicodedata.category(character)
+    return 128 * ord(category[0]) + ord(category[1])
