@@ -2,15 +2,17 @@
 
 import harness  # isort: skip
 import numpy as np
-from harness import best_times, evaluate, table
+from harness import best_times, evaluate, resampled, table, with_interval
 from peers import pcfg
 
 import plait
 from plait.formats.files import read_lines
 from plait.formats.parallel_trees import read_parallel_trees
 from plait.formats.trees import BracketScorer, read_trees
+from plait.tasks.constituency.labels import gold_labels
 
 MODES = ("independent", "mean-field")
+MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 
 
 def parsing(data, scratch):
@@ -84,5 +86,52 @@ def joint(data, scratch):
     table("The joint model's cost", ["", "Training (s)", "Peak (MB)", "Pairs a second, with start-up"], costs)
 
 
+class Staged(plait.tasks.JointModel):
+    """It trains its parts once for several joint stages. With `has_gold`, it is told the source tree and the links."""
+
+    has_gold, trained = False, None
+
+    def _fit_independent(self, pairs, *arguments):
+        self.trained = self.trained or super()._fit_independent(pairs, *arguments)
+        return self.told(pairs, self.trained)
+
+    def _independent_scores(self, pairs):
+        return self.told([self.golds[tuple(each.trees[0].words)] for each in pairs], super()._independent_scores(pairs))
+
+    def told(self, pairs, scores):
+        return [self.with_gold(*each) for each in zip(pairs, scores)] if self.has_gold else scores
+
+    def with_gold(self, pair, scores):
+        source, target, links = scores
+        labels = gold_labels([self.parsers[0].labels.spans(pair.trees[0])], len(source))[0, ..., None]
+        known = np.full(links.shape, 1e-3)
+        for link in pair.gold.sure:
+            known[link] = 0.99
+        right = labels == np.arange(source.shape[2])
+        return np.where(right, 5.0 * (labels > 0), -5.0).astype(source.dtype), target, known
+
+
+def stronger_parts(data, scratch):
+    """GUM's labels are those of en-nl alone: the other two have brackets that were made from dependencies."""
+    english = plait.tasks.ConstituencyParser().fit(data / "gum-const/train.ptb.gz")
+    hansards = zip(*(read_lines(data / f"hansards/test447_train25000.{side}.gz") for side in "ef"))
+    rows, more = [], {"en-zh": {}, "en-fr": {"text": list(hansards)[:2_000]}, "en-nl": {"source_parser": english}}
+    for pair, parts in more.items():
+        counts = {("independent", False): [], ("mean-field", False): [], ("mean-field", True): []}
+        for train, test in splits(data, pair, scratch):
+            model = Staged()
+            model.golds = {tuple(each.trees[0].words): each for each in read_parallel_trees(test, with_gold=True)}
+            for (model.inference, model.has_gold), own in counts.items():
+                model.fit(train, encoder=MULTILINGUAL, **parts).predict_file(test, scratch / "out")
+                own.append(tallies(test, scratch / "out"))
+        every = (np.concatenate(each) for each in counts.values())
+        totals = (np.tensordot(resampled(len(each)), each, 1) for each in every)
+        alone, joint, ceiling = (200 / (each[..., 1] / each[..., 0] + each[..., 3] / each[..., 2]) for each in totals)
+        for at, name in enumerate(("source", "target", "links")):
+            gains = [with_interval(each[:, at] - alone[:, at]) for each in (joint, ceiling)]
+            rows.append([pair, name, alone[0, at], gains[0], gains[1] if name == "target" else ""])
+    table("The joint model with stronger parts: F1", ["", "", "Independent", "Gain", "Ceiling of the gain"], rows)
+
+
 if __name__ == "__main__":
-    harness.main(parsing, joint)
+    harness.main(parsing, joint, stronger_parts)

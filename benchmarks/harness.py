@@ -75,6 +75,18 @@ def best_times(*functions, rounds=7, seconds=0.15):
     return best
 
 
+def resampled(size):
+    """(2001, size): a weight for each test example. Row 0 is the test set itself, and the rest its bootstrap."""
+    import numpy as np
+
+    return np.vstack([np.ones(size), np.random.default_rng(size).multinomial(size, np.full(size, 1 / size), 2_000)])
+
+
+def with_interval(draws):
+    low, high = (sorted(draws[1:])[round(share * (len(draws) - 2))] for share in (0.025, 0.975))
+    return f"{draws[0]:+.2f} ({low:+.2f} to {high:+.2f})"
+
+
 def processor():
     text = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", text)

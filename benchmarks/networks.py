@@ -121,5 +121,35 @@ def images(data, scratch):
     table("Binary images", ["Side", "Method", "Wrong pixels (%)", "Seconds", "Peak (MB)"], rows)
 
 
+def dense_grid(data, scratch):
+    """A photograph, with scores that are smooth blobs under heavy noise, and the kernels of pydensecrf's example."""
+    from pydensecrf.densecrf import DenseCRF2D
+    from skimage.data import coffee
+
+    rng, rows = np.random.default_rng(0), []
+    for width, height in [(500, 375), (1000, 750)]:
+        image = np.array(Image.fromarray(coffee()).resize((width, height)))
+        blobs = gaussian_filter(rng.normal(size=(height, width, 21)), (width / 12, width / 12, 0))
+        scores = (2 * blobs / blobs.std() + rng.normal(size=blobs.shape)).astype(np.float32)
+        energies = np.ascontiguousarray(-scores.reshape(-1, 21).T)
+
+        def ours(scores=scores, image=image):
+            grid = plait.DenseGrid(scores[None], [(3.0, 3.0), (10.0, 80.0, image[None], 13.0)])
+            return plait.mean_field(grid, max_iterations=5).marginals(grid.variables).argmax(axis=3).ravel()
+
+        def theirs(energies=energies, image=image):
+            crf = DenseCRF2D(*image.shape[1::-1], 21)
+            crf.setUnaryEnergy(energies)
+            crf.addPairwiseGaussian(sxy=3, compat=3)
+            crf.addPairwiseBilateral(sxy=80, srgb=13, rgbim=image, compat=10)
+            return np.argmax(crf.inference(5), axis=0)
+
+        own, other = harness.best_times(ours, theirs, rounds=3)
+        changed, agreed = (100 * (ours() == each).mean() for each in (scores.argmax(axis=2).ravel(), theirs()))
+        rows.append([f"{width} × {height}", 100 - changed, agreed, own, other, f"{other / own:.1f}×"])
+    header = ["Pixels", "Labels changed (%)", "Agreement (%)", "plait (s)", "pydensecrf2 (s)", "Ratio"]
+    table("DenseGrid: 21 labels, 5 rounds", header, rows)
+
+
 if __name__ == "__main__":
-    harness.main(uai2014, images, grids)
+    harness.main(uai2014, images, grids, dense_grid)

@@ -4,7 +4,7 @@ import harness  # isort: skip
 import json
 
 import numpy as np
-from harness import best_times, table
+from harness import best_times, resampled, table, with_interval
 from peers import udpipe
 from udtools import udeval
 
@@ -78,12 +78,8 @@ def right_by_sentence(gold, system):
     return counts
 
 
-def with_interval(draws):
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(draws[0], *np.percentile(draws[1:], [2.5, 97.5]))
-
-
 def treebanks(data, scratch):
-    rows, gains, rng = [], {}, np.random.default_rng(0)
+    rows, gains = [], {}
     for name in TREEBANKS:
         (train, gold, text), out, counts = files(data, name, scratch), scratch / "out.conllu", []
         for inference in ("bp", "independent"):
@@ -95,9 +91,7 @@ def treebanks(data, scratch):
                 report = json.loads(harness.plait("evaluate", scratch / "model", gold, "--json").output)
                 ours = [report[each] for each in ("word_f1", "sentence_f1", "upos", "feats", "lemmas", "uas", "las")]
                 np.testing.assert_allclose(ours, rows[-1][2:9], err_msg="evaluate disagrees with udtools")
-        # The first draw is the test set itself.
-        size = len(counts[0])
-        weights = np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), 2_000)])
+        weights = resampled(len(counts[0]))
         gains[name] = 100 * (weights @ (counts[0] - counts[1])[:, 1:]) / (weights @ counts[0][:, :1])
     table("The pipeline on four treebanks", ["", "", *MEASURES, "Training (s)", "Peak (MB)"], rows)
     gains["Mean"] = np.mean(list(gains.values()), axis=0)

@@ -1,6 +1,7 @@
 """The structures against the PyTorch libraries, on random scores. plait's times include building and checking."""
 
 import harness  # isort: skip
+import os
 import sys
 import warnings
 from functools import partial
@@ -162,6 +163,52 @@ def semi_markov(data, scratch):
     harness.table("SemiMarkov: B=32, T=50, D=8, K=17", HEADER, rows)
 
 
+def edit_alignment(data, scratch):
+    """torch-struct's alignment needs a CUDA extension, so the peer is the same recurrence, compiled by JAX."""
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    import jax
+    from jax import numpy as jnp
+
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(32, 50, 50), (32, 50), (32, 50)]]
+    i, never = np.arange(51), -1e9
+    j = np.arange(1, 101)[:, None] - i
+
+    def log_z(match, delete, insert):
+        def step(diagonals, edges):
+            older, last = (jnp.append(never, each[:-1]) for each in diagonals)
+            return (diagonals[1], jax.nn.logsumexp(jnp.stack([older, last, diagonals[1]]) + edges, axis=0)), None
+
+        edges = jnp.stack(jnp.broadcast_arrays(match[i - 1, j - 1], delete[i - 1], insert[j - 1]), axis=1)
+        start = jnp.full(51, never), jnp.where(i == 0, 0.0, never)
+        return jax.lax.scan(step, start, jnp.where(((j >= 0) & (j <= 50))[:, None], edges, never))[0][1][-1]
+
+    def ours():
+        edits = plait.EditAlignment(*arrays)
+        return edits.log_partition, edits.marginals
+
+    compiled = jax.jit(jax.vmap(jax.value_and_grad(log_z)))
+    for own, other in zip(ours(), compiled(*arrays)):
+        np.testing.assert_allclose(own, other, atol=1e-3)
+    rows = [row("log Z and marginals", "JAX scan", ours, lambda: jax.block_until_ready(compiled(*arrays)))]
+    harness.table("EditAlignment: B=32, 50 × 50", HEADER, rows)
+
+
+def ctc(data, scratch):
+    leaf = torch.tensor(rng.normal(size=(32, 200, 32)), dtype=torch.float32, requires_grad=True)
+    targets, lengths = torch.tensor(rng.integers(1, 32, (32, 40))), ([200] * 32, [40] * 32)
+
+    def ours():
+        loss = -plait.CTC(leaf.log_softmax(2), targets).log_partition
+        return loss, *torch.autograd.grad(loss.sum(), leaf)
+
+    def theirs():
+        loss = torch.nn.functional.ctc_loss(leaf.log_softmax(2).transpose(0, 1), targets, *lengths, reduction="none")
+        return loss, *torch.autograd.grad(loss.sum(), leaf)
+
+    torch.testing.assert_close(ours(), theirs(), atol=2e-3, rtol=1e-5)
+    harness.table("CTC: B=32, T=200, K=32, S=40", HEADER, [row("loss and gradient", "ctc_loss", ours, theirs)])
+
+
 def span_tree(data, scratch):
     import torch_struct
 
@@ -185,4 +232,4 @@ def span_tree(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(chain, dependency_tree, semi_markov, span_tree, crf_layer, crf_memory)
+    harness.main(chain, dependency_tree, semi_markov, edit_alignment, ctc, span_tree, crf_layer, crf_memory)

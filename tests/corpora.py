@@ -173,6 +173,20 @@ def bracketed(sentences):
     return trees
 
 
+def parallel_treebank(count, seed=0, trees=slice(None)):
+    """The source's CoNLL-U, the target's, and the links of `translations`. The target has only these trees."""
+    source, targets, lines = conllu(clauses(count, seed)), [], []
+    for number, (block, (_, words, links)) in enumerate(zip(source.split("\n\n"), translations(count, seed))):
+        rows = [line.split("\t") for line in block.splitlines()[1:]]
+        places = {0: 0, **{i + 1: k + 1 for i, k in links}, len(rows): len(words)}
+        for i, k in sorted(places.items(), key=lambda each: each[1])[1:]:
+            arc = [places[int(rows[i - 1][6])], rows[i - 1][7]] if number in range(count)[trees] else "__"
+            targets.append("\t".join(map(str, [k, words[k - 1], "_", rows[i - 1][3], *"__", *arc, *"__"])))
+        targets.append("")
+        lines.append(" ".join(f"{i}-{k}" for i, k in links))
+    return source, "\n".join(targets) + "\n", "\n".join(lines) + "\n"
+
+
 def parallel_trees(count, seed=0):
     """(source tree, target tree, links). The target mirrors the source, in capitals."""
 

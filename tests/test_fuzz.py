@@ -29,8 +29,9 @@ TASKS = json.dumps([{"data": {"text": "to Oslo"}, "annotations": [{"result": [SP
 RASA = b'nlu:\n- intent: go\n  examples: |\n    - to [Oslo](city)\n    - to [Lima]{"entity": "city"}\n'
 
 
-def png():
-    Image.fromarray(np.eye(6, dtype=np.uint8) * 200 + np.arange(6, dtype=np.uint8)).save(file := io.BytesIO(), "PNG")
+def png(strokes=False):
+    pixels = np.eye(6) * 200 + np.arange(6) if not strokes else np.tile([100, 0, 0, 0, 0, 250], (6, 1))
+    Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
@@ -77,6 +78,14 @@ READERS = [
     ("bitext.tsv", "align {}"),
     (b"the/DET dog/NOUN sees/VERB\n", "predict constituency-1 {}"),
     (b"1 1 1 S\n2 2 1 P\n", "evaluate aligner-1 bitext.tsv --links {}"),
+    ("translated.conllu", "evaluate bilingual-2 trees.conllu --target-text {}"),
+    ("trees.conllu", "predict bilingual-2 {} --target-text translated.conllu --links-out links"),
+    ("bitext.tsv", "lexicon aligner-1 {}"),
+    ("columns.txt", "project {} queries.txt"),
+    ("translated.conllu", "project trees.conllu {}.conllu --probabilities"),
+    (b"0.5000\t0-0:0.9 1-1\n\n0-1:1.0000\n", "project columns.txt queries.txt --links {}"),
+    (b"2 0 2\n", "infer model.uai --task MMAP --query {}"),
+    (png(strokes=True), "segment plain.png {} out.png"),
     (UAI, "infer {} --task MAP"),
     (b"1 2 0\n", "infer model.uai --evidence {}"),
     (png(), "denoise {} out.png"),
@@ -124,6 +133,7 @@ def test_a_damaged_input(sample, line, command, tmp_path):
         if (FIXTURES / name).exists():
             Path(name).write_bytes((FIXTURES / name).read_bytes())
     Path("model.uai").write_bytes(UAI)
+    Path("plain.png").write_bytes(png())
     Path("damaged.txt").write_text("to Oslo")
     damaged = Path(re.search(r"\{}\S*", line)[0].format("damaged"))
     damaged.write_bytes(data)

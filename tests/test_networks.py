@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -109,3 +110,23 @@ def test_names_stay_text_in_a_drawing():
 def test_a_failed_fit_is_reported(ring, rng, settings, cause):
     with pytest.warns(InputWarning, match=f"the fit failed: .*{cause}"):
         plait.MarkovNetwork(dict.fromkeys(EDGES, np.ones((2, 2)))).fit(draw(ring, rng, 500), [EDGES], **settings)
+
+
+def test_d_separation_is_independence_for_random_tables(rng):
+    scopes = [("a",), ("b",), ("a", "b", "c"), ("c", "d"), ("b", "e")]
+    network = plait.MarkovNetwork({each: rng.dirichlet([1, 1], [2] * (len(each) - 1)) for each in scopes})
+    joint = np.einsum("a,b,abc,cd,be->abcde", *(table for _, table in network.potentials))
+    for first, second, *given in (each for size in (2, 3, 4) for each in itertools.permutations("abcde", size)):
+        table = np.einsum(f"abcde->{first}{second}{''.join(given)}", joint)
+        is_product = np.allclose(table * table.sum(axis=(0, 1)), table.sum(axis=0) * table.sum(axis=1, keepdims=True))
+        assert network.d_separated(first, second, given) == is_product
+    with pytest.raises(ValueError, match="does not sum to 1"):
+        plait.MarkovNetwork({"a": [1, 1]}).d_separated("a", "a")
+
+
+@pytest.mark.parametrize("method", [(), ("--method", "bp")])
+def test_marginal_map_is_not_part_of_the_map(command, method):
+    plait.MarkovNetwork({(0, 1): [[4, 0.1], [3, 3]]}).to_uai("m.uai")
+    Path("query").write_text("1 0\n")
+    assert command("infer", "m.uai", "--task", "MMAP", "--query", "query", *method) == "MMAP\n1 0 1\n"
+    assert "go together" in command("infer", "m.uai", "--task", "MMAP", fails=True)

@@ -24,7 +24,8 @@ def test_every_task_has_a_fixture():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_predicts_what_it_did(name, tmp_path):
+def test_it_predicts_what_it_did(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(FIXTURES)
     case = json.loads((FIXTURES / f"{name}.json").read_text("utf-8"))
     features = own_features if name.startswith("features") else None
     plait.load(saved_model(name, tmp_path), features).save(tmp_path / "again")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from plait.factors.fertility import ExactlyOne as ExactlyOne
     from plait.factors.fertility import Fertility as Fertility
     from plait.factors.itg import ITG as ITG
+    from plait.factors.lattices import CTC as CTC
+    from plait.factors.lattices import EditAlignment as EditAlignment
     from plait.factors.semi_markov import SemiMarkov as SemiMarkov
     from plait.factors.spans.cfg import CFG as CFG
     from plait.factors.spans.span_tree import SpanTree as SpanTree
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from plait.inference.exact import exact_map as exact_map
     from plait.inference.gibbs import gibbs as gibbs
     from plait.inference.icm import icm as icm
+    from plait.inference.marginal_map import marginal_map as marginal_map
     from plait.inference.max_product import max_product as max_product
     from plait.inference.mean_field import mean_field as mean_field
     from plait.inference.tree_reweighted import tree_reweighted as tree_reweighted
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
     from plait.learning.settings import Training as Training
     from plait.learning.training import learn as learn
     from plait.learning.weights import Weights as Weights
+    from plait.networks.grid import DenseGrid as DenseGrid
+    from plait.networks.grid import GaussianKernel as GaussianKernel
     from plait.networks.grid import Grid as Grid
     from plait.networks.markov_network import MarkovNetwork as MarkovNetwork
     from plait.tasks import load as load
@@ -51,11 +56,15 @@ _HOMES = {
     "Booleans": "graph.variables",
     "CFG": "factors.spans.cfg",
     "CRF": "tasks.crf",
+    "CTC": "factors.lattices",
     "Chain": "factors.chain",
+    "DenseGrid": "networks.grid",
     "DependencyTree": "factors.dependency_tree",
+    "EditAlignment": "factors.lattices",
     "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
     "Fertility": "factors.fertility",
+    "GaussianKernel": "networks.grid",
     "Grid": "networks.grid",
     "ITG": "factors.itg",
     "InputError": "errors",
@@ -77,6 +86,7 @@ _HOMES = {
     "icm": "inference.icm",
     "learn": "learning.training",
     "load": "tasks",
+    "marginal_map": "inference.marginal_map",
     "max_product": "inference.max_product",
     "mean_field": "inference.mean_field",
     "score": "formats.comparison",

@@ -6,11 +6,13 @@ from plait.graph.factor import Summary
 from plait.graph.outputs import output, output_method
 from plait.graph.structure import Solution, Structure
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints, kernel
-from plait.kernels.elementary import exp
+from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.elementary import exp, log
+from plait.kernels.threads import spread
 
 __all__ = [
     "Booleans",
+    "Bools",
     "Circuit",
     "Floats",
     "Ints",
@@ -23,8 +25,10 @@ __all__ = [
     "as_scores",
     "exp",
     "kernel",
+    "log",
     "output",
     "output_method",
     "require_range",
     "require_shape",
+    "spread",
 ]

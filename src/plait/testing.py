@@ -19,12 +19,21 @@ SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
 
 
 class Enumeration:
-    """A distribution over listed configurations, of which the forbidden ones are dropped."""
+    """A distribution over listed configurations, of which the forbidden ones are dropped.
 
-    def __init__(self, configurations: Iterable[Any], score: Callable[[Any], float]) -> None:
+    Each may have several `derivations` of that score. `scores` sums over those, and `best_scores` is of one.
+    """
+
+    def __init__(
+        self,
+        configurations: Iterable[Any],
+        score: Callable[[Any], float],
+        derivations: Callable[[Any], float] = lambda _: 1,
+    ) -> None:
         scored = [(each, score(each)) for each in configurations]
         self.configurations = [each for each, value in scored if value > -np.inf]
-        self.scores = np.array([value for _, value in scored if value > -np.inf], float)
+        self.best_scores = np.array([value for _, value in scored if value > -np.inf], float)
+        self.scores = self.best_scores + np.log([derivations(each) for each in self.configurations])
         self.feasible = len(self.scores) > 0
         self.log_z = logsumexp(self.scores) if self.feasible else -np.inf
         self.probabilities = np.exp(self.scores - self.log_z)
@@ -34,7 +43,7 @@ class Enumeration:
 
     @property
     def entropy(self) -> float:
-        return -np.sum(self.probabilities * (self.scores - self.log_z))
+        return -np.sum(self.probabilities * (self.best_scores - self.log_z))
 
 
 def random_scores(rng: np.random.Generator, shape: tuple[int, ...], scale: float = 1, forbidden: float = 0) -> Floats:
@@ -74,6 +83,10 @@ class StructureSuite:
         """What the structure's parameters add to a configuration's score."""
         return 0.0
 
+    def derivations(self, configuration: Any) -> float:
+        """How many ways of equal score lead to it."""
+        return 1
+
     def live(self, length: int) -> tuple[slice, ...]:
         return tuple(slice(size) for size in self.shape(length))
 
@@ -82,6 +95,7 @@ class StructureSuite:
         return Enumeration(
             self.configurations(length),
             lambda each: own[self.indicator(each, length) > 0].sum() + self.inner_score(each),
+            self.derivations,
         )
 
     def expected_marginals(self, truth: Enumeration, length: int) -> Floats:
@@ -121,8 +135,9 @@ class StructureSuite:
             assert_allclose(structure.marginals[item], self.expected_marginals(truth, length), atol=1e-8)
             assert_allclose(structure.entropy[item], truth.entropy, atol=1e-8 + scale * 1e-12)
             if truth.feasible:
-                assert_array_equal(structure.argmax[item], self.padded(truth.configurations[truth.scores.argmax()]))
-                assert_allclose(log_probs[item], truth.scores.max() - truth.log_z, atol=1e-7)
+                best = truth.best_scores.argmax()
+                assert_array_equal(structure.argmax[item], self.padded(truth.configurations[best]))
+                assert_allclose(log_probs[item], truth.scores[best] - truth.log_z, atol=1e-7)
             else:
                 assert (structure.argmax[item] == -1).all()
                 assert log_probs[item] == -np.inf
@@ -223,10 +238,13 @@ class StructureSuite:
         structure, count = self.build(scores, lengths), self.draws
         samples = structure.sample(count, seed=0)
         assert_array_equal(samples, structure.sample(count, seed=0))
+        self.assert_follow(samples, truths)
+
+    def assert_follow(self, samples: Ints, truths: list[Enumeration]) -> None:
         for drawn, truth in zip(samples, truths):
             seen = Counter(each.tobytes() for each in drawn)
             counts = np.array([seen.pop(self.padded(each).tobytes(), 0) for each in truth.configurations])
-            fewest, most = binom.interval(1 - 1e-7, count, np.minimum(truth.probabilities, 1.0))
+            fewest, most = binom.interval(1 - 1e-7, len(drawn), np.minimum(truth.probabilities, 1.0))
             assert ((fewest <= counts) & (counts <= most)).all()
             assert not seen if truth.feasible else (drawn == -1).all()
 
@@ -236,8 +254,8 @@ class StructureSuite:
             pytest.skip("this structure has no top_k")
         scores, lengths, truths = self.batch(6, forbidden=0.15)
         for found, found_scores, truth in zip(*self.build(scores, lengths).top_k(k), truths):
-            order = np.argsort(-truth.scores)[:k]
-            assert_allclose(found_scores, [*truth.scores[order], *[-np.inf] * (k - len(order))], atol=1e-10)
+            order = np.argsort(-truth.best_scores)[:k]
+            assert_allclose(found_scores, [*truth.best_scores[order], *[-np.inf] * (k - len(order))], atol=1e-10)
             for rank, index in enumerate(order):
                 assert_array_equal(found[rank], self.padded(truth.configurations[index]))
             assert (found[len(order) :] == -1).all()
@@ -262,10 +280,39 @@ class StructureSuite:
             for part in (structure, structure.variables, side):
                 assert_allclose(q.marginals(part)[item], self.expected_marginals(truth, length), atol=1e-7)
 
-    def test_as_a_component_of_icm(self) -> None:
+    @pytest.mark.parametrize("search", [plait.icm, plait.exact_map, plait.dual_decomposition, plait.max_product])
+    def test_as_a_factor_in_a_search(self, search: Callable[..., Any]) -> None:
         structure, side, _, truths = self.with_side_scores(8, 1.0, 0.2)
-        best = plait.icm(plait.FactorGraph(structure, side))
-        assert_allclose(best.score, [truth.scores.max(initial=-np.inf) for truth in truths], atol=1e-10)
+        best = search(plait.FactorGraph(structure, side))
+        assert_allclose(best.score, [truth.best_scores.max(initial=-np.inf) for truth in truths], atol=1e-10)
+
+    @pytest.mark.parametrize("infer", [plait.mean_field, plait.exact])
+    def test_a_result_has_entropy_and_samples(self, infer: Callable[..., Any]) -> None:
+        structure, side, _, truths = self.with_side_scores(7, 1.0, 0.2)
+        q = infer(plait.FactorGraph(structure, side))
+        assert_allclose(q.entropy, [truth.entropy for truth in truths], atol=1e-7)
+        self.assert_follow(q.sample(structure, self.draws // 10, seed=0), truths)
+
+    def test_as_a_factor_in_a_bound_and_a_sampler(self) -> None:
+        structure, side, lengths, truths = self.with_side_scores(7, 1.0, 0.0)
+        graph = plait.FactorGraph(structure, side)
+        assert_allclose(plait.tree_reweighted(graph).log_partition, [truth.log_z for truth in truths], atol=1e-5)
+        wanted = [self.expected_marginals(*each) for each in zip(truths, lengths)]
+        assert_allclose(
+            plait.gibbs(graph, self.draws // 20, 1, 0).marginals(structure), wanted, atol=9 / self.draws**0.5
+        )
+
+    @pytest.mark.parametrize(("scale", "forbidden"), [(1.0, 0.0), (1.0, 0.1), (30.0, 0.0)])
+    def test_expectation_and_divergences(self, scale: float, forbidden: float) -> None:
+        (scores, lengths, truths), (others, _, other_truths) = (self.batch(seed, scale, forbidden) for seed in (12, 13))
+        p, q = self.build(scores, lengths), self.build(others, lengths)
+        for item, (truth, other, length) in enumerate(zip(truths, other_truths, lengths)):
+            own = others[item][self.live(length)]
+            values = np.array([own[self.indicator(each, length) > 0].sum() for each in truth.configurations])
+            assert_allclose(p.expectation(others)[item], truth.probabilities @ values, atol=1e-8)
+            logs = values + [self.inner_score(each) for each in truth.configurations]
+            wanted = np.inf if (logs == -np.inf).any() else truth.probabilities @ (other.log_z - logs)
+            assert_allclose([p.cross_entropy(q)[item], p.kl(q)[item]], [wanted, wanted - truth.entropy], atol=1e-8)
 
     @pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
     def test_observing_a_configuration_leaves_its_score(self, infer: Callable[..., Any]) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import Enumeration, all_states, one_hot, path_score, random_scores, seeds
+from oracle import Enumeration, all_states, finite_difference, one_hot, path_score, random_scores, seeds
 from scipy.special import logsumexp
 
 import plait
@@ -28,6 +28,28 @@ class TestChain(StructureSuite):
 
     def inner_score(self, configuration):
         return sum(self.transition[pair] for pair in itertools.pairwise(configuration))
+
+
+class TestChainWithEnds(TestChain):
+    start, end = np.array([0.4, -np.inf, -0.9]), np.array([-0.6, 1.2, -np.inf])
+
+    def build(self, scores, lengths=None):
+        return plait.Chain(scores, self.transition, lengths, self.start, self.end)
+
+    def inner_score(self, configuration):
+        ends = self.start[configuration[0]] + self.end[configuration[-1]] if len(configuration) else 0.0
+        return super().inner_score(configuration) + ends
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_start_and_end_marginals_are_the_gradient(rng, shape):
+    scores, transition, ends = rng.normal(size=(2, 4, 3)), rng.normal(size=(3, 3)), rng.normal(size=(2, *shape))
+    chain = plait.Chain(scores, transition, [4, 1], *ends)
+    gradient = finite_difference(lambda each: plait.Chain(scores, transition, [4, 1], *each).log_partition.sum(), ends)
+    assert_allclose([chain.start_marginals, chain.end_marginals], gradient, atol=1e-7)
+    skip = plait.Table(np.zeros((3, 3)), chain.variables[:, :2], chain.variables[:, 2:])
+    q = plait.mean_field(plait.FactorGraph(chain, skip), clusters=[chain])
+    assert_allclose([q.marginals(chain, "start"), q.marginals(chain, "end")], gradient, atol=1e-7)
 
 
 @given(seeds, strategies.sampled_from(SCALES), strategies.sampled_from([(), (3, 3), (1, 3), (3, 1), (1, 1)]))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import Enumeration, all_trees, random_scores, seeds
+from oracle import Enumeration, all_states, all_trees, random_scores, seeds
 from scipy.special import logsumexp
 
 import plait
@@ -43,6 +43,30 @@ class TestProjective(TreeSuite):
 
 class TestProjectiveForest(TreeSuite):
     projective, single_root = True, False
+
+
+class TestLabelled(TreeSuite):
+    projective, single_root, longest = False, True, 3
+
+    def shape(self, length):
+        return (length + 1, length + 1, 2)
+
+    def configurations(self, length):
+        trees = super().configurations(length)
+        return [np.stack([heads, (-1, *labels)], axis=1) for heads in trees for labels in all_states(*[2] * length)]
+
+    def indicator(self, configuration, length):
+        return super().indicator(configuration[:, 0], length)[..., None] & (configuration[:, 1:] == np.arange(2))
+
+
+class TestLabelledProjective(TestLabelled):
+    projective = True
+
+
+def test_a_head_may_be_observed_without_its_label(rng):
+    tree = plait.DependencyTree(scores := rng.normal(size=(1, 3, 3, 2)))
+    q = plait.exact(plait.FactorGraph(tree).observe(tree, [[[-1, -1], [2, -1], [-1, 1]]]))
+    assert_allclose(q.log_partition, logsumexp(scores[0, 2, 1]) + scores[0, 0, 2, 1])
 
 
 def test_counts_of_trees():

@@ -8,7 +8,7 @@ from plait.testing import StructureSuite
 
 
 class CountingSuite(StructureSuite):
-    longest, draws = 3, 200
+    longest = 3
     axis, open_ended = 2, False
 
     def shape(self, length):

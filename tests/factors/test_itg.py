@@ -10,7 +10,7 @@ from plait.testing import StructureSuite
 
 
 class TestITG(StructureSuite):
-    has_top_k, can_be_infeasible = False, False
+    can_be_infeasible = False
 
     def shape(self, length):
         return (length, length)
@@ -95,3 +95,12 @@ def test_bad_arguments():
 def test_words_stay_text_in_the_picture():
     picture = ElementTree.fromstring(plait.ITG(np.ones((1, 2, 1))).to_svg(["<b>", "&"], ['"']))
     assert [each.text for each in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", '"']
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_top_k_lists_each_alignment_once_however_many_derivations_it_has(rng, listed):
+    scores = rng.normal(size=(1, 2, 3))
+    grids, best = plait.ITG(scores, bispans=[bispans_of(2, 3)] if listed else None, normal_form=False).top_k(6)
+    wanted = plait.ITG(scores).top_k(6)
+    assert_array_equal(grids, wanted[0])
+    assert_allclose(best, wanted[1])

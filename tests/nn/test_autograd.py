@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from oracle import bispans_of
-from torch.autograd import functional, gradcheck, gradgradcheck
+from torch.autograd import forward_ad, functional, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import plait
@@ -36,6 +36,10 @@ STRUCTURES = {
     "several roots": (lambda s: plait.DependencyTree(s, [3, 1], single_root=False), [(2, 4, 4)]),
     "sparse grammar": (lambda s, r: plait.CFG(s, r, rules=[[1, 0, 1], [0, 1, 1], [1, 1, 1]]), [(2, 3, 3, 2), (2, 3)]),
     "segments": (lambda s, t: plait.SemiMarkov(s, t, [3, 2]), [(2, 3, 2, 2), (2, 2)]),
+    "ends": (lambda s, t, a, z: plait.Chain(s, t, [3, 1], a, z), [(2, 3, 2), (2, 2), (2,), (2, 2)]),
+    "labelled": (lambda s: plait.DependencyTree(s, [2, 1]), [(2, 3, 3, 2)]),
+    "edits": (lambda s, d, i: plait.EditAlignment(s, d, i, [[2, 3], [1, 2]]), [(2, 2, 3), (2, 2), (2, 3)]),
+    "ctc": (lambda s: plait.CTC(s, [[1, 1], [2, 0]], [4, 2], [2, 1]), [(2, 4, 3)]),
     "a user's": (AllEqual, [(2, 3, 2)]),
 }
 
@@ -61,6 +65,38 @@ def test_every_result_of_a_structure_has_gradients(name, scale, device):
 
     assert gradcheck(results, inputs, fast_mode=scale > 1)
     assert gradgradcheck(lambda *scores: build(*scores).log_partition, inputs, fast_mode=scale > 1)
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_divergences_expectations_and_the_k_best_have_gradients(name):
+    build, shapes = STRUCTURES[name]
+    inputs = leaves([*shapes, *shapes, build(*leaves(shapes)).marginals.shape])
+
+    def results(*scores):
+        p, q = build(*scores[: len(shapes)]), build(*scores[len(shapes) : -1])
+        return p.kl(q), p.cross_entropy(q), p.expectation(scores[-1]), p.top_k(2)[1]
+
+    assert gradcheck(results, inputs, fast_mode=True)
+
+
+def test_one_side_of_a_divergence_may_be_numpy():
+    scores, transition = leaves([(2, 3, 2), (2, 2)])
+    fixed = plait.Chain(np.arange(12.0).reshape(2, 3, 2) % 5, np.eye(2))
+    assert gradcheck(lambda *own: (fixed.kl(plait.Chain(*own)), plait.Chain(*own).kl(fixed)), [scores, transition])
+    assert gradcheck(lambda own, steps: fixed.expectation(own, transition=steps), [scores, transition])
+
+
+def test_functional_transforms_and_forward_mode_raise():
+    [scores] = leaves([(2, 1, 3, 2)])
+
+    def log_z(own):
+        return plait.Chain(own, np.eye(2)).log_partition.sum()
+
+    for transformed, given in [(torch.func.grad(log_z), scores[0]), (torch.func.vmap(log_z), scores)]:
+        with pytest.raises(NotImplementedError, match=r"torch\.func"):
+            transformed(given)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        log_z(forward_ad.make_dual(scores[0].detach(), scores[1].detach()))
 
 
 def enumerated_marginals(scores, transition):
@@ -136,7 +172,8 @@ def test_graphs_have_gradients(infer, device):
         q = infer(given) if infer is plait.exact else infer(given, 500, 1e-13)
         assert q.converged.all()
         assert q.decode(chain).device.type == device
-        return q.log_partition, q.marginals(chain), q.marginals(links[:, [1, 1]]), q.marginals(table)
+        entropy = [] if infer is plait.belief_propagation else [q.entropy]
+        return q.log_partition, q.marginals(chain), q.marginals(links[:, [1, 1]]), q.marginals(table), *entropy
 
     assert gradcheck(results, leaves(SHAPES, device=device), fast_mode=True)
 

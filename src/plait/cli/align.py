@@ -1,4 +1,4 @@
-"""`plait align`."""
+"""`plait align`, and the commands that make use of links."""
 
 from typing import Annotated, Literal
 
@@ -22,6 +22,7 @@ def align(
     ] = "threshold",
     threshold: options.Threshold = None,
     probabilities: options.Probabilities = False,
+    scores: options.Scores = False,
     epochs: Annotated[int | None, Option(min=1, help="Passes of the HMMs over the text. By default 3.")] = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
@@ -43,4 +44,43 @@ def align(
         model.save(save)
         note(f"saved {save}")
     with writing(output) as out:
-        out.writelines(model._lines_of(corpus, probabilities, decode))
+        out.writelines(model._lines_of(corpus, probabilities, decode, scores))
+
+
+def lexicon(
+    model: options.Model,
+    bitext: Annotated[str, Argument(metavar="BITEXT", help='Pairs as "a ||| b" or TSV, or source sentences.')],
+    output: options.Output = "-",
+    target_text: options.TargetText = None,
+    min_count: Annotated[int, Option(min=1, metavar="N", help="Leave out entries with fewer links.")] = 1,
+    threads: options.Threads = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """List what translates what: source, target, links, P(target | source) and P(source | target), with tabs."""
+    options.check_output(output, model, bitext, target_text)
+    if not isinstance(aligner := plait.load(model), plait.tasks.Aligner):
+        raise InputError(f"a lexicon needs an aligner, but this model's task is {aligner.task}", model)
+    entries = [each for each in aligner.lexicon(bitext, target_text) if each.links >= min_count]
+    with writing(output) as out:
+        out.writelines("{}\t{}\t{}\t{:.4f}\t{:.4f}\n".format(*each) for each in entries)
+
+
+def project(
+    labelled: Annotated[str, Argument(metavar="LABELLED", help="Columns, CoNLL-U, or JSON with entities.")],
+    target: Annotated[str, Argument(metavar="TARGET", help="Its translation: a sentence a line, .conllu or .conll.")],
+    output: options.Output = "-",
+    links: Annotated[str | None, Option(metavar="FILE", help="Links, with or without probabilities.")] = None,
+    link_base: options.LinkBase = None,
+    aligner: Annotated[
+        str | None, Option(metavar="MODEL", help="In place of --links. By default one is trained on the two files.")
+    ] = None,
+    column: Annotated[
+        str | None, Option("--column", metavar="COLUMN", help="The one to carry. By default the last, or UPOS.")
+    ] = None,
+    threshold: Annotated[float, Option(min=0, max=1, help="The least probability of a tag or a span.")] = 0.3,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add each tag's. JSON always has them.")] = False,
+    threads: options.Threads = None,
+) -> None:
+    """Carry tags or entities from a text to its translation."""
+    options.check_output(output, labelled, target, links, aligner)
+    plait.tasks.project(labelled, target, output, links, link_base, aligner, column, threshold, probabilities)

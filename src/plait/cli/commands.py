@@ -7,12 +7,13 @@ from typer import Argument, Exit, Option, Typer, echo
 
 import plait
 from plait.cli import options
-from plait.cli.align import align
+from plait.cli.align import align, lexicon, project
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
-from plait.cli.display import show_description, show_explanation, show_json, show_report
+from plait.cli.display import note, show_description, show_explanation, show_json, show_report
 from plait.cli.fitting import cross_validated
 from plait.cli.infer import infer
+from plait.cli.segment import segment
 from plait.cli.train import train
 from plait.errors import InputError
 from plait.formats.files import extension, source_name, writing
@@ -28,8 +29,11 @@ app = Typer(
 )
 app.command()(demo)
 app.command()(align)
+app.command()(lexicon)
+app.command()(project)
 app.command()(infer)
 app.command()(denoise)
+app.command()(segment)
 app.add_typer(train, name="train")
 
 
@@ -63,7 +67,9 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with probabilities.")] = False,
     html: Annotated[bool, Option("--html", help="Write a page of spans, shaded by probability.")] = False,
     threshold: options.Threshold = None,
+    scores: options.Scores = False,
     target_text: options.TargetText = None,
+    links_out: Annotated[str | None, Option(metavar="FILE", help="Bilingual: also write each pair's links.")] = None,
     features: options.Features = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
@@ -74,12 +80,17 @@ def predict(
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
-        document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets,
+        document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets, scores=scores,
+        links_out=links_out,
     )  # fmt: skip
+    if links_out is not None:
+        options.check_output(links_out, model, source, target_text)
+        options.check_distinct(links_out, output)
     # Any other output holds all of its input, and so may take its place.
     loses_fields = holds_records(source) if loaded.task in ("intent", "entities") else n_best or as_json
     is_conllu = extension(source) == ".conllu"
-    loses_input = loaded.task == "aligner" or html or loses_fields or (loaded.task == "pipeline" and not is_conllu)
+    is_other_kind = loaded.task in ("aligner", "bilingual") or (loaded.task == "pipeline" and not is_conllu)
+    loses_input = is_other_kind or html or loses_fields
     options.check_output(output, *((source, target_text) if loses_input else ()))
     loaded.predict_file(source, output, **flags)
 
@@ -178,6 +189,19 @@ def rank(
     tasks = plait.load(model, options.feature_function(features)).rank(source, top)
     with writing(output) as out:
         write_tasks(tasks, out)
+
+
+@app.command()
+def export(
+    model: options.Model,
+    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save it.", show_default=False)],
+) -> None:
+    """Save a bilingual model's target parser as a plain parser, which needs no translation."""
+    options.check_model_output(output, model)
+    if not isinstance(loaded := plait.load(model), plait.tasks.BilingualParser):
+        raise InputError(f"only a bilingual model has a parser to export, and this one's task is {loaded.task}", model)
+    loaded.target_parser.save(output)
+    note(f"saved {output}")
 
 
 @app.command()

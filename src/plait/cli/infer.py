@@ -17,10 +17,11 @@ Method = Literal["exact", "bp", "mean-field", "trw", "gibbs", "icm", "max-produc
 def infer(
     model: Annotated[str, Argument(metavar="MODEL", help="A UAI file: MARKOV or BAYES.", show_default=False)],
     task: Annotated[
-        Literal["MAR", "PR", "MAP", "MPE"],
-        Option(case_sensitive=False, help="Marginals, log10 Z, or under either name the likeliest states."),
+        Literal["MAR", "PR", "MAP", "MPE", "MMAP"],
+        Option(case_sensitive=False, help="Marginals; log10 Z; the likeliest states; or those of --query alone."),
     ] = "MAR",
     evidence: Annotated[str | None, Option(metavar="FILE", help="Observed states, in UAI form.")] = None,
+    query: Annotated[str | None, Option(metavar="FILE", help="For MMAP: a count, then that many variables.")] = None,
     method: Annotated[Method | None, Option(help="By default exact if that fits, else an approximation.")] = None,
     output: options.Output = "-",
     memory: Annotated[int, Option(min=1, metavar="MB", help="The most that exact inference may use.")] = 3_000,
@@ -30,16 +31,27 @@ def infer(
 ) -> None:
     """Answer a question about a Markov or Bayesian network, in the formats of the UAI competition."""
     from plait.formats import uai
-    from plait.networks.methods import solve
+    from plait.networks.methods import solve, solve_query
 
-    options.check_output(output, model, evidence)
+    options.check_output(output, model, evidence, query)
+    if (task == "MMAP") != (query is not None):
+        raise InputError("--task MMAP and --query go together")
     network = plait.MarkovNetwork.from_uai(model, evidence)
-    result, used, why = solve(network, "MAP" if task == "MPE" else task, method, memory * 2**20, iterations, seed)
+    how = method, memory * 2**20, iterations, seed
+    if query is not None:
+        asked = uai.read_query(query, len(network.states))
+        found, used, why = solve_query(network, [network[each] for each in asked], *how)
+        note(f"method: {used}" + (f" ({why})" if why else ""))
+        if found is None:
+            raise InputError(_impossible(evidence, used), source_name(evidence or model))
+        with writing(output) as out:
+            out.write(uai.query_answer(dict(zip(asked, found))))
+        return
+    result, used, why = solve(network, "MAP" if task == "MPE" else task, *how)
     note(f"method: {used}{_progress(result, used)}" + (f" ({why})" if why else ""))
     states = list(network.decode(result).values())
     if states[0] is None:
-        cause = "the evidence has probability zero" if evidence else "every configuration has probability zero"
-        cause = cause if used == "exact" else f"{used} found no possible configuration; it may be that {cause}"
+        cause = _impossible(evidence, used)
         if task != "PR":
             raise InputError(cause, source_name(evidence or model))
         note(cause)
@@ -54,6 +66,11 @@ def infer(
         note(f"this configuration has a log10 weight of {score / math.log(10):.6f}{bound}")
     with writing(output) as out:
         out.write(answer)
+
+
+def _impossible(evidence: str | None, method: str) -> str:
+    cause = "the evidence has probability zero" if evidence else "every configuration has probability zero"
+    return cause if method == "exact" else f"{method} found no possible configuration; it may be that {cause}"
 
 
 def _progress(result: Any, method: str) -> str:

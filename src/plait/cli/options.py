@@ -78,14 +78,15 @@ Threshold = Annotated[
     Option(min=0, max=1, help="The least probability of a link or an entity, or typicality of a query in scope."),
 ]
 Probabilities = Annotated[bool, Option("--probabilities", help="Add each tag's, arc's or link's.")]
+Scores = Annotated[bool, Option("--scores", help="Aligner: start each line with how well the pair translates, 0 to 1.")]
 TargetText = Annotated[
-    str | None, Option(metavar="FILE", help="Aligner: the target sentences, if the main file has only the source.")
+    str | None, Option(metavar="FILE", help="The target sentences, if the main file has only the source.")
 ]
 Links = Annotated[
-    str | None, Option(metavar="FILE", help="Aligner: gold links in Pharaoh or NAACL form, if not in a third field.")
+    str | None, Option(metavar="FILE", help="Gold links in Pharaoh or NAACL form, if not in a third field.")
 ]
 LinkBase = Annotated[
-    int | None, Option(min=0, max=1, help="Aligner: the first word's number in gold links. By default 0; NAACL, 1.")
+    int | None, Option(min=0, max=1, help="The first word's number in given links. By default 0; NAACL, 1.")
 ]
 MissCost = Annotated[
     float | None, Option(help="Trades precision for recall of spans. By default, chosen from the training data.")

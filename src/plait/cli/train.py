@@ -18,6 +18,10 @@ train = Typer(help="Train a model and save it.", no_args_is_help=True)
 
 # Makes a model from the flags. It may also return further arguments for `fit`.
 _Builder = Callable[..., "TaskModel | tuple[TaskModel, dict[str, Any]]"]
+_Multilingual = Annotated[
+    str | None, Option(metavar="NAME", help="A multilingual Hugging Face model or folder, for the aligner's features.")
+]
+_MoreText = Annotated[str | None, Option(metavar="BITEXT", help="Plain bitext for the aligner, the more the better.")]
 _ABOUT_THE_DATA = ("unknown", "either", "features", "labels")
 
 
@@ -207,9 +211,7 @@ def aligner(
     target_text: options.TargetText = None,
     links: options.Links = None,
     link_base: options.LinkBase = None,
-    encoder: Annotated[
-        str | None, Option(metavar="NAME", help="A multilingual Hugging Face model or folder, for similarity features.")
-    ] = None,
+    encoder: _Multilingual = None,
     **learning: Any,
 ) -> "tuple[TaskModel, dict[str, Any]]":
     """A word aligner, from as few as 100 gold pairs. With no gold, use `plait align`."""
@@ -238,8 +240,34 @@ def joint(
     source_parser: Annotated[str | None, _start("constituency parser")] = None,
     target_parser: Annotated[str | None, _start("constituency parser")] = None,
     aligner: Annotated[str | None, _start("aligner")] = None,
+    text: _MoreText = None,
+    encoder: _Multilingual = None,
     **learning: Any,
 ) -> "tuple[TaskModel, dict[str, Any]]":
     """One model over two constituency trees and their word alignment."""
     starts = options.given(source_parser=source_parser, target_parser=target_parser, aligner=aligner)
-    return plait.tasks.JointModel(inference, **learning), starts
+    return plait.tasks.JointModel(inference, **learning), starts | options.given(text=text, encoder=encoder)
+
+
+@_task("The source sentences in CoNLL-U. With --source-parser they need no trees.", can_continue=False)
+def bilingual(
+    target_text: Annotated[
+        str | None, Option(metavar="FILE", help="Their translations in CoNLL-U, with all, some or no trees.")
+    ] = None,
+    links: Annotated[
+        str | None, Option(metavar="FILE", help="Gold links. A blank line is a pair that is not yet aligned.")
+    ] = None,
+    link_base: options.LinkBase = None,
+    source_parser: Annotated[str | None, _start("dependency parser")] = None,
+    text: _MoreText = None,
+    encoder: _Multilingual = None,
+    inference: Annotated[
+        Literal["bp", "mean-field", "independent"], Option(help="How the two trees and the links inform each other.")
+    ] = "bp",
+    dev_target_text: Annotated[str | None, Option(metavar="FILE", help="The target side of --dev.")] = None,
+    **learning: Any,
+) -> "tuple[TaskModel, dict[str, Any]]":
+    """A parser for a language with few or no trees, which learns from translations that a strong parser can read."""
+    data = options.given(target_text=target_text, links=links, link_base=link_base, dev_target_text=dev_target_text)
+    data |= options.given(source_parser=source_parser, text=text)
+    return plait.tasks.BilingualParser(inference, encoder, **learning), data

@@ -14,7 +14,7 @@ from plait.formats.mistakes import Mistake, listed, mistake
 from plait.formats.records import Place
 from plait.formats.tokens import with_offsets
 
-FORM, FEATS, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "FEATS", "HEAD", "DEPREL", "MISC"))
+FORM, UPOS, FEATS, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "UPOS", "FEATS", "HEAD", "DEPREL", "MISC"))
 MOST_WORDS = 1_000
 
 # A file, or sentences in which a word is its form, or a mapping from field names in either case to values.

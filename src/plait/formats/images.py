@@ -1,4 +1,4 @@
-"""Binary and grey images, in any format that Pillow knows."""
+"""Images, in any format that Pillow knows."""
 
 import io
 import re
@@ -24,7 +24,7 @@ _PAGES = ("PDF", "EPS", "PALM")
 
 
 class Picture(NamedTuple):
-    pixels: np.ndarray  # (H, W) of bool, uint8 or uint16
+    pixels: np.ndarray  # (H, W) of bool, uint8 or uint16; or to write, (H, W, 3) of uint8
     alpha: Image.Image | None = None
 
 
@@ -33,7 +33,17 @@ def read_image(path: PathLike) -> Picture:
         return _read(file, path)
 
 
-def _read(file: IO[bytes], path: PathLike) -> Picture:
+def read_colours(path: PathLike) -> np.ndarray:
+    """(H, W, 4) of uint8: red, green, blue and alpha."""
+    with Path(path).open("rb") as file:
+        image = _decoded(file, path)[0]
+    if image.mode[0] in "IF":
+        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) // 257).astype(np.uint8))
+    return np.asarray(image.convert("RGBA"))
+
+
+def _decoded(file: IO[bytes], path: PathLike) -> tuple[Image.Image, bool]:
+    """The picture the right way up, and whether it has lost some of its bits."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -50,6 +60,11 @@ def _read(file: IO[bytes], path: PathLike) -> Picture:
             raise InputError("not an image, or a damaged one", path) from None
     if frames > 1:
         raise InputError(f"the file has {frames:,} pages or frames; save each as an image of its own", path)
+    return upright, is_narrowed
+
+
+def _read(file: IO[bytes], path: PathLike) -> Picture:
+    upright, is_narrowed = _decoded(file, path)
     if is_narrowed:
         raise InputError("16 bits can be read only from plain grey, without colour or alpha channels", path)
     if upright.mode[0] in "IF":

@@ -12,6 +12,7 @@ from plait.formats.metrics import Report, percent
 Link = tuple[int, int]
 
 _PHARAOH = re.compile(r"([0-9]{1,9})([-?pP])([0-9]{1,9})")
+_PROBABILITY, _PAIR_SCORE = re.compile(r":(1(?:\.0*)?|0(?:\.[0-9]*)?)(?!\S)"), re.compile(r"^[01]\.[0-9]+(\t|$)")
 _NAACL = re.compile(r"\s*([0-9]{1,9})\s+([0-9]{1,9})\s+([0-9]{1,9})(?:\s+([SPsp]))?(?:\s+[0-9.]+)?\s*")
 
 
@@ -73,15 +74,36 @@ def read_gold(
             where = "a third field" if is_path(bitext) else "the third part of each (source, target, links)"
             raise InputError(f"there are no links; give them as {where}, or in a file of their own", name)
         return pairs, [read_pharaoh(pair.links or "", pair, link_base or 0, name, pair.line) for pair in pairs]
-    lines, name = list(read_lines(links)), source_name(links)
+    golds = read_links(links, pairs, link_base, name)
+    return pairs[: len(golds)], golds
+
+
+def read_links(links: PathLike, pairs: Sequence[Pair], link_base: int | None, of_pairs: str) -> list[Gold]:
+    """Empty pairs at the end need no line."""
+    return _golds_in(list(read_lines(links)), source_name(links), pairs, link_base, of_pairs)
+
+
+def read_weighted_links(
+    links: PathLike, pairs: Sequence[Pair], link_base: int | None, of_pairs: str
+) -> list[dict[Link, float]]:
+    """As `plait align` writes them, with any scores and probabilities. A link with no probability is certain."""
+    lines, base = [_PAIR_SCORE.sub("", line) for line in read_lines(links)], link_base or 0
+    golds = _golds_in([_PROBABILITY.sub("", line) for line in lines], source_name(links), pairs, link_base, of_pairs)
+    weighted = [dict.fromkeys(gold.possible, 1.0) for gold in golds] + [{} for _ in pairs[len(golds) :]]
+    for own, line in zip(weighted, lines):
+        for i, _, k, share in re.findall(_PHARAOH.pattern + _PROBABILITY.pattern, line):
+            own[int(i) - base, int(k) - base] = float(share)
+    return weighted
+
+
+def _golds_in(lines: list[str], name: str, pairs: Sequence[Pair], link_base: int | None, of_pairs: str) -> list[Gold]:
     if not (first := next(filter(str.strip, lines), None)):
         raise InputError("there are no links", name)
     if _NAACL.fullmatch(first):
-        return pairs, _read_naacl(lines, pairs, 1 if link_base is None else link_base, name)
+        return _read_naacl(lines, pairs, 1 if link_base is None else link_base, name)
     if any(map(len, pairs[len(lines) :])) or any(map(str.strip, lines[len(pairs) :])):
-        raise InputError(f"{len(lines):,} lines of links, but {source_name(bitext)} has {len(pairs):,} pairs", name)
-    pairs = pairs[: len(lines)]
-    return pairs, [read_pharaoh(line, pair, link_base or 0, name, pair.line) for line, pair in zip(lines, pairs)]
+        raise InputError(f"{len(lines):,} lines of links, but {of_pairs} has {len(pairs):,} pairs", name)
+    return [read_pharaoh(line, pair, link_base or 0, name, pair.line) for line, pair in zip(lines, pairs)]
 
 
 def _read_naacl(lines: Sequence[str], pairs: Sequence[Pair], base: int, name: str) -> list[Gold]:

@@ -57,7 +57,7 @@ def place_words(token: Token) -> None:
 
 def _tokens(sentence: Sentence, name: str) -> tuple[list[Token], dict[int, list[str]]]:
     words = [
-        Word(valid_text(row[1]), 0, 0, number, valid_text(row[2]), *(each or "_" for each in row[3:6]), head)
+        Word(valid_text(row[1]), 0, 0, number, valid_text(row[2]), row[3] or "_", row[4] or "_", row[5] or "_", head)
         for number, (row, head) in enumerate(zip(sentence.rows, read_heads(sentence, name)[1:]), 1)
     ]
     for word, row in zip(words, sentence.rows):

@@ -113,6 +113,16 @@ def read_evidence(path: PathLike, sizes: Sequence[int]) -> dict[int, int]:
     return evidence
 
 
+def read_query(path: PathLike, variables: int) -> list[int]:
+    """A count, and then that many variables."""
+    words = _Words(path)
+    query = [words.integer("a query variable", 0, variables - 1) for _ in range(words.integer("the size of the query"))]
+    words.finish("the last query variable")
+    if len(set(query)) < len(query):
+        raise InputError("the query names a variable twice", source_name(path))
+    return query
+
+
 def _counted(values: Iterable[object]) -> str:
     words = list(map(str, values))
     return " ".join([str(len(words)), *words])
@@ -134,6 +144,10 @@ def marginals_answer(marginals: Iterable[np.ndarray]) -> str:
 
 def partition_answer(log_z: float) -> str:
     return f"PR\n{log_z / math.log(10):.9f}\n"
+
+
+def query_answer(states: Mapping[int, object]) -> str:
+    return " ".join([f"MMAP\n{len(states)}", *(f"{variable} {state}" for variable, state in states.items())]) + "\n"
 
 
 def assignment_answer(states: Iterable[object], task: str = "MAP") -> str:

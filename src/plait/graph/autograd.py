@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import Function
 
 from plait.graph.factor import Factor
@@ -19,12 +20,18 @@ from plait.kernels import Floats
 class Leaves:
     """The tensors that some factors and blocks were made from. Results go to their device, in at least float32."""
 
-    def __init__(self, factors: Mapping[Factor, Factor], blocks: Sequence[Block]) -> None:
-        """`factors` maps each one that holds tensors to the one that the solved graph holds."""
+    def __init__(
+        self, factors: Mapping[Factor, Factor], blocks: Sequence[Block], others: Sequence[Tensor] = ()
+    ) -> None:
+        """`factors` maps each one that holds tensors to the one that the solved graph holds. `others` are no leaves."""
         leaves = [(each, Port(factors[factor], name)) for factor in factors for name, each in factor._tensors.items()]
         leaves += [(block.tensor, Port(Variables.of(block))) for block in blocks if block.tensor is not None]
-        self.device = leaves[0][0].device
-        self.dtype = functools.reduce(torch.promote_types, (each.dtype for each, _ in leaves), torch.float32)
+        every = [*(each for each, _ in leaves), *others]
+        if any(unpack_dual(each).tangent is not None for each in every):
+            raise NotImplementedError("plait has no forward-mode derivatives; use backward or torch.autograd.grad")
+        self.device = every[0].device
+        self.dtype = functools.reduce(torch.promote_types, (each.dtype for each in every), torch.float32)
+        self.every = every
         self.tensors = [each for each, _ in leaves if each.requires_grad]
         self.ports = [port for each, port in leaves if each.requires_grad]
 
@@ -42,6 +49,24 @@ class Leaves:
 
     def marginals(self, solved: Derivatives, port: Port, items: int) -> Tensor:
         return _Gradients.apply(self, solved, [port], torch.ones(items), *self.tensors)[0]
+
+    def once(self, value: Floats, gradients: Callable[[Floats], Sequence[Floats]], *more: Tensor) -> Tensor:
+        """A value (B,) with first derivatives alone: from a weight for each item, those of the leaves and of `more`."""
+        return _Once.apply(self, value, gradients, *self.tensors, *more)
+
+
+class _Once(Function):
+    @staticmethod
+    def forward(context: Any, leaves: Leaves, value: Floats, gradients: Any, *tensors: Tensor) -> Tensor:
+        context.state = np.isfinite(value), gradients, tensors
+        return leaves.tensor(value)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> Any:
+        is_finite, gradients, tensors = context.state
+        found = zip(gradients(np.where(is_finite, doubles(upstream), 0.0)), tensors)
+        own = (torch.as_tensor(each).to(leaf.device, leaf.dtype) for each, leaf in found)
+        return None, None, None, *(NoDerivative.apply(each, upstream, *tensors) for each in own)
 
 
 class _LogZ(Function):
@@ -103,7 +128,7 @@ class NoDerivative(Function):
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> Any:
         raise NotImplementedError(
-            "plait has first and second derivatives of log Z, and first derivatives of marginals and entropy; "
+            "plait has first and second derivatives of log Z, and first derivatives of its other results; "
             "this needs one more"
         )
 

@@ -17,6 +17,8 @@ from plait.graph.values import Values
 from plait.graph.variables import Variables
 from plait.kernels import Bools, Floats, Ints
 
+DENSE_REFUSAL = "a DenseGrid joins every pixel to every other, and only mean_field can sum over so many pairs"
+
 
 class Summary(NamedTuple):
     """A number for each row of a factor, and its gradient with respect to each of the factor's score arrays.
@@ -34,6 +36,8 @@ class Factor(ABC):
     row_items: Ints  # (R,), ascending: the item of each row
     # False if messages lose precision on a peaked posterior, so that one pass over a tree may not be enough.
     has_exact_messages = True
+    # True if each row, besides its own variable, depends on all others of its item.
+    is_dense = False
     # The arguments that were tensors, by name.
     _tensors: Mapping[str, Any] = {}
 
@@ -47,12 +51,16 @@ class Factor(ABC):
         """The variables whose unary scores go by this name. With none, it names an attribute."""
         return None
 
-    def _nudged(self, name: str, change: Floats) -> Self:
+    def _without_results(self) -> Self:
         """A copy over the same variables. Whatever follows from a factor's scores must be a cached property."""
-        nudged = copy.copy(self)
+        twin = copy.copy(self)
         for key in vars(self).keys() - {"all_variables", "variables", "scope", "scope_rows"}:
             if isinstance(getattr(type(self), key, None), cached_property):
-                delattr(nudged, key)
+                delattr(twin, key)
+        return twin
+
+    def _nudged(self, name: str, change: Floats) -> Self:
+        nudged = self._without_results()
         setattr(nudged, name, getattr(self, name) + change)
         return nudged
 

@@ -1,7 +1,7 @@
 """A batch of models: factors, the variables they share, and any evidence."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -170,6 +170,17 @@ class FactorGraph:
         """(R, n): the numbers of the variables of each of a factor's rows, and -1 for padding."""
         parts = zip(factor.scope, factor.scope_rows)
         return np.hstack([np.where(rows < 0, -1, rows + self.first_numbers[view.block]) for view, rows in parts])
+
+    def marked(self, parts: Iterable[Variables | Structure]) -> Bools:
+        """For each variable's number, whether it is in one of these."""
+        marks = np.zeros(self.variable_count, dtype=bool)
+        for part in parts:
+            if not isinstance(view := part.all_variables if isinstance(part, Structure) else part, Variables):
+                raise TypeError(f"variables or structures are needed here, not {type(part).__name__}")
+            if view.block not in self.first_numbers:
+                raise ValueError("these variables are not in the graph")
+            marks[self.first_numbers[view.block] + view.rows[view.mask]] = True
+        return marks
 
     def by_block(self, by_number: np.ndarray) -> dict[Block, np.ndarray]:
         """Views into an array that has an entry for each variable's number."""

@@ -35,7 +35,10 @@ class _Region(NamedTuple):
 def k_best(
     best_of: Callable[[Floats], tuple[Floats, Ints]], scores: Floats, live: Bools, k: int
 ) -> tuple[Ints, Floats]:
-    """States (B, k, N) and their scores (B, k), from scores (B, N, K) and a function that finds the best states."""
+    """States (B, k, N) and their scores (B, k), from scores (B, N, K) and a function that finds the best states.
+
+    No two agree on all the variables that are `live`.
+    """
     queues: list[list[tuple[float, int, _Region, Ints]]] = [[] for _ in scores]
     ages, nothing = itertools.count(), np.zeros(0, dtype=np.int64)
 
@@ -53,7 +56,7 @@ def k_best(
 
     def to_split_by(winners: dict[int, tuple[_Region, Ints]]) -> dict[int, Ints]:
         """Most Booleans of a tree are off, and no more can be on. One search shows that, and spares one for each."""
-        raised = {item: np.flatnonzero(best > 0) for item, (_, best) in winners.items()}
+        raised = {item: np.flatnonzero(live[item] & (best > 0)) for item, (_, best) in winners.items()}
         regions = {item: _Region(best, raised[item], []) for item, (_, best) in winners.items()}
         fullest = search(regions, np.where(scores > -np.inf, 2.0**36 * (np.arange(scores.shape[2]) > 0), scores))[1]
         orders = {

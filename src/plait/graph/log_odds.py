@@ -41,6 +41,15 @@ def best_over_pairs(solve: Callable[[Floats], tuple[Floats, np.ndarray]], pairs:
     return totals, ons.astype(is_on.dtype)
 
 
+def as_log_odds(pairs: Floats, inner_scores: float) -> Floats:
+    """With the first bonus, raised by about the most that the structure's own scores could take from it."""
+    off, on = pairs[..., 0], pairs[..., 1]
+    forced = (off == -np.inf) & (on > -np.inf)
+    log_odds = np.where(forced, 0.0, on - np.where(off > -np.inf, off, 0.0))
+    rivals = np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).sum(axis=tuple(range(1, off.ndim)), keepdims=True)
+    return np.where(forced, rivals + inner_scores + _BONUSES[0], log_odds)
+
+
 def sum_over_pairs(solve: Callable[[Floats], tuple[Floats, Floats]], pairs: Floats) -> tuple[Floats, Floats]:
     """As `best_over_pairs`, with the marginals as pairs too."""
     log_z, on = best_over_pairs(solve, pairs)

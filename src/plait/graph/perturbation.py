@@ -45,6 +45,9 @@ class Solved:
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
         q = self.posterior
+        if (~q.converged & q._feasible).any():
+            cause = "this algorithm has not converged, and its gradients hold only at a fixed point"
+            warnings.warn(f"{cause}; give it more iterations", RuntimeWarning, stacklevel=2)
         of_factors = gathered(directions, of_states := q._graph.unary.zeros())
         _warn_of_lost_digits([(q.marginals(*port), each) for port, each in directions])
         # Each item takes a step of its own size. The scores of a factor may be shared, so they take one together.

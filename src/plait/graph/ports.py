@@ -34,6 +34,19 @@ class Derivatives(Protocol):
         """The rates at which each item's log Z, and the `gradients`, change as the scores move in these directions."""
 
 
+class Unrolled(Protocol):
+    """The rounds that an algorithm ran, as a function of the scores."""
+
+    def gradients(self, of: Port | None, upstream: Floats, ports: Sequence[Port]) -> list[Floats]:
+        """Of the sum of `upstream` times the marginals of `of`, or for None times log Z."""
+
+
+def scores_at(ports: Sequence[Port]) -> Directions:
+    """As a direction, in which what is forbidden does not move."""
+    scores = [getattr(port.part, port.name) if port.view is None else port.view.scores for port in ports]
+    return [(port, np.where(each > -np.inf, each, 0.0)) for port, each in zip(ports, scores)]
+
+
 def by_item(gradient: Floats, weights: Floats) -> Floats:
     return gradient * weights.reshape(-1, *[1] * (gradient.ndim - 1))
 

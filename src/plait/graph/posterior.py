@@ -1,16 +1,17 @@
 """What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from plait.graph.arrays import sum_by_item
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph
+from plait.graph.ports import Port, Unrolled
 from plait.graph.structure import Structure
-from plait.graph.values import Values
+from plait.graph.values import Selection, Values
 from plait.graph.variables import Block, Variables
 from plait.kernels import Bools, Floats, Ints
 
@@ -29,6 +30,15 @@ class Estimate(NamedTuple):
         for factor, summary in summaries.items():
             base = base + sum_by_item(summary.by_row, factor.row_items, len(base))
         return cls(base, {factor: summary.gradients for factor, summary in summaries.items()})
+
+
+class Part(Protocol):
+    """Some variables that are independent of all others."""
+
+    def entropy(self) -> Floats: ...
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> None:
+        """Write its variables' columns of `states` (draws, variables by number)."""
 
 
 class Result:
@@ -66,7 +76,7 @@ class Assignment(Result):
     @cached_property
     def score(self) -> Floats:
         """(B,): the configuration's total score, or -inf if none was found."""
-        return assigned(self._graph, self._values, self._feasible).log_partition
+        return best_score(self._graph, self._values, self._feasible)
 
     def decode(self, part: Variables | Structure) -> Ints:
         """The state of each variable, or a structure's configuration; -1 in padding."""
@@ -79,6 +89,11 @@ class Posterior(Result):
     is_differentiable = True
     # From BP and mean field: the scores under which a structure alone is what the algorithm believes of it.
     _incoming: Callable[[Structure], Floats]
+    # If it is one distribution: the variables that are independent one by one, and the other parts.
+    _factorisation: Callable[[], tuple[Selection, Sequence[Part]]] | None = None
+    # If its rounds can be differentiated; and the tables that stood for structures in them.
+    _unroll: Callable[[], Unrolled] | None = None
+    _stand_ins: Mapping[Port, Port] = {}
 
     def __init__(
         self,
@@ -125,6 +140,43 @@ class Posterior(Result):
             raise ValueError(f"{type(part).__name__} has no scores named {name!r}")
         return self._estimate.gradients[part][name].copy()
 
+    @cached_property
+    def entropy(self) -> Floats:
+        """(B,), in nats: of the true distribution from `exact`, and of the approximation from `mean_field`."""
+        singles, parts = self._as_distribution()
+        total = sum((each.entropy() for each in parts), np.zeros(self._graph.items))
+        for block, rows in singles.items():
+            own = self._values[block][rows]
+            by_row = -np.einsum("rk,rk->r", own, np.log(np.maximum(own, 1e-300)))
+            total += sum_by_item(by_row, rows // max(block.per_item, 1), len(total))
+        return np.where(self._feasible, np.maximum(total, 0.0), 0.0)
+
+    def sample(self, part: Any, count: int, seed: int | np.random.Generator | None = None) -> Any:
+        """(B, count, ...): draws of variables or of a structure, from the distribution whose `entropy` that is.
+
+        For a list of parts it gives a list, whose arrays belong to the same draws.
+        """
+        (singles, parts), graph, rng = self._as_distribution(), self._graph, np.random.default_rng(seed)
+        states = np.full((max(count, 1), graph.variable_count), -1)
+        for block, rows in singles.items():
+            own = self._values[block][rows]
+            for draw in states:
+                draw[graph.first_numbers[block] + rows] = (own / rng.exponential(size=own.shape)).argmax(axis=1)
+        for each in parts:
+            each.sample(states, rng)
+        states[:, np.concatenate([np.repeat(~self._feasible, block.per_item) for block in graph.blocks])] = -1
+
+        def draws_of(one: Variables | Structure) -> Ints:
+            return np.stack([self._present(one, graph.by_block(draw).__getitem__) for draw in states], 1)[:, :count]
+
+        return list(map(draws_of, part)) if isinstance(part, list | tuple) else draws_of(part)
+
+    def _as_distribution(self) -> tuple[Selection, Sequence[Part]]:
+        if self._factorisation is None:
+            cause = "this algorithm gives marginals, but no one distribution that has them"
+            raise NotImplementedError(f"{cause}; entropy and samples come from exact or mean_field")
+        return self._factorisation()
+
     def decode(self, part: Variables | Structure, threshold: float = 0.5) -> Ints:
         """Minimum-risk states of variables, or a structure's configuration in the form of its `argmax`.
 
@@ -163,6 +215,13 @@ class Posterior(Result):
             shared = self._graph.count_touches(structures)[block] > 1
             owners = [each for each in structures if not each.all_variables.take(shared).any()]
         return [each for each in owners if each._defines("max_over")]
+
+
+def best_score(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Floats:
+    """(B,): the score of one configuration an item, by one derivation of it."""
+    ambiguous = (each for each in graph.structures if each._defines("log_derivations"))
+    ways = sum(each.log_derivations(one_hot.states(each.all_variables)) for each in ambiguous)
+    return assigned(graph, one_hot, feasible).log_partition - ways
 
 
 def assigned(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Posterior:

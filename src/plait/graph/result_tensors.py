@@ -2,17 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from plait.graph.autograd import Leaves
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.perturbation import Solved
-from plait.graph.ports import Port
+from plait.graph.ports import Port, Unrolled, scores_at
 from plait.graph.posterior import Assignment, Posterior, Result, assigned
 from plait.graph.variables import Variables
+from plait.kernels import Floats
 
 # A nudged graph must converge far more closely than the size of the nudge.
 _TOLERANCE, _MOST_ITERATIONS = 1e-11, 1_000
@@ -48,22 +51,71 @@ class TensorAssignment(TensorResult):
 
 
 class TensorPosterior(TensorResult):
-    def __init__(self, solved: Solved) -> None:
+    """At a fixed point, derivatives do not depend on the way there. Short of one, they go back through the rounds.
+
+    An estimate of log Z that merely ran out of iterations keeps the marginals as its gradient, which costs nothing.
+    """
+
+    def __init__(self, solved: Solved, has_fixed_rounds: bool) -> None:
         super().__init__(solved.posterior)
-        self._solved = solved
+        self._solved, self._has_fixed_rounds = solved, has_fixed_rounds
+
+    @cached_property
+    def _needs_rounds(self) -> bool:
+        q = self._solved.posterior
+        # A dense filter is not quite symmetric, which the formulas for a fixed point rely on.
+        is_settled = (q.converged | ~q._feasible).all() and not any(each.is_dense for each in q._graph.factors)
+        return q._unroll is not None and not is_settled
+
+    @cached_property
+    def _rounds(self) -> Unrolled:
+        assert self._solved.posterior._unroll
+        return self._solved.posterior._unroll()
+
+    def _through_rounds(self, value: Floats, of: Port | None) -> Tensor:
+        stand_ins = self._solved.posterior._stand_ins
+
+        def gradients(upstream: Floats) -> list[Floats]:
+            ports = [stand_ins.get(each, each) for each in self._leaves.ports]
+            found = self._rounds.gradients(of and stand_ins.get(of, of), upstream, ports)
+            return [each.reshape(leaf.shape) for each, leaf in zip(found, self._leaves.tensors)]
+
+        return self._leaves.once(value, gradients)
 
     @property
     def log_partition(self) -> Tensor:
+        if self._has_fixed_rounds and self._needs_rounds:
+            return self._through_rounds(self._solved.posterior.log_partition, None)
         return self._leaves.log_z(self._solved.posterior.log_partition, (1, lambda: self._solved))
 
     def marginals(self, part: Variables | Factor, name: str = "scores") -> Tensor:
-        self._solved.posterior.marginals(part, name)  # for its checks
+        value = self._solved.posterior.marginals(part, name)
+        if self._needs_rounds:
+            return self._through_rounds(value, Port(part, name))
         return self._leaves.marginals(self._solved, Port(part, name), self._arrays._graph.items)
+
+    @property
+    def entropy(self) -> Tensor:
+        """H = log Z - E[score], so its gradient is minus the Hessian of log Z times the scores."""
+        graph = self._arrays._graph
+
+        def gradients(weights: Floats) -> list[Floats]:
+            if self._needs_rounds or any(each._has_hidden_scores for each in graph.structures):
+                raise NotImplementedError("entropy has a gradient only at convergence, and with all scores declared")
+            ports = [Port(Variables.of(block)) for block in graph.blocks] + [*map(Port, graph.local_factors)]
+            ports += [Port(each, name) for each in graph.structures for name in each.parameter_names]
+            return self._solved.changes(scores_at(ports), self._leaves.ports, -weights)[1]
+
+        return self._leaves.once(self._solved.posterior.entropy, gradients)
+
+    def sample(self, part: Any, count: int, seed: int | np.random.Generator | None = None) -> Any:
+        drawn = self._solved.posterior.sample(part, count, seed)
+        return list(map(self._leaves.tensor, drawn)) if isinstance(drawn, list) else self._leaves.tensor(drawn)
 
 
 def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, named: Any) -> TensorResult:
     if not isinstance(result, Posterior):
-        return TensorAssignment(result)
+        return (TensorAssignment if isinstance(result, Assignment) else TensorResult)(result)
     if not result.is_differentiable:
         return TensorResult(result)
     call = inspect.signature(function).bind(*arguments, **named)
@@ -79,4 +131,4 @@ def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, nam
                 settings["max_iterations"] = max(settings["max_iterations"], _MOST_ITERATIONS)
         return function(**settings)
 
-    return TensorPosterior(Solved(result, solve))
+    return TensorPosterior(Solved(result, solve), call.arguments.get("tolerance") == 0)

@@ -98,7 +98,7 @@ def _by_circuit(
         view.present(of_states),
         *(of_parameters.get(n, np.zeros(p.shape)) for n, p in zip(names, parameters)),
     ]
-    feasible = np.flatnonzero(structure.log_partition > -np.inf)
+    feasible = np.flatnonzero(structure.solution.log_z > -np.inf)
     _, log_z, _, (marginals, *counts) = differentiate(structure.write_circuit, scores, directions, weights, feasible)
     by_state = np.stack([-marginals, marginals], axis=-1) if view.block.boolean else marginals
     return Slopes(log_z, by_state * view.mask[..., None], dict(zip(names, counts)))

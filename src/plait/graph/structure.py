@@ -2,21 +2,23 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.graph import expectations
 from plait.graph.arrays import as_integers, as_scores, expectation, require_range, require_shape, sum_to_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Factor, LocalFactor, Summary
 from plait.graph.hidden_scores import entropy_by_chain_rule, has_hidden_scores
 from plait.graph.k_best import k_best
-from plait.graph.log_odds import best_over_pairs, sum_over_pairs
+from plait.graph.log_odds import as_log_odds, best_over_pairs, sum_over_pairs
 from plait.graph.messages import absorb, divide_out
 from plait.graph.outputs import output, output_method
-from plait.graph.tensors import plain
+from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints
@@ -59,11 +61,11 @@ class Structure(Factor):
     """
 
     boolean = False
-    parameter_names: ClassVar[tuple[str, ...]] = ()
+    parameter_names: tuple[str, ...] = ()
     declares_all_scores = False
     has_exact_messages = False
     # Each array of scores, and the attribute that holds its marginals.
-    score_arrays: ClassVar[dict[str, str]] = {"scores": "marginals"}
+    score_arrays: Mapping[str, str] = {"scores": "marginals"}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -120,6 +122,19 @@ class Structure(Factor):
         twin._tensors, twin._has_tensors = {}, False
         return twin
 
+    def _under(self, incoming: Floats) -> Self:
+        """A twin in NumPy whose `state_scores` give the distribution that `incoming` does, where that is feasible."""
+        twin = self._without_results()
+        twin._tensors, twin._has_tensors, twin.state_scores = {}, False, incoming
+        if self.all_variables.block.boolean:
+            sizes = [np.abs(each[each > -np.inf]).max(initial=0.0) for each in self._parameters.values()]
+            twin.state_scores = self._by_state(as_log_odds(incoming, 100 * sum(sizes)))
+        return twin
+
+    @property
+    def _parameters(self) -> dict[str, Floats]:
+        return {name: getattr(self, name) for name in self.parameter_names}
+
     @cached_property
     def variables(self) -> Variables:
         """For other factors to share."""
@@ -153,6 +168,8 @@ class Structure(Factor):
     def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
         """The k best configurations (B, k, ...) and their scores (B, k). By default from many calls of `max_over`."""
         shape, live = self.state_scores.shape, self.scope_rows[0] >= 0
+        if self.variables is not self.all_variables:
+            live &= np.isin(self.scope_rows[0], self.variables.rows)
 
         def best_of(flat_scores: Floats) -> tuple[Floats, Ints]:
             best, states = self.max_over_states(flat_scores.reshape(shape))
@@ -168,6 +185,13 @@ class Structure(Factor):
         gradient through the marginals takes a sum for each state, and one through a parameter's counts is an error.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define write_circuit")
+
+    def log_derivations(self, states: Ints) -> Floats | float:
+        """(B,): for a structure that reaches these states in several ways of equal score, the log of how many.
+
+        Sums count each way, and so does `inner_score`. Maxima take one.
+        """
+        return 0.0
 
     def as_tables(self) -> dict[str, LocalFactor]:
         """For each parameter, a `Table` with its scores. Together they must be the whole of this structure.
@@ -200,13 +224,51 @@ class Structure(Factor):
                 to go through.
         """
         if not self._has_hidden_scores:
-            mean_score = expectation(self.solution.marginals, self.state_scores) + self.expected_inner_score()
+            mean_score = expectation(self.solution.marginals, self.state_scores)
+            mean_score += self.expected_inner_score(self._parameters)
             return np.maximum(self.solution.log_z - mean_score, 0.0)
         entropy = entropy_by_chain_rule(self._flat_marginals, self._flat_scores, self.scope_rows[0] >= 0)
         if entropy is None:
             cause = f"{type(self).__name__} has scores of its own, and too many configurations to go through"
             raise NotImplementedError(f"{cause}; for its entropy, declare them in parameter_names")
         return entropy
+
+    def expectation(self, values: ArrayLike, **others: ArrayLike) -> Floats:
+        """(B,): the mean of the sum of the `values` that a configuration collects, as it would collect scores.
+
+        Args:
+            values: in the shape of the scores.
+            others: values for other arrays of scores, by name, such as `transition=`.
+
+        Example:
+            >>> plait.Chain(np.zeros((1, 3, 2)), np.zeros((2, 2))).expectation(np.tile([0, 1], (1, 3, 1)))
+            array([1.5])
+        """
+        given = {"scores": values, **others}
+        if self._has_tensors or any(map(is_tensor, given.values())):
+            from plait.graph.structure_tensors import expectation_of
+
+            return expectation_of(self, given)
+        return expectations.expected(self, expectations.as_directions(self, given))
+
+    def cross_entropy(self, other: Self) -> Floats:
+        """(B,): -E[log other], in nats. It is inf where `other` forbids something that this allows.
+
+        Raises:
+            TypeError, ValueError: the two differ in more than their scores.
+        """
+        return self._divergence(other, less_entropy=False)
+
+    def kl(self, other: Self) -> Floats:
+        """(B,): KL(this ‖ other), which is `cross_entropy` less `entropy`."""
+        return self._divergence(other, less_entropy=True)
+
+    def _divergence(self, other: Self, less_entropy: bool) -> Floats:
+        if self._has_tensors or getattr(other, "_has_tensors", False):
+            from plait.graph.structure_tensors import divergence_of
+
+            return divergence_of(self, other, less_entropy)
+        return np.maximum(expectations.cross_entropy(self, other) - (self.entropy if less_entropy else 0.0), 0.0)
 
     @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
@@ -257,7 +319,7 @@ class Structure(Factor):
     def _has_hidden_scores(self) -> bool:
         def unexplained(held: Floats) -> Floats:
             log_z, _, counts = self._count_over_states(held.reshape(self.state_scores.shape))
-            return log_z - self._score_of(counts)
+            return log_z - _score_of(counts, self._parameters)
 
         return not self.declares_all_scores and has_hidden_scores(self._flat_marginals, unexplained, self._flat_scores)
 
@@ -266,12 +328,9 @@ class Structure(Factor):
         """`sum_over_states` under the structure's own scores, in NumPy."""
         return self.sum_over_states(self.state_scores, np.ones(len(self.row_items)))
 
-    def expected_inner_score(self) -> Floats | float:
-        """(B,): the expected score of the parameters, for the entropy."""
-        return self._score_of(self._count_over_states(self.state_scores)[2]) if self.parameter_names else 0.0
-
-    def _score_of(self, counts: dict[str, Floats]) -> Floats | float:
-        return sum(expectation(each, getattr(self, name)) for name, each in counts.items())
+    def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats | float:
+        """(B,): each item's expected counts times these arrays, which have the names and shapes of the parameters."""
+        return _score_of(self._count_over_states(self.state_scores)[2], parameters) if parameters else 0.0
 
     def configuration_of(self, states: Ints) -> Ints:
         """A state for each variable, in the form that users see. `states_of` is the inverse."""
@@ -377,6 +436,17 @@ class Structure(Factor):
             return self._draw_in_turn(incoming, rng)
         return self.states_of(self.sample_over(self.with_padding_fixed(incoming), 1, rng)[:, 0])
 
+    def _draws(self, count: int, rng: np.random.Generator) -> Ints:
+        """(count, B, ...): samples of the states."""
+        view, drawn = self.all_variables, self.sample_over(self._own_scores, count, rng).swapaxes(0, 1)
+        states = np.array([self.states_of(each) for each in drawn], dtype=np.int64).reshape(count, *view.shape)
+        # A configuration may leave some states unsaid.
+        if self.variables is not view:
+            for each in states:
+                given = (each[..., None] < 0) | (each[..., None] == np.arange(view.states))
+                each[...] = self._draw_in_turn(np.where(given, self.state_scores, -np.inf), rng)
+        return np.where(view.mask, states, -1)
+
     def _draw_in_turn(self, incoming: Floats, rng: np.random.Generator) -> Ints:
         scores, live = incoming.reshape(self._flat_scores.shape).copy(), self.scope_rows[0] >= 0
         states = np.full(live.shape, -1)
@@ -426,6 +496,10 @@ class Structure(Factor):
 
     def score_terms(self, one_hot: Values, weights: Floats) -> Summary:
         return self.inner_score(one_hot.states(self.all_variables), weights)
+
+
+def _score_of(counts: Mapping[str, Floats], parameters: Mapping[str, Floats]) -> Floats | float:
+    return sum(expectation(each, parameters[name]) for name, each in counts.items())
 
 
 def _expected_counts(structure: Structure, name: str) -> Floats:

@@ -1,28 +1,27 @@
 """The results of a lone structure whose scores were tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import Function
 
-from plait.graph.autograd import Leaves, NoDerivative, doubles
-from plait.graph.ports import Derivatives, Port
+from plait.graph import expectations
+from plait.graph.autograd import Leaves
+from plait.graph.ports import Derivatives, Directions, Port, by_item, scores_at
 from plait.graph.second_order import SolvedAlone
-from plait.graph.tensors import plain
+from plait.graph.tensors import is_tensor, plain
+from plait.kernels import Floats
 
 if TYPE_CHECKING:
     from plait.graph.structure import Structure
 
 
 class LoneStructure:
-    def __init__(self, structure: "Structure") -> None:
-        self.arrays = structure._without_tensors
-        self.leaves = Leaves(
-            {structure: self.arrays}, [] if structure.made_variables else [structure.all_variables.block]
-        )
+    def __init__(self, structure: "Structure", others: Sequence[Tensor] = ()) -> None:
+        self.arrays, blocks = structure._without_tensors, [] if structure.made_variables else [structure.scope[0].block]
+        self.leaves = Leaves({structure: self.arrays}, blocks, others)
         self.solved = SolvedAlone(self.arrays)
 
     def attribute(self, name: str) -> Tensor:
@@ -32,7 +31,7 @@ class LoneStructure:
         if name == "log_partition":
             return self.leaves.log_z(self.arrays.log_partition, (1, lambda: self.solved))
         if name == "entropy":
-            return _Entropy.apply(self.leaves, self.solved, *self.leaves.tensors)
+            return self.leaves.once(self.arrays.entropy, self._entropy_gradients)
         return self.leaves.tensor(getattr(self.arrays, name))
 
     def call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -42,7 +41,7 @@ class LoneStructure:
             return self.leaves.log_z(result, self._observed(given), (-1, lambda: self.solved))
         if method.__name__ == "top_k":
             scores = [
-                self.leaves.log_z(own, self._observed(each)) for each, own in zip(result[0].swapaxes(0, 1), result[1].T)
+                self.leaves.log_z(own, self._best(each)) for each, own in zip(result[0].swapaxes(0, 1), result[1].T)
             ]
             return self.leaves.tensor(result[0]), torch.stack(scores, dim=1)
         return result if isinstance(result, str) else self.leaves.tensor(result)
@@ -50,23 +49,57 @@ class LoneStructure:
     def _observed(self, configuration: np.ndarray) -> tuple[int, Callable[[], Derivatives]]:
         return 1, lambda: SolvedAlone(self.arrays, self.arrays.states_of(configuration))
 
+    def _best(self, configuration: np.ndarray) -> tuple[int, Callable[[], Derivatives]]:
+        """As `_observed`, with any states that the configuration leaves unsaid at their best."""
 
-class _Entropy(Function):
-    """Its gradient is minus the Hessian of log Z times the scores."""
+        def solve() -> Derivatives:
+            given = SolvedAlone(self.arrays, self.arrays.states_of(configuration))
+            is_whole = self.arrays.variables is self.arrays.all_variables
+            return given if is_whole else SolvedAlone(self.arrays, self.arrays.max_over_states(given._scores)[1])
 
-    @staticmethod
-    def forward(context: Any, leaves: Leaves, solved: SolvedAlone, *tensors: Tensor) -> Tensor:
-        context.state = leaves, solved
-        return leaves.tensor(solved.structure.entropy)
+        return 1, solve
 
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> Any:
-        leaves, solved = context.state
-        if solved.structure._has_hidden_scores:
-            cause = f"{type(solved.structure).__name__} has scores of its own"
+    def scores(self) -> Directions:
+        return scores_at([Port(self.arrays, name) for name in self.arrays.score_arrays])
+
+    def covariances(self, directions: Directions, weights: Floats) -> list[Floats]:
+        """The gradient of E[f] with respect to the leaves: the Hessian of log Z times f."""
+        return self.solved.changes(directions, self.leaves.ports, weights)[1] if self.leaves.ports else []
+
+    def _entropy_gradients(self, weights: Floats) -> list[Floats]:
+        if self.arrays._has_hidden_scores:
+            cause = f"{type(self.arrays).__name__} has scores of its own"
             raise NotImplementedError(f"{cause}; for the gradient of its entropy, declare them in parameter_names")
-        ports = [Port(solved.structure, name) for name in solved.structure.score_arrays]
-        scores = [getattr(port.part, port.name) if port.view is None else port.view.scores for port in ports]
-        directions = [(port, np.where(each > -np.inf, -each, 0.0)) for port, each in zip(ports, scores)]
-        gradients = leaves.like_leaves(solved.changes(directions, leaves.ports, doubles(upstream))[1])
-        return None, None, *(NoDerivative.apply(each, upstream, *leaves.tensors) for each in gradients)
+        return self.covariances(self.scores(), -weights)
+
+
+def expectation_of(structure: "Structure", values: Mapping[str, Any]) -> Any:
+    tensors = {name: each for name, each in values.items() if is_tensor(each)}
+    p = LoneStructure(structure, list(tensors.values()))
+    directions = expectations.as_directions(p.arrays, values)
+
+    def gradients(weights: Floats) -> list[Floats]:
+        finite = [(port, np.where(each > -np.inf, each, 0.0)) for port, each in directions]
+        return p.covariances(finite, weights) + p.solved.gradients([Port(p.arrays, each) for each in tensors], weights)
+
+    return p.leaves.once(expectations.expected(p.arrays, directions), gradients, *tensors.values())
+
+
+def divergence_of(first: "Structure", second: "Structure", less_entropy: bool) -> Any:
+    """For p, minus the Hessian times q's scores (less its own, for KL). For q, its marginals less those of p."""
+    value = first._without_tensors._divergence(getattr(second, "_without_tensors", second), less_entropy)
+    known = LoneStructure(first if first._has_tensors else second).leaves.every
+    q = LoneStructure(second, known)
+    p = LoneStructure(first, q.leaves.every)
+
+    def gradients(weights: Floats) -> list[Floats]:
+        weights = weights * (p.arrays.solution.log_z > -np.inf)
+        directions = [(port, less_entropy * own - other) for (port, own), (_, other) in zip(p.scores(), q.scores())]
+        _, by_state, counts = p.arrays.sum_over_states(p.arrays.state_scores, weights)
+        of_p = q.solved._by_port(q.leaves.ports, by_item(by_state, weights), counts)
+        return [
+            *p.covariances(directions, weights),
+            *map(np.subtract, q.solved.gradients(q.leaves.ports, weights), of_p),
+        ]
+
+    return p.leaves.once(value, gradients, *q.leaves.tensors)

@@ -12,5 +12,9 @@ def plain(value: Any) -> Any:
     """A tensor as an array, which may share its memory, and anything else as it is."""
     if not is_tensor(value):
         return value
-    # NumPy has no bfloat16.
-    return (value.detach().float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
+    try:
+        # NumPy has no bfloat16.
+        return (value.detach().float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
+    except RuntimeError as error:
+        advice = "plait computes in NumPy, so under torch.func use a batch for vmap and torch.autograd for grad"
+        raise NotImplementedError(f"this tensor's values cannot be read ({error}). {advice}") from None

@@ -7,11 +7,14 @@ import numpy as np
 from plait.graph.arrays import sum_by_item
 from plait.graph.variables import Block, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.compiler.memory import flat
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import first_largest, softmax
+from plait.kernels.logspace import first_largest
 
 # For each block, the rows of some of its variables.
 Selection = dict[Block, Ints]
+_RUN = 64
 
 
 class Values:
@@ -119,9 +122,27 @@ def _hot_states(one_hot: Floats) -> Ints:
 
 @kernel
 def _softmax_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
-    log_z = np.empty(len(rows))
-    for i, row in enumerate(rows):
-        log_z[i] = softmax(scores[row], out[row])
+    """A run of rows shares one loop of `exp`, since a row alone would leave most of the vector lanes idle."""
+    size, log_z = scores.shape[1], np.empty(len(rows))
+    weights, totals = np.empty((min(_RUN, len(rows)), size)), np.empty(_RUN)
+    for first in range(0, len(rows), _RUN):
+        run = rows[first : first + _RUN]
+        for i, row in enumerate(run):
+            log_z[first + i] = top = largest(scores[row])
+            for k in range(size):
+                weights[i, k] = scores[row, k] - (top if top > -np.inf else 0.0)
+        cells = flat(weights[: len(run)])
+        for i in range(len(cells)):
+            cells[i] = exp(cells[i])
+        for i, row in enumerate(run):
+            total = 0.0
+            for k in range(size):
+                total += weights[i, k]
+            totals[i], scale = total, 1.0 / max(total, 1.0)
+            for k in range(size):
+                out[row, k] = weights[i, k] * scale
+        for i in range(len(run)):
+            log_z[first + i] += log(totals[i])
     return log_z
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
+from plait.graph.ports import Unrolled
 from plait.graph.posterior import Estimate, Posterior, Verdict
 from plait.inference import odds
 from plait.inference.least_risk import decode_together
@@ -69,11 +70,30 @@ def belief_propagation(
         raise ValueError(f'schedule must be "sequential", "parallel" or "residual", not {schedule!r}')
     period = periods(graph, every)
 
-    state = MessagePassing(graph)
+    q = _propagate(graph, max_iterations, tolerance, damping, schedule, period)
+
+    def unroll() -> Unrolled:
+        from plait.inference.unrolled.belief_propagation import MessageRounds
+
+        return MessageRounds(graph, marginals, iterations, damping, schedule == "parallel", period)
+
+    marginals, iterations, q._unroll = q._values, q.iterations, None if schedule == "residual" else unroll
+    return q
+
+
+def _propagate(
+    graph: FactorGraph,
+    max_iterations: int,
+    tolerance: float,
+    damping: float,
+    schedule: Schedule,
+    period: Mapping[Factor, int],
+) -> Posterior:
+    state, is_steady = MessagePassing(graph), all(each == 1 for each in period.values())
     is_tree = solve_trees(state)
     converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
     iterations = converged.astype(np.int64)
-    if not converged.all() and schedule != "residual" and not every and odds.suits(graph):
+    if not converged.all() and schedule != "residual" and is_steady and odds.suits(graph):
         is_done, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
         return _bethe(state, converged | is_done, iterations + used)
 

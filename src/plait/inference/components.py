@@ -1,5 +1,6 @@
-"""The order of updates for coordinate ascent: each structure, then the remaining variables colour by colour."""
+"""The order of updates for coordinate ascent: each structure and cluster, then other variables colour by colour."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
+from plait.inference.clusters import Cluster
 from plait.kernels import Bools, Ints, kernel
 
 
@@ -17,6 +19,7 @@ class Component(NamedTuple):
     structure: Structure | None
     members: Selection
     inputs: list[tuple[LocalFactor, int, Ints]]  # the factor rows that touch a member, and in which slot
+    cluster: Cluster | None = None  # which has any factor rows that touch two members
 
     def add_inputs(self, marginals: Values, fields: Values, items: Bools) -> None:
         """Add to the members' `fields` the expected scores of the factors that cross to other components."""
@@ -38,7 +41,13 @@ def component_of(graph: FactorGraph, structure: Structure | None, is_member: Boo
     return Component(structure, members, [entry for entry in inputs if len(entry[2])])
 
 
-def components(graph: FactorGraph, algorithm: str) -> list[Component]:
+def _of_cluster(graph: FactorGraph, is_member: Bools) -> Component:
+    cluster, (_, members, inputs, _) = Cluster(graph, is_member), component_of(graph, None, is_member)
+    crossing = [(factor, slot, np.setdiff1d(rows, cluster.rows.get(factor, rows[:0]))) for factor, slot, rows in inputs]
+    return Component(None, members, crossing, cluster)
+
+
+def components(graph: FactorGraph, algorithm: str, clusters: Sequence[Bools] = ()) -> list[Component]:
     advice = f"{algorithm} cannot treat them as independent components; use belief_propagation"
     owners = np.full(graph.variable_count, -1)
     for index, structure in enumerate(graph.structures):
@@ -47,15 +56,21 @@ def components(graph: FactorGraph, algorithm: str) -> list[Component]:
         if (owners[numbers] >= 0).any():
             raise ValueError(f"two structures share variables, and {advice}")
         owners[numbers] = index
+    for index, is_member in enumerate(clusters, len(graph.structures)):
+        owners[is_member] = index
 
     neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for factor in graph.local_factors:
         numbers = graph.numbers(factor)
+        if clusters:
+            own = owners[numbers]
+            numbers = numbers[(own != own[:, :1]).any(axis=1) | (own[:, 0] < len(graph.structures))]
         for slot in range(numbers.shape[1]):
             for earlier in range(slot):
                 first, second = owners[numbers[:, earlier]], owners[numbers[:, slot]]
                 if ((first == second) & (first >= 0)).any():
-                    raise ValueError(f"a {type(factor).__name__} joins two variables of one structure, and {advice}")
+                    kind = "cluster and one outside it" if clusters else "structure"
+                    raise ValueError(f"a {type(factor).__name__} joins two variables of one {kind}, and {advice}")
                 neighbours.append(numbers[(first < 0) & (second < 0)][:, [earlier, slot]])
 
     is_free = (owners < 0) & np.concatenate([block.live for block in graph.blocks])
@@ -65,6 +80,7 @@ def components(graph: FactorGraph, algorithm: str) -> list[Component]:
         _colour(pairs[np.argsort(pairs[:, 1], kind="stable")], colours)
     return [
         *(component_of(graph, structure, owners == index) for index, structure in enumerate(graph.structures)),
+        *(_of_cluster(graph, is_member) for is_member in clusters),
         *(component_of(graph, None, colours == colour) for colour in range(colours.max(initial=-1) + 1)),
     ]
 

@@ -6,6 +6,7 @@ Given y_c, each factor that joins the two parts is a unary score of the structur
 """
 
 import numpy as np
+from scipy.special import entr
 
 from plait.graph.arrays import sum_by_item
 from plait.graph.factor import Factor, LocalFactor, Summary
@@ -13,8 +14,9 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Estimate
 from plait.graph.structure import Structure
 from plait.graph.values import Values
+from plait.inference.alone import Alone
 from plait.inference.components import component_of
-from plait.inference.settings import TooLarge
+from plait.inference.settings import TooLarge, refuse_dense
 from plait.kernels import Bools, Floats, Ints
 
 MOST_CASES = 4096
@@ -30,6 +32,7 @@ class Conditioning:
 
     def __init__(self, graph: FactorGraph, factors: tuple[Factor, ...]) -> None:
         self.graph = graph
+        refuse_dense(factors)
         structures = [factor for factor in factors if isinstance(factor, Structure)]
         self.inner = max(structures, key=lambda each: each.all_variables.mask.sum() * np.log(each.all_variables.states))
         self.others = [factor for factor in factors if factor is not self.inner]
@@ -102,6 +105,11 @@ class Conditioning:
         best = np.full(self.graph.items, -np.inf)
         for case in range(self.cases.max(initial=1)):
             within, incoming, total = self._settled(case)
+            total -= sum(
+                each.log_derivations(within.states(each.all_variables))
+                for each in self.others
+                if isinstance(each, Structure)
+            )
             own, states = self.inner.max_over_states(incoming)
             within.set(self.inner.all_variables, self.inner._one_hot(states), self.inner.row_items)
             better, best = total + own > best, np.maximum(total + own, best)
@@ -109,13 +117,36 @@ class Conditioning:
                 one_hot.by_item(block)[better] = within.by_item(block)[better]
         return best
 
-    def solve(self, weights: Floats, marginals: Values) -> Estimate:
+    def _shares(self) -> tuple[Floats, Floats]:
+        """log Z, and each case's posterior (cases, B)."""
         by_case = np.array([self._case_log_z(case) for case in range(self.cases.max(initial=1))])
         log_z = np.logaddexp.reduce(by_case, axis=0)
         shares = np.exp(by_case - np.where(log_z > -np.inf, log_z, 0.0))
         shares[shares < _NEGLIGIBLE] = 0.0
-        shares /= np.maximum(shares.sum(axis=0), _NEGLIGIBLE)
+        return log_z, shares / np.maximum(shares.sum(axis=0), _NEGLIGIBLE)
 
+    def entropy(self) -> Floats:
+        """H(case) + E[ H(structure | case) ]."""
+        shares = self._shares()[1]
+        total = entr(shares).sum(axis=0)
+        for case in np.flatnonzero(shares.any(axis=1)).tolist():
+            total += shares[case] * Alone(self.graph, self.inner, self.as_array(case, shares[case] > 0)[1]).entropy()
+        return total
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> None:
+        shares, graph = self._shares()[1], self.graph
+        cases = np.array([(shares / rng.exponential(size=shares.shape)).argmax(axis=0) for _ in states])
+        items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])
+        for case in np.unique(cases):
+            draws = np.flatnonzero((cases == case).any(axis=1))
+            (one_hot, incoming, _), own = self.as_array(case, (cases == case).any(axis=0)), states[draws]
+            Alone(graph, self.inner, incoming).sample(own, rng)
+            for block, rows in self.held.items():
+                own[:, graph.first_numbers[block] + rows] = one_hot[block][rows].argmax(axis=1)
+            states[draws] = np.where(cases[draws][:, items] == case, own, states[draws])
+
+    def solve(self, weights: Floats, marginals: Values) -> Estimate:
+        log_z, shares = self._shares()
         gradients: dict[Factor, dict[str, Floats]] = {factor: {} for factor in (self.inner, *self.others)}
         # Case 0 always runs, so that every gradient exists even if nothing is feasible.
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):

@@ -1,6 +1,6 @@
 """The loop that mean field and ICM share: improve one component at a time, holding the others fixed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,10 @@ from plait.graph.values import Values, of_items
 from plait.graph.variables import Variables
 from plait.inference.components import Component, components
 from plait.inference.feasible import find_feasible
-from plait.kernels import Bools, Floats
+from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels.compiler.memory import flat
+from plait.kernels.compiler.reductions import largest
+from plait.kernels.logspace import copy_into
 
 Start = Result | Mapping[Variables | Structure, ArrayLike] | None
 
@@ -26,9 +29,9 @@ class CoordinateAscent:
     A `hard` update puts all of a component's mass on its best configuration.
     """
 
-    def __init__(self, graph: FactorGraph, hard: bool, init: Start) -> None:
+    def __init__(self, graph: FactorGraph, hard: bool, init: Start, clusters: Sequence[Bools] = ()) -> None:
         self.graph, self.hard = graph, hard
-        self.components = components(graph, "icm" if hard else "mean field")
+        self.components = components(graph, "icm" if hard else "mean field", clusters)
         self.fields, self.marginals = graph.unary.copy(), graph.unary.zeros()
         self.feasible = np.ones(graph.items, dtype=bool)
         self.converged = np.zeros(graph.items, dtype=bool)
@@ -36,38 +39,41 @@ class CoordinateAscent:
         for component in self.components:
             self._respond(component, self.feasible)
         if init is not None:
-            _start_from(getattr(init, "_arrays", init), self.marginals)
+            start_from(getattr(init, "_arrays", init), self.marginals)
 
     def run(self, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
         self._iterate(self.feasible.copy(), max_iterations, tolerance, periods)
         # Hard zeros can leave a component with no state. From a feasible assignment that cannot happen again.
         if not self.feasible.all():
-            one_hot, found = find_feasible(self.graph, ~self.feasible)
+            sparse = [each for each in self.graph.factors if not each.is_dense]
+            one_hot, found = find_feasible(self.graph._with(sparse), ~self.feasible)
             self.marginals.assign(one_hot, found)
             self.feasible |= found
             self.iterations[found] = 0
             self._iterate(found, max_iterations, tolerance, periods)
 
     def _iterate(self, active: Bools, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
+        before = self.marginals.copy()
         for iteration in range(max_iterations):
             if not active.any():
                 break
             self.iterations += active
-            before = self.marginals.copy()
             due = [each for each in self.components if not each.structure or iteration % periods[each.structure] == 0]
             for component in due:
                 for block, rows in of_items(component.members, active).items():
-                    self.fields[block][rows] = self.graph.unary[block][rows]
+                    _copy_rows(self.graph.unary[block], rows, self.fields[block])
                 component.add_inputs(self.marginals, self.fields, active)
                 self.feasible &= ~active | (self._respond(component, active) > -np.inf)
                 active = active & self.feasible
+            settled = self._largest_change(before) <= tolerance
             if len(due) == len(self.components):
-                settled = self._largest_change(before) <= tolerance
                 self.converged |= active & settled
                 active = active & ~settled
 
     def _respond(self, component: Component, items: Bools) -> Floats:
         """Set the component to the best response to its fields. The result is -inf where it has no state."""
+        if component.cluster:
+            return component.cluster.solve(self.fields, self.marginals, items).log_z
         if component.structure is None:
             respond = self.fields.maximise if self.hard else self.fields.normalise
             return respond(of_items(component.members, items), self.marginals)
@@ -82,11 +88,32 @@ class CoordinateAscent:
         return total
 
     def _largest_change(self, before: Values) -> Floats:
-        change = before.like(np.abs(self.marginals.flat - before.flat))
-        return np.max([change.by_item(block).max(axis=(1, 2), initial=0.0) for block in self.graph.blocks], axis=0)
+        """It also brings `before` up to date."""
+        change = np.zeros(self.graph.items)
+        for block in self.graph.blocks:
+            _track(self.marginals.by_item(block), before.by_item(block), change)
+        return change
 
 
-def _start_from(init: Result | Mapping[Variables | Structure, ArrayLike], marginals: Values) -> None:
+@kernel
+def _copy_rows(source: Floats, rows: Ints, target: Floats) -> None:
+    for row in rows:
+        copy_into(source[row], target[row])
+
+
+@kernel
+def _track(marginals: Floats, before: Floats, change: Floats) -> None:
+    gaps = np.empty(1024)
+    for item in range(len(change)):
+        now, old = flat(marginals[item]), flat(before[item])
+        for first in range(0, len(now), len(gaps)):
+            new, last = now[first : first + len(gaps)], old[first : first + len(gaps)]
+            for i in range(len(new)):
+                gaps[i], last[i] = abs(new[i] - last[i]), new[i]
+            change[item] = max(change[item], largest(gaps[: len(new)]))
+
+
+def start_from(init: Result | Mapping[Variables | Structure, ArrayLike], marginals: Values) -> None:
     if isinstance(init, Result):
         if [(block.shape, block.states) for block in init._values.starts] != [
             (block.shape, block.states) for block in marginals.starts

@@ -3,7 +3,7 @@
 import heapq
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 Neighbours = dict[int, set[int]]
@@ -22,20 +22,23 @@ class Plan(NamedTuple):
     entries: int
 
 
-def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int) -> Plan:
-    """Min-fill. If that is costly: a sweep across the graph, which suits grids, and min-fill with random ties."""
+def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int, last: Container[int]) -> Plan:
+    """Min-fill. If that is costly: a sweep across the graph, which suits grids, and min-fill with random ties.
+
+    The variables in `last` go after all others.
+    """
     neighbours: Neighbours = {variable: set() for variable in sizes}
     for scope in scopes:
         for variable in scope:
             neighbours[variable].update(other for other in scope if other != variable)
-    best = _greedy(neighbours, sizes, lambda _, fill: fill, _HOPELESS * most_entries)
+    best = _greedy(neighbours, sizes, lambda _, fill: fill, _HOPELESS * most_entries, last)
     if best.entries > min(_CHEAP, most_entries):
         places, rng = _sweep(neighbours), random.Random(0)
         costs: list[Callable[[int, int], float]] = [lambda variable, _: places[variable]]
         if best.entries <= _HOPELESS * most_entries:
             costs += [lambda _, fill: fill + rng.random()] * _RANDOM_ORDERS
         for cost in costs:
-            best = min(best, _greedy(neighbours, sizes, cost, best.entries), key=lambda each: each.entries)
+            best = min(best, _greedy(neighbours, sizes, cost, best.entries, last), key=lambda each: each.entries)
     rank = {variable: place for place, variable in enumerate(best.cliques)}
     if best.entries > most_entries:
         return best
@@ -43,15 +46,19 @@ def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entri
 
 
 def _greedy(
-    original: Neighbours, sizes: Mapping[int, int], cost_of: Callable[[int, int], float], give_up_at: int
+    original: Neighbours,
+    sizes: Mapping[int, int],
+    cost_of: Callable[[int, int], float],
+    give_up_at: int,
+    last: Container[int],
 ) -> Plan:
     """Eliminate the cheapest variable, again and again. `cost_of` takes a variable and the edges that it would add."""
     neighbours = {variable: set(around) for variable, around in original.items()}
     # The edges among each variable's neighbours. Counting them afresh would cost a hub its degree at every step.
     joined = {v: sum(len(around & neighbours[other]) for other in around) // 2 for v, around in neighbours.items()}
 
-    def cost(variable: int) -> float:
-        return cost_of(variable, math.comb(len(neighbours[variable]), 2) - joined[variable])
+    def cost(variable: int) -> tuple[bool, float]:
+        return variable in last, cost_of(variable, math.comb(len(neighbours[variable]), 2) - joined[variable])
 
     costs = {variable: cost(variable) for variable in neighbours}
     queue = sorted((each, variable) for variable, each in costs.items())

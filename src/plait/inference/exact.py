@@ -1,19 +1,27 @@
 """Exact inference: each connected part of the graph goes to the method that suits it."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Assignment, Estimate, Posterior
+from plait.graph.posterior import Assignment, Estimate, Posterior, Result
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
+from plait.inference.alone import Alone
 from plait.inference.conditioning import Conditioning
+from plait.inference.expansion import with_tables
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.least_risk import decode_together
+from plait.inference.settings import TooLarge
 from plait.kernels import Floats
+
+_Solver = Alone | Conditioning | JunctionTree
+_Result = TypeVar("_Result", bound=Result)
 
 
 @algorithm
@@ -21,7 +29,7 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     """True marginals and log Z, or a ValueError, before any work, that says what they would take.
 
     It solves a lone structure, tables whose junction tree needs at most `memory_limit` bytes an item, and a structure
-    joined to a few other variables, by conditioning on them.
+    joined to a few other variables, by conditioning on them. Chains that are joined to more count as their tables.
 
     Returns:
         A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
@@ -32,12 +40,13 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
         >>> plait.exact(pair).marginals(y)[0, :, 0].round(2)
         array([0.7, 0.4])
     """
-    graph = as_graph(graph)
-    solvers = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)]
+    return _with_solvers(as_graph(graph), memory_limit, partial(_sum, memory_limit=memory_limit))
 
+
+def _sum(graph: FactorGraph, solvers: list[_Solver], memory_limit: int) -> Posterior:
     def solve(weights: Floats) -> tuple[Values, Estimate]:
         marginals, gradients = graph.unary.zeros(), {}
-        log_z = graph.unary.normalise(_untouched(graph), marginals)
+        log_z = graph.unary.normalise(untouched(graph), marginals)
         for solver in solvers:
             part = solver.solve(weights, marginals)
             log_z += part.log_z
@@ -53,7 +62,9 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
 
     decoder = partial(decode_together, maximise=partial(exact_map, memory_limit=memory_limit))
     converged, iterations = np.ones_like(feasible), np.ones(graph.items, np.int64)
-    return Posterior(graph, marginals, feasible, converged, iterations, final_estimate, decoder=decoder)
+    q = Posterior(graph, marginals, feasible, converged, iterations, final_estimate, decoder=decoder)
+    q._factorisation = lambda: (untouched(graph), solvers)
+    return q
 
 
 @algorithm
@@ -72,35 +83,37 @@ def exact_map(graph: FactorGraph, memory_limit: int = 2**30) -> Assignment:
         >>> plait.exact_map(pair).decode(y)
         array([[0, 1]])
     """
-    graph = as_graph(graph)
-    solvers, one_hot = [_solver(graph, part, memory_limit) for part in _connected_parts(graph)], graph.unary.zeros()
-    best = sum(solver.maximise(one_hot) for solver in solvers) + graph.unary.maximise(_untouched(graph), one_hot)
+    return _with_solvers(as_graph(graph), memory_limit, _maximise)
+
+
+def _maximise(graph: FactorGraph, solvers: list[_Solver]) -> Assignment:
+    one_hot = graph.unary.zeros()
+    best = sum(solver.maximise(one_hot) for solver in solvers) + graph.unary.maximise(untouched(graph), one_hot)
     return Assignment(graph, one_hot, best > -np.inf, np.ones(graph.items, bool), np.ones(graph.items, np.int64))
 
 
-def _untouched(graph: FactorGraph) -> Selection:
+def untouched(graph: FactorGraph) -> Selection:
     return {block: np.flatnonzero(block.live & (graph.degrees[block] == 0)) for block in graph.blocks}
 
 
-class _Alone:
-    def __init__(self, graph: FactorGraph, structure: Structure) -> None:
-        self.structure = structure
-        self.scores = graph.unary.get(structure.all_variables)
+def _with_solvers(
+    graph: FactorGraph, memory_limit: int, run: Callable[[FactorGraph, list[_Solver]], _Result]
+) -> _Result:
+    solvers = []
+    for part in _connected_parts(graph):
+        try:
+            solvers.append(_solver(graph, part, memory_limit))
+        except TooLarge:
+            structures = [each for each in part if isinstance(each, Structure)]
+            if not structures or not all(each._defines("as_tables") for each in structures):
+                raise
+            return with_tables(graph, structures, partial(_with_solvers, memory_limit=memory_limit, run=run))
+    return run(graph, solvers)
 
-    def solve(self, weights: Floats, marginals: Values) -> Estimate:
-        solution = self.structure.sum_over_states(self.scores, weights)
-        marginals.set(self.structure.all_variables, solution.marginals, self.structure.row_items)
-        return Estimate(solution.log_z, {self.structure: solution.gradients})
 
-    def maximise(self, one_hot: Values) -> Floats:
-        best, states = self.structure.max_over_states(self.scores)
-        one_hot.set(self.structure.all_variables, self.structure._one_hot(states), self.structure.row_items)
-        return best
-
-
-def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Alone | Conditioning | JunctionTree:
+def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Solver:
     if len(factors) == 1 and isinstance(factors[0], Structure):
-        return _Alone(graph, factors[0])
+        return Alone(graph, factors[0], graph.unary.get(factors[0].all_variables))
     if any(isinstance(factor, Structure) for factor in factors):
         return Conditioning(graph, factors)
     return JunctionTree(graph, [factor for factor in graph.local_factors if factor in factors], memory_limit)

@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
+from plait.graph.ports import Port
 from plait.graph.posterior import Estimate, Posterior, Result
 from plait.graph.structure import Structure
 from plait.kernels import Floats
@@ -39,7 +40,7 @@ def entangled(graph: FactorGraph) -> list[Structure]:
 def with_tables(graph: FactorGraph, structures: Iterable[Structure], run: Callable[[FactorGraph], _Result]) -> _Result:
     if not (tables := {each: each.as_tables() for each in structures}):
         return run(graph)
-    factors = (table for each in graph.factors for table in (tables[each].values() if each in tables else [each]))  # type: ignore[index]
+    factors = (table for each in graph.factors for table in (tables[each].values() if each in tables else [each]))
     result = run(graph._with(list(factors)))
     result._graph = graph
     if isinstance(result, Posterior):
@@ -48,10 +49,15 @@ def with_tables(graph: FactorGraph, structures: Iterable[Structure], run: Callab
         def estimate(weights: Floats) -> Estimate:
             log_z, found = of_tables(weights)
             renamed: dict[Factor, dict[str, Floats]] = {
-                structure: {name: found[table]["scores"] for name, table in own.items()}
+                structure: {
+                    name: found[table]["scores"].reshape(getattr(structure, name).shape) for name, table in own.items()
+                }
                 for structure, own in tables.items()
             }
             return Estimate(log_z, {each: renamed[each] if each in renamed else found[each] for each in graph.factors})
 
         result._weighted_estimate = estimate
+        result._stand_ins = {
+            Port(each, name): Port(table) for each, own in tables.items() for name, table in own.items()
+        }
     return result

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import assigned
+from plait.graph.posterior import best_score
 from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.feasible import find_feasible
@@ -52,7 +52,7 @@ class FlatPassing(MessagePassing):
             self._keep(*find_feasible(self.graph, wanted))
 
     def _keep(self, one_hot: Values, items: Bools) -> None:
-        score = assigned(self.graph, one_hot, items).log_partition
+        score = best_score(self.graph, one_hot, items)
         self.best.assign(one_hot, score > self.best_score)
         self.best_score = np.maximum(score, self.best_score)
 

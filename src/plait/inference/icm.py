@@ -10,7 +10,7 @@ from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
 from plait.inference.expansion import entangled, with_tables
-from plait.inference.settings import check_stopping, periods
+from plait.inference.settings import check_stopping, periods, refuse_dense
 
 
 @algorithm
@@ -35,6 +35,7 @@ def icm(graph: FactorGraph, init: Start = None, max_iterations: int = 100) -> As
     """
     graph = as_graph(graph)
     check_stopping(max_iterations, 0.0)
+    refuse_dense(graph.factors)
     return with_tables(graph, entangled(graph), lambda own: _ascend(own, init, max_iterations))
 
 

@@ -5,11 +5,15 @@
 A clique's variables are in the order of elimination, so its first axis is the one to sum out.
 """
 
+import bisect
+import copy
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import entr
 
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
@@ -17,7 +21,7 @@ from plait.graph.posterior import Estimate
 from plait.graph.values import Values
 from plait.inference.elimination_order import plan
 from plait.inference.settings import TooLarge
-from plait.kernels import Floats
+from plait.kernels import Floats, Ints
 
 # Every clique's table is kept for the way back, and the one in hand needs temporaries.
 _BYTES_PER_ENTRY = 16
@@ -51,60 +55,98 @@ class _Model(NamedTuple):
 
 
 class JunctionTree:
-    def __init__(self, graph: FactorGraph, factors: Sequence[LocalFactor], memory_limit: int) -> None:
-        self.graph, self.factors = graph, factors
-        rows: list[list[_Row]] = [[] for _ in range(graph.items)]
-        for factor in factors:
+    """Over the given `rows` of each factor, or all. The variables numbered in `query` are eliminated last."""
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        factors: Sequence[LocalFactor],
+        memory_limit: int,
+        rows: Mapping[LocalFactor, Ints] | None = None,
+        query: Container[int] | None = None,
+    ) -> None:
+        self.graph, self.query = graph, query
+        self.rows = {each: np.arange(len(each.row_items)) if rows is None else rows[each] for each in factors}
+        by_item: list[list[_Row]] = [[] for _ in range(graph.items)]
+        for factor, own in self.rows.items():
             (tables, used), shape = factor.tables(), [view.states for view in factor.scope]
-            for row, (item, scope) in enumerate(zip(factor.row_items.tolist(), graph.numbers(factor).tolist())):
-                rows[item].append(_Row(factor, row, tuple(scope), tables[used[row]].reshape(shape)))
-        unary = _by_number(graph.unary)
-        self.models = []
-        for item_rows in rows:
+            listed = zip(factor.row_items[own].tolist(), graph.numbers(factor)[own].tolist(), used[own])
+            for number, (item, scope, table) in enumerate(listed):
+                by_item[item].append(_Row(factor, number, tuple(scope), tables[table].reshape(shape)))
+        unary, self.models = _ByNumber(graph.unary), list[_Model]()
+        for item_rows in by_item:
             scores = {variable: unary[variable] for row in item_rows for variable in row.scope}
             fixed = {v: int(s.argmax()) for v, s in scores.items() if np.count_nonzero(s > -np.inf) <= 1}
             self.models.append(_Model(scores, item_rows, fixed))
-        self.plans = [_plan(model, memory_limit) for model in self.models]
+        self.plans = [_plan(model, memory_limit, query or ()) for model in self.models]
 
-    def solve(self, weights: Floats, marginals: Values) -> Estimate:
-        log_z, out = np.zeros(self.graph.items), _by_number(marginals)
-        joint = {f: np.zeros((len(f.row_items), *(view.states for view in f.scope))) for f in self.factors}
-        for item, (model, cliques) in enumerate(zip(self.models, self.plans)):
+    def under(self, unary: Values) -> Self:
+        """With other unary scores, which forbid at least what the graph's do."""
+        other, scores = copy.copy(self), _ByNumber(unary)
+        other.models = [each._replace(unary={number: scores[number] for number in each.unary}) for each in self.models]
+        return other
+
+    def solve(self, weights: Floats, marginals: Values, items: Ints | None = None) -> Estimate:
+        log_z, out = np.zeros(self.graph.items), _ByNumber(marginals)
+        joint = {f: np.zeros((len(rows), *(view.states for view in f.scope))) for f, rows in self.rows.items()}
+        for item in range(self.graph.items) if items is None else items.tolist():
+            model, cliques = self.models[item], self.plans[item]
             log_z[item], beliefs = _calibrate(model, cliques)
             if log_z[item] == -np.inf:
                 continue
             rank = {variable: place for place, variable in enumerate(cliques)}
             for variable in model.unary:
                 out[variable][model.cut((variable,))] = _marginal(model.open_variables((variable,)), beliefs, rank)
-            for factor, row, scope, _ in model.rows:
-                joint[factor][row][model.cut(scope)] = weights[item] * _marginal(
-                    model.open_variables(scope), beliefs, rank
-                )
+            for factor, row, scope, _ in model.rows if weights[item] else ():
+                own = _marginal(model.open_variables(scope), beliefs, rank)
+                joint[factor][row][model.cut(scope)] = weights[item] * own
         gradients: dict[Factor, dict[str, Floats]] = {
-            factor: {"scores": factor.gradient_from(np.arange(len(tables)), tables)} for factor, tables in joint.items()
+            factor: {"scores": factor.gradient_from(self.rows[factor], tables)} for factor, tables in joint.items()
         }
         return Estimate(log_z, gradients)
 
     def maximise(self, one_hot: Values) -> Floats:
-        best, out = np.zeros(self.graph.items), _by_number(one_hot)
+        """Over the query, with all else summed out; or with no query, over everything."""
+        best, out = np.zeros(self.graph.items), _ByNumber(one_hot)
         for item, (model, cliques) in enumerate(zip(self.models, self.plans)):
-            best[item], choices = _eliminate(model, cliques, _keep_best)
-            states = dict(model.fixed)
+            wanted, states = model.unary if self.query is None else self.query, dict(model.fixed)
+            best[item], choices = _eliminate(model, cliques, wanted)
             for variable, (clique, choice) in reversed(choices.items()):
-                states[variable] = int(choice[tuple(states[each] for each in clique[1:])])
+                if variable in wanted:
+                    states[variable] = int(choice[tuple(states[each] for each in clique[1:])])
             for variable, state in states.items():
-                out[variable][state] = 1.0
+                out[variable][state] = variable in wanted
         return best
 
+    def entropy(self) -> Floats:
+        """Σ_i H(y_i | the rest of its clique)."""
+        beliefs = (_calibrate(*each)[1].values() for each in zip(self.models, self.plans))
+        return np.array([sum(entr(p).sum() - entr(p.sum(axis=0)).sum() for _, p in own) for own in beliefs], float)
 
-def _by_number(values: Values) -> list[Floats]:
-    return [row for block in values.starts for row in values[block]]
+    def sample(self, states: Ints, rng: np.random.Generator) -> None:
+        for model, cliques in zip(self.models, self.plans):
+            states[:, list(model.fixed)] = list(model.fixed.values())
+            for variable, (clique, table) in reversed(_eliminate(model, cliques)[1].items()):
+                given = np.moveaxis(table, 0, -1)[tuple(states[:, each] for each in clique[1:])]
+                states[:, variable] = (given / rng.exponential(size=(len(states), len(table)))).argmax(axis=1)
 
 
-def _plan(model: _Model, memory_limit: int) -> dict[int, tuple[int, ...]]:
+class _ByNumber:
+    """Each variable's numbers, to read or write."""
+
+    def __init__(self, values: Values) -> None:
+        self.blocks = [values[block] for block in values.starts]
+        self.firsts = list(itertools.accumulate(map(len, self.blocks), initial=0))
+
+    def __getitem__(self, number: int) -> Floats:
+        place = bisect.bisect_right(self.firsts, number) - 1
+        return self.blocks[place][number - self.firsts[place]]
+
+
+def _plan(model: _Model, memory_limit: int, last: Container[int]) -> dict[int, tuple[int, ...]]:
     sizes = {variable: len(scores) for variable, scores in model.unary.items() if variable not in model.fixed}
     scopes = (model.open_variables(row.scope) for row in model.rows)
-    cliques, entries = plan(sizes, scopes, memory_limit // _BYTES_PER_ENTRY)
+    cliques, entries = plan(sizes, scopes, memory_limit // _BYTES_PER_ENTRY, last)
     if _BYTES_PER_ENTRY * entries > memory_limit:
         needed = f"{'at least ' * (len(cliques) < len(sizes))}2^{math.log2(_BYTES_PER_ENTRY * entries):.1f} bytes"
         raise TooLarge(f"exact inference would need {needed} of memory, and the limit is {memory_limit:,}")
@@ -112,9 +154,9 @@ def _plan(model: _Model, memory_limit: int) -> dict[int, tuple[int, ...]]:
 
 
 def _eliminate(
-    model: _Model, cliques: dict[int, tuple[int, ...]], reduce: Callable[[Floats], tuple[Floats, Floats]]
+    model: _Model, cliques: dict[int, tuple[int, ...]], maximised: Container[int] = ()
 ) -> tuple[float, dict[int, _Potential]]:
-    """The pass up the tree. `reduce` turns a clique's scores into its message, and what to keep for the way back."""
+    """The pass up the tree. It keeps each variable's best state, or its distribution, given the rest of its clique."""
     rank = {variable: place for place, variable in enumerate(cliques)}
     buckets: dict[int, list[_Potential]] = {variable: [] for variable in cliques}
     constants, kept = [], {}
@@ -132,7 +174,7 @@ def _eliminate(
     for variable, clique in cliques.items():
         # Small tables go first, so that few of the additions have the size of the clique.
         parts = sorted((_aligned(each, clique) for each in buckets.pop(variable)), key=np.size)
-        message, table = reduce(sum(parts, np.zeros(())))
+        message, table = (_keep_best if variable in maximised else _keep_conditional)(sum(parts, np.zeros(())))
         kept[variable] = _Potential(clique, table)
         file(_Potential(clique[1:], message))
     return sum(constants), kept
@@ -154,7 +196,7 @@ def _keep_conditional(scores: Floats) -> tuple[Floats, Floats]:
 def _calibrate(model: _Model, cliques: dict[int, tuple[int, ...]]) -> tuple[float, dict[int, _Potential]]:
     """log Z, and the joint marginal of every clique."""
     rank = {variable: place for place, variable in enumerate(cliques)}
-    log_z, beliefs = _eliminate(model, cliques, _keep_conditional)
+    log_z, beliefs = _eliminate(model, cliques)
     for variable, clique in reversed(cliques.items()):
         beliefs[variable].table[...] *= _marginal(clique[1:], beliefs, rank)
     return log_z, beliefs

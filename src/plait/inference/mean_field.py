@@ -5,7 +5,7 @@
 Each step maximises the ELBO, E_q[score] + Σ_c H(q_c), over one component, so the ELBO never falls.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,12 +13,16 @@ import numpy as np
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Estimate, Posterior
+from plait.graph.ports import Unrolled
+from plait.graph.posterior import Estimate, Part, Posterior
+from plait.graph.values import Selection
+from plait.inference.alone import Alone
+from plait.inference.clusters import Clusters, read_clusters, with_joint_rows
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
 from plait.inference.expansion import entangled, with_tables
 from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_stopping, periods
-from plait.kernels import Floats
+from plait.kernels import Bools, Floats
 
 
 @algorithm
@@ -28,23 +32,26 @@ def mean_field(
     tolerance: float = 1e-6,
     init: Start = None,
     every: Mapping[Factor, int] | None = None,
+    clusters: Clusters = (),
 ) -> Posterior:
     """The best product of independent components that coordinate ascent finds, and its ELBO, a lower bound on log Z.
 
-    The components are the graph's structures, in order, and then the remaining single variables. A chain
-    that cannot be one, because a factor touches it twice or another structure shares it, counts as its tables.
+    The components are the graph's structures, in order, then the `clusters`, and then the remaining single variables. A
+    chain counts as its tables if a factor touches it twice, or another structure or a cluster has variables of it.
 
     Args:
         tolerance: an item has converged when an iteration that updates every component moves no marginal by more.
         init: an earlier result, or a dict from variables to their marginals or states. By default each component
             starts from its own scores alone.
         every: `{structure: n}` updates a slow structure only in iterations 1, n + 1, 2n + 1, ...
+        clusters: each is variables, a chain, or a list of those. The factors within one are solved exactly.
 
     Returns:
         A `Posterior`, whose `log_partition`, `converged` and `iterations` are (B,).
 
     Raises:
-        ValueError: a setting is out of range, or a structure other than a chain is shared or touched twice by a factor.
+        ValueError: a setting is out of range; a structure other than a chain is shared or touched twice by a factor;
+            or clusters overlap, or a factor has two variables in one and a third outside.
 
     Example:
         >>> y = plait.Variables(np.zeros((1, 2, 2)))
@@ -55,18 +62,43 @@ def mean_field(
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
     period = periods(graph, every)
-    return with_tables(graph, entangled(graph), lambda own: _ascend(own, max_iterations, tolerance, init, period))
+    marks, split = read_clusters(graph, clusters)
+    expanded = dict.fromkeys([*entangled(graph), *split])
+    return with_tables(graph, expanded, lambda own: _ascend(own, max_iterations, tolerance, init, period, marks))
 
 
 def _ascend(
-    graph: FactorGraph, max_iterations: int, tolerance: float, init: Start, period: Mapping[Factor, int]
+    graph: FactorGraph,
+    max_iterations: int,
+    tolerance: float,
+    init: Start,
+    period: Mapping[Factor, int],
+    clusters: Sequence[Bools],
 ) -> Posterior:
-    state = CoordinateAscent(graph, hard=False, init=init)
+    def unroll() -> Unrolled:
+        from plait.inference.unrolled.mean_field import MeanFieldRounds
+
+        return MeanFieldRounds(state, init, period)
+
+    state = CoordinateAscent(graph, False, init, clusters)
     state.run(max_iterations, tolerance, period)
     progress = state.feasible, state.converged, state.iterations
     q = Posterior(graph, state.marginals, *progress, partial(_elbo, state), decoder=decode_together)
     q._incoming = lambda structure: state.fields.get(structure.all_variables)
+    q._factorisation, q._unroll = partial(_factorisation, state), unroll
     return q
+
+
+def _factorisation(state: CoordinateAscent) -> tuple[Selection, list[Part]]:
+    graph, fields, singles = state.graph, state.fields, list[Selection]()
+    parts: list[Part] = [Alone(graph, each, fields.get(each.all_variables)) for each in graph.structures]
+    for each in state.components[len(parts) :]:
+        singles.append(each.cluster.singles if each.cluster else each.members)
+        parts += [each.cluster.tree.under(fields)] if each.cluster else []
+    none = np.zeros(0, dtype=np.int64)
+    return {
+        block: np.concatenate([none, *(each.get(block, none) for each in singles)]) for block in graph.blocks
+    }, parts
 
 
 def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
@@ -77,8 +109,15 @@ def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
     total = -marginals.expect(added)
 
     terms: dict[Factor, Summary] = {factor: factor.expected_terms(marginals, weights) for factor in graph.local_factors}
-    for structure, members, _ in state.components:
-        if structure is None:
+    for structure, members, _, cluster in state.components:
+        if cluster:
+            log_z, counts = cluster.solve(fields, added, state.feasible, weights)
+            total += log_z
+            for factor, rows in cluster.rows.items():
+                terms[factor] = with_joint_rows(
+                    factor, terms[factor], rows, counts[factor]["scores"], marginals, weights
+                )
+        elif structure is None:
             total += fields.normalise(members, out=added)
         else:
             solution = structure.sum_over_states(fields.get(structure.all_variables), weights)

@@ -28,7 +28,7 @@ def point_mass(graph: FactorGraph) -> Posterior | None:
 
 def point_mass_at(graph: FactorGraph, observations: Observations) -> Posterior | None:
     """As `point_mass` of the observed graph, without making one. None unless they name one state for each variable."""
-    one_hot, unmarked = graph.unary.zeros(), sum(np.count_nonzero(block.live) for block in graph.blocks)
+    one_hot, unmarked = graph.unary.zeros(), sum(int(np.count_nonzero(block.live)) for block in graph.blocks)
     for part, given in observations.items():
         view, states = (part.all_variables, part.states_of(given)) if isinstance(part, Structure) else (part, given)
         states = np.asarray(states)

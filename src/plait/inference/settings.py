@@ -1,8 +1,8 @@
 """Checks on the arguments that the iterative algorithms share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from plait.graph.factor import Factor
+from plait.graph.factor import DENSE_REFUSAL, Factor
 from plait.graph.factor_graph import FactorGraph
 
 
@@ -26,6 +26,11 @@ def periods(graph: FactorGraph, every: Mapping[Factor, int] | None) -> dict[Fact
         if period < 1 or period != int(period):
             raise ValueError(f"`every` takes whole numbers from 1 up, not {period}")
     return {factor: int((every or {}).get(factor, 1)) for factor in graph.factors}
+
+
+def refuse_dense(factors: Iterable[Factor]) -> None:
+    if any(each.is_dense for each in factors):
+        raise ValueError(DENSE_REFUSAL)
 
 
 class TooLarge(ValueError):

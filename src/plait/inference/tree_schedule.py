@@ -10,13 +10,13 @@ from plait.kernels import Bools, Ints, kernel
 
 def solve_trees(state: MessagePassing) -> Bools:
     """Send every message of the items that are forests, and say which those are."""
-    is_tree, steps = _tree_schedule(state.graph)
+    is_tree, steps = tree_schedule(state.graph)
     for factor, rows in steps:
         factor.send(state.beliefs, state.beliefs, state.messages[factor], rows, 0.0)
     return is_tree
 
 
-def _tree_schedule(graph: FactorGraph) -> tuple[Bools, list[tuple[Factor, Ints]]]:
+def tree_schedule(graph: FactorGraph) -> tuple[Bools, list[tuple[Factor, Ints]]]:
     """Which items are forests, and the rows to update for them: from the leaves in, then out again."""
     candidates = _has_few_edges(graph)
     if not candidates.any() or not graph.factors:

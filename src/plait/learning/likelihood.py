@@ -77,7 +77,8 @@ class Loss(NamedTuple):
 def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     graph, given, sources = lesson
     if isinstance(graph, Structure | Variables) and not isinstance(given, FactorGraph | Mapping):
-        losses, by_name = (_of_lone_structure if isinstance(graph, Structure) else _of_lone_variables)(graph, given)
+        solve: Any = _of_lone_structure if isinstance(graph, Structure) else _of_lone_variables
+        losses, by_name = solve(graph, given)
         names = [source[2] if len(source) == 3 else "scores" for source in sources]
         if unknown := set(names) - by_name.keys():
             raise ValueError(f"{type(graph).__name__} has no scores named {min(unknown)!r}, only {', '.join(by_name)}")

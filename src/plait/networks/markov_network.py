@@ -1,5 +1,6 @@
 """A factor graph of tables whose variables have names."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -96,6 +97,30 @@ class MarkovNetwork(FactorGraph):
         sides, cut = [self._names(first), self._names(second)], self._names(given)
         parts = connected_components(self._neighbours.subgraph(self.states.keys() - cut))
         return not any(part & sides[0] and part & sides[1] for part in parts)
+
+    def d_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
+        """`independent` for a Bayesian network, in which each table is P(its last variable | the others).
+
+        It also sees that two causes are independent until a shared effect, or a descendant of one, is given. Only
+        `given` counts as observed here.
+
+        Raises:
+            ValueError: the tables are not one conditional distribution for each variable, or they make a cycle.
+        """
+        from networkx import DiGraph, is_d_separator, is_directed_acyclic_graph
+
+        if Counter(scope[-1] for scope, _ in self.potentials if scope) != Counter(self.states.keys()):
+            raise ValueError("in a Bayesian network, each variable comes last in exactly one table")
+        for scope, table in self.potentials:
+            if scope and not np.allclose(table.sum(axis=-1), 1.0, atol=1e-3):
+                raise ValueError(f"the table over {scope} does not sum to 1 over {scope[-1]!r}")
+        arrows = DiGraph((parent, scope[-1]) for scope, _ in self.potentials for parent in scope[:-1])
+        arrows.add_nodes_from(self.states)
+        if not is_directed_acyclic_graph(arrows):
+            raise ValueError("the tables make a directed cycle, so this is no Bayesian network")
+        cut = self._names(given)
+        ones, others = self._names(first) - cut, self._names(second) - cut
+        return not ones & others and is_d_separator(arrows, ones, others, cut)
 
     def markov_blanket(self, variables: Any) -> set[Name]:
         """The variables that, once given, make these independent of all others."""

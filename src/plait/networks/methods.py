@@ -1,16 +1,20 @@
 """The algorithms by name, with settings that suit a hard network, and the choice among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from plait.errors import InputError
 from plait.graph.factor_graph import FactorGraph
+from plait.graph.variables import Variables
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.exact import exact, exact_map
 from plait.inference.gibbs import gibbs
 from plait.inference.icm import icm
+from plait.inference.marginal_map import marginal_map
 from plait.inference.max_product import max_product
 from plait.inference.mean_field import mean_field
 from plait.inference.settings import TooLarge
@@ -58,3 +62,33 @@ def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, 
         tried.append(Outcome(runs["max-product"](), "max-product", why))
         tried += [Outcome(icm(graph, each.result), f"{each.method}, then icm", why) for each in tried]
     return max(tried, key=lambda each: each.result.score[0])
+
+
+def solve_query(
+    graph: FactorGraph, query: Sequence[Variables], method: str | None, memory_limit: int, iterations: int, seed: int
+) -> Outcome:
+    """Marginal MAP, as a state for each variable of the query, or None if nothing feasible was found.
+
+    The approximation is decimation: fix the surest tenth of the query at its likeliest states, and sum again.
+    """
+    if method in ("icm", *_MAXIMISING):
+        raise InputError(f"{method} sums over nothing, so it answers only --task MAP or MPE")
+    why = ""
+    if method in (None, "exact"):
+        try:
+            best = marginal_map(graph, query, memory_limit)
+            return Outcome([int(best.decode(each)[0]) for each in query] if best.score[0] > -np.inf else None, "exact")
+        except TooLarge as error:
+            if method:
+                raise InputError(f"{error.cause}; raise --memory, or leave out --method") from None
+            why = error.cause
+    states, used = dict[int, int](), dict[str, None]()
+    while True:
+        q, name, _ = solve(graph, "MAR", method, memory_limit, iterations, seed)
+        used[name], left = None, {at: q.marginals(each)[0] for at, each in enumerate(query) if at not in states}
+        if not (left and q._feasible[0]):
+            found = [states[at] for at in range(len(query))] if q._feasible[0] else None
+            return Outcome(found, f"decimation by {' and '.join(used)}", why)
+        for at in sorted(left, key=lambda each: -left[each].max())[: 1 + len(query) // 10]:
+            states[at] = int(left[at].argmax())
+            graph = graph.observe(query[at], [states[at]])

@@ -8,6 +8,7 @@ from plait.formats.files import PathLike
 
 if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
+    from plait.tasks.bilingual import BilingualParser as BilingualParser
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
     from plait.tasks.denoising import denoise as denoise
     from plait.tasks.entities import EntityRecognizer as EntityRecognizer
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.pipeline import Pipeline as Pipeline
+    from plait.tasks.projection import project as project
+    from plait.tasks.projection import project_tags as project_tags
+    from plait.tasks.segmentation import segment as segment
     from plait.tasks.tagger import Tagger as Tagger
 
 # A task's name is also its module's, which is imported only when it is asked for.
@@ -29,16 +33,18 @@ _CLASSES = {
     "pipeline": "Pipeline",
     "aligner": "Aligner",
     "constituency": "ConstituencyParser",
+    "bilingual": "BilingualParser",
     "joint": "JointModel",
 }
-__all__ = [*_CLASSES.values(), "denoise"]
+_HOMES = {name: task for task, name in _CLASSES.items()}
+_HOMES |= {"denoise": "denoising", "project": "projection", "project_tags": "projection", "segment": "segmentation"}
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    for task, class_name in (_CLASSES | {"denoising": "denoise"}).items():
-        if class_name == name:
-            return getattr(import_module(f"plait.tasks.{task}"), name)
-    raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")
+    return getattr(import_module(f"plait.tasks.{_HOMES[name]}"), name)
 
 
 def load(path: PathLike, features: Any = None) -> "TaskModel":

@@ -116,7 +116,9 @@ class Tagger(ColumnModel, ReadingModel):
                 chain, sources = self.scorers[0].build(score(batch)[0], batch.lengths, added[0])
                 return Lesson(chain, batch.take(states), sources)
             graph, chains, sources = self._graph(batch, score, added)
-            observed = {chain.variables: each.given(batch.take(each.codes)) for chain, each in zip(chains, gold)}
+            observed: dict[Any, Any] = {
+                chain.variables: each.given(batch.take(each.codes)) for chain, each in zip(chains, gold)
+            }
             return Lesson(graph, observed, sources)
 
         self.is_trained, arguments = True, (lesson, words.lengths, self._infer(), self.training, dev_score, progress)

@@ -1,5 +1,6 @@
 """The linear chain."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -7,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from plait.factors.chain import forward_backward, paths
 from plait.factors.table import Table
-from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
+from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape, sum_to_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import LocalFactor, Summary
+from plait.graph.outputs import output
 from plait.graph.structure import Solution, Structure
 from plait.graph.variables import Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.kernels.logspace import Matrices, scaled_matrices
 from plait.kernels.threads import spread, spread_sum
 
@@ -28,6 +30,7 @@ class Chain(Structure):
         scores: (B, T, K), or `Variables` of shape (B, T).
         transition: [previous, next]. (K, K), or (B, T-1, K, K) where B and T-1 may each be 1 to share.
         lengths: (B,). By default every position, or every one that the variables' mask leaves.
+        start, end: (K,) or (B, K), for the first tag and for each item's last.
 
     Raises:
         ValueError: for a wrong shape, or NaN or +inf outside the padding.
@@ -38,12 +41,19 @@ class Chain(Structure):
     """
 
     has_exact_messages = True
-    parameter_names = ("transition",)
+    parameter_names: tuple[str, ...] = ("transition",)
     declares_all_scores = True
     transition: Floats
     transition_marginals: Floats
 
-    def __init__(self, scores: Variables | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        scores: Variables | ArrayLike,
+        transition: ArrayLike,
+        lengths: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
+    ) -> None:
         shape = (*scores.shape, scores.states) if isinstance(scores, Variables) else tuple(np.shape(scores))
         if len(shape) != 3:
             raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
@@ -71,6 +81,47 @@ class Chain(Structure):
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
         self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
         self._item_cost = longest * states * (states + 20)
+        # For `start` and `end`, if they are given: (B, T), true where they count.
+        self._ends: dict[str, Bools] = {}
+        for name, own, positions in [("start", start, 0), ("end", end, self.lengths[:, None] - 1)]:
+            if own is not None:
+                self._set_end(name, own, live & (np.arange(longest) == positions))
+
+    def _set_end(self, name: str, scores: ArrayLike, places: Bools) -> None:
+        shapes = (self.variables.states,), (len(places), self.variables.states)
+        if np.shape(scores) not in shapes:
+            raise ValueError(f"{name} must have shape {shapes[0]} or {shapes[1]}, not {tuple(np.shape(scores))}")
+        self.parameter_names, self._ends[name] = (*self.parameter_names, name), places
+        self.score_arrays = {**self.score_arrays, name: f"{name}_marginals"}
+        self.set_parameter(name, scores, self.lengths > 0 if np.ndim(scores) == 2 else None)
+
+    def _with_ends(self, incoming: Floats, only_forbidding: bool = False) -> Floats:
+        for name, places in self._ends.items():
+            own = np.where(getattr(self, name) > -np.inf, 0.0, -np.inf) if only_forbidding else getattr(self, name)
+            incoming = incoming + np.where(places[..., None], own[..., None, :], 0.0)
+        return incoming
+
+    def _at_ends(self, marginals: Floats) -> dict[str, Floats]:
+        return {name: np.einsum("btk,bt->bk", marginals, places) for name, places in self._ends.items()}
+
+    def _end_counts(self, marginals: Floats, weights: Floats) -> dict[str, Floats]:
+        counts = self._at_ends(marginals).items()
+        return {name: sum_to_shape(each * weights[:, None], getattr(self, name).shape) for name, each in counts}
+
+    @output
+    def start_marginals(self) -> Floats:
+        """Expected counts of the first tag, in the shape of `start`, which must have been given."""
+        return self._counts_of("start")
+
+    @output
+    def end_marginals(self) -> Floats:
+        """The same for the last tag."""
+        return self._counts_of("end")
+
+    def _counts_of(self, name: str) -> Floats:
+        if name not in self._ends:
+            raise AttributeError(f"this Chain was given no {name} scores")
+        return self.solution.gradients[name]
 
     def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
         return self.marginals_over_states(self._checked(scores), self.row_items)
@@ -81,14 +132,14 @@ class Chain(Structure):
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
         tags = np.full(uniforms.shape, -1)
-        model = (scores, self.lengths, self._stack, self._strides)
+        model = (self._with_ends(scores), self.lengths, self._stack, self._strides)
         spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
         return tags
 
     def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
         tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
         best = np.full(tags.shape[:2], -np.inf)
-        model = (scores, self.lengths, _transposed(self._stack), self._strides)
+        model = (self._with_ends(scores), self.lengths, _transposed(self._stack), self._strides)
         spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
         return tags, best
 
@@ -97,17 +148,29 @@ class Chain(Structure):
         if not self.lengths[item]:
             return np.array(circuit.ONE)
         alpha, steps = scores[item, 0], parameters[0].reshape(self._stack.shape)[item * self._strides[0] :]
+        ends = {
+            name: np.broadcast_to(nodes, (len(scores), len(alpha)))[item]
+            for name, nodes in zip(self._ends, parameters[1:])
+        }
+        if "start" in ends:
+            alpha = circuit.sum(alpha[:, None], ends["start"][:, None])
         for t in range(1, self.lengths[item]):
             alpha = circuit.sum(alpha, steps[(t - 1) * self._strides[1]].T, scores[item, t, :, None])
-        return circuit.sum(alpha)
+        return circuit.sum(alpha, ends.get("end", circuit.ONE))
 
     def as_tables(self) -> dict[str, LocalFactor]:
-        return {"transition": Table(self.transition, self.variables[:, :-1], self.variables[:, 1:])}
+        tags, states = self.variables, self.variables.states
+        tables: dict[str, LocalFactor] = {"transition": Table(self.transition, tags[:, :-1], tags[:, 1:])}
+        for name, places in self._ends.items():
+            tables[name] = Table(getattr(self, name).reshape(-1, 1, states), tags.where(places))
+        return tables
 
     def _steps_back(self, tags: Ints) -> Floats:
         """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
         steps = np.zeros(tags.shape)
-        forward_backward.steps_back(self.state_scores, self.lengths, self._matrices, self._strides, tags, steps)
+        forward_backward.steps_back(
+            self._with_ends(self.state_scores), self.lengths, self._matrices, self._strides, tags, steps
+        )
         return steps
 
     @property
@@ -138,7 +201,7 @@ class Chain(Structure):
             forward_backward.in_log_space(*model, unsafe, weights, logs, log_z, marginals, counts)
 
     def _without_counts(self, incoming: Floats, items: Ints, marginals: Floats, logs: bool) -> tuple[Floats, Floats]:
-        log_z = np.zeros(len(incoming))
+        log_z, incoming = np.zeros(len(incoming)), self._with_ends(incoming)
         spread(
             lambda shard: self._run(incoming, shard, log_z, marginals, _NOT_WANTED, log_z, logs),
             items,
@@ -156,7 +219,7 @@ class Chain(Structure):
         return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=True)[1]
 
     def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        log_z, marginals = np.zeros(len(incoming)), np.zeros(incoming.shape)
+        log_z, marginals, incoming = np.zeros(len(incoming)), np.zeros(incoming.shape), self._with_ends(incoming)
         counts = spread_sum(
             lambda shard, counts: self._run(incoming, shard, log_z, marginals, counts, weights, False),
             np.flatnonzero(weights),
@@ -164,18 +227,22 @@ class Chain(Structure):
             self._stack.shape,
             shared=self._strides[0] == 0,
         )
-        return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape)})
+        of_ends = self._end_counts(marginals, weights)
+        return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape), **of_ends})
 
-    def expected_inner_score(self) -> Floats:
-        if self._strides[0]:
-            return expectation(self.transition_marginals, self.transition)
-        # Shared transitions have their counts summed over the batch, and the entropy needs them item by item.
+    def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats:
         total, items = np.zeros(len(self.lengths)), len(self.lengths)
-        log_z, marginals, ones = np.zeros(items), np.zeros(self.state_scores.shape), np.ones(items)
+        for name, counts in self._at_ends(self.solution.marginals).items():
+            total += expectation(counts, parameters[name])
+        if self._strides[0]:
+            return total + expectation(self.solution.gradients["transition"], parameters["transition"])
+        # Shared transitions have their counts summed over the batch, and here they are needed item by item.
+        scores = self._with_ends(self.state_scores)
+        log_z, marginals, ones = np.zeros(items), np.zeros(scores.shape), np.ones(items)
         for item in range(items):
             counts = np.zeros(self._stack.shape)
-            self._run(self.state_scores, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
-            total[item] = expectation(counts, self._stack).sum()
+            self._run(scores, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
+            total[item] += expectation(counts, parameters["transition"].reshape(counts.shape)).sum()
         return total
 
     def _viterbi(self, incoming: Floats, stack: Floats) -> tuple[Floats, Ints]:
@@ -185,15 +252,22 @@ class Chain(Structure):
         return best, tags
 
     def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
-        return self._viterbi(incoming, self._stack)
+        return self._viterbi(self._with_ends(incoming), self._stack)
 
     def min_risk_over_states(self, gains: Floats) -> Ints:
-        return self._viterbi(gains, np.where(self._stack > -np.inf, 0.0, -np.inf))[1]
+        return self._viterbi(
+            self._with_ends(gains, only_forbidding=True), np.where(self._stack > -np.inf, 0.0, -np.inf)
+        )[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         counts = np.zeros(self._stack.shape)
         score = paths.score(states, self.lengths, self._stack, self._strides, weights, counts)
-        return Summary(score, {"transition": counts.reshape(self.transition.shape)})
+        gradients: dict[str, Floats] = {"transition": counts.reshape(self.transition.shape)}
+        if self._ends:
+            one_hot = self._one_hot(states)
+            score += expectation(one_hot, self._with_ends(np.zeros(one_hot.shape)))
+            gradients |= self._end_counts(one_hot, weights)
+        return Summary(score, gradients)
 
 
 def _transposed(stack: Floats) -> Floats:

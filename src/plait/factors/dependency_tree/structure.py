@@ -1,11 +1,14 @@
 """Dependency trees."""
 
 from collections.abc import Sequence
+from functools import wraps
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.dependency_tree import batch, circuits
+from plait.factors.dependency_tree.labelled import LabelledDependencyTree
 from plait.formats.drawing import draw_arcs
 from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
 from plait.graph.boolean_structure import BooleanStructure
@@ -21,6 +24,9 @@ class DependencyTree(BooleanStructure):
     """A Boolean for each arc, on condition that the arcs that are on form a tree (Smith and Eisner 2008).
 
     A configuration is (B, n + 1) heads, with -1 at position 0 and in the padding.
+
+    With scores (B, n + 1, n + 1, L), each arc has one of L labels. A configuration is then (B, n + 1, 2): each word's
+    head and label.
 
     Args:
         scores: (B, n + 1, n + 1) as [head, dependent], or `Booleans` of that shape. Position 0 is the root. Arcs into
@@ -47,7 +53,9 @@ class DependencyTree(BooleanStructure):
         scores = self.as_array("scores", scores)
         shape = scores.shape if isinstance(scores, Booleans) else np.shape(scores)
         if len(shape) != 3 or shape[1] != shape[2] or shape[1] == 0:
-            raise ValueError(f"a DependencyTree's scores must have shape (B, n + 1, n + 1), not {shape}")
+            raise ValueError(
+                f"a DependencyTree's scores must have shape (B, n + 1, n + 1), or one axis more, not {shape}"
+            )
         items, size, _ = shape
         if lengths is None and isinstance(scores, Booleans):
             lengths = (scores.mask.any(axis=1) * np.arange(size)).max(axis=1)
@@ -60,6 +68,13 @@ class DependencyTree(BooleanStructure):
             scores[:, :, 0] = scores.reshape(items, size * size)[:, :: size + 1] = -np.inf
         super().__init__(scores, live)
         self._item_cost = size * size * (size + 40)
+
+    @wraps(__init__, assigned=())  # type: ignore[misc]
+    def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        scores = arguments[0] if arguments else named.get("scores", ())
+        if cls is DependencyTree and len(scores.shape if isinstance(scores, Booleans) else np.shape(scores)) == 4:
+            return LabelledDependencyTree(cls, *arguments, **named)
+        return super().__new__(cls)
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         """(B, count, n + 1). A non-projective draw takes time n ** 4."""

@@ -1,6 +1,7 @@
 """Factors on how many Booleans are on along an axis. One over rows and one over columns make a matching."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -110,8 +111,28 @@ class Fertility(BooleanStructure):
         log_z, marginals, by_count = self._run(incoming, np.flatnonzero(weights), logs=False)
         return Solution(log_z, marginals, self._gradients(by_count, weights))
 
-    def expected_inner_score(self) -> Floats:
-        return expectation(self._run(self.state_scores, self.row_items, logs=False)[2], self._lines.scores)
+    def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats:
+        by_count = self._run(self.state_scores, self.row_items, logs=False)[2]
+        return expectation(by_count.reshape(self._by_line), parameters["counts"])
+
+    def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
+        """All lines at once. rest[t][c] sums over the Booleans from t on, given that c are on before."""
+        live, size = self._lines.live, self._by_line[-1]
+        links = np.moveaxis(np.where(live, np.reshape(scores, self._grid), -np.inf), 2, 0)[..., None]
+        # The last entry stands for too many.
+        one_more = np.minimum(np.arange(size + 1) + 1, size - self.open_ended)
+        counts = np.where(live.any(axis=2, keepdims=True).swapaxes(2, 3), self._lines.scores, 0.0)
+        rest = [np.pad(counts, [(0, 0)] * 3 + [(0, 1)], constant_values=-np.inf)]
+        for link in links[::-1]:
+            rest.append(np.logaddexp(rest[-1], link + rest[-1][..., one_more]))
+        rest.reverse()
+        so_far, states = np.zeros((*counts.shape[:3], count), np.int64), np.empty((*self._grid, count), np.int64)
+        for t, link in enumerate(links):
+            off, on = (np.take_along_axis(rest[t + 1], each, axis=3) for each in (so_far, one_more[so_far]))
+            states[:, :, t] = is_on = on + link > off + rng.logistic(size=so_far.shape)
+            so_far = np.where(is_on, one_more[so_far], so_far)
+        states[~live], states[(rest[0][..., 0] == -np.inf).any(axis=(1, 2))] = -1, -1
+        return np.moveaxis(states.reshape(*self.variables.shape, count), -1, 1)
 
     def _search(self, incoming: Floats, lines: counting.Lines) -> tuple[Floats, Ints]:
         pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)

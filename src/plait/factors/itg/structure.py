@@ -1,7 +1,8 @@
 """Alignments that an inversion transduction grammar can derive."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, cast
+from types import MappingProxyType
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,7 +45,7 @@ class ITG(Structure):
     """
 
     boolean = declares_all_scores = True
-    score_arrays: ClassVar = {"scores": "marginals", "bispan_scores": "bispan_marginals"}
+    score_arrays = MappingProxyType({"scores": "marginals", "bispan_scores": "bispan_marginals"})
 
     def __init__(
         self,
@@ -110,10 +111,10 @@ class ITG(Structure):
         uniforms = rng.random((len(self.lengths), count, self._most_choices))
         return self.configuration_of(self._trace(scores, uniforms, maximise=False)[1])
 
-    def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
-        if self.bispans is not None or not self.normal_form:
-            raise NotImplementedError("an ITG has top_k only in normal form and without bispans")
-        return super().top_k_over(scores, k)
+    def log_derivations(self, states: Ints) -> Floats | float:
+        if self.normal_form:
+            return 0.0
+        return self.inner_score(states, np.ones(len(states))).by_row.clip(0.0)
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
         rules = self._grammar(item)

@@ -1,5 +1,6 @@
 """Word alignment, from plain bitext alone or with a little gold."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -19,7 +20,7 @@ from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
-from plait.tasks.aligner.alignment import Alignment, as_line
+from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of
 from plait.tasks.aligner.decoding import best_threshold, choose_links
 from plait.tasks.aligner.features import LinkFeatures
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
@@ -59,11 +60,20 @@ class Aligner(TaskModel):
             raise InputError("the aligner needs a pretrained multilingual encoder, not bilstm")
         self._similarity: Any = None
 
-    @classmethod
-    def _of(cls, hmm: Hmm, link_model: LinkModel) -> Self:
-        model = cls(link_model.structure)
-        model.hmm, model.link_model, model.threshold, model.is_trained = hmm, link_model, 0.5, True
+    def _with(self, hmm: Hmm, link_model: LinkModel | None) -> Self:
+        """A trained copy."""
+        model = copy.copy(self)
+        model.hmm, model.link_model, model.is_trained = hmm, link_model, True
+        model.threshold = 0.5 if link_model else _THRESHOLD_WITHOUT_GOLD
         return model
+
+    def _load_encoder(self, has_gold: bool) -> None:
+        if self._encoding and not has_gold:
+            raise InputError("an encoder's features are weighed on gold links, and there are none")
+        if self._encoding:
+            from plait.tasks.aligner.similarity import Similarity
+
+            self._similarity = Similarity.named(self._encoding.name)
 
     def fit_text(self, text: Bitext, target_text: PathLike | None = None, progress: OnProgress = None) -> Self:
         """Train the HMM aligners. Of the training settings, only `epochs` applies."""
@@ -88,10 +98,7 @@ class Aligner(TaskModel):
         examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
         if not len(examples):
             raise InputError("there are no pairs with links to train on", source_name(train))
-        if self._encoding:
-            from plait.tasks.aligner.similarity import Similarity
-
-            self._similarity = Similarity.named(self._encoding.name)
+        self._load_encoder(has_gold=True)
         everything = with_missing(read_pairs(text, parallel_text), pairs + dev_pairs)
         self._fit_hmm(everything, source_name(train), HMM_PASSES, progress)
         cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
@@ -99,7 +106,7 @@ class Aligner(TaskModel):
         self._warn_of_unreachable(corpus, golds)
 
         def features_of(chosen: Ints) -> LinkFeatures:
-            return LinkFeatures.of(self.hmm, corpus.batch(chosen), cosines=_among(cosines, chosen))
+            return LinkFeatures.of(self.hmm, corpus.batch(chosen), cosines=among(cosines, chosen))
 
         def dev_grids() -> list[Floats]:
             return self._grids(Corpus.of(dev_pairs), cosines=dev_cosines)
@@ -117,7 +124,7 @@ class Aligner(TaskModel):
             if len(grids) < _ENOUGH_HELD_OUT:
                 held_out = examples[fold::_FOLDS]
                 fit_links(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
-                grids += self._grids(Corpus.of(pairs[each] for each in held_out), cosines=_among(cosines, held_out))
+                grids += self._grids(Corpus.of(pairs[each] for each in held_out), cosines=among(cosines, held_out))
                 dev_golds += [golds[each] for each in held_out]
         self.threshold = 0.5
         fit_links(examples, "links")
@@ -177,14 +184,24 @@ class Aligner(TaskModel):
         pairs, golds = read_gold(gold, target_text, links, link_base)
         return self._score(list(warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
 
+    def lexicon(self, inputs: Bitext, target_text: PathLike | None = None) -> list[Entry]:
+        """What translates what in this text: (source, target, links, P(target | source), P(source | target)).
+
+        Words are in lower case. Entries come by source word, the one with the most links first.
+        """
+        self._require_training()
+        return entries_of(self._stream(inputs, target_text, "threshold", None))
+
     def _examples_in(self, source: Any) -> list[Any]:
         return [(pair.source, pair.target, str(gold)) for pair, gold in zip(*read_gold(source)) if len(pair)]
 
-    def _lines_of(self, corpus: Corpus, probabilities: bool, decode: str = "threshold") -> Iterator[str]:
+    def _lines_of(
+        self, corpus: Corpus, probabilities: bool, decode: str = "threshold", scores: bool = False
+    ) -> Iterator[str]:
         """The output for a corpus that is already in memory."""
         for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):
             for grid in self._grids(corpus, range(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells)))):
-                yield as_line(self._decoder(decode)(grid), grid, probabilities)
+                yield as_line(self._decoder(decode)(grid), grid, probabilities, scores)
 
     def _write_predictions(
         self,
@@ -194,17 +211,17 @@ class Aligner(TaskModel):
         decode: str = "threshold",
         threshold: float | None = None,
         probabilities: bool = False,
+        scores: bool = False,
     ) -> None:
         for each in self._stream(source, target_text, decode, threshold):
-            out.write(as_line(each.links, each.probabilities, probabilities))
+            out.write(as_line(each.links, each.probabilities, probabilities, scores))
             out.flush()
 
     def _drawable(self, source: PathLike) -> Iterator[Alignment]:
         return self._stream(source, None, "threshold", None)
 
     def _fit_text(self, text: Bitext, target_text: PathLike | None, progress: OnProgress) -> Corpus:
-        if self._encoding:
-            raise InputError("an encoder's features are weighed on gold links; use fit")
+        self._load_encoder(has_gold=False)
         passes = self._choices.get("epochs", HMM_PASSES)
         return self._fit_hmm(read_pairs(text, target_text), source_name(text), passes, progress)
 
@@ -237,14 +254,18 @@ class Aligner(TaskModel):
         return self._similarity(pairs, self.normalizer) if self._similarity else []
 
     def _grids(
-        self, corpus: Corpus, wanted: range | None = None, tags: Corpus | None = None, cosines: Sequence[Floats] = ()
+        self,
+        corpus: Corpus,
+        wanted: Sequence[int] | None = None,
+        tags: Corpus | None = None,
+        cosines: Sequence[Floats] = (),
     ) -> list[Floats]:
         """Each pair's link probabilities."""
 
         def solve(group: Ints) -> Floats:
             batch = corpus.batch(group)
             if self.link_model:
-                features = LinkFeatures.of(self.hmm, batch, tags and tags.batch(group), _among(cosines, group))
+                features = LinkFeatures.of(self.hmm, batch, tags and tags.batch(group), among(cosines, group))
                 return self.link_model.probabilities(features)
             return self.hmm.probabilities(batch)
 
@@ -299,7 +320,7 @@ class Aligner(TaskModel):
         return model
 
 
-def _among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
+def among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
     return [cosines[each] for each in chosen] if cosines else []
 
 

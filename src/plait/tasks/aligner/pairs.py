@@ -22,12 +22,12 @@ def warning_if_long(pairs: Iterable[Pair], name: str) -> Iterator[Pair]:
 
 def with_missing(text: Iterable[Pair], gold: list[Pair]) -> Iterator[Pair]:
     """The text, then the gold pairs that it lacks. One seen twice would look surer than the pairs to be aligned."""
-
-    def key(pair: Pair) -> str:
-        return " ".join([*pair.source, "\t", *pair.target]).lower()
-
-    missing = {key(pair): pair for pair in gold}
+    missing = {pair_key(pair): pair for pair in gold}
     for pair in text:
-        missing.pop(key(pair), None)
+        missing.pop(pair_key(pair), None)
         yield pair
     yield from missing.values()
+
+
+def pair_key(pair: Pair) -> str:
+    return " ".join([*pair.source, "\t", *pair.target]).lower()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.tasks.features.hashing import ODD, Hashes
 
 # What a feature is about, or 0 for a weight that all parts share, and its value. Both broadcast over the parts.
@@ -19,7 +19,7 @@ class Sparse(NamedTuple):
     strengths: Floats
 
 
-def conjoin(*keys: Hashes | Ints) -> Hashes:
+def conjoin(*keys: Hashes | Ints | Bools) -> Hashes:
     joined = keys[0].astype(np.uint64)
     for key in keys[1:]:
         joined = (joined + np.uint64(1)) * ODD + key.astype(np.uint64)

@@ -16,6 +16,7 @@ from plait.learning.likelihood import Source
 from plait.learning.weights import Linear, Weights
 from plait.tasks.features.valued import Sparse
 from plait.tasks.joint.parts import Parts, node_features
+from plait.tasks.stacking import padded
 
 # Between two updates of the slow ITG, the trees get this many to settle.
 _TREE_UPDATES, _ITG_UPDATES = 3, 3
@@ -61,10 +62,3 @@ def infer(graph: FactorGraph) -> Posterior:
     if not graph.local_factors:
         return exact(graph)
     return mean_field(graph, _TREE_UPDATES * _ITG_UPDATES, tolerance=0.02, every={graph.structures[-1]: _TREE_UPDATES})
-
-
-def padded(arrays: Sequence[np.ndarray], fill: int) -> np.ndarray:
-    stacked = np.full((len(arrays), *np.max([each.shape for each in arrays], axis=0)), fill, dtype=arrays[0].dtype)
-    for row, each in zip(stacked, arrays):
-        row[tuple(map(slice, each.shape))] = each
-    return stacked

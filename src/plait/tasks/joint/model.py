@@ -1,14 +1,14 @@
 """Joint parsing and alignment by structured mean field."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import IO, Any, NamedTuple, Self, TypeVar
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
 from plait.errors import InputError, InputWarning
+from plait.formats.bitext import Bitext
 from plait.formats.files import PathLike, source_name
 from plait.formats.links import Link, score_links, write_pharaoh
 from plait.formats.metrics import Report
@@ -22,18 +22,18 @@ from plait.learning.likelihood import Lesson
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
-from plait.tasks import load
 from plait.tasks.aligner import Aligner, bispans
 from plait.tasks.aligner.decoding import gold_states
+from plait.tasks.aligner.jackknife import fit_aligner, link_probabilities
+from plait.tasks.aligner.pairs import read_pairs
 from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.constituency.model import THRESHOLD, ConstituencyParser
 from plait.tasks.joint import independent
-from plait.tasks.joint.graph import JointGraph, infer, padded
+from plait.tasks.joint.graph import JointGraph, infer
 from plait.tasks.joint.parts import BITS, Parts
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
+from plait.tasks.stacking import dealt, loaded, padded
 from plait.tasks.weights import saved_weights, zeros
-
-_Model = TypeVar("_Model", bound=TaskModel)
 
 _SIDES = ("source", "target")
 _LINK_THRESHOLD = 0.3
@@ -68,16 +68,23 @@ class JointModel(TaskModel):
         source_parser: ConstituencyParser | PathLike | None = None,
         target_parser: ConstituencyParser | PathLike | None = None,
         aligner: Aligner | PathLike | None = None,
+        text: Bitext = (),
+        encoder: PathLike | None = None,
     ) -> Self:
-        """A part that is not given is first trained on `train`. One that is should not have seen its answers."""
+        """A part that is not given is first trained on `train`. One that is should not have seen its answers.
+
+        `text` and `encoder` are for an aligner that is trained here, as for `Aligner`.
+        """
+        if aligner is not None and (text or encoder):
+            raise InputError("more text and an encoder are for training the aligner, but a trained one is given")
         pairs, held_out = _read_gold(train, "train on"), None if dev is None else _read_gold(dev, "score")
         if len(pairs) < independent.FOLDS:
             raise InputError(f"training needs at least {independent.FOLDS} pairs", source_name(train))
-        parsers = [_loaded(each, ConstituencyParser) for each in (source_parser, target_parser)]
+        parsers = [loaded(each, ConstituencyParser) for each in (source_parser, target_parser)]
         training = self._settle_training(
             Training(epochs=2 if dev is None else 4, batch_size=2, learning_rate=0.025, l2=1.0)
         )
-        base_scores = self._fit_independent(pairs, parsers, _loaded(aligner, Aligner), progress)
+        base_scores = self._fit_independent(pairs, parsers, loaded(aligner, Aligner), text, encoder, progress)
         self._fit_joint(pairs, base_scores, training, held_out, in_stage("joint", progress))
         self.is_trained = True
         return self
@@ -87,22 +94,27 @@ class JointModel(TaskModel):
         pairs: list[TreePair],
         parsers: Sequence[ConstituencyParser | None],
         aligner: Aligner | None,
+        text: Bitext,
+        encoder: PathLike | None,
         progress: OnProgress,
     ) -> list[tuple[Floats, ...]]:
         """For each pair, the span scores of each side and the link probabilities."""
         self.parsers, self.aligner_reads_tags, base_scores = [], aligner is None, []
+        folds, seed = dealt(np.ones(len(pairs), dtype=bool), independent.FOLDS), self.training.seed
         for side, parser in enumerate(parsers):
             trees = [pair.trees[side] for pair in pairs]
             if parser is None:
-                parser, scores = independent.fit_parser(trees, f"{_SIDES[side]} parser", self.training.seed, progress)
+                parser, scores = independent.fit_parser(trees, folds, f"{_SIDES[side]} parser", seed, progress)
             else:
                 scores = independent.span_scores(parser, trees)
             self.parsers.append(parser)
             base_scores.append(scores)
+        words, tags, golds = zip(*((pair.words, pair.tags, pair.gold) for pair in pairs))
         if aligner is None:
-            self.aligner, grids = independent.fit_aligner(pairs, self.training.seed, progress)
+            untrained = Aligner(encoder=encoder, seed=seed)
+            self.aligner, grids = fit_aligner(untrained, words, tags, golds, folds, read_pairs(text), progress)
         else:
-            self.aligner, grids = aligner, independent.link_probabilities(aligner, pairs, with_tags=False)
+            self.aligner, grids = aligner, link_probabilities(aligner, words, None)
         return list(zip(*base_scores, grids))
 
     def _fit_joint(
@@ -124,12 +136,12 @@ class JointModel(TaskModel):
         def lesson(chosen: Ints) -> Lesson:
             parts = [self._parts(pairs[each], base_scores[each], links[each] == 1) for each in chosen]
             graph, trees, itg, sources = JointGraph.of(self.weights, parts)
-            observed = graph.observe(itg, padded([links[each] for each in chosen], 0))
+            observed: dict[Any, Ints] = {itg: padded([links[each] for each in chosen], 0)}
             for tree, gold in zip(trees, spans):
                 _, size, _, labels = tree.variables.shape
                 right = gold_labels([gold[each] for each in chosen], size)[..., None] == np.arange(labels)
                 # Ruling out every other labelled span leaves only the ways to binarise the gold tree.
-                observed = observed.observe(tree.variables, np.where(right, -1, 0))
+                observed[tree.variables] = np.where(right, -1, 0)
             return Lesson(graph, observed, sources)
 
         def dev_score() -> float:
@@ -186,7 +198,8 @@ class JointModel(TaskModel):
         scores = [
             independent.span_scores(each, [pair.trees[i] for pair in pairs]) for i, each in enumerate(self.parsers)
         ]
-        return list(zip(*scores, independent.link_probabilities(self.aligner, pairs, self.aligner_reads_tags)))
+        tags = [pair.tags for pair in pairs] if self.aligner_reads_tags else None
+        return list(zip(*scores, link_probabilities(self.aligner, [pair.words for pair in pairs], tags)))
 
     def _parts(self, pair: TreePair, base_scores: Sequence[Floats], *gold: Bools) -> Parts:
         return Parts.of(pair, base_scores[:2], base_scores[2], self.inference != "independent", *gold)
@@ -261,13 +274,6 @@ def _cells(pairs: Sequence[TreePair]) -> Ints:
 def _gold_links(pair: TreePair, posteriors: Floats) -> Ints:
     states = gold_states(pair.gold, posteriors.shape)
     return np.where(states == 1, bispans.derivable(np.ascontiguousarray(posteriors), states == 1), states)
-
-
-def _loaded(part: _Model | PathLike | None, kind: type[_Model]) -> _Model | None:
-    model = load(part) if isinstance(part, str | os.PathLike) else part
-    if model is not None and not (isinstance(model, kind) and model.is_trained):
-        raise InputError(f"a trained model of the task {kind.task} is needed here", None if model is part else part)
-    return model
 
 
 def _read_gold(rows: ParallelTrees, purpose: str) -> list[TreePair]:

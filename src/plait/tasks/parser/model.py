@@ -25,7 +25,7 @@ from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Ints
+from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.model_file import Saved
 from plait.tasks.encoding import Encoding
@@ -238,6 +238,27 @@ class Parser(TaskModel):
                 yield Parse(sentence.column(FORM), *best, marginals[item, words].tolist(), listed)
 
         return batches.map_by_size(parse, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
+
+    def _beliefs(self, sentences: list[Sentence]) -> list[tuple[Floats, list[str]]]:
+        """For a model built on this one: the marginals of each sentence's arcs, and its best tree's relations."""
+        models, corpus = self.models, self._encode(sentences)
+
+        def solve(chosen: Ints) -> Iterator[tuple[Floats, list[str]]]:
+            batch, unknown = corpus.select(chosen), np.full(corpus.places(chosen).shape, -1)
+            heads, q, tree = decoding.decode(models.scorer, models.pruner, batch, unknown, self.projective, "min-risk")
+            for arcs, names, end in zip(q.marginals(tree), models.labeller.predict(batch, heads), batch.lengths + 1):
+                yield arcs[:end, :end].astype(np.float32), names[1:end].tolist()
+
+        return batches.map_by_size(solve, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
+
+    def _relations(self, sentences: list[Sentence], heads: Sequence[Sequence[int]]) -> list[list[str]]:
+        corpus, flat_heads = self._encode(sentences), np.array([head for each in heads for head in (-1, *each)])
+
+        def solve(chosen: Ints) -> Iterator[list[str]]:
+            names = self.models.labeller.predict(corpus.select(chosen), corpus.pad(flat_heads, chosen))
+            return (each[1 : length + 1].tolist() for each, length in zip(names, corpus.lengths[chosen]))
+
+        return batches.map_by_size(solve, (corpus.lengths + 1) ** 2, _BATCH_CELLS)
 
     def _score(
         self,

@@ -30,13 +30,13 @@ class Lattice(NamedTuple):
 
     def at(self, places: Ints) -> "Lattice":
         """A batch, from places (B, n + 1) with -1 for padding."""
-        batch = Lattice(*(each[places] for each in self))
+        batch = self._make(each[places] for each in self)
         batch.tags[places < 0] = -1
         return batch
 
     @property
     def is_ambiguous(self) -> np.ndarray:
-        return (self.tags[..., 1:] >= 0).any(axis=-1)
+        return np.asarray((self.tags[..., 1:] >= 0).any(axis=-1))
 
     @property
     def standing(self) -> Ints:

@@ -1,7 +1,7 @@
 """Lemmas: from a dictionary for a word that training had with these tags, and otherwise by a learnt choice of edit."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os.path import commonprefix
 from typing import NamedTuple, Self
 
@@ -21,7 +21,7 @@ from plait.tasks.weights import hashed_weights, to_arrays, zeros
 _FOR_ALL = ["", "input2[0]", "input2[0] input3[0]", "input2[0] shape[0]"]
 _TEMPLATES = [*_FOR_ALL, "word[0]", "start3[0]", *(f"end{size}[0] input2[0]" for size in range(1, 8))]
 _TEMPLATES += [f"end{size}[0] input3[0]" for size in (1, 2, 3, 4)]
-_CASES = {"keep": str, "lower": str.lower, "capital": str.capitalize}
+_CASES: dict[str, Callable[[str], str]] = {"keep": str, "lower": str.lower, "capital": str.capitalize}
 _MOST_CANDIDATES, _LONGEST_ENDING = 12, 12
 
 # A form, its UPOS, and its other tags.

@@ -223,7 +223,8 @@ class Pipeline(TaskModel):
                     # The user's own arcs cross.
                     yield from solve(chosen[item : item + 1], projective=False)
                 else:
-                    yield self._fill(sentences[number].words, *own)
+                    self._fill(sentences[number].words, *own)
+                    yield None
 
         batches.map_by_size(solve, (lengths + 1) ** 2, _BATCH_CELLS)
         self.lemmatizer.lemmatize([word for sentence in sentences for word in sentence.words])
@@ -317,7 +318,7 @@ def _bare(sentence: AnalysedSentence) -> AnalysedSentence:
 
 def _text_of(sentences: Sequence[AnalysedSentence]) -> str:
     """Between two sentences of CoNLL-U, offsets leave room for a blank line."""
-    pieces, at = [], 0
+    pieces, at = list[str](), 0
     for each in sentences:
         pieces += each.spaces_before or "\n" * (each.start - at), each.text, each.tokens[-1].spaces_after
         at = each.end + len(pieces[-1])

@@ -1,11 +1,12 @@
 """Tags and tree from one encoder, trained together. Two tables over UPOS score neighbours, and the ends of an arc."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from plait.formats.files import PathLike
+from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
@@ -117,7 +118,7 @@ class NeuralSyntax:
             )
             factors.append(table)
             sources.append(source)
-        graph = FactorGraph(*factors)
+        graph = FactorGraph(*cast(list[Factor], factors))
         return JointGraph(
             graph, model.tree, chain, lattice, sources, lambda heads, _: self.parser.predict(batch, heads)
         )

@@ -59,8 +59,8 @@ class SparseSyntax:
     ) -> tuple[Self, Encoded, Lattice]:
         """Train the tagger. Returns the training data too, with tags that the tagger found without its help."""
         rooted, is_root = with_roots(words, resources)
-        proposer, *proposed = Proposer.fit(tags, words, gold.tags[~is_root], resources, seed, progress)
-        lattice = Lattice.of(is_root, *proposed, len(tags))
+        proposer, proposed, logs = Proposer.fit(tags, words, gold.tags[~is_root], resources, seed, progress)
+        lattice = Lattice.of(is_root, proposed, logs, len(tags))
         morphology = common_features(tags.triples[each][2] for each in gold.tags[~is_root].tolist())
         first_pass = FirstPass.fit(tags, morphology, rooted, lattice, gold.tags, seed, in_stage("tags", progress))
         filled = [name for at, name in [(1, "XPOS"), (2, "FEATS")] if any(each[at] != "_" for each in tags.triples)]
@@ -126,7 +126,7 @@ class SparseSyntax:
         others = scorer.score("arcs", batch._replace(attributes=attributes), tagged.positions, roles)
 
         def pull_back(gradient: Floats) -> list[tuple[Scorer, Floats]]:
-            return [(others, gradient), (arcs.scorer, -np.bincount(own, gradient, len(arcs.scores)))]
+            return [(others, gradient), (arcs.scorer, -1.0 * np.bincount(own, gradient, len(arcs.scores)))]
 
         table, source = tagged.factor(Derived(others.scores - arcs.scores[own], pull_back), model.tree, chain)
         sources = [*model.sources, (of_words, chain), source]

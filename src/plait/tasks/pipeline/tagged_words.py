@@ -32,7 +32,7 @@ class TagAttributes:
         """The batch's rows and more, and (B, n + 1, C) the row of each candidate. Neighbours keep their tags."""
         item, word, _ = where = np.nonzero(lattice.tags[..., 1:] >= 0)
         rows = np.zeros(lattice.tags.shape, dtype=np.int64)
-        rows[..., 0] = batch.starts[:, None] + np.arange(rows.shape[1])
+        rows[..., 0] = batch.starts[:, None] + np.arange(lattice.tags.shape[1])
         rows[..., 1:][where] = len(batch.attributes) + np.arange(len(item))
         others, tags = batch.attributes[rows[item, word, 0]], lattice.tags[..., 1:][where]
         for at in self._places:

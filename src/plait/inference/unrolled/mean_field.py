@@ -1,0 +1,115 @@
+"""The rounds of mean field, in PyTorch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+from plait.graph.factor import Factor, LocalFactor
+from plait.graph.ports import Port
+from plait.graph.structure import Structure
+from plait.graph.values import of_items
+from plait.inference.components import Component
+from plait.inference.coordinate_ascent import CoordinateAscent, Start, start_from
+from plait.inference.unrolled.rounds import FORBIDDEN, Rounds, along, finite, is_forbidden
+from plait.kernels import Bools, Ints
+
+
+class MeanFieldRounds(Rounds):
+    """`init` counts as a constant."""
+
+    def __init__(self, state: CoordinateAscent, init: Start, periods: Mapping[Factor, int]) -> None:
+        if any(each.cluster for each in state.components):
+            raise NotImplementedError("with clusters, mean field has gradients only once it has converged")
+        self.state, self.init, self.periods = state, init, periods
+        super().__init__(state.graph, state.marginals)
+
+    def run(self) -> Tensor:
+        state, self.fields, self.marginals = self.state, finite(self.unary), torch.zeros_like(self.unary)
+        for component in state.components:
+            self._respond(component, np.ones(self.graph.items, dtype=bool))
+        if self.init is not None:
+            given = self.graph.unary.like(np.full(len(self.unary), np.nan))
+            start_from(getattr(self.init, "_arrays", self.init), given)
+            self.marginals = torch.where(torch.tensor(np.isnan(given.flat)), self.marginals, torch.tensor(given.flat))
+        for iteration in range(state.iterations.max(initial=0)):
+            for component in state.components:
+                if not component.structure or iteration % self.periods[component.structure] == 0:
+                    self._gather(component, state.iterations > iteration)
+                    self._respond(component, state.iterations > iteration)
+        return self.marginals
+
+    def _gather(self, component: Component, items: Bools) -> None:
+        for places in (self.places(*each) for each in of_items(component.members, items).items()):
+            self.fields = self.fields.index_put((places,), finite(self.unary[places]))
+        for factor, slot, every in component.inputs:
+            rows = every[items[factor.row_items[every]]]
+            places = self.places(factor.scope[slot].block, factor.members[slot, rows])
+            self.fields = self.fields.index_put((places,), self._expected(factor, slot, rows), accumulate=True)
+
+    def _respond(self, component: Component, items: Bools) -> None:
+        if component.structure:
+            places, is_live = self.structure_places[component.structure]
+            chosen = is_live & torch.tensor(items)[:, None]
+            marginals = self.solve(component.structure, self.fields[places]).log_marginals.exp()
+            # A floor under a structure's messages must not bring back what is impossible.
+            self.marginals = self.marginals.index_put((places[chosen],), (marginals * (marginals > 1e-12))[chosen])
+            return
+        for places in (self.places(*each) for each in of_items(component.members, items).items()):
+            self.marginals = self.marginals.index_put((places,), self.fields[places].softmax(1))
+
+    def _beliefs(self, factor: LocalFactor, rows: Ints | slice = slice(None)) -> list[Tensor]:
+        pairs, arity = enumerate(zip(factor.scope, factor.members)), len(factor.scope)
+        return [along(slot, arity, self.marginals[self.places(view.block, own[rows])]) for slot, (view, own) in pairs]
+
+    def _expected(self, factor: LocalFactor, slot: int, rows: Ints) -> Tensor:
+        """(rows, K): the score of each state in `slot`, averaged over the other variables."""
+        scores = self.scores[Port(factor)]
+        if factor.is_dense:
+            smoothed = _Smooth.apply(factor, self._beliefs(factor)[0])[rows]
+            return smoothed @ (scores + scores.T) / 2 if scores.ndim else smoothed * scores
+        others = (each for other, each in enumerate(self._beliefs(factor, rows)) if other != slot)
+        weights, is_out = math.prod(others, start=torch.ones(())), is_forbidden(tables := scores[rows])
+        terms = (weights * tables.masked_fill(is_out, 0.0)).masked_fill(is_out & (weights > 0), FORBIDDEN)
+        return terms.movedim(slot + 1, 1)[..., None].flatten(2).sum(2)
+
+    def log_z(self) -> Tensor:
+        graph, terms = self.graph, []
+        added = self.marginals * (self.fields - finite(self.unary)).masked_fill(is_forbidden(self.fields), 0.0)
+        for structure, members, *_ in self.state.components:
+            if structure:
+                terms.append(self.solve(structure, self.fields[self.structure_places[structure][0]]).log_z)
+            for block, rows in members.items():
+                places = self.places(block, rows)
+                own = (0.0 if structure else self.fields[places].logsumexp(1)) - added[places].sum(1)
+                terms.append(self.by_item(own, rows // block.per_item))
+        for factor in graph.local_factors:
+            expected = self._expected(factor, 0, np.arange(len(factor.row_items)))
+            own = self._beliefs(factor)[0].flatten(1) * expected.masked_fill(is_forbidden(expected), 0.0)
+            terms.append(self.by_item(own.sum(1) / (1 + factor.is_dense), factor.row_items))
+        return torch.stack(terms).sum(0)
+
+    def counts(self, factor: Factor, name: str) -> Tensor:
+        if isinstance(factor, Structure):
+            return self.solve(factor, self.fields[self.structure_places[factor][0]]).counts[name]
+        assert isinstance(factor, LocalFactor)
+        first, *others = self._beliefs(factor)
+        if not factor.is_dense:
+            return math.prod(others, start=first)
+        pairs = (first * torch.tensor(self.feasible[factor.row_items, None])).T @ _Smooth.apply(factor, first) / 2
+        return (pairs + pairs.T) / 2 if self.scores[Port(factor)].ndim else pairs.trace()
+
+
+class _Smooth(Function):
+    @staticmethod
+    def forward(context: Any, factor: Any, values: Tensor) -> Tensor:
+        context.factor = factor
+        return torch.tensor(factor.smooth(values.numpy(force=True)))
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> Any:
+        return None, torch.tensor(context.factor.smooth(upstream.numpy(), transposed=True))

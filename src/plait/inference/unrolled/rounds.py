@@ -1,0 +1,166 @@
+"""What the two algorithms' rounds share: a graph's scores as tensors, and its factors as differentiable functions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+from plait.graph.factor import Factor, LocalFactor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.ports import Port, by_item, gathered
+from plait.graph.second_order import hessian_product
+from plait.graph.structure import Structure
+from plait.graph.values import Values
+from plait.graph.variables import Block
+from plait.kernels import Floats, Ints
+
+# It stands for -inf where a gradient passes, since that of a log-sum-exp of nothing but -inf is NaN.
+FORBIDDEN = -1e30
+
+
+def finite(scores: Tensor) -> Tensor:
+    return scores.masked_fill(scores < FORBIDDEN / 10, FORBIDDEN)
+
+
+def is_forbidden(scores: Tensor) -> Tensor:
+    return scores < FORBIDDEN / 10
+
+
+class Solved(NamedTuple):
+    log_z: Tensor
+    log_marginals: Tensor  # (B, variables, K)
+    counts: dict[str, Tensor]
+
+
+class Rounds(ABC):
+    """Beliefs, fields and marginals are flat tensors, laid out like `Values`."""
+
+    def __init__(self, graph: FactorGraph, marginals: Values) -> None:
+        self.graph, self.unary = graph, torch.tensor(graph.unary.flat, requires_grad=True)
+        self.feasible = np.all([marginals.by_item(b).any(axis=2).sum(axis=1) == _count(b) for b in graph.blocks], 0)
+        self.scores = {Port(each): _by_row(each) for each in graph.local_factors}
+        for structure in graph.structures:
+            self.scores |= {Port(structure, name): torch.tensor(each) for name, each in structure._parameters.items()}
+        for each in self.scores.values():
+            each.requires_grad_()
+        with torch.enable_grad():
+            self.marginals = self.run()
+        again = marginals.like(self.marginals.detach().numpy().copy())
+        again.assign(0.0, ~self.feasible)
+        if not np.allclose(again.flat, marginals.flat, rtol=0, atol=1e-4):
+            cause = "the run restarted at a hard constraint, or is so unstable that rounding changes its result"
+            raise NotImplementedError(f"there is no gradient through these rounds: {cause}")
+
+    @abstractmethod
+    def run(self) -> Tensor:
+        """The final marginals."""
+
+    @abstractmethod
+    def log_z(self) -> Tensor: ...
+
+    @abstractmethod
+    def counts(self, factor: Factor, name: str) -> Tensor:
+        """In the shape of the entry of `scores`."""
+
+    def gradients(self, of: Port | None, upstream: Floats, ports: Sequence[Port]) -> list[Floats]:
+        with torch.enable_grad():
+            inputs = [self.unary, *self.scores.values()]
+            found = torch.autograd.grad(self._loss(of, upstream), inputs, retain_graph=True, materialize_grads=True)
+        of_states, others = self.graph.unary.like(found[0].numpy()), dict(zip(self.scores, found[1:]))
+        of_states.assign(0.0, ~self.feasible)
+        gradients = []
+        for port in ports:
+            if (view := port.view) is not None:
+                gradients.append(view.present(of_states.get(view)))
+            elif isinstance(port.part, LocalFactor) and not port.part.is_dense:
+                gradients.append(port.part.gradient_from(np.arange(len(others[port])), others[port].numpy()))
+            else:
+                gradients.append(others[port].numpy())
+        return gradients
+
+    def _loss(self, of: Port | None, upstream: Floats) -> Tensor:
+        if of is None:
+            return self.log_z()[self.feasible] @ torch.tensor(upstream[self.feasible])
+        if of.view is not None:
+            gathered([(of, upstream)], weights := self.graph.unary.zeros())
+            weights.assign(0.0, ~self.feasible)
+            return self.marginals @ torch.tensor(weights.flat)
+        factor = of.part
+        assert isinstance(factor, Factor)
+        if isinstance(factor, LocalFactor) and not factor.is_dense:
+            twin: Any = factor._without_results()
+            twin.scores = upstream.reshape(twin.scores.shape)
+            upstream = by_item(_by_row(twin).numpy(), self.feasible[factor.row_items])
+        return (self.counts(factor, of.name) * torch.tensor(upstream)).sum()
+
+    def places(self, block: Block, rows: Ints) -> Tensor:
+        """(..., K): where these variables' states are in a flat tensor."""
+        return torch.tensor(self.graph.unary.starts[block] + rows[..., None] * block.states + np.arange(block.states))
+
+    def by_item(self, values: Tensor, items: Ints) -> Tensor:
+        return torch.zeros(self.graph.items, dtype=values.dtype).index_add(0, torch.tensor(items), values)
+
+    @cached_property
+    def structure_places(self) -> dict[Structure, tuple[Tensor, Tensor]]:
+        """For each, the places of its variables (B, variables, K), and which are no padding (B, variables)."""
+        rows = {each: each.scope_rows[0] for each in self.graph.structures}
+        return {
+            each: (self.places(each.all_variables.block, own.clip(0)), torch.tensor(own >= 0))
+            for each, own in rows.items()
+        }
+
+    def solve(self, structure: Structure, incoming: Tensor) -> Solved:
+        parameters = (self.scores[Port(structure, name)] for name in structure.parameter_names)
+        log_z, log_marginals, *counts = _Solve.apply(structure, self.feasible * 1.0, incoming, *parameters)
+        return Solved(log_z, log_marginals, dict(zip(structure.parameter_names, counts)))
+
+
+def _count(block: Block) -> Ints:
+    return block.live.reshape(block.shape[0], block.per_item).sum(axis=1)
+
+
+def _by_row(factor: Any) -> Tensor:
+    """(R, K1, ..., Kn); or for a dense factor, which has no tables, its weights."""
+    if factor.is_dense:
+        return torch.tensor(factor.scores)
+    tables, used = factor.tables()
+    return torch.tensor(tables[used].reshape(len(used), *(view.states for view in factor.scope)))
+
+
+def along(slot: int, arity: int, values: Tensor) -> Tensor:
+    """From (R, K) to a shape that broadcasts with the tables."""
+    return values.reshape(len(values), *(values.shape[1] if each == slot else 1 for each in range(arity)))
+
+
+class _Solve(Function):
+    """A structure's dynamic program. The derivatives of its marginals are exact products with its Hessian."""
+
+    @staticmethod
+    def forward(context: Any, structure: Structure, feasible: Floats, incoming: Tensor, *_: Tensor) -> Any:
+        view = structure.all_variables
+        scores = incoming.masked_fill(is_forbidden(incoming), -np.inf).numpy().reshape(*view.shape, view.states)
+        scores = np.where(view.mask[..., None], scores, 0.0)
+        log_z, _marginals, counts = structure.sum_over_states(scores, feasible)
+        logs = structure.log_marginals_over_states(scores, structure.row_items)
+        logs = np.where(view.mask[..., None] & (scores > -np.inf), logs, -np.inf)
+        context.state = structure, scores, logs, feasible
+        results = log_z, logs.reshape(incoming.shape), *(counts[name] for name in structure.parameter_names)
+        return tuple(finite(torch.tensor(each)) for each in results)
+
+    @staticmethod
+    def backward(context: Any, of_log_z: Tensor, of_logs: Tensor, *of_counts: Tensor) -> Any:
+        (structure, scores, logs, feasible), names = context.state, context.state[0].parameter_names
+        direction = of_logs.numpy().reshape(logs.shape) * np.exp(np.where(logs > -600, -logs, -np.inf))
+        if structure.all_variables.block.boolean:
+            direction = direction - direction[..., :1]
+        moved = {name: each.numpy() for name, each in zip(names, of_counts)}
+        slopes = hessian_product(structure._under(scores), direction, moved, feasible)
+        weights = of_log_z.numpy() * feasible
+        _, marginals, counts = structure.sum_over_states(scores, weights)
+        of_incoming = torch.tensor(slopes.marginals + by_item(marginals, weights)).reshape(of_logs.shape)
+        return None, None, of_incoming, *(torch.tensor(slopes.counts[name] + counts[name]) for name in names)
