@@ -211,6 +211,14 @@ def parallel_trees(count, seed=0):
     ]
 
 
+def measurements(count, seed=0):
+    """CSV of two runs that jump between two levels, with one gap."""
+    rng = np.random.default_rng(seed)
+    values = (5 * (np.arange(count)[:, None] // 7 % 2) + rng.normal(size=(count, 2))).round(2).astype(str)
+    values[3, 1] = ""
+    return "run,x,y\n" + "".join(f"{'ab'[2 * t // count]},{x},{y}\n" for t, (x, y) in enumerate(values))
+
+
 def saved_model(name, folder):
     (folder / name).write_bytes(gzip.decompress((FIXTURES / f"{name}.plait.gz").read_bytes()))
     return folder / name

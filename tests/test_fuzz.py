@@ -80,6 +80,10 @@ READERS = [
     (b"1 1 1 S\n2 2 1 P\n", "evaluate aligner-1 bitext.tsv --links {}"),
     ("translated.conllu", "evaluate bilingual-2 trees.conllu --target-text {}"),
     ("trees.conllu", "predict bilingual-2 {} --target-text translated.conllu --links-out links"),
+    ("table.csv", "train gaussian-hmm {} --series run -o out --epochs 2"),
+    ("table.csv", "train linear-system {} --series run -o out --epochs 2"),
+    ("table.csv", "predict mixture-2 {}"),
+    ("table.csv", "draw switching-system-2 {}"),
     ("bitext.tsv", "lexicon aligner-1 {}"),
     ("columns.txt", "project {} queries.txt"),
     ("translated.conllu", "project trees.conllu {}.conllu --probabilities"),
@@ -144,7 +148,7 @@ def test_a_damaged_input(sample, line, command, tmp_path):
 
 
 # The same code loads these as loads some other.
-ALIKE = ("bilstm-tagger", "encoder-aligner", "encoder-2", "encoder-pipeline", "typed", "first-order")
+ALIKE = ("product", "bilstm-tagger", "encoder-aligner", "encoder-2", "encoder-pipeline", "typed", "first-order")
 MODELS = ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))]
 
 

@@ -13,15 +13,21 @@ if TYPE_CHECKING:
     from plait.factors.fertility import AtMostOne as AtMostOne
     from plait.factors.fertility import ExactlyOne as ExactlyOne
     from plait.factors.fertility import Fertility as Fertility
+    from plait.factors.gaussian_chain import GaussianChain as GaussianChain
     from plait.factors.itg import ITG as ITG
+    from plait.factors.latent_chain import LatentChain as LatentChain
     from plait.factors.lattices import CTC as CTC
     from plait.factors.lattices import EditAlignment as EditAlignment
+    from plait.factors.projections import GreaterThan as GreaterThan
+    from plait.factors.projections import Linear as Linear
+    from plait.factors.projections import Probit as Probit
     from plait.factors.semi_markov import SemiMarkov as SemiMarkov
     from plait.factors.spans.cfg import CFG as CFG
     from plait.factors.spans.span_tree import SpanTree as SpanTree
     from plait.factors.table import Table as Table
     from plait.formats.comparison import score as score
     from plait.graph.factor_graph import FactorGraph as FactorGraph
+    from plait.graph.gaussians import Gaussians as Gaussians
     from plait.graph.structure import Structure as Structure
     from plait.graph.variables import Booleans as Booleans
     from plait.graph.variables import Variables as Variables
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
     from plait.inference.dual_decomposition import dual_decomposition as dual_decomposition
     from plait.inference.exact import exact as exact
     from plait.inference.exact import exact_map as exact_map
+    from plait.inference.expectation_propagation import expectation_propagation as expectation_propagation
     from plait.inference.gibbs import gibbs as gibbs
     from plait.inference.icm import icm as icm
     from plait.inference.marginal_map import marginal_map as marginal_map
@@ -64,12 +71,18 @@ _HOMES = {
     "ExactlyOne": "factors.fertility",
     "FactorGraph": "graph.factor_graph",
     "Fertility": "factors.fertility",
+    "GaussianChain": "factors.gaussian_chain",
     "GaussianKernel": "networks.grid",
+    "Gaussians": "graph.gaussians",
+    "GreaterThan": "factors.projections",
     "Grid": "networks.grid",
     "ITG": "factors.itg",
     "InputError": "errors",
+    "LatentChain": "factors.latent_chain",
     "Lesson": "learning.likelihood",
+    "Linear": "factors.projections",
     "MarkovNetwork": "networks.markov_network",
+    "Probit": "factors.projections",
     "SemiMarkov": "factors.semi_markov",
     "SpanTree": "factors.spans.span_tree",
     "Structure": "graph.structure",
@@ -82,6 +95,7 @@ _HOMES = {
     "dual_decomposition": "inference.dual_decomposition",
     "exact": "inference.exact",
     "exact_map": "inference.exact",
+    "expectation_propagation": "inference.expectation_propagation",
     "gibbs": "inference.gibbs",
     "icm": "inference.icm",
     "learn": "learning.training",

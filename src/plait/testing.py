@@ -310,6 +310,10 @@ class StructureSuite:
             own = others[item][self.live(length)]
             values = np.array([own[self.indicator(each, length) > 0].sum() for each in truth.configurations])
             assert_allclose(p.expectation(others)[item], truth.probabilities @ values, atol=1e-8)
+            if p._has_hidden_scores or q._has_hidden_scores:
+                with pytest.raises(NotImplementedError, match="declare"):
+                    p.kl(q)
+                continue
             logs = values + [self.inner_score(each) for each in truth.configurations]
             wanted = np.inf if (logs == -np.inf).any() else truth.probabilities @ (other.log_z - logs)
             assert_allclose([p.cross_entropy(q)[item], p.kl(q)[item]], [wanted, wanted - truth.entropy], atol=1e-8)

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import plait
+from plait.tasks import _CLASSES, _CONTINUOUS
 
 SAMPLES = [
     ("entities-2", "news.jsonl", "f1"),
@@ -123,7 +124,7 @@ def test_no_fold_is_trained_on_its_own_answers():
     assert plait.cross_validate(plait.tasks.Tagger(), data, 3)["accuracy"] == 0
 
 
-@pytest.mark.parametrize("name", plait.tasks._CLASSES.values())
+@pytest.mark.parametrize("name", [name for task, name in _CLASSES.items() if task not in _CONTINUOUS])
 def test_every_task_clones(name):
     model = getattr(plait.tasks, name)(epochs=3)
     twin = clone(model).set_params(seed=5)

@@ -62,10 +62,10 @@ def test_unconnected_chains_of_any_length(rng):
     assert not q.marginals(first)[1].any()
 
 
-def test_refuses_long_coupled_chains():
-    first, second = (plait.Chain(np.zeros((1, 30, 4)), np.zeros((4, 4))) for _ in range(2))
-    graph = plait.FactorGraph(first, second, plait.Table(np.zeros((4, 4)), first.variables, second.variables))
-    with pytest.raises(ValueError, match=r"2\^60.0 joint states.*belief_propagation"):
+def test_refuses_a_large_tree_that_is_coupled_throughout():
+    first, second = (plait.DependencyTree(np.zeros((1, 7, 7))) for _ in range(2))
+    graph = plait.FactorGraph(first, second, plait.Table(np.zeros((2, 2)), first.variables, second.variables))
+    with pytest.raises(ValueError, match=r"2\^36.0 joint states.*belief_propagation"):
         plait.exact(graph)
 
 

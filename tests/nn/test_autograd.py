@@ -74,7 +74,7 @@ def test_divergences_expectations_and_the_k_best_have_gradients(name):
 
     def results(*scores):
         p, q = build(*scores[: len(shapes)]), build(*scores[len(shapes) : -1])
-        return p.kl(q), p.cross_entropy(q), p.expectation(scores[-1]), p.top_k(2)[1]
+        return p.kl(q), p.cross_entropy(q), p.expectation(scores[-1]), p.top_k(2)[1][0]
 
     assert gradcheck(results, inputs, fast_mode=True)
 
@@ -86,6 +86,7 @@ def test_one_side_of_a_divergence_may_be_numpy():
     assert gradcheck(lambda own, steps: fixed.expectation(own, transition=steps), [scores, transition])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_functional_transforms_and_forward_mode_raise():
     [scores] = leaves([(2, 1, 3, 2)])
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from corpora import clauses
+from corpora import clauses, columns, write
 from numpy.testing import assert_array_equal
 
 import plait
@@ -78,3 +78,15 @@ def test_misuse_is_explained():
         Tagger().predict(WORDS)
     with pytest.raises(plait.InputError, match="list of its words"):
         Tagger(epochs=1).fit(TRAIN).predict(["the dog"])
+
+
+def test_a_product_of_experts_tags_valid_spans_with_probabilities(command):
+    train, test = (write(name, columns(clauses(40, seed))) for seed, name in enumerate(["train", "test"]))
+    command("train", "tagger", train, "--experts", 2, "--epochs", 3, "-o", "model")
+    model = plait.load("model")
+    assert model.evaluate(test, strict=True)["f1"] > 95
+    [found] = model.predict_details([[("the", "DET", "?"), ("dog", "NOUN", "B-NP")]], keep=True, n_best=2)
+    assert found["tags"][1] == "B-NP" and found["tag_probabilities"][1] == pytest.approx(1)
+    graph = model.graph([[("the", "DET"), ("dog", "NOUN")]])
+    states = plait.expectation_propagation(graph).decode(graph["tags"])[0]
+    assert [graph.labels["tags"][each] for each in states] == ["B-NP", "E-NP"]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer, echo
 
 import plait
-from plait.cli import options
+from plait.cli import options, train_continuous
 from plait.cli.align import align, lexicon, project
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
@@ -34,6 +34,8 @@ app.command()(project)
 app.command()(infer)
 app.command()(denoise)
 app.command()(segment)
+for command in train_continuous.COMMANDS:
+    train.command()(command)
 app.add_typer(train, name="train")
 
 
@@ -69,6 +71,9 @@ def predict(
     threshold: options.Threshold = None,
     scores: options.Scores = False,
     target_text: options.TargetText = None,
+    forecast: Annotated[
+        int | None, Option(min=1, max=10**6, metavar="N", help="Linear system: add N rows that lie ahead.")
+    ] = None,
     links_out: Annotated[str | None, Option(metavar="FILE", help="Bilingual: also write each pair's links.")] = None,
     features: options.Features = None,
     threads: options.Threads = None,
@@ -81,7 +86,7 @@ def predict(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
         document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets, scores=scores,
-        links_out=links_out,
+        links_out=links_out, forecast=forecast,
     )  # fmt: skip
     if links_out is not None:
         options.check_output(links_out, model, source, target_text)

@@ -91,6 +91,7 @@ def tagger(
     gazetteer: options.Gazetteers = None,
     unknown: options.Unknown = None,
     either: options.Either = None,
+    experts: Annotated[int | None, Option(min=1, metavar="N", help="Multiply N CRFs with latent states.")] = None,
     **learning: Any,
 ) -> "tuple[TaskModel, dict[str, Any]]":
     """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field.
@@ -98,7 +99,13 @@ def tagger(
     Repeat --target or --input for several.
     """
     reading = encoder, freeze, options.feature_function(features), vectors, gazetteer
-    model = plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, *reading, **learning)
+    if experts and (encoder or freeze):
+        raise InputError("--experts have sparse features, so they cannot go with an encoder")
+    model = (
+        plait.tasks.ProductTagger(targets or (), inputs or (), experts, miss_cost, *reading[2:], **learning)
+        if experts
+        else plait.tasks.Tagger(targets or (), inputs or (), inference, miss_cost, *reading, **learning)
+    )
     return model, {"unknown": unknown, "either": either}
 
 

@@ -9,7 +9,7 @@ from plait.formats.showing import escaped, printable
 
 _INK = "#1f4e9c"
 _LETTER = 8.5
-_STATE_COLOURS = ("#dbe4f3", _INK, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
+STATE_COLOURS = ("#dbe4f3", _INK, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
 _MOST_NODES = 1_000
 
 
@@ -18,11 +18,11 @@ def _width(text: str) -> float:
     return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
 
 
-def _text(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:
+def text_at(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" {style}>{escaped(text)}</text>'
 
 
-def _document(width: float, height: float, parts: Iterable[str]) -> str:
+def document(width: float, height: float, parts: Iterable[str]) -> str:
     size = f'width="{width:.0f}" height="{height:.0f}"'
     view = f'viewBox="0 0 {width:.0f} {height:.0f}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {view} font-family="sans-serif">'
@@ -45,7 +45,7 @@ def draw_arcs(words: Sequence[str], arcs: Sequence[tuple[int, int, str, float]])
         skyline[low:high] = [levels[head, word]] * (high - low)
     top = max(skyline) + 1
     floor = 26 * top + 20
-    parts = [_text(x, floor + 20, word) for x, word in zip(centres[1:], words)]
+    parts = [text_at(x, floor + 20, word) for x, word in zip(centres[1:], words)]
     for head, word, label, probability in arcs:
         end, y = centres[word], floor - 26 * levels.get((head, word), top)
         start = centres[head] + (8 if word > head else -8) if head else end
@@ -54,10 +54,10 @@ def draw_arcs(words: Sequence[str], arcs: Sequence[tuple[int, int, str, float]])
             f'<g opacity="{0.15 + 0.85 * probability:.2f}"><title>{head} → {word}: {probability:.3f}</title>',
             f'<path d="{path}" fill="none" stroke="{_INK}" stroke-width="1.5" stroke-linejoin="round"/>',
             f'<path d="M{end:.1f} {floor}l-4 -8h8z" fill="{_INK}"/>',
-            _text((start + end) / 2, y - 4, label, size=11),
+            text_at((start + end) / 2, y - 4, label, size=11),
             "</g>",
         ]
-    return _document(sum(widths) + 20, floor + 32, parts)
+    return document(sum(widths) + 20, floor + 32, parts)
 
 
 def draw_grid(
@@ -65,10 +65,10 @@ def draw_grid(
 ) -> str:
     """A row for each source word and a column for each target word. Cells are shaded, and links are outlined."""
     cell, (left, top) = 22, (max(map(_width, words), default=0) + 18 for words in (source, target))
-    parts = [_text(left - 6, top + cell * i + 16, word, style='text-anchor="end"') for i, word in enumerate(source)]
+    parts = [text_at(left - 6, top + cell * i + 16, word, style='text-anchor="end"') for i, word in enumerate(source)]
     for k, word in enumerate(target):
         x = left + cell * k + 16
-        parts.append(_text(x, top - 6, word, style=f'transform="rotate(-90 {x:.1f} {top - 6:.1f})"'))
+        parts.append(text_at(x, top - 6, word, style=f'transform="rotate(-90 {x:.1f} {top - 6:.1f})"'))
 
     def square(i: int, k: int) -> str:
         return f'<rect x="{left + cell * k:.1f}" y="{top + cell * i:.1f}" width="{cell}" height="{cell}"'
@@ -80,7 +80,7 @@ def draw_grid(
         for k, shade in enumerate(row)
     ]
     parts += [f'{square(i, k)} fill="none" stroke="black" stroke-width="2"/>' for i, k in links]
-    return _document(left + cell * len(target) + 10, top + cell * len(source) + 10, parts)
+    return document(left + cell * len(target) + 10, top + cell * len(source) + 10, parts)
 
 
 def draw_tree(words: Sequence[str], nodes: Sequence[tuple[int, int, str, float]]) -> str:
@@ -97,17 +97,17 @@ def draw_tree(words: Sequence[str], nodes: Sequence[tuple[int, int, str, float]]
         tops[first : last + 1] = [top] * (last + 1 - first)
         placed.append((top, children, label, probability))
     floor = 38 * max((height for _, height in tops), default=0) + 22
-    parts = [_text(x, floor, word) for x, word in zip(_centres(widths), words)]
+    parts = [text_at(x, floor, word) for x, word in zip(_centres(widths), words)]
     for (x, height), children, label, probability in placed:
         y = floor - 38 * height
         path = "".join(f"M{x:.1f} {y + 4}L{end:.1f} {floor - 38 * below - 14}" for end, below in children)
         parts += [
             f'<g opacity="{0.15 + 0.85 * probability:.2f}"><title>{probability:.3f}</title>',
             f'<path d="{path}" stroke="{_INK}" stroke-width="1.2"/>',
-            _text(x, y, label, size=12, style=f'text-anchor="middle" fill="{_INK}"'),
+            text_at(x, y, label, size=12, style=f'text-anchor="middle" fill="{_INK}"'),
             "</g>",
         ]
-    return _document(sum(widths) + 20, floor + 12, parts)
+    return document(sum(widths) + 20, floor + 12, parts)
 
 
 def draw_factor_graph(
@@ -143,9 +143,9 @@ def draw_factor_graph(
         parts.append(f'<circle {centre} r="16" fill="white" stroke="black"/>')
         # A slice of the pie is a dash in the stroke of a circle of half the radius.
         parts += [
-            f'<circle {centre} r="7.7" fill="none" stroke="{_STATE_COLOURS[state % len(_STATE_COLOURS)]}" '
+            f'<circle {centre} r="7.7" fill="none" stroke="{STATE_COLOURS[state % len(STATE_COLOURS)]}" '
             f'stroke-width="15.4" stroke-dasharray="0 {48.38 * (end - share):.2f} {48.38 * share:.2f} 49"/>'
             for state, (share, end) in enumerate(zip(marginals, accumulate(marginals)))
         ]
-        parts += [_text(x, y - 21, name), "</g>"]
-    return _document(side, side, parts)
+        parts += [text_at(x, y - 21, name), "</g>"]
+    return document(side, side, parts)

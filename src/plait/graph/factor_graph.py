@@ -14,7 +14,7 @@ from plait.graph.factor import Factor, LocalFactor
 from plait.graph.structure import Structure
 from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values, of_items
-from plait.graph.variables import Block, Indicators, Variables
+from plait.graph.variables import Block, Indicators, Kind, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
 
 
@@ -138,6 +138,8 @@ class FactorGraph:
         """
         if isinstance(variables, Structure):
             return self.observe(variables.all_variables, variables.states_of(values))
+        if variables.block.kind is not Kind.DISCRETE:
+            raise TypeError("only discrete variables can be observed; a continuous one has a factor for that")
         observed = copy.copy(self)
         observed.unary = self.unary.copy()
         scores, array = observed.unary[variables.block], np.asarray(plain(values))
@@ -199,8 +201,13 @@ class FactorGraph:
         return self.count_touches(self.factors)
 
 
-def as_graph(graph: FactorGraph | Factor | Variables) -> FactorGraph:
-    return graph if isinstance(graph, FactorGraph) else FactorGraph(graph)
+def as_graph(given: FactorGraph | Factor | Variables, takes: Kind = Kind.DISCRETE) -> FactorGraph:
+    """For an algorithm that `takes` one kind of variable besides discrete ones."""
+    graph = given if isinstance(given, FactorGraph) else FactorGraph(given)
+    for block in graph.blocks:
+        if block.kind not in (Kind.DISCRETE, takes):
+            raise ValueError(f"this algorithm cannot take {block.kind.value}")
+    return graph
 
 
 @kernel

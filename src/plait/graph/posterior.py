@@ -12,7 +12,7 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.ports import Port, Unrolled
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
-from plait.graph.variables import Block, Variables
+from plait.graph.variables import Block, Kind, Variables
 from plait.kernels import Bools, Floats, Ints
 
 # Whether each item has converged, or a function that finds out.
@@ -66,6 +66,8 @@ class Result:
     @staticmethod
     def _present(part: Variables | Structure, states_of: Callable[[Block], Ints]) -> Ints:
         view = part.all_variables if isinstance(part, Structure) else part
+        if view.block.kind is not Kind.DISCRETE:
+            raise TypeError("continuous variables have no states to decode; use means")
         states = view.take(states_of(view.block), padding=-1)
         return part.configuration_of(states) if isinstance(part, Structure) else states
 
@@ -140,6 +142,22 @@ class Posterior(Result):
             raise ValueError(f"{type(part).__name__} has no scores named {name!r}")
         return self._estimate.gradients[part][name].copy()
 
+    def means(self, part: Variables | Structure) -> Floats:
+        """Of `Gaussians`, in their shape; or of a `GaussianChain`'s states, (B, T, D)."""
+        return self._gaussian(part)[0]
+
+    def variances(self, part: Variables | Structure) -> Floats:
+        """Of `Gaussians`; or a `GaussianChain`'s covariances, (B, T, D, D)."""
+        return self._gaussian(part)[1]
+
+    def _gaussian(self, part: Any) -> tuple[Floats, Floats]:
+        if isinstance(part, Variables) and part.block.kind is Kind.GAUSSIAN:
+            return self._values.get(part)[..., 0].copy(), self._values.get(part)[..., 1].copy()
+        if not (isinstance(part, Structure) and part.all_variables.block.kind is Kind.MOMENTS):
+            raise TypeError("means and variances are of Gaussians or a GaussianChain; others have marginals")
+        alone: Any = part._under(self._incoming(part))
+        return alone.means, alone.covariances
+
     @cached_property
     def entropy(self) -> Floats:
         """(B,), in nats: of the true distribution from `exact`, and of the approximation from `mean_field`."""
@@ -174,7 +192,9 @@ class Posterior(Result):
     def _as_distribution(self) -> tuple[Selection, Sequence[Part]]:
         if self._factorisation is None:
             cause = "this algorithm gives marginals, but no one distribution that has them"
-            raise NotImplementedError(f"{cause}; entropy and samples come from exact or mean_field")
+            raise NotImplementedError(
+                f"{cause}; entropy and samples come from exact or mean_field, for discrete graphs"
+            )
         return self._factorisation()
 
     def decode(self, part: Variables | Structure, threshold: float = 0.5) -> Ints:

@@ -20,7 +20,7 @@ from plait.graph.messages import absorb, divide_out
 from plait.graph.outputs import output, output_method
 from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
-from plait.graph.variables import Booleans, Variables
+from plait.graph.variables import Booleans, Kind, Variables
 from plait.kernels import Bools, Floats, Ints
 
 # Marginals are multiplied by this for minimum-risk decoding, so that a structure's inner scores only break ties.
@@ -87,6 +87,8 @@ class Structure(Factor):
             variables = self.make_variables(self.as_array("scores", variables), mask)
         elif mask is not None and not np.all(np.asarray(mask, dtype=bool) | ~variables.mask):
             variables = variables.where(np.asarray(mask, dtype=bool))
+        if variables.block.kind is not Kind.DISCRETE:
+            raise TypeError(f"{type(self).__name__} takes discrete variables")
         if not variables.is_whole:
             _check_view(variables, type(self).__name__)
         self.all_variables = variables

@@ -180,5 +180,5 @@ def _add_expectation(marginals: Floats, scores: Floats, total: Floats) -> None:
     for item in range(len(marginals)):
         for row in range(marginals.shape[1]):
             for k in range(marginals.shape[2]):
-                if marginals[item, row, k] > 0.0:
+                if marginals[item, row, k] != 0.0:
                     total[item] += marginals[item, row, k] * scores[item, row, k]

@@ -1,5 +1,6 @@
 """Variables come in blocks, and every `Variables` object is a view of one."""
 
+import enum
 import math
 from functools import cached_property
 from typing import Any, Self
@@ -12,8 +13,20 @@ from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Bools, Floats, Ints
 
 
+class Kind(enum.Enum):
+    """What a variable's row of numbers means. The value says where such variables can go."""
+
+    DISCRETE = "discrete variables"
+    # Scores weigh the entries of [x 1]ᵀ[x 1], and marginals are their means: an exponential family, like any other.
+    MOMENTS = "a GaussianChain, which goes alone or in mean_field"
+    # Scores are precision times mean, and precision. Marginals are mean and variance.
+    GAUSSIAN = "Gaussians, which go in expectation_propagation"
+
+
 class Block:
     """The storage behind views: one row of state scores for each variable. A Boolean's states are (off, on)."""
+
+    kind = Kind.DISCRETE
 
     def __init__(self, scores: Floats, live: Bools, boolean: bool) -> None:
         self.shape = live.shape

@@ -9,6 +9,7 @@ from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
+from plait.graph.variables import Kind
 from plait.inference.clusters import Cluster
 from plait.kernels import Bools, Ints, kernel
 
@@ -62,6 +63,8 @@ def components(graph: FactorGraph, algorithm: str, clusters: Sequence[Bools] = (
     neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for factor in graph.local_factors:
         numbers = graph.numbers(factor)
+        if sum(view.block.kind is Kind.MOMENTS for view in factor.scope) > (len(factor.scope) <= 2):
+            raise ValueError("a table may join a GaussianChain's moments only to one discrete variable")
         if clusters:
             own = owners[numbers]
             numbers = numbers[(own != own[:, :1]).any(axis=1) | (own[:, 0] < len(graph.structures))]

@@ -22,7 +22,9 @@ class Plan(NamedTuple):
     entries: int
 
 
-def plan(sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int, last: Container[int]) -> Plan:
+def plan(
+    sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int, last: Container[int] = ()
+) -> Plan:
     """Min-fill. If that is costly: a sweep across the graph, which suits grids, and min-fill with random ties.
 
     The variables in `last` go after all others.

@@ -16,7 +16,7 @@ from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Assignment, Posterior, assigned
 from plait.graph.structure import Structure
-from plait.graph.variables import Variables
+from plait.graph.variables import Kind, Variables
 from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.feasible import find_feasible
 from plait.kernels import Floats, Ints
@@ -30,6 +30,8 @@ def decode_together(
 ) -> Assignment | None:
     """States for all variables that every factor allows, or None if decoding each block alone is sure to give them."""
     graph = q._graph
+    if any(block.kind is not Kind.DISCRETE for block in graph.blocks):
+        return None
     tables = [each for each in graph.local_factors if isinstance(each, Table | AllOn) and _forbids(each)]
     if not tables and len(graph.structures) == sum(len(q._owners(block)) for block in graph.blocks):
         return None

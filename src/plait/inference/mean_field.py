@@ -16,6 +16,7 @@ from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.ports import Unrolled
 from plait.graph.posterior import Estimate, Part, Posterior
 from plait.graph.values import Selection
+from plait.graph.variables import Kind
 from plait.inference.alone import Alone
 from plait.inference.clusters import Clusters, read_clusters, with_joint_rows
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
@@ -59,7 +60,7 @@ def mean_field(
         >>> plait.mean_field(pair).marginals(y)[0, :, 0].round(2)
         array([0.73, 0.38])
     """
-    graph = as_graph(graph)
+    graph = as_graph(graph, takes=Kind.MOMENTS)
     check_stopping(max_iterations, tolerance)
     period = periods(graph, every)
     marks, split = read_clusters(graph, clusters)
@@ -85,7 +86,8 @@ def _ascend(
     progress = state.feasible, state.converged, state.iterations
     q = Posterior(graph, state.marginals, *progress, partial(_elbo, state), decoder=decode_together)
     q._incoming = lambda structure: state.fields.get(structure.all_variables)
-    q._factorisation, q._unroll = partial(_factorisation, state), unroll
+    if all(block.kind is Kind.DISCRETE for block in graph.blocks):
+        q._factorisation, q._unroll = partial(_factorisation, state), unroll
     return q
 
 
@@ -105,7 +107,7 @@ def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
     """A component's entropy plus its expected own score is its log Z, less the expectation of what was added to it."""
     graph, fields, marginals = state.graph, state.fields, state.marginals
     added = fields.zeros()
-    np.subtract(fields.flat, graph.unary.flat, out=added.flat, where=marginals.flat > 0)
+    np.subtract(fields.flat, graph.unary.flat, out=added.flat, where=marginals.flat != 0)
     total = -marginals.expect(added)
 
     terms: dict[Factor, Summary] = {factor: factor.expected_terms(marginals, weights) for factor in graph.local_factors}

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
     from plait.tasks.bilingual import BilingualParser as BilingualParser
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
+    from plait.tasks.continuous.gaussian_hmm import GaussianHMM as GaussianHMM
+    from plait.tasks.continuous.linear_system import LinearSystem as LinearSystem
+    from plait.tasks.continuous.mixture import GaussianMixture as GaussianMixture
+    from plait.tasks.continuous.switching_system import SwitchingSystem as SwitchingSystem
     from plait.tasks.denoising import denoise as denoise
     from plait.tasks.entities import EntityRecognizer as EntityRecognizer
     from plait.tasks.hmm import HMM as HMM
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.pipeline import Pipeline as Pipeline
+    from plait.tasks.product_tagger import ProductTagger as ProductTagger
     from plait.tasks.projection import project as project
     from plait.tasks.projection import project_tags as project_tags
     from plait.tasks.segmentation import segment as segment
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
 # A task's name is also its module's, which is imported only when it is asked for.
 _CLASSES = {
     "tagger": "Tagger",
+    "product-tagger": "ProductTagger",
     "hmm": "HMM",
     "entities": "EntityRecognizer",
     "intent": "IntentModel",
@@ -35,8 +41,13 @@ _CLASSES = {
     "constituency": "ConstituencyParser",
     "bilingual": "BilingualParser",
     "joint": "JointModel",
+    "mixture": "GaussianMixture",
+    "gaussian-hmm": "GaussianHMM",
+    "linear-system": "LinearSystem",
+    "switching-system": "SwitchingSystem",
 }
-_HOMES = {name: task for task, name in _CLASSES.items()}
+_CONTINUOUS = ("mixture", "gaussian-hmm", "linear-system", "switching-system")
+_HOMES = {name: "continuous." * (task in _CONTINUOUS) + task.replace("-", "_") for task, name in _CLASSES.items()}
 _HOMES |= {"denoise": "denoising", "project": "projection", "project_tags": "projection", "segment": "segmentation"}
 __all__ = [*_HOMES]
 

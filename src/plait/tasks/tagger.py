@@ -1,7 +1,7 @@
 """A linear-chain CRF for one target, and a factorial CRF (Sutton, McCallum and Rohanimanesh 2007) for several."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -96,9 +96,18 @@ class Tagger(ColumnModel, ReadingModel):
         words, dev_score, width = self._training_words(chunk), self._dev_score(dev, unknown), len(self.columns.inputs)
         del chunk
         self._read_resources(words.inputs[0])
+        lesson, tables = self._set_up(tagsets, gold, words, width, dev is not None)
+        self.is_trained = True
+        self.reader.learn(checkpoint, tables, lesson, words.lengths, self._infer(), self.training, dev_score, progress)
+        return self
+
+    def _set_up(
+        self, tagsets: Sequence[Tagset], gold: Sequence[Answers], words: Words, width: int, has_dev: bool
+    ) -> tuple[Callable[[Ints], Lesson], list[Weights]]:
+        """What to learn from a batch, and the weights other than the reader's."""
         templates = {"words": Templates(self._templates(tagsets, gold, words), width)}
         heads = [Head(each.states, groups=each.by_type) for each in tagsets]
-        score = self._prepare(heads, templates, words, has_dev=dev is not None)
+        score = self._prepare(heads, templates, words, has_dev)
         scorers, couplings = (self.scorers, self.couplings) if self._continues else ([], {})
         self.tagsets = list(tagsets)
         self.scorers = [ChainScorer.for_training(*each) for each in itertools.zip_longest(tagsets, scorers)]
@@ -121,9 +130,7 @@ class Tagger(ColumnModel, ReadingModel):
             }
             return Lesson(graph, observed, sources)
 
-        self.is_trained, arguments = True, (lesson, words.lengths, self._infer(), self.training, dev_score, progress)
-        self.reader.learn(checkpoint, list(self._tables().values()), *arguments)
-        return self
+        return lesson, list(self._tables().values())
 
     def _answers(self, chunk: Chunk, target: int, unknown: str | None, either: str | None) -> tuple[Tagset, Answers]:
         marks, earlier = Marks.for_training(unknown, either), self.tagsets[target] if self._continues else None

@@ -121,7 +121,7 @@ class Fertility(BooleanStructure):
         links = np.moveaxis(np.where(live, np.reshape(scores, self._grid), -np.inf), 2, 0)[..., None]
         # The last entry stands for too many.
         one_more = np.minimum(np.arange(size + 1) + 1, size - self.open_ended)
-        counts = np.where(live.any(axis=2, keepdims=True).swapaxes(2, 3), self._lines.scores, 0.0)
+        counts = np.where(np.expand_dims(live.any(axis=2), 3), self._lines.scores, 0.0)
         rest = [np.pad(counts, [(0, 0)] * 3 + [(0, 1)], constant_values=-np.inf)]
         for link in links[::-1]:
             rest.append(np.logaddexp(rest[-1], link + rest[-1][..., one_more]))

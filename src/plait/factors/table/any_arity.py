@@ -93,11 +93,11 @@ def expected_terms(
         table, inner = layout.row_tables[row], states_of(layout, last, row, marginals)
         for start in range(0, layout.tables.shape[1], size):
             outer = _probability(layout, row, marginals, states, last)
-            if outer > 0.0:
+            if outer != 0.0:
                 scores, tally = layout.tables[table, start : start + size], counts[table, start : start + size]
                 mean = 0.0
                 for k in range(size):
-                    mean += inner[k] * scores[k] if inner[k] > 0.0 else 0.0
+                    mean += inner[k] * scores[k] if inner[k] != 0.0 else 0.0
                     tally[k] += weights[row] * outer * inner[k]
                 expected[row] += outer * mean
             _advance(states, layout.sizes)

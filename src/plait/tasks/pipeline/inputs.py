@@ -1,8 +1,10 @@
 """What the pipeline reads: running text, or CoNLL-U with some of its columns."""
 
+import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -36,15 +38,20 @@ def read_sentences(inputs: Any, segment: Segment) -> Iterator[list[tuple[int, An
         if pieces is None:
             yield from chunks(((0, each) for each in _as_evidence(trees, source_name(inputs))), _size, inputs)
             return
-        blocks, ids = map("".join, chunks(pieces, lambda piece: len(piece) // 4, inputs)), itertools.count(1)
+        blocks, ids = _blocks(pieces, inputs), itertools.count(1)
         for sentences in segment(blocks, is_eager=not Path(inputs).is_file()):
             yield [(0, _with_id(each, next(ids))) for each in sentences]
+
+
+def _blocks(pieces: Iterable[str], *source: PathLike) -> Iterator[str]:
+    """A sentence at the edge of a block may be cut differently, so a string has the same blocks as its file."""
+    return map("".join, chunks(pieces, lambda piece: len(piece) // 4, *source))
 
 
 def _of_texts(texts: Iterable[Any], segment: Segment) -> Iterator[tuple[int, AnalysedSentence]]:
     for number, text in enumerate(texts):
         if isinstance(text, str):
-            blocks = (text[at : at + LONGEST_PIECE] for at in range(0, len(text), LONGEST_PIECE))
+            blocks = _blocks(iter(partial(io.StringIO(text).readline, LONGEST_PIECE), ""))
             yield from (
                 (number, _with_id(each, at))
                 for at, each in enumerate(itertools.chain.from_iterable(segment(blocks)), 1)

@@ -30,7 +30,7 @@ class Lattice(NamedTuple):
 
     def at(self, places: Ints) -> "Lattice":
         """A batch, from places (B, n + 1) with -1 for padding."""
-        batch = self._make(each[places] for each in self)
+        batch = Lattice(self.tags[places], self.log_probabilities[places], self.scores[places], self.steps[places])
         batch.tags[places < 0] = -1
         return batch
 

@@ -1,0 +1,3 @@
+"""The linear dynamical system."""
+
+from plait.factors.gaussian_chain.structure import GaussianChain as GaussianChain

@@ -1,0 +1,289 @@
+"""A chain of Gaussian states, seen through Gaussian noise."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.errors import InputError
+from plait.factors.gaussian_chain import kalman
+from plait.factors.gaussian_chain.gradients import gradients
+from plait.factors.gaussian_chain.matrices import as_matrices, require_finite, roots_of
+from plait.graph.arrays import as_lengths
+from plait.graph.structure import Structure
+from plait.graph.tensors import is_tensor, plain
+from plait.graph.variables import Kind, Variables
+from plait.kernels import Floats
+
+_NO_NOISE = np.empty((0, 0))
+
+
+class _Filtered(NamedTuple):
+    gains: list[kalman.Gains]
+    means: Floats
+    innovations: Floats
+    terms: Floats
+
+
+class Forecast(NamedTuple):
+    """Of the observations: (B, steps, N) and (B, steps, N, N)."""
+
+    means: Floats
+    covariances: Floats
+
+
+class GaussianChain(Structure):
+    """A linear dynamical system (Kalman 1960; Rauch, Tung and Striebel 1965).
+
+        x[0] ~ N(initial_mean, initial_cov)
+        x[t] ~ N(transition x[t - 1], transition_cov)            y[t] ~ N(emission x[t], emission_cov)
+
+    With tensors, `log_partition` has gradients for every argument. In a graph, `variables` (B, T) stand for the moments
+    [x 1]ᵀ[x 1] of each step, flattened: a `Table` weighs them, and `mean_field` solves it with this smoother.
+
+    Args:
+        observations: (B, T, N). NaN is a missing value.
+        transition, transition_cov: (D, D), or (B, T - 1, D, D) where B and T - 1 may each be 1 to share.
+        emission, emission_cov: (N, D) and (N, N), or with (B, T) in front in the same way.
+        initial_mean, initial_cov: (D,) and (D, D), or with B in front.
+        lengths: (B,).
+
+    Raises:
+        ValueError: for a wrong shape, a number that is not finite, a covariance that is not symmetric and positive
+            semi-definite, or an observation that the model leaves no variance.
+
+    Example:
+        >>> two_sensors = plait.GaussianChain([[[2, np.nan]]], [[1]], [[0]], [[1], [1]], np.eye(2), [0], [[1]])
+        >>> two_sensors.means.round(4), two_sensors.covariances.round(4), two_sensors.log_partition.round(4)
+        (array([[[1.]]]), array([[[[0.5]]]]), array([-2.2655]))
+    """
+
+    # What a table on the moments adds to log Z, beyond the likelihood of the observations that stand for it.
+    _constant: Floats | float = 0.0
+    _has_tensors = False
+    made_variables = True
+
+    def __init__(
+        self,
+        observations: ArrayLike,
+        transition: ArrayLike,
+        transition_cov: ArrayLike,
+        emission: ArrayLike,
+        emission_cov: ArrayLike,
+        initial_mean: ArrayLike,
+        initial_cov: ArrayLike,
+        lengths: ArrayLike | None = None,
+    ) -> None:
+        self._given = {name: each for name, each in locals().items() if is_tensor(each) and name != "lengths"}
+        self.observations = np.array(plain(observations), dtype=np.float64, order="C")
+        if self.observations.ndim != 3 or not (d := (0, *np.shape(initial_mean))[-1]):
+            shapes = f"{self.observations.shape} and {tuple(np.shape(initial_mean))}"
+            raise ValueError(f"observations must have shape (B, T, N), and initial_mean (D,), not {shapes}")
+        items, steps, n = self.observations.shape
+        self.lengths, self.row_items = as_lengths(lengths, items, steps), np.arange(items)
+        self._live = live = np.arange(steps) < self.lengths[:, None]
+        self.observations[~live] = np.nan
+        require_finite(self.observations, "observations", allows_nan=True)
+        self.transition = as_matrices(transition, "transition", (d, d), live[:, 1:])
+        self.transition_cov = as_matrices(transition_cov, "transition_cov", (d, d), live[:, 1:])
+        self.emission = as_matrices(emission, "emission", (n, d), live)
+        self.emission_cov = as_matrices(emission_cov, "emission_cov", (n, n), live)
+        self.initial_mean = as_matrices(initial_mean, "initial_mean", (d,), self.lengths > 0)
+        self.initial_cov = as_matrices(initial_cov, "initial_cov", (d, d), self.lengths > 0)
+        self._roots = {name: roots_of(each, name) for name, each in self._arrays.items() if name.endswith("cov")}
+
+    @property
+    def _arrays(self) -> dict[str, Floats]:
+        names = "observations transition transition_cov emission emission_cov initial_mean initial_cov"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def _systems(self) -> Iterator[kalman.System]:
+        stacks = self.transition, self._roots["transition_cov"], self.emission, self._roots["emission_cov"]
+        arrays = [each if each.ndim == 4 else each[None, None] for each in stacks]
+        # With one step there is no transition, but the kernels look at the first.
+        arrays = [each if each.shape[1] else np.zeros((1, 1, *each.shape[2:])) for each in arrays]
+        arrays.append(self._roots["initial_cov"].reshape(-1, *self.initial_cov.shape[-2:]))
+        system, is_shared = None, all(len(each) == 1 for each in arrays)
+        for item in range(len(self.lengths)):
+            if system is None or not is_shared:
+                system = kalman.System(*(each[item % len(each)] for each in arrays))
+            yield system
+
+    @cached_property
+    def _filtered(self) -> _Filtered:
+        (items, steps, _), d = self.observations.shape, self.initial_mean.shape[-1]
+        out = _Filtered([], np.zeros((items, steps, d)), np.zeros(self.observations.shape), np.zeros((items, steps)))
+        is_seen, starts, last = (
+            ~np.isnan(self.observations),
+            np.broadcast_to(self.initial_mean, (items, d)).copy(),
+            None,
+        )
+        # Items with the same matrices and the same gaps have the same gains.
+        repeats = (is_seen[1:] == is_seen[:-1]).all(axis=(1, 2)) & (np.diff(self.lengths) == 0)
+        for item, (system, length) in enumerate(zip(self._systems(), self.lengths.tolist())):
+            gains = out.gains[-1] if system is last and repeats[item - 1] else None
+            out.gains.append(gains := gains or kalman.find_gains(last := system, is_seen[item, :length]))
+            if gains.fault >= 0:
+                cause = "is certain under the model, so it has no density; give emission_cov some variance"
+                raise InputError(f"observations[{item}, {gains.fault}], or a sum of its entries, {cause}")
+            own = out.means[item], out.innovations[item], out.terms[item]
+            kalman.filter_means(system, gains, starts[item], self.observations[item, :length], *own)
+        if not np.isfinite(out.terms).all():
+            raise InputError("the state overflows: the transition makes it grow, and no observation holds it")
+        return out
+
+    def _smoothed_means(self, noises: Floats | None = None) -> Floats:
+        means = self._filtered.means.copy()
+        for item, (gains, length) in enumerate(zip(self._filtered.gains, self.lengths.tolist())):
+            own = _NO_NOISE if noises is None or not length else noises[item]
+            kalman.smooth_means(gains, self._filtered.innovations[item, :length], own, means[item])
+        return means
+
+    @cached_property
+    def _smoothed(self) -> list[tuple[Floats, Floats]]:
+        """For each item, its covariances and cross-covariances. Items with the same gains share them."""
+        (_, steps, d), found = self._filtered.means.shape, dict[int, tuple[Floats, Floats]]()
+        for gains in (each for each in self._filtered.gains if id(each) not in found):
+            found[id(gains)] = np.zeros((steps, d, d)), np.zeros((max(steps - 1, 0), d, d))
+            kalman.smooth_covariances(gains, *found[id(gains)])
+        return [found[id(each)] for each in self._filtered.gains]
+
+    def _stacked(self, which: int) -> Floats:
+        items, steps, d = self._filtered.means.shape
+        return np.array([each[which] for each in self._smoothed]).reshape(items, max(steps - which, 0), d, d)
+
+    def _answer(self, value: Floats, has_gradient: bool = False) -> Any:
+        if not self._given:
+            return value
+        from plait.graph.autograd import Leaves
+
+        def of_each(weights: Floats) -> list[Floats]:
+            if not has_gradient:
+                raise NotImplementedError("of a GaussianChain's results, only log_partition has a gradient")
+            return list(map(gradients(self, weights).__getitem__, self._given))
+
+        return Leaves({}, [], list(self._given.values())).once(value, of_each, *self._given.values())
+
+    @cached_property
+    def _without_tensors(self) -> Any:
+        twin = self._without_results()
+        twin._given, twin._filtered = {}, self._filtered
+        return twin
+
+    @cached_property
+    def log_partition(self) -> Floats:
+        """(B,): the log-likelihood of the observed values."""
+        return self._answer(self._filtered.terms.sum(axis=1) + self._constant, has_gradient=True)
+
+    @cached_property
+    def means(self) -> Floats:
+        """(B, T, D): of each state, given all observations."""
+        return self._answer(self._smoothed_means())
+
+    @cached_property
+    def covariances(self) -> Floats:
+        """(B, T, D, D)."""
+        return self._answer(self._stacked(0))
+
+    @cached_property
+    def cross_covariances(self) -> Floats:
+        """(B, T - 1, D, D): Cov(x[t + 1], x[t]), given all observations."""
+        return self._answer(self._stacked(1))
+
+    @cached_property
+    def filtered_means(self) -> Floats:
+        """(B, T, D): of each state, given the observations up to its own."""
+        return self._answer(self._filtered.means.copy())
+
+    @cached_property
+    def filtered_covariances(self) -> Floats:
+        """(B, T, D, D)."""
+        (items, steps, d), n = self._filtered.means.shape, self.observations.shape[2]
+        covariances = np.zeros((items, steps, d, d))
+        for own, gains in zip(covariances, self._filtered.gains):
+            roots = gains.arrays[:, n : n + d, n : n + d]
+            own[: len(gains.numbers)] = (roots @ roots.mT)[gains.numbers]
+        return self._answer(covariances)
+
+    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Floats:  # type: ignore[override]
+        """(B, count, T, D): whole paths of the state, given the observations."""
+        (items, steps, d), n, rng = self._filtered.means.shape, self.observations.shape[2], np.random.default_rng(seed)
+        paths = np.zeros((items, count, steps, d))
+        for draw in range(count):
+            paths[:, draw] = self._smoothed_means(rng.normal(size=(items, steps, d + n)))
+        return self._answer(paths)
+
+    def forecast(self, steps: int) -> Forecast:
+        """The next observations after each item's end. Matrices that vary in time go on as they were last."""
+        alone, items, last = self._without_tensors, self.row_items, (self.lengths - 1).clip(0)
+
+        def final(stack: Floats, at: Any) -> Floats:
+            return stack if stack.ndim == 2 else stack[items % len(stack), at.clip(0) % stack.shape[1]]
+
+        if steps < 0 or (self.transition.ndim + self.transition_cov.ndim > 4 and (self.lengths < 2).any()):
+            raise ValueError("a forecast needs steps from 0 up, and if the transition varies, a last one to go on with")
+        (n, d), has_past = self.emission.shape[-2:], (self.lengths > 0)[:, None, None]
+        transition, noise = final(self.transition, last - 1), final(self.transition_cov, last - 1)
+        emission, emission_cov = final(self.emission, last), final(self.emission_cov, last)
+        mean, covariance = np.zeros((len(items), d, 1)), np.zeros((len(items), d, d))
+        if self._live.size:
+            mean, covariance = alone.filtered_means[items, last, :, None], alone.filtered_covariances[items, last]
+        out = Forecast(np.zeros((len(items), steps, n)), np.zeros((len(items), steps, n, n)))
+        for step in range(steps):
+            mean = np.where(has_past | (step > 0), transition @ mean, self.initial_mean[..., None])
+            covariance = np.where(
+                has_past | (step > 0), transition @ covariance @ transition.mT + noise, self.initial_cov
+            )
+            out.means[:, step] = (emission @ mean)[..., 0]
+            out.covariances[:, step] = emission @ covariance @ emission.mT + emission_cov
+        return Forecast(*map(self._answer, out))
+
+    @cached_property
+    def all_variables(self) -> Variables:  # type: ignore[override]
+        if any(each.requires_grad for each in self._given.values()):
+            raise NotImplementedError("no gradient reaches a GaussianChain in a graph; detach its arguments")
+        variables = self.make_variables(
+            np.zeros((*self._live.shape, (self.initial_mean.shape[-1] + 1) ** 2)), self._live
+        )
+        variables.block.kind = Kind.MOMENTS
+        return variables
+
+    def _under(self, incoming: Floats) -> Any:
+        """A score -xᵀJx / 2 + hᵀx + c is, up to a constant, one more observation: J^-½ h = J^½ x + standard noise."""
+        (n, d), twin = self.emission.shape[-2:], self._without_results()
+        require_finite(incoming := np.where(self._live[..., None], incoming, 0.0), "the scores of the moments")
+        form = incoming.reshape(*self._live.shape, d + 1, d + 1)
+        values, vectors = np.linalg.eigh(-(form + form.mT)[..., :d, :d])
+        pulls = np.einsum("...ij,...i->...j", vectors, (form + form.mT)[..., :d, d])
+        floor = 1e-13 * np.abs(values).max(axis=-1, keepdims=True)
+        is_seen = values > floor
+        if (values < -floor).any() or (~is_seen & (np.abs(pulls) > 1e-5 * np.abs(pulls).sum(axis=-1)[..., None])).any():
+            raise ValueError("the scores of a GaussianChain's moments must be a quadratic with a highest point")
+        sizes = np.sqrt(np.where(is_seen, values, 1.0))
+        seen = np.where(is_seen, pulls / sizes, np.nan)
+        twin._constant = (form[..., d, d] + np.nansum(seen**2 + np.log(2 * np.pi), axis=-1) / 2).sum(axis=1)
+        twin._given, twin.observations = {}, np.concatenate([self.observations, seen], axis=2)
+        own = np.broadcast_to(self.emission, (*self._live.shape, n, d))
+        twin.emission = np.ascontiguousarray(np.concatenate([own, sizes[..., None] * vectors.mT], axis=2))
+        root = np.pad(self._roots["emission_cov"], [(0, 0)] * (self.emission_cov.ndim - 2) + [(0, d)] * 2)
+        twin._roots = self._roots | {"emission_cov": root + np.diag(np.arange(n + d) >= n)}
+        return twin
+
+    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
+        """log Z, and the moments (B, T, (D + 1)²), when those have these scores."""
+        given = self._under(scores)
+        extended = np.concatenate([given.means, self._live[..., None]], axis=2)
+        moments = extended[..., None] * extended[..., None, :]
+        moments[..., :-1, :-1] += given.covariances
+        return given.log_partition, moments.reshape(scores.shape)
+
+    def with_padding_fixed(self, incoming: Floats) -> Floats:
+        return incoming
+
+    def _discrete_only(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("that is for discrete structures; a GaussianChain has means and covariances")
+
+    argmax = entropy = property(_discrete_only)
+    top_k = log_prob = expectation = _divergence = _discrete_only

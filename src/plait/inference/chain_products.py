@@ -1,0 +1,133 @@
+"""Expectation propagation for a product of latent chains over the same labels (Hall and Klein 2012).
+
+The approximation q is one chain over the labels. Each expert has a site: scores of that chain which stand for it.
+
+    q  <-  the chain with the pair marginals of   expert(y) q(y) / site(y)            site  <-  site q_new / q_old
+
+So each step runs one expert over its own K L states, where the exact product of M has K L^M.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plait.factors.chain import Chain
+from plait.factors.latent_chain import LatentChain
+from plait.graph.arrays import sum_to_shape
+from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.ports import by_item
+from plait.graph.posterior import Assignment, Estimate, Posterior
+from plait.kernels import Floats
+
+_LEAST = 1e-300
+
+
+class _Scores(NamedTuple):
+    labels: Floats  # (B, T, K)
+    steps: Floats  # (B, T - 1, K, K)
+
+
+class ProductPosterior(Posterior):
+    """`chain` is the approximation itself, with its `argmax`, `top_k`, `sample` and `entropy`."""
+
+    chain: Chain
+
+
+def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> ProductPosterior:
+    experts, chains = _parts(graph)
+    view, lengths = experts[0].variables, experts[0].lengths
+    base = _base(graph, experts, chains)
+    sites = [_Scores(*map(np.zeros_like, base)) for _ in experts]
+    belief, last = _Scores(*map(np.copy, base)), np.zeros(base.labels.shape)
+    converged, iterations = np.zeros(graph.items, dtype=bool), np.zeros(graph.items, dtype=np.int64)
+    for _ in range(max_iterations):
+        if not len(items := np.flatnonzero(~converged)):
+            break
+        change = np.zeros(len(items))
+        for expert, site in zip(experts, sites):
+            cavity = _Scores(*(whole[items] - own[items] for whole, own in zip(belief, site)))
+            marginals, target = _projected(expert, _tilted(expert, cavity, items))
+            for whole, own, new in zip(belief, site, target):
+                step = (1 - damping) * np.subtract(
+                    new, whole[items], out=np.zeros(new.shape), where=whole[items] > -np.inf
+                )
+                whole[items] += step
+                own[items] += step
+            change, last[items] = (
+                np.maximum(change, np.abs(marginals - last[items]).max(axis=(1, 2), initial=0)),
+                marginals,
+            )
+        converged[items], iterations[items] = change <= tolerance, iterations[items] + 1
+    approximation = Chain(*belief, lengths)
+
+    def estimate(weights: Floats) -> Estimate:
+        """log Z ≈ Σ_m log Z(expert m times its cavity) - (M - 1) log Z(q)."""
+        log_z = (1 - len(experts)) * np.where(feasible, approximation.log_partition, 0.0)
+        gradients = dict[Factor, dict[str, Floats]]()
+        for expert, site in zip(experts, sites):
+            tilted = _tilted(expert, _Scores(*map(np.subtract, belief, site)), expert.row_items)
+            log_z, steps = log_z + tilted.log_partition, by_item(tilted.transition_marginals, weights)
+            own = {"latent_scores": by_item(tilted.marginals, weights)}
+            gradients[expert] = own | {"transition": sum_to_shape(steps, expert.transition.shape)}
+        for each in chains:
+            steps = sum_to_shape(by_item(approximation.transition_marginals, weights), each.transition.shape)
+            gradients[each] = {"transition": steps, **each._end_counts(approximation.marginals, weights)}
+        return Estimate(log_z, gradients)
+
+    def decode(q: Posterior, threshold: float) -> Assignment:
+        one_hot, states = graph.unary.zeros(), approximation.min_risk_over_states(q._gains(view, threshold))
+        one_hot.set(view, approximation._one_hot(states), experts[0].row_items)
+        return Assignment(graph, one_hot, feasible, converged, iterations)
+
+    values, feasible = (
+        graph.unary.zeros(),
+        (approximation.log_partition > -np.inf) & (last.any(axis=(1, 2)) | (lengths == 0)),
+    )
+    values.set(view, approximation.marginals, experts[0].row_items)
+    q = ProductPosterior(graph, values, feasible, converged & feasible, iterations, estimate, decoder=decode)
+    q.chain = approximation
+    return q
+
+
+def _parts(graph: FactorGraph) -> tuple[list[LatentChain], list[Chain]]:
+    experts = [each for each in graph.factors if isinstance(each, LatentChain)]
+    chains, rows = [each for each in graph.factors if isinstance(each, Chain)], experts[0].variables.block.rows
+    has_others = len(graph.blocks) > 1 or len(experts) + len(chains) < len(graph.factors)
+    if has_others or not all(np.array_equal(each.variables.rows, rows) for each in graph.structures):
+        wanted = "only LatentChains and Chains, all over the whole of one block of labels"
+        raise ValueError(f"a product takes {wanted}; for any other graph, use belief_propagation")
+    return experts, chains
+
+
+def _base(graph: FactorGraph, experts: Sequence[LatentChain], chains: Sequence[Chain]) -> _Scores:
+    """What needs no approximation: plain chains, and whatever an expert forbids in all of its latent states."""
+    labels = graph.unary.get(experts[0].variables).copy()
+    items, length, size = labels.shape
+    steps = np.zeros((items, max(length - 1, 0), size, size))
+    for chain in chains:
+        labels, steps = chain._with_ends(labels), steps + chain.transition
+    for each in experts:
+        is_allowed = each.transition.reshape(*each.transition.shape[:-2], *(size, each.substates) * 2) > -np.inf
+        labels[each.visible((each.latent_scores > -np.inf) * 1.0) == 0] = -np.inf
+        steps = np.where(is_allowed.any(axis=(-3, -1)), steps, -np.inf)
+    return _Scores(labels, steps)
+
+
+def _tilted(expert: LatentChain, cavity: _Scores, items: np.ndarray) -> Chain:
+    own = expert.transition[items] if expert.transition.ndim == 4 and len(expert.transition) > 1 else expert.transition
+    steps = cavity.steps.repeat(expert.substates, axis=2).repeat(expert.substates, axis=3)
+    steps += own
+    return Chain(
+        expert.latent_scores[items] + cavity.labels.repeat(expert.substates, axis=2), steps, expert.lengths[items]
+    )
+
+
+def _projected(expert: LatentChain, tilted: Chain) -> tuple[Floats, _Scores]:
+    """The labels' marginals, and the chain that has their pair marginals: P(y_0) and P(y_{t+1} | y_t)."""
+    size, each, pairs = expert.variables.states, expert.substates, tilted.transition_marginals
+    pairs = sum((pairs[:, :, i::each, j::each] for i in range(each) for j in range(each)), np.zeros(()))
+    marginals = expert.visible(tilted.marginals)
+    first = np.where(np.arange(marginals.shape[1])[:, None] == 0, np.log(marginals + _LEAST), 0.0)
+    return marginals, _Scores(first, np.log(pairs + _LEAST) - np.log(marginals[:, :-1, :, None] + size * _LEAST))

@@ -1,0 +1,1 @@
+"""Models of measurements, with Gaussian variables, all learnt by EM."""

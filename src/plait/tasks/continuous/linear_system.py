@@ -1,0 +1,159 @@
+"""A linear dynamical system, learnt by EM on a `GaussianChain`."""
+
+from collections.abc import Sequence
+from typing import IO, Any, Self
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.gaussian_chain.structure import Forecast
+from plait.formats.files import PathLike
+from plait.formats.numbers import Measurements
+from plait.formats.plots import draw_series
+from plait.graph.factor_graph import FactorGraph
+from plait.kernels import Floats
+from plait.tasks.continuous.components import spreads
+from plait.tasks.continuous.model import ContinuousModel, Shard, Sums, by_row, check_count, in_shards
+from plait.tasks.continuous.systems import System, first_guess
+from plait.tasks.model import OnProgress
+
+
+def _expect(context: tuple[None, System], shard: Shard) -> tuple[Sums, float]:
+    chain = context[1].chain(*shard)
+    return context[1].statistics(chain, *shard, np.ones(len(shard[0]))), chain.log_partition.sum()
+
+
+class LinearSystem(ContinuousModel):
+    """Smooths, fills in and forecasts a series. `X`, and the arguments that are not listed, are as for `GaussianHMM`.
+
+    Args:
+        n_states: D. By default that of any given matrix, or else the number of columns.
+        transition, transition_cov, emission, emission_cov, initial_mean, initial_cov: starting values, as for
+            `GaussianChain`. By default the first state has a broad prior.
+        offset: (N,), added to each observation. By default the columns' means, or 0 if `emission` is given.
+        fixed: the names of those that training leaves alone. It always leaves `offset`.
+        learn_start: also learn `initial_mean` and `initial_cov`, which takes many series.
+        local_level: fix `transition` and `emission` at the identity, so that each column is a random walk under noise.
+
+    Attributes:
+        Each of those arrays, with a trailing underscore; and converged_, n_iter_ and objectives_.
+
+    Example:
+        >>> level = plait.tasks.LinearSystem(local_level=True)
+        >>> level.fit([1.0, 2.0, np.nan, 4.0, 5.0]).predict([1.0, np.nan, 3.0]).round(1).ravel()
+        array([1., 2., 3.])
+    """
+
+    task, _settings = "linear-system", ("n_states",)
+
+    def __init__(
+        self,
+        n_states: int | None = None,
+        transition: Any = None,
+        transition_cov: Any = None,
+        emission: Any = None,
+        emission_cov: Any = None,
+        initial_mean: Any = None,
+        initial_cov: Any = None,
+        offset: Any = None,
+        fixed: Sequence[str] = (),
+        learn_start: bool = False,
+        local_level: bool = False,
+        max_iter: int = 1_000,
+        tol: float = 1e-9,
+        random_state: int | None = 0,
+        columns: Any = None,
+        series: str | None = None,
+    ) -> None:
+        super().__init__(max_iter, tol, random_state, columns, series)
+        self.n_states = 0 if n_states is None else check_count("n_states", n_states)
+        self.fixed = {fixed} if isinstance(fixed, str) else set(fixed)
+        if unknown := self.fixed - set(System._fields):
+            raise InputError(f"{min(unknown)!r} cannot be fixed; the parameters are {', '.join(System._fields)}")
+        self.fixed |= {"transition", "emission"} if local_level else set()
+        self.fixed |= {"offset", *(() if learn_start else ("initial_mean", "initial_cov"))}
+
+    def fit(self, X: Any, lengths: Any = None, progress: OnProgress = None) -> Self:
+        table, given = self._read_training(X, lengths), {name: self._arguments[name] for name in System._fields}
+        if self._arguments["local_level"]:
+            if self._arguments["n_states"] not in (None, self.n_features_in_):
+                raise InputError("a local level has one state for each column")
+            given |= dict.fromkeys(("transition", "emission"), np.eye(self.n_features_in_))
+        sizes = [
+            np.shape(each)[-1]
+            for name, each in given.items()
+            if np.ndim(each) and name not in ("emission_cov", "offset")
+        ]
+        self.n_states = self._arguments["n_states"] or [*sizes, self.n_features_in_][0]
+        start = first_guess(table.values, self.n_states, self._given(given), np.random.default_rng(self.training.seed))
+        floor = 1e-12 * spreads(table.values)
+        return self._keep(
+            *self._run_em(
+                start, in_shards(table), _expect, lambda sums, last: last.estimated(sums, self.fixed, floor), progress
+            )
+        )
+
+    def graph(self, inputs: Any, lengths: Any = None) -> FactorGraph:
+        """A graph with an item for each series, and the `GaussianChain` "states"."""
+        table = self._read(inputs, lengths)
+        return FactorGraph(chain := self.parameters.chain(table.values, table.lengths))._named({"states": chain})
+
+    def predict(self, X: Any, lengths: Any = None) -> Floats:  # type: ignore[override]
+        """(rows, N): the observations without their noise, and with their gaps filled."""
+        return self._signal(self._read(X, lengths))[0]
+
+    def transform(self, X: Any, lengths: Any = None) -> Floats:
+        """(rows, D): the smoothed states."""
+        return self._signal(self._read(X, lengths))[2]
+
+    def forecast(self, X: Any, steps: int) -> Forecast:
+        """`means` (steps, N) and `covariances` (steps, N, N) of the rows that would follow the last series of `X`."""
+        return self._forecast(self._read(X), steps)
+
+    def _forecast(self, table: Measurements, steps: int) -> Forecast:
+        means, covariances = self.parameters.chain(table.values[-table.lengths[-1] :], table.lengths[-1:]).forecast(
+            steps
+        )
+        return Forecast(means[0] + self.parameters.offset, covariances[0])
+
+    def _signal(self, table: Measurements) -> tuple[Floats, Floats, Floats]:
+        """Its mean and standard deviation, and the states."""
+        own, chains = self.parameters, [self.parameters.chain(*each) for each in in_shards(table)]
+        states, covariances = (
+            np.concatenate([by_row(getattr(each, name), each.lengths) for each in chains])
+            for name in ("means", "covariances")
+        )
+        variances = np.einsum("nd,rde,ne->rn", own.emission, covariances, own.emission, optimize=True)
+        return states @ own.emission.T + own.offset, np.sqrt(variances.clip(0)), states
+
+    def _write_predictions(self, source: PathLike, out: IO[str], forecast: int = 0) -> None:
+        table = self._read(source)
+        columns = self._answers(table, False)
+        if forecast:
+            means, covariances = self._forecast(table, forecast)
+            ahead = self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5)
+            columns = {name: np.append(each, ahead[name]) for name, each in columns.items()}
+            table = table._replace(cells=[*table.cells, *[[""] * len(table.cells[0])] * forecast])
+        table.write(out, columns)
+
+    def _columns(self, means: Floats, deviations: Floats) -> dict[str, np.ndarray]:
+        kinds = {"mean": means, "sd": deviations}
+        return {f"{name}_{kind}": own[:, at] for at, name in enumerate(self._names) for kind, own in kinds.items()}
+
+    def _to_saved(self) -> Any:
+        return (saved := super()._to_saved())._replace(settings=saved.settings | {"n_states": self.n_states})
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return System.shapes(self.n_states, self.n_features_in_)
+
+    def _checked(self, arrays: dict[str, Floats]) -> System:
+        return System(**arrays).check()
+
+    def _log_likelihood(self, table: Measurements) -> float:
+        return float(sum(self.parameters.chain(*each).log_partition.sum() for each in in_shards(table)))
+
+    def _answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
+        return self._columns(*self._signal(table)[:2])
+
+    def _draw(self, table: Measurements) -> str:
+        return draw_series(table.values, np.zeros(len(table.values), int), *self._signal(table)[:2], self._names)

@@ -1,0 +1,273 @@
+"""What the models of measurements share: reading tables, running EM, and scikit-learn's habits."""
+
+import itertools
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import IO, Any, ClassVar, Self
+
+import numpy as np
+
+from plait.errors import InputError, warn
+from plait.formats.files import PathLike, source_name
+from plait.formats.metrics import Report
+from plait.formats.numbers import Measurements, read_measurements
+from plait.formats.plots import Plot
+from plait.kernels import Floats, Ints
+from plait.kernels.shards import Shards, place
+from plait.learning.em import expectation_maximisation
+from plait.learning.model_file import Saved
+from plait.learning.settings import Progress, Training
+from plait.tasks.model import OnProgress, TaskModel
+
+# Rows of the table, and the lengths of the series that they make.
+Shard = tuple[Floats, Ints]
+_SHARD_ROWS = 4_096
+# A last gain for each row above this is worth a warning.
+_STILL_RISING = 1e-3
+
+
+class Sums(dict[str, Any]):
+    """Expected sufficient statistics, by name."""
+
+    def add(self, part: Mapping[str, Any]) -> None:
+        self.update({name: self.get(name, 0.0) + each for name, each in part.items()})
+
+
+class ContinuousModel(TaskModel):
+    """`parameters` is a NamedTuple of arrays, whose fields are also attributes with a trailing underscore."""
+
+    parameters: Any
+    _can_continue = False
+    # The constructor's arguments that a model file keeps.
+    _settings: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self, max_iter: int, tol: float, random_state: int | None, columns: Sequence[str] | None, series: str | None
+    ) -> None:
+        super().__init__(epochs=check_count("max_iter", max_iter), seed=random_state)
+        self._arguments = {name: each for name, each in self._arguments.items() if name not in _TRAINING}
+        if not tol >= 0:
+            raise InputError(f"tol must be at least 0, not {tol}")
+        self.tol, self.series = tol, series
+        self.columns = [columns] if isinstance(columns, str) else list(map(str, columns)) if columns else None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_") and name[:-1] in getattr(vars(self).get("parameters"), "_fields", ()):
+            return getattr(self.parameters, name[:-1])
+        raise AttributeError(
+            f"{type(self).__name__} has no attribute {name!r}{', or is not fitted' * name.endswith('_')}"
+        )
+
+    def _read_training(self, source: Any, lengths: Any) -> Measurements:
+        table = read_measurements(source, self._arguments["columns"] and self.columns, self._series_in(source), lengths)
+        if (is_empty := np.isnan(table.values).all(axis=0)).any():
+            column = repr(table.names[is_empty.argmax()]) if table.names else is_empty.argmax() + 1
+            raise InputError(f"column {column} has no values", source_name(source))
+        self.columns, self.n_features_in_ = table.names, table.values.shape[1]
+        return table
+
+    def _series_in(self, source: Any) -> str | None:
+        return None if isinstance(source, np.ndarray | list) else self.series
+
+    def _read(self, source: Any, lengths: Any = None) -> Measurements:
+        self._require_training()
+        table = read_measurements(source, self.columns, self._series_in(source), lengths)
+        if table.values.shape[1] != self.n_features_in_:
+            cause = f"the model has {self.n_features_in_} columns, but this has {table.values.shape[1]}"
+            raise InputError(cause, source_name(source))
+        return table
+
+    def _run_em(
+        self,
+        start: Any,
+        shards: Sequence[Any],
+        expect: Callable[[tuple[Any, Any], Shard], tuple[Any, float]],
+        estimate: Callable[[Any, Any], Any],
+        progress: OnProgress,
+        context: Any = None,
+        no_counts: Callable[[], Any] = Sums,
+        most: int | None = None,
+    ) -> tuple[Any, list[float]]:
+        """`estimate` also takes the parameters before. Returns the last, and each iteration's objective for a row."""
+        rows, objectives, latest = sum(len(each[0]) for each in shards), list[float](), start
+        steps = expectation_maximisation(
+            start, Shards(shards), place(context), expect, no_counts, lambda counts: estimate(counts, latest)
+        )
+        for new, _, log_z in itertools.islice(steps, most or self.training.epochs):
+            objectives.append(float(log_z - getattr(latest, "divergence", 0.0)) / rows)
+            latest = new
+            if progress:
+                progress(Progress(len(objectives), self.training.epochs, -objectives[-1], None))
+            if len(objectives) > 1 and abs(objectives[-1] - objectives[-2]) < self.tol:
+                break
+        return latest, objectives
+
+    def _keep(self, parameters: Any, objectives: list[float]) -> Self:
+        self.parameters, self.objectives_, self.n_iter_, self.is_trained = parameters, objectives, len(objectives), True
+        gain = abs(objectives[-1] - objectives[-2]) if len(objectives) > 1 else np.inf
+        self.converged_ = bool(gain < self.tol)
+        if self.tol and max(self.tol, _STILL_RISING) <= gain < np.inf:
+            warn(InputError(f"the likelihood was still rising after {len(objectives)} iterations; allow more"))
+        return self
+
+    def score(self, X: Any, lengths: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        table = self._read(X, lengths)
+        return self._log_likelihood(table) / len(table.values)
+
+    def evaluate(self, gold: Any) -> Report:
+        """The log-likelihood, in all and for each row. No labels are needed."""
+        total = self._log_likelihood(table := self._read(gold))
+        return {"rows": len(table.values), "log_likelihood": total, "for_each_row": total / len(table.values)}
+
+    def to_svg(self, X: Any, lengths: Any = None) -> str:
+        """A picture of the data with what the model makes of it; for several series, of the first."""
+        return next(self._plots(self._read(X, lengths))).svg
+
+    def _drawable(self, source: PathLike) -> Iterator[Plot]:
+        return self._plots(self._read(source))
+
+    def _plots(self, table: Measurements) -> Iterator[Plot]:
+        for own in np.split(table.values, table.lengths.cumsum()[:-1]):
+            yield Plot(self._draw(Measurements(own, self._names, np.array([len(own)]))))
+
+    @property
+    def _names(self) -> list[str]:
+        return self.columns or [f"column_{each + 1}" for each in range(self.n_features_in_)]
+
+    def _write_predictions(self, source: PathLike, out: IO[str], probabilities: bool = False) -> None:
+        (table := self._read(source)).write(out, self._answers(table, probabilities))
+
+    def _examples_in(self, source: Any) -> list[Any]:
+        raise InputError("--folds is for labelled text; for measurements, use scikit-learn's cross_val_score")
+
+    def describe(self) -> dict[str, Any]:
+        self._require_training()
+        arrays = {name: np.array2string(each, precision=4).replace("\n", "") for name, each in self._arrays().items()}
+        return {"task": self.task, **self._to_saved().settings, **arrays}
+
+    def _arrays(self) -> dict[str, Floats]:
+        return {name: getattr(self.parameters, name) for name in self._shapes()}
+
+    def _to_saved(self) -> Saved:
+        own = {name: np.asarray(self._arguments[name]).tolist() for name in self._settings}
+        shared = {"columns": self.columns, "series": self.series, "width": self.n_features_in_}
+        return Saved(
+            self.task, own | shared | {"iterations": self.n_iter_, "converged": self.converged_}, self._arrays()
+        )
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        model = cls(**{name: saved.settings[name] for name in cls._settings})
+        model.columns = None if saved.settings["columns"] is None else saved.strings("columns")
+        model.series = model._arguments["series"] = saved.settings["series"] and str(saved.settings["series"])
+        model.n_features_in_, model.n_iter_ = (
+            check_count("width", saved.settings["width"]),
+            int(saved.settings["iterations"]),
+        )
+        arrays = {name: saved.array(name, np.float64, shape) for name, shape in model._shapes().items()}
+        if len(model._names) != model.n_features_in_ or not all(np.isfinite(each).all() for each in arrays.values()):
+            raise ValueError("the columns or the numbers are wrong")
+        model.parameters, model.converged_, model.is_trained = model._checked(arrays), saved.flag("converged"), True
+        return model
+
+    def _given(self, arrays: Mapping[str, Any]) -> dict[str, Floats]:
+        """The starting values that the user gave, checked."""
+        given: dict[str, Any] = {
+            name: np.array(each, dtype=np.float64) for name, each in arrays.items() if each is not None
+        }
+        for name, each in given.items():
+            if each.shape != (shape := self._shapes()[name]) or not np.isfinite(each).all():
+                raise InputError(f"{name} must be finite numbers of shape {shape}, but has shape {each.shape}")
+        return given
+
+    @abstractmethod
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the parameters."""
+
+    @abstractmethod
+    def _checked(self, arrays: dict[str, Floats]) -> Any:
+        """The parameters, from arrays of the right shapes."""
+
+    @abstractmethod
+    def _log_likelihood(self, table: Measurements) -> float: ...
+
+    @abstractmethod
+    def _answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
+        """The columns that `plait predict` adds."""
+
+    @abstractmethod
+    def _draw(self, table: Measurements) -> str: ...
+
+
+_TRAINING = {each.name for each in fields(Training)}
+
+
+def check_count(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
+    return int(value)
+
+
+def check_shares(name: str, shares: Floats) -> None:
+    if (shares < 0).any() or not np.allclose(shares.sum(axis=-1), 1.0):
+        raise InputError(f"{name} must be probabilities that sum to 1")
+
+
+def logs(shares: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(shares)
+
+
+def normalised(counts: Floats, otherwise: Floats) -> Floats:
+    totals = counts.sum(axis=-1, keepdims=True)
+    return np.where(totals > 0, counts / np.where(totals > 0, totals, 1.0), otherwise)
+
+
+def in_shards(table: Measurements, are_independent: bool = False) -> list[Shard]:
+    """Consecutive rows. A series stays whole, and one that is much longer than its neighbours goes alone."""
+    if are_independent:
+        return [
+            (each, np.array([len(each)]))
+            for each in np.split(table.values, range(_SHARD_ROWS, len(table.values), _SHARD_ROWS))
+        ]
+    groups, longest = [list[int]()], 0
+    for length in table.lengths.tolist():
+        if groups[-1] and max(longest, length) * (len(groups[-1]) + 1) > 4 * _SHARD_ROWS:
+            groups, longest = [*groups, []], 0
+        groups[-1].append(length)
+        longest = max(longest, length)
+    return list(zip(np.split(table.values, np.cumsum(list(map(sum, groups)))[:-1]), map(np.array, groups)))
+
+
+def is_live(lengths: Ints) -> np.ndarray:
+    return np.arange(lengths.max()) < lengths[:, None]
+
+
+def by_series(rows: Floats, lengths: Ints) -> Floats:
+    """(series, steps, ...), padded with 0."""
+    if (lengths == lengths[0]).all():
+        return rows.reshape(len(lengths), lengths[0], *rows.shape[1:])
+    batch = np.zeros((len(lengths), lengths.max(), *rows.shape[1:]))
+    batch[is_live(lengths)] = rows
+    return batch
+
+
+def by_row(batch: np.ndarray, lengths: Ints) -> np.ndarray:
+    return batch.reshape(-1, *batch.shape[2:]) if (lengths == lengths[0]).all() else batch[is_live(lengths)]
+
+
+def by_pattern(values: Floats) -> Iterator[tuple[np.ndarray, Any]]:
+    """Each set of observed columns, with the rows that have just those."""
+    if not (is_missing := np.isnan(values)).any():
+        yield np.ones(values.shape[1], dtype=bool), slice(None)
+        return
+    patterns, numbers, counts = np.unique(is_missing, axis=0, return_inverse=True, return_counts=True)
+    yield from zip(~patterns, np.split(np.argsort(numbers.reshape(-1), kind="stable"), counts.cumsum()[:-1]))
+
+
+def labelled(name: str, labels: Ints, shares: Floats, with_all: bool) -> dict[str, np.ndarray]:
+    columns = {name: labels, "probability": shares[np.arange(len(labels)), labels].round(6)}
+    return columns | {f"probability_{k}": each.round(6) for k, each in enumerate(shares.T if with_all else ())}
