@@ -1,8 +1,10 @@
 """Gaussian models and expectation propagation, on simulated data and on the Nile's flow."""
 
 import harness  # isort: skip
+import copy
 import itertools
 import os
+import time
 import warnings
 from functools import partial
 
@@ -202,8 +204,27 @@ def products(data, scratch):
     )
 
 
+def product_tagger(data, scratch):
+    rows = []
+    for name, corpus, inputs in [("CoNLL-2000, words alone", "conll2000", [1]), ("mit-movie", "mit-movie", [])]:
+        train, test = (data / corpus / f"{part}.txt.gz" for part in ("train", "test"))
+        plain, product = (each(inputs=inputs).fit(train) for each in (plait.tasks.Tagger, plait.tasks.ProductTagger))
+        times, alone = best_times(*(partial(each.evaluate, test) for each in (plain, product)), rounds=1), []
+        for number in range(product.experts):
+            one = copy.copy(product)
+            one._experts = lambda *given, at=number, whole=product: ([whole._experts(*given)[0][at]], [])
+            alone.append(one.evaluate(test)["f1"])
+        f1 = [each.evaluate(test)["f1"] for each in (plain, product)]
+        rows.append([name, f1[0], max(alone), f1[1], f1[1] - max(alone), f"{times[1] / times[0]:.0f}×"])
+    table(
+        "A product of taggers: F1",
+        ["", "Plain tagger", "Best expert", "Product of 4", "Over the best", "Slower by"],
+        rows,
+    )
+
+
 def ratings(data, scratch):
-    """200 players and 5,000 matches over 50 days, with both tools run until they agree with themselves to 1e-4."""
+    """200 players and 5,000 matches over 50 days. The peer gets 400 rounds, and plait runs to convergence."""
     import trueskillthroughtime as peer
 
     strength, days = rng.normal(size=200), np.sort(rng.integers(50, size=5_000))
@@ -227,8 +248,8 @@ def ratings(data, scratch):
             [[each.mu, each.sigma] for _, own in sorted(history.learning_curves().items()) for _, each in own]
         )
 
-    start = harness.time.process_time()
-    gap, spent = np.abs(ours() - theirs(400)).max(), harness.time.process_time() - start
+    start = time.process_time()
+    gap, spent = np.abs(ours() - theirs(400)).max(), time.process_time() - start
     [own] = best_times(ours, rounds=2)
     table(
         "Ratings through time",
@@ -238,4 +259,4 @@ def ratings(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(nile, smoother, em, switching, products, ratings)
+    harness.main(nile, smoother, em, switching, products, product_tagger, ratings)

@@ -42,6 +42,8 @@ class Components(NamedTuple):
 
     def log_densities(self, values: Floats) -> Floats:
         """(rows, K)."""
+        if self._can_expand(values):
+            return self._expanded_log_densities(values)
         out = np.zeros((len(values), len(self.means)))
         for is_seen, rows in by_pattern(values):
             own, means = np.ascontiguousarray(values[rows][:, is_seen].T), self.means[:, is_seen]
@@ -52,6 +54,36 @@ class Components(NamedTuple):
                 _squared_norms(whitener @ centred if whitener.ndim == 2 else whitener[:, None] * centred, distance)
             out[rows] = (log_determinants[:, None] - (distances + len(own) * np.log(2 * np.pi)) / 2).T
         return out
+
+    def _can_expand(self, values: Floats) -> bool:
+        """Without a full covariance for each, (x - μ)² = x² - 2xμ + μ² makes all components one matrix product.
+
+        That subtracts near-equals, so it is only for means within a thousand deviations of each other.
+        """
+        if self.covariances.ndim == 3 and len(self.covariances) > 1:
+            return False
+        least = self.covariances if self.covariances.ndim == 2 else np.linalg.eigvalsh(self.covariances)[:, :1]
+        return bool((np.ptp(self.means, axis=0) ** 2 < 1e6 * least).all() and not np.isnan(values.sum()))
+
+    def _expanded_log_densities(self, values: Floats) -> Floats:
+        whiteners, log_determinants = self._whiteners(np.ones(values.shape[1], dtype=bool))
+        own, means, precisions = values - self.means[0], self.means - self.means[0], whiteners**2
+        if whiteners.ndim == 3:
+            own, means, precisions = own @ whiteners[0].T, means @ whiteners[0].T, np.ones(means.shape)
+        out = np.hstack([own, own * own]) @ np.vstack([(precisions * means).T, -precisions.T / 2])
+        out += log_determinants - (precisions * means**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+        return out
+
+    def _expanded_statistics(self, values: Floats, shares: Floats) -> Sums:
+        """Of tied second moments only the sum is read, so the first component holds the part that all share."""
+        own, means, counts = values - self.means[0], self.means - self.means[0], np.ones(len(shares)) @ shares
+        firsts = (totals := shares.T @ own) - counts[:, None] * means
+        seconds = -self.outer(means, totals) - self.outer(firsts, means)
+        if self.covariances.ndim == 2:
+            seconds += shares.T @ (own * own)
+        else:
+            seconds[0] += own.T @ own
+        return Sums(counts=counts, firsts=firsts, seconds=seconds)
 
     def _whiteners(self, is_seen: np.ndarray) -> tuple[Floats, Floats]:
         try:
@@ -64,6 +96,8 @@ class Components(NamedTuple):
         return np.linalg.inv(roots), -np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
 
     def statistics(self, values: Floats, shares: Floats) -> Sums:
+        if self._can_expand(values):
+            return self._expanded_statistics(values, shares)
         (k, d), is_diagonal = self.means.shape, self.covariances.ndim == 2
         firsts, seconds = np.zeros((k, d)), np.zeros((k, d) if is_diagonal else (k, d, d))
         for at, centred, weights, unknown in self._completed(values, shares):

@@ -91,8 +91,8 @@ class GaussianMixture(ContinuousModel):
         n_components: int = 1,
         covariance_type: str = "full",
         estimator: str = "em",
-        max_iter: int = 200,
-        tol: float = 1e-5,
+        max_iter: int = 500,
+        tol: float = 1e-6,
         reg_covar: float | None = None,
         n_init: int = 1,
         weight_prior: float | None = None,
@@ -119,8 +119,6 @@ class GaussianMixture(ContinuousModel):
             np.nanmean(table.values, 0),
             spreads(table.values),
         )
-        # The prior expects the components to share the data's volume between them.
-        variances = variances / self.n_components ** (2 / len(centre)) + floor
 
         def estimate(sums: Sums, last: _Mixture) -> _Mixture:
             if self.estimator == "em":
