@@ -82,7 +82,8 @@ TARGETS = {
     "Ratings": [("", "Ratio", "≥ 10"), ("", "Largest gap", "≤ 0.001")],
     "Two threads": [("", "Ratio", "≥ 1.7")],
     "Where training spends": [("", "Python and NumPy (%)", "≤ 25")],
-    "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 30")],
+    "Serving": [("Snips", "File (MB)", "≤ 8"), ("WNUT", "File (MB)", "≤ 4"), ("Snips", "A query alone (ms)", "≤ 0.3")],
+    "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 10")],
 }
 
 

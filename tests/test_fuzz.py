@@ -149,7 +149,7 @@ def test_a_damaged_input(sample, line, command, tmp_path):
 
 # The same code loads these as loads some other.
 ALIKE = ("product", "bilstm-tagger", "encoder-aligner", "encoder-2", "encoder-pipeline", "typed", "first-order")
-MODELS = ["tagger-1", "intent-1", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))]
+MODELS = ["tagger-1", "intent-1", "tagger-3", *sorted(path.stem for path in FIXTURES.glob("*-2.json"))]
 
 
 @pytest.mark.parametrize("name", [each for each in MODELS if not each.startswith(ALIKE)])

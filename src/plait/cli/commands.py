@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer, echo
 import plait
 from plait.cli import options, train_continuous
 from plait.cli.align import align, lexicon, project
+from plait.cli.compile import compile_kernels
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
 from plait.cli.display import note, show_description, show_explanation, show_json, show_report
@@ -34,6 +35,7 @@ app.command()(project)
 app.command()(infer)
 app.command()(denoise)
 app.command()(segment)
+app.command("compile")(compile_kernels)
 for command in train_continuous.COMMANDS:
     train.command()(command)
 app.add_typer(train, name="train")

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -45,7 +45,7 @@ if hasattr(os, "register_at_fork"):
 def ordered_map(task: Callable[[_In], _Out], inputs: Iterable[_In]) -> Iterator[_Out]:
     """Like `map`, on threads, and never more than a few inputs ahead of the consumer."""
     # A worker that waited for other workers could leave none free to do the work.
-    if _count == 1 or getattr(_this_thread, "is_worker", False):
+    if _count == 1 or getattr(_this_thread, "is_worker", False) or (isinstance(inputs, Sized) and len(inputs) == 1):
         yield from map(task, inputs)
         return
     pending: deque[Future[_Out]] = deque()

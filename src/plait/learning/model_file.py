@@ -1,7 +1,7 @@
 """The model file: safetensors arrays, one of which holds the settings as JSON. Reading one runs no code.
 
 Format 1 has the settings in the metadata, whose size safetensors limits, and no checksum. It also lacks some settings,
-and whatever reads one of those supplies the value that format 1 implies.
+and whatever reads one of those supplies the value that format 1 implies. Format 2 packs no arrays.
 """
 
 import json
@@ -16,8 +16,9 @@ import safetensors.numpy
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
+from plait.learning.packing import pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SETTINGS = "settings.json"
 # In place of a task, for the state of an encoder's unfinished training.
 CHECKPOINT = "checkpoint"
@@ -70,9 +71,11 @@ class Saved(NamedTuple):
 
 
 def write(path: PathLike, saved: Saved) -> None:
-    arrays = {name: np.asarray(each, order="C") for name, each in saved.arrays.items()}
+    arrays, packed = pack({name: np.asarray(each, order="C") for name, each in saved.arrays.items()})
     arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
-    header = json.dumps({"format_version": FORMAT_VERSION, "task": saved.task, "crc32": _checksum(arrays)})
+    header = json.dumps(
+        {"format_version": FORMAT_VERSION, "task": saved.task, "crc32": _checksum(arrays), "packed": packed}
+    )
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, metadata={"plait": header}))
 
@@ -91,7 +94,11 @@ def read(path: PathLike) -> Saved:
             return Saved(str(header["task"]), header["settings"], arrays)
         if header["crc32"] != _checksum(arrays):
             raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
-        return Saved(str(header["task"]), json.loads(arrays.pop(_SETTINGS).tobytes()), arrays)
+        settings = json.loads(arrays.pop(_SETTINGS).tobytes())
+        try:
+            return Saved(str(header["task"]), settings, unpack(arrays, dict(header.get("packed", {}))))
+        except (ValueError, zlib.error) as error:
+            raise InputError(f"the model file is damaged ({error})", path) from None
     except safetensors.SafetensorError as error:
         raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
     except (KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):

@@ -69,7 +69,7 @@ class ProductTagger(Tagger):
         [tagset], each = self.tagsets, range(_SUBSTATES)
         groups = np.vstack([tagset.by_type, np.eye(len(tagset), dtype=bool)]).repeat(_SUBSTATES, axis=1)
         labels = [f"{tag}/{state}" for tag in tagset.states for state in each]
-        return [Head(labels, f"expert {number}", groups=groups) for number in range(self.experts)]
+        return [Head(labels, f"expert {number}", groups=groups, is_choice=True) for number in range(self.experts)]
 
     def _set_up(
         self, tagsets: Sequence[Tagset], gold: Sequence[Answers], words: Words, width: int, has_dev: bool

@@ -106,7 +106,7 @@ class Tagger(ColumnModel, ReadingModel):
     ) -> tuple[Callable[[Ints], Lesson], list[Weights]]:
         """What to learn from a batch, and the weights other than the reader's."""
         templates = {"words": Templates(self._templates(tagsets, gold, words), width)}
-        heads = [Head(each.states, groups=each.by_type) for each in tagsets]
+        heads = [Head(each.states, groups=each.by_type, is_choice=True) for each in tagsets]
         score = self._prepare(heads, templates, words, has_dev)
         scorers, couplings = (self.scorers, self.couplings) if self._continues else ([], {})
         self.tagsets = list(tagsets)

@@ -13,6 +13,7 @@ from plait.learning.weights import Weights
 MOST_WEIGHTS = 60_000_000
 # A file has one byte for a row's squared gradients, on a log scale from this up, with this many steps to a doubling.
 _LEAST_SQUARES, _STEPS = 0.01, 8
+_STEP = 1 / 64
 
 
 def zeros(*shape: int) -> Weights:
@@ -59,6 +60,19 @@ def widened(weights: Weights, rows: int, labels: int) -> Weights:
         wider.squared_gradients[:old_rows, :old_labels] = weights.squared_gradients
         wider.squared_gradients[old_rows:, :old_labels] = wider.squared_gradients[:old_rows, :old_labels].max(axis=0)
     return wider
+
+
+def coarsen(weights: Weights) -> None:
+    """For weights (features, labels) of which one label is chosen: make most of them 0, and the rest fit float16.
+
+    A constant in a row changes no choice, so each row loses its median. Then all are rounded to a small step.
+    """
+    values = weights.values
+    if values.size and (largest := max(values.max(), -values.min())) > 0:
+        step = min(_STEP, 2.0 ** math.floor(math.log2(largest / 128)))
+        for rows in (values[at : at + 4_096] for at in range(0, len(values), 4_096)):
+            steps = np.rint((rows - np.sort(rows, axis=1)[:, rows.shape[1] // 2, None]) / step)
+            rows[...] = np.where(np.abs(steps) > 1, steps * step, 0.0)
 
 
 def add_shared_columns(weights: Weights, count: int) -> None:

@@ -13,11 +13,11 @@ from scipy.cluster.vq import kmeans2
 
 from plait.errors import InputError
 from plait.factors.gaussian_chain.matrices import roots_of
-from plait.kernels import Floats, kernel
+from plait.kernels import Floats, Ints, kernel
 from plait.tasks.continuous.model import Sums, by_pattern
 
 COVARIANCE_TYPES = ("full", "diag", "diagonal", "tied")
-_NEGLIGIBLE, _SAMPLE = 1e-18, 20_000
+_NEGLIGIBLE, _SAMPLE, _WIDEST = 1e-18, 20_000, 64
 
 
 class Components(NamedTuple):
@@ -56,34 +56,53 @@ class Components(NamedTuple):
         return out
 
     def _can_expand(self, values: Floats) -> bool:
-        """Without a full covariance for each, (x - μ)² = x² - 2xμ + μ² makes all components one matrix product.
+        """(x - μ)² = x² - 2xμ + μ² makes all components one matrix product, with the products of x's entries.
 
         That subtracts near-equals, so it is only for means within a thousand deviations of each other.
         """
-        if self.covariances.ndim == 3 and len(self.covariances) > 1:
+        (k, d), own = self.means.shape, self.covariances
+        if own.ndim == 3 and d > min(4 * k, _WIDEST):
             return False
-        least = self.covariances if self.covariances.ndim == 2 else np.linalg.eigvalsh(self.covariances)[:, :1]
+        least = own if own.ndim == 2 else np.linalg.eigvalsh(own)[:, :1]
         return bool((np.ptp(self.means, axis=0) ** 2 < 1e6 * least).all() and not np.isnan(values.sum()))
+
+    def _products(self, values: Floats) -> tuple[Floats, Ints, Ints]:
+        """(D + pairs, rows): the entries less the first mean, and their products. Then each pair's two places."""
+        d = values.shape[1]
+        first, second = np.diag_indices(d) if self.covariances.ndim == 2 else np.triu_indices(d)
+        products = np.empty((d + len(first), len(values)))
+        np.subtract(values.T, self.means[0, :, None], out=products[:d])
+        _multiply_rows(products, first, second)
+        return products, first, second
 
     def _expanded_log_densities(self, values: Floats) -> Floats:
         whiteners, log_determinants = self._whiteners(np.ones(values.shape[1], dtype=bool))
-        own, means, precisions = values - self.means[0], self.means - self.means[0], whiteners**2
-        if whiteners.ndim == 3:
-            own, means, precisions = own @ whiteners[0].T, means @ whiteners[0].T, np.ones(means.shape)
-        out = np.hstack([own, own * own]) @ np.vstack([(precisions * means).T, -precisions.T / 2])
-        out += log_determinants - (precisions * means**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+        (products, first, second), means = self._products(values), self.means - self.means[0]
+        if whiteners.ndim == 2:
+            pulls, squares = whiteners**2 * means, whiteners**2
+        else:
+            precisions = whiteners.mT @ whiteners
+            pulls, squares = (
+                np.einsum("kij,kj->ki", precisions, means),
+                precisions[:, first, second] * (1 + (first < second)),
+            )
+        out = products.T @ np.hstack([pulls, -squares / 2]).T
+        out += log_determinants - (pulls * means + np.log(2 * np.pi)).sum(axis=1) / 2
         return out
 
     def _expanded_statistics(self, values: Floats, shares: Floats) -> Sums:
-        """Of tied second moments only the sum is read, so the first component holds the part that all share."""
-        own, means, counts = values - self.means[0], self.means - self.means[0], np.ones(len(shares)) @ shares
-        firsts = (totals := shares.T @ own) - counts[:, None] * means
-        seconds = -self.outer(means, totals) - self.outer(firsts, means)
-        if self.covariances.ndim == 2:
-            seconds += shares.T @ (own * own)
-        else:
-            seconds[0] += own.T @ own
-        return Sums(counts=counts, firsts=firsts, seconds=seconds)
+        (products, first, second), means = self._products(values), self.means - self.means[0]
+        counts, (totals, squares) = (
+            np.ones(len(shares)) @ shares,
+            np.split((products @ shares).T, means.shape[1:], axis=1),
+        )
+        firsts = totals - counts[:, None] * means
+        if self.covariances.ndim == 3:
+            pairs, squares = squares, np.empty(self.full.shape)
+            squares[:, first, second] = squares[:, second, first] = pairs
+        return Sums(
+            counts=counts, firsts=firsts, seconds=squares - self.outer(means, totals) - self.outer(firsts, means)
+        )
 
     def _whiteners(self, is_seen: np.ndarray) -> tuple[Floats, Floats]:
         try:
@@ -208,6 +227,14 @@ def _seeds(points: Floats, k: int, rng: np.random.Generator) -> Floats:
         best = int(np.argmin(np.sum(after, axis=1)))
         chosen, nearest = [*chosen, drawn[best]], after[best]
     return points[chosen]
+
+
+@kernel
+def _multiply_rows(products: Floats, first: Ints, second: Ints) -> None:
+    for pair in range(len(first)):
+        one, other, out = products[first[pair]], products[second[pair]], products[len(products) - len(first) + pair]
+        for i in range(len(out)):
+            out[i] = one[i] * other[i]
 
 
 @kernel

@@ -415,4 +415,7 @@ def _fault(corpus: Sequence[Tokenized]) -> Fault:
 
 
 def _heads(slots: Tagset, intents: Tagset) -> list[Head]:
-    return [Head(slots.states, groups=slots.by_type), Head(intents.states, "query", pooled=True)]
+    return [
+        Head(slots.states, groups=slots.by_type, is_choice=True),
+        Head(intents.states, "query", pooled=True, is_choice=True),
+    ]

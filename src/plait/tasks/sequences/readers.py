@@ -25,13 +25,14 @@ class Head(NamedTuple):
     """Scores (B, T, labels), or (B, 1, labels) if `pooled`.
 
     The rest is for a sparse reader: `view` names its templates, and the labels of each of `groups` (G, labels) share
-    part of their weights.
+    part of their weights. With `is_choice`, exactly one label counts at each place, so only differences matter.
     """
 
     labels: Sequence[str]
     view: str = "words"
     pooled: bool = False
     groups: Bools | None = None
+    is_choice: bool = False
 
 
 class Reader(ABC):

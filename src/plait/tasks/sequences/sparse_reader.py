@@ -22,7 +22,16 @@ from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
-from plait.tasks.weights import MOST_WEIGHTS, add_shared_columns, move_rows, saved_weights, to_arrays, widened, zeros
+from plait.tasks.weights import (
+    MOST_WEIGHTS,
+    add_shared_columns,
+    coarsen,
+    move_rows,
+    saved_weights,
+    to_arrays,
+    widened,
+    zeros,
+)
 
 # Features are hashed. A model keeps the text of this many for each label, the strongest.
 _NAMED = 10
@@ -131,6 +140,9 @@ class SparseReader(Reader):
             # Small weights add up in a score that sums over a sentence, or on a feature with large values.
             if found.own is None and not any(head.pooled for head in self.heads if head.view == view):
                 self.indexes[view] = self.indexes[view].pruned(*weights)
+            for head, each in zip(self.heads, self.weights):
+                if head.view == view and head.is_choice and found.own is None:
+                    coarsen(each)
             keys = self.indexes[view].keys[np.unique(np.hstack([_strongest_rows(each.values) for each in weights]))]
             names |= {name: self.names[name] for key in keys.tolist() if (name := f"{key:x}") in self.names}
             names |= found.names(keys)

@@ -1,0 +1,121 @@
+"""`plait compile`: Numba compiles a kernel when it is first called, so this calls them all, on a few sentences."""
+
+import io
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from inspect import signature
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument
+
+import plait
+from plait.cli import options
+from plait.cli.display import note
+from plait.errors import InputError
+
+# Form, tag, span tag and head. The sentences come in several lengths, as a real batch has them.
+_WORDS = [("The", "DET", "O", 2), ("dog", "NOUN", "O", 3), ("saw", "VERB", "O", 0), ("Ada", "PROPN", "B-PER", 3)]
+_SENTENCES = [_WORDS, _WORDS[:3], [*_WORDS, ("Lovelace", "PROPN", "I-PER", 4), (".", "PUNCT", "O", 3)]] * 2
+_CHOICES: list[dict[str, Any]] = [{"probabilities": True}, {"n_best": 2}, {"keep": True}, {"as_json": True}]
+_CHOICES += [{"forecast": 1}, *({"decode": each} for each in ("map", "dual", "matching"))]
+# Scores this sharp leave the fast paths, for the safe ones that a rare input needs.
+_SHARP = 1e3
+
+
+def compile_kernels(
+    model: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="Only what predicting with this needs.", show_default=False)
+    ] = None,
+    features: options.Features = None,
+) -> None:
+    """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for each in (
+            _trained(Path(folder)) if model is None else [plait.load(model, options.feature_function(features))]
+        ):
+            _predict(each, Path(folder))
+            note(f"compiled for the task {each.task}")
+
+
+def _sample(task: str, folder: Path, width: int = 2) -> Path:
+    """Data that a model of this task can train on, or predict."""
+
+    def record(rows: list[Any]) -> str:
+        return json.dumps({"tokens": [r[0] for r in rows], "tags": [r[2] for r in rows], "intent": str(len(rows))})
+
+    def tree(rows: list[Any]) -> str:
+        leaves = [f"({tag} {form})" for form, tag, *_ in rows]
+        return f"(S (NP {' '.join(leaves[:2])}) (VP {' '.join(leaves[2:])}))"
+
+    def treebank(rows: list[Any]) -> str:
+        fields = (
+            [n, r[0], r[0].lower(), r[1], r[1], "Foreign=Yes", r[3], "dep" if r[3] else "root"]
+            for n, r in enumerate(rows, 1)
+        )
+        return "".join("\t".join(map(str, each)) + "\t_\t_\n" for each in fields)
+
+    def pair(side: str, rows: list[Any]) -> str:
+        return "\t".join([side, side, " ".join(f"{n}-{n}" for n in range(len(rows)))])
+
+    kinds: list[tuple[str, str, Any]] = [
+        (
+            "tagger product-tagger hmm",
+            "txt",
+            lambda rows: "".join("\t".join([r[0]] * width + [r[2]]) + "\n" for r in rows),
+        ),
+        ("intent entities", "jsonl", record),
+        ("parser pipeline bilingual", "conllu", treebank),
+        ("constituency", "ptb", tree),
+        ("aligner", "tsv", lambda rows: pair(" ".join(r[0] for r in rows), rows)),
+        ("joint", "tsv", lambda rows: pair(tree(rows), rows)),
+        (task, "csv", lambda rows: ",".join(str(len(rows) ** 0.5 * n) for n in range(1, width + 1))),
+    ]
+    extension, text = next(each for tasks, *each in kinds if task in tasks.split())
+    (path := folder / f"sample.{extension}").write_text("".join(text(each) + "\n" for each in _SENTENCES), "utf-8")
+    return path
+
+
+def _trained(folder: Path) -> Iterator[Any]:
+    for task, name in plait.tasks._CLASSES.items():
+        sample = _sample(task, folder)
+        yield getattr(plait.tasks, name)().fit(sample, **({"target_text": sample} if task == "bilingual" else {}))
+    yield plait.tasks.Tagger([2, 3], optimizer="lbfgs", epochs=2).fit(_sample("tagger", folder))
+    yield plait.tasks.Parser(projective=False).fit(_sample("parser", folder))
+    yield plait.tasks.EntityRecognizer(nested=True).fit(_sample("entities", folder))
+    yield plait.tasks.Aligner().fit_text(_sample("aligner", folder))
+
+
+def _predict(model: Any, folder: Path) -> None:
+    import numpy as np
+
+    from plait.graph.variables import Kind
+
+    if hasattr(model, "n_features_in_"):
+        model.columns, model.series, width = None, None, model.n_features_in_
+    else:
+        width = model.columns.width - 1 if hasattr(model, "columns") else 1
+    is_treebank = getattr(getattr(model, "columns", None), "is_conllu", False)
+    sample = _sample("parser" if is_treebank else model.task, folder, width)
+    more = {"target_text": sample} if model.task == "bilingual" else {}
+    model._write_predictions(sample, io.StringIO(), **more)
+    if model.task == "pipeline":
+        model("The dog saw Ada. It ran.")
+    for choice in _CHOICES:
+        if choice.keys() <= signature(model._write_predictions).parameters.keys():
+            # Not every model takes every choice, nor knows the sample's labels.
+            with suppress(InputError):
+                model._write_predictions(sample, io.StringIO(), **more, **choice)
+    graph = model.graph(["The dog saw Ada"] if model.task == "intent" else sample, **more)
+    if all(block.kind is Kind.DISCRETE for block in graph.blocks):
+        noise = graph.unary.like(
+            graph.unary.flat + _SHARP * np.random.default_rng(0).normal(size=len(graph.unary.flat))
+        )
+        q = plait.belief_propagation(sharp := graph._with(graph.factors, noise), 3)
+        for each in sharp.structures:
+            alone = each._under(noise.get(each.all_variables))
+            alone.solution, q.decode(each), q.log_partition  # noqa: B018
+            alone.log_marginals_over_states(alone.state_scores, alone.row_items)
