@@ -131,7 +131,7 @@ def start_up(data, scratch):
 
 def serving(data, scratch):
     """One warm query at a time, beside the same queries in one batch."""
-    rows, queries = [], [line.strip() for line in read_lines(data / "snips/test/seq.in")][:200]
+    rows, queries = [], [line.strip() for line in read_lines(data / "snips/test/seq.in.gz")][:200]
     for name, kind, train, inputs in [
         ("Snips, intent", tasks.IntentModel, "snips/train", queries),
         ("WNUT-17, tagger", tasks.Tagger, "wnut17/wnut17train.conll.gz", [each.split() for each in queries]),

@@ -173,7 +173,10 @@ def test_a_table_as_people_save_it_reads_the_same(tmp_path):
     model = GaussianMixture(2).fit(clean := write(tmp_path / "clean.csv", text))
     european = write(tmp_path / "european.csv", text.replace(",", ";").replace(".", ","))
     pd.read_csv(clean).to_csv(tmp_path / "indexed.csv")
-    for path in [*as_people_save_it(text, tmp_path, "data.csv"), european, tmp_path / "indexed.csv"]:
+    with pytest.raises(plait.InputError, match=r"line 3: '1\.120' has a point"):
+        model.predict(write(tmp_path / "grouped.csv", "x;y\n0,5;2\n1.120;3\n"))
+    stray = write(tmp_path / "stray.csv", text.replace("\n", ",\n") + ",,\n")
+    for path in [*as_people_save_it(text, tmp_path, "data.csv"), european, stray, tmp_path / "indexed.csv"]:
         assert_array_equal(GaussianMixture(2).fit(path).means_, model.means_)
 
 

@@ -17,6 +17,7 @@ from plait.formats.running_text import as_analysed, text_of
 from plait.formats.ud_scores import score_analyses
 from plait.learning.likelihood import Lesson, negative_log_likelihood
 from plait.tasks import Pipeline
+from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.pipeline import segmenter
 from plait.tasks.pipeline.lattice import Lattice
@@ -245,3 +246,25 @@ def test_a_parse_writes_itself_back(tmp_path):
     text = conllu(clauses(20))
     parser = plait.tasks.Parser(1).fit(path := saved(tmp_path, text))
     assert "".join(each.to_conllu() for each in parser.predict(path)) == text
+
+
+def test_a_treebank_of_one_paragraph_teaches_how_texts_begin_and_what_abbreviations_are_like():
+    rng, letters = np.random.default_rng(0), list("abcdefghiklmnoprstu")
+    words = ["".join(rng.choice(letters, 9)) for _ in range(150)]
+    forms = [["Title"], ["See", "etc.", "here", "."]]
+    forms += [["It", *rng.choice(words, 2), str(rng.integers(99)), "euros", "."] for _ in range(500)]
+    rows = [[{"form": form, "head": int(at > 0), "deprel": "dep"} for at, form in enumerate(each)] for each in forms]
+    for each in rows[1:]:
+        each[-2]["misc"] = "SpaceAfter=No"
+    sentences = [each for _, each in as_analysed(read_treebank(rows), "rows")]
+    found = segmenter.Segmenter.fit(sentences, Normalizer(), 0, None)
+    [sentence] = found.cut("It costs approx. 40 euros.", Normalizer(), segmenter.Layout())
+    assert [token.text for token in sentence.tokens] == ["It", "costs", "approx.", "40", "euros", "."]
+
+
+def test_a_long_paragraph_is_cut_alike_as_a_string_and_as_a_file(model, tmp_path, monkeypatch):
+    blocks = []
+    monkeypatch.setattr(model.segmenter, "stream", lambda given, **_: [blocks.append(list(given)) or []])
+    text = "The dog walked du cat. " * 9_000
+    model.predict([text]), model.predict(saved(tmp_path, text, "long.txt"))
+    assert blocks[0] == blocks[1] and len(blocks[0]) > 1

@@ -117,5 +117,5 @@ def _predict(model: Any, folder: Path) -> None:
         q = plait.belief_propagation(sharp := graph._with(graph.factors, noise), 3)
         for each in sharp.structures:
             alone = each._under(noise.get(each.all_variables))
-            alone.solution, q.decode(each), q.log_partition  # noqa: B018
+            alone.solution, q.decode(each), q.log_partition
             alone.log_marginals_over_states(alone.state_scores, alone.row_items)

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from plait.errors import InputError
+from plait.errors import InputError, warn
 from plait.formats.files import PathLike, is_path, read_lines, source_name
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -53,14 +53,14 @@ def read_measurements(
 
 
 def _chosen(names: Sequence[str], columns: Sequence[str] | None, series: str | None, source: object) -> list[int]:
-    """pandas writes its index as a column with no name."""
+    """A column with no name is an index that pandas wrote, or follows a stray delimiter."""
     for name in [*(columns or ()), *([series] if series else [])]:
         if names.count(name) != 1:
             how_many = "more than one" if name in names else "no"
             raise InputError(f"there is {how_many} column {name!r}; the names are {', '.join(names)}", source)
     if columns:
         return list(map(names.index, columns))
-    return [at for at, name in enumerate(names) if name != series and (name or at)]
+    return [at for at, name in enumerate(names) if name and name != series]
 
 
 def _runs(keys: Sequence[Any]) -> np.ndarray:
@@ -102,9 +102,16 @@ def _number(cell: str, delimiter: str) -> float | None:
     return None if abs(value) > LARGEST or "_" in text else value
 
 
+def _require_one_decimal_mark(cells: Sequence[tuple[int, str]], name: str) -> None:
+    point, comma = (next(((line, cell) for line, cell in cells if mark in cell), None) for mark in ".,")
+    if point and comma:
+        cause = f"{point[1]!r} has a point, but line {comma[0]} has a decimal comma; write numbers without grouping"
+        raise InputError(cause, name, point[0])
+
+
 def _from_file(path: PathLike, columns: Sequence[str] | None, series: str | None) -> Measurements:
     lines, name = list(read_lines(path)), source_name(path)
-    while lines and not lines[-1].strip():
+    while lines and not lines[-1].strip(" \t,;"):
         lines.pop()
     first = next(filter(str.strip, lines), "")
     delimiter = next((each for each in "\t;" if len(next(csv.reader([first[:10_000]], delimiter=each), ())) > 1), ",")
@@ -122,6 +129,13 @@ def _from_file(path: PathLike, columns: Sequence[str] | None, series: str | None
     if not has_header and (columns or series):
         raise InputError("the first line must name the columns, as it did in training or as the flags do", name)
     chosen = _chosen(top, columns, series, name) if has_header else list(range(width))
+    if has_header and all(top) and any(_number(top[at], delimiter) is not None for at in chosen) and not columns:
+        text = next(each for each in top if _number(each, delimiter) is None)
+        warn(InputError(f"this line is taken for a header, because {text!r} is not a number", name, rows[0][0]))
+    if delimiter == ";":
+        _require_one_decimal_mark(
+            [(line, row[at]) for line, row in rows[has_header:] for at in chosen if at < len(row)], name
+        )
     values = np.empty((len(rows) - has_header, len(chosen)))
     for own, (line, row) in zip(values, rows[has_header:]):
         if len(row) != width:

@@ -1,7 +1,7 @@
 """Small files for sparse weights, with no loss.
 
-A matrix whose entries all fit float16, and half of which are 0, is two zlib streams: a bit for each entry that is not 0,
-and those entries' low bytes followed by their high bytes.
+A matrix whose entries all fit float16, and half of which are 0, is two zlib streams: a bit for each entry that is
+not 0, and those entries' low bytes followed by their high bytes.
 """
 
 import math

@@ -1,5 +1,6 @@
 """Tokens and sentences from raw text, as one chain: each unit may begin a token, end one, or end a sentence too."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -34,6 +35,10 @@ MOST_TOKENS, _MOST_UNITS = 250, 2_000
 _INSIDE_RUNS = 0.01
 # In training, so many units make an example, and this share of the sentences that end in a mark lose their space.
 _WINDOW, _RUN_ON = 40, 0.03
+# A treebank that marks fewer paragraphs gets this many, or it would have next to no example of how a text begins.
+_PARAGRAPHS = 0.05
+# This share of the words before a number give way to an abbreviation.
+_ABBREVIATED = 0.05
 # In characters: an unfinished paragraph up to the first size is read again with the next block.
 _SHORT_PARAGRAPH, _MOST_HELD = 20_000, 200_000
 
@@ -188,19 +193,32 @@ class Segmenter:
         return model
 
 
+def _invented_abbreviations(sentences: Sequence[AnalysedSentence]) -> list[str]:
+    """A treebank has few of its language's. If it has any, the rare starts of its long words stand for the others."""
+    counts = Counter(token.text.lower() for sentence in sentences for token in sentence.tokens)
+    if not any(each[-1] == "." and each[:-1].isalpha() for each in counts):
+        return []
+    starts = (word[:size] for word in counts if word.isalpha() for size in range(3, min(len(word) - 2, 8)))
+    return [f"{each}." for each in dict.fromkeys(starts) if counts[each] < 2]
+
+
 def _training_text(sentences: Sequence[AnalysedSentence], rng: np.random.Generator) -> tuple[str, Ints, Ints]:
     """With the offsets at which tokens and sentences end."""
     pieces: list[str] = []
-    token_ends, sentence_ends, at = [], [], 0
+    token_ends, sentence_ends, at, invented = [], [], 0, _invented_abbreviations(sentences)
+    has_few = sum(each.starts_paragraph for each in sentences) < _PARAGRAPHS * len(sentences)
     for sentence, following in zip(sentences, [*sentences[1:], None]):
         spaces = [token.spaces_after for token in sentence.tokens]
-        if following is None or following.starts_paragraph:
+        if following is None or following.starts_paragraph or (has_few and rng.random() < _PARAGRAPHS):
             spaces[-1] = PARAGRAPH_BREAK
         elif rng.random() < _RUN_ON and not sentence.tokens[-1].text[-1].isalnum():
             spaces[-1] = ""
-        for token, after in zip(sentence.tokens, spaces):
-            token_ends.append(at + len(token.text))
-            pieces.append(token.text + after)
+        texts = [token.text for token in sentence.tokens]
+        for text, after, later in zip(texts, spaces, [*texts[1:], ""]):
+            if invented and after and text.isalpha() and later[:1].isdecimal() and rng.random() < _ABBREVIATED:
+                text = invented[rng.integers(len(invented))]
+            token_ends.append(at + len(text))
+            pieces.append(text + after)
             at += len(pieces[-1])
         sentence_ends.append(token_ends[-1])
     return "".join(pieces), np.array(token_ends), np.array(sentence_ends)
