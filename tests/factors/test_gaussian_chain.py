@@ -159,3 +159,8 @@ def test_as_a_factor_beside_regimes_that_choose_its_sensor(rng):
     )
     with pytest.raises(ValueError, match="in mean_field"):
         plait.belief_propagation(graph)
+
+
+def test_a_state_that_overflows_is_an_error_and_not_nan():
+    with pytest.raises(ValueError, match="overflows"):
+        plait.GaussianChain(np.full((1, 900, 1), np.nan), [[2]], [[1]], [[1]], [[1]], [0], [[1]]).covariances  # noqa: B018

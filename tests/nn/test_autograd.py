@@ -165,7 +165,10 @@ SHAPES = [(2, 3, 2), (2, 3, 2), (2, 2), (2, 2), (2, 2), (2, 1)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("infer", [plait.belief_propagation, plait.mean_field, plait.exact])
+@pytest.mark.parametrize(
+    "infer",
+    [plait.belief_propagation, plait.mean_field, plait.exact, plait.expectation_propagation, plait.tree_reweighted],
+)
 def test_graphs_have_gradients(infer, device):
     def results(*scores):
         graph, chain, links, table = coupled(*scores)
@@ -173,7 +176,7 @@ def test_graphs_have_gradients(infer, device):
         q = infer(given) if infer is plait.exact else infer(given, 500, 1e-13)
         assert q.converged.all()
         assert q.decode(chain).device.type == device
-        entropy = [] if infer is plait.belief_propagation else [q.entropy]
+        entropy = [q.entropy] if infer in (plait.exact, plait.mean_field) else []
         return q.log_partition, q.marginals(chain), q.marginals(links[:, [1, 1]]), q.marginals(table), *entropy
 
     assert gradcheck(results, leaves(SHAPES, device=device), fast_mode=True)

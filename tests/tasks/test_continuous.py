@@ -138,6 +138,11 @@ def test_a_switching_system_finds_regimes_that_differ_only_in_their_dynamics(rng
     assert right[0] > 0.9 > right[1] + 0.1
 
 
+def test_a_switching_system_with_more_states_than_its_columns_can_show():
+    X = np.sqrt(np.tile([4, 3, 6], 2))[:, None] * [1, 2]
+    assert np.isfinite(SwitchingSystem(n_states=3, tol=0, max_iter=20).fit(X).score(X))
+
+
 @pytest.mark.parametrize("model", MODELS, ids=lambda each: each.task)
 def test_a_frame_is_read_by_name_and_a_model_is_saved_and_drawn(model, rng, tmp_path):
     frame = pd.DataFrame(blobs(rng, 60, 0.05), columns=["<a>", "b"])
@@ -184,3 +189,12 @@ def test_a_forecast_adds_rows_and_a_gap_is_filled(command):
     command("train", "linear-system", write("level.csv", "1\n2\n\n4\n5\n"), "--local-level", "-o", "model")
     rows = [line.split(",") for line in command("predict", "model", "level.csv", "--forecast", 2).splitlines()]
     assert_allclose([float(row[1]) for row in rows], [1, 2, 3, 4, 5, 5, 5], atol=0.05)
+
+
+def test_a_regime_whose_emission_shrinks_to_nothing_is_still_fitted():
+    rng = np.random.default_rng(1)
+    rows = (rng.normal(size=(150, 2)).cumsum(0) + 1000) * 1e-3
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    model = plait.tasks.SwitchingSystem(3, 2, max_iter=12).fit(rows)
+    assert np.isfinite(model.score(rows))
+    assert np.diff(model.objectives_).min() > -1e-6

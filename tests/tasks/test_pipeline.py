@@ -268,3 +268,10 @@ def test_a_long_paragraph_is_cut_alike_as_a_string_and_as_a_file(model, tmp_path
     text = "The dog walked du cat. " * 9_000
     model.predict([text]), model.predict(saved(tmp_path, text, "long.txt"))
     assert blocks[0] == blocks[1] and len(blocks[0]) > 1
+
+
+def test_score_takes_a_file_that_cuts_the_text_otherwise(tmp_path):
+    row = "{}\t{}\t_\tX\t_\t_\t{}\tdep\t_\t_\n".format
+    gold = saved(tmp_path, row(1, "Go", 0) + row(2, "now", 1) + row(3, "!", 1) + "\n", "gold.conllu")
+    report = plait.score(gold, saved(tmp_path, row(1, "Go", 0) + row(2, "now!", 1) + "\n", "other.conllu"))
+    assert (report["sentence_f1"], report["word_f1"], report["uas"]) == (100, 40, 40)

@@ -74,7 +74,7 @@ def _sample(task: str, folder: Path, width: int = 2) -> Path:
         ("joint", "tsv", lambda rows: pair(tree(rows), rows)),
         (task, "csv", lambda rows: ",".join(str(len(rows) ** 0.5 * n) for n in range(1, width + 1))),
     ]
-    extension, text = next(each for tasks, *each in kinds if task in tasks.split())
+    _, extension, text = next(each for each in kinds if task in each[0].split())
     (path := folder / f"sample.{extension}").write_text("".join(text(each) + "\n" for each in _SENTENCES), "utf-8")
     return path
 

@@ -18,8 +18,10 @@ from plait.formats.links import Gold, links_in, score_links
 from plait.formats.metrics import Report, TagScorer, composed, confusion_matrix, percent
 from plait.formats.queries import holds_rasa, is_query_folder, read_labelled
 from plait.formats.records import Place, holds_records, opens_json, read_records, with_first_line
+from plait.formats.running_text import as_analysed
 from plait.formats.spans import SCHEMES, Span, are_meant_as_spans
 from plait.formats.trees import BracketScorer, read_trees
+from plait.formats.ud_scores import score_analyses
 
 _Item = TypeVar("_Item")
 
@@ -134,10 +136,10 @@ def _score_queries(gold: PathLike, predicted: PathLike, confusion: bool, errors:
 def _score_columns(gold: ConllFile, predicted: ConllFile, confusion: bool, errors: bool) -> Report:
     if gold.is_conllu != predicted.is_conllu:
         raise InputError("one of the two files is CoNLL-U, and the other is not", predicted.name)
-    pairs, words = (
-        list(_in_step(filter(len, gold), filter(len, predicted), predicted.name)),
-        FORM if gold.is_conllu else 0,
-    )
+    sides, words = [list(filter(len, each)) for each in (gold, predicted)], FORM if gold.is_conllu else 0
+    if gold.is_conllu and not (confusion or errors) and (report := _score_other_cuts(sides, gold.name, predicted.name)):
+        return report
+    pairs = list(_in_step(sides[0], sides[1], predicted.name))
     for wanted, found in pairs:
         # One column is the tags alone.
         forms = (
@@ -164,6 +166,16 @@ def _score_columns(gold: ConllFile, predicted: ConllFile, confusion: bool, error
     if not report:
         raise InputError("no field is filled both here and in the gold", predicted.name)
     return report
+
+
+def _score_other_cuts(sides: Sequence[list[Sentence]], *names: str) -> Report:
+    """The official scores, if the two cut the same characters into different words or sentences. Otherwise none."""
+    first, second = ([list(map(composed, each.column(FORM))) for each in side] for side in sides)
+    if first == second:
+        return Report()
+    gold, predicted = ([each for _, each in as_analysed(*side)] for side in zip(sides, names))
+    texts = {"".join(token.form for each in own for token in each.tokens).replace(" ", "") for own in (gold, predicted)}
+    return score_analyses(gold, predicted) if len(texts) == 1 else Report()
 
 
 def _score_tags(

@@ -6,6 +6,8 @@ The family is independent Gaussians for `Gaussians`, and one chain for a product
 graphs it is independent variables, which is belief propagation.
 """
 
+import inspect
+
 import numpy as np
 
 from plait.factors.latent_chain import LatentChain
@@ -57,7 +59,7 @@ def expectation_propagation(
         return _over_gaussians(graph, max_iterations, tolerance, damping)
     if any(isinstance(each, LatentChain) for each in graph.factors):
         return chain_products.propagate(graph, max_iterations, tolerance, damping)
-    return belief_propagation(graph._with(graph.factors), max_iterations, tolerance, damping)
+    return inspect.unwrap(belief_propagation)(graph, max_iterations, tolerance, damping)
 
 
 def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> Posterior:

@@ -158,3 +158,6 @@ class DependencyTree(BooleanStructure):
         states = (positions[:, None] == heads[:, None, :]).astype(np.int64)
         states -= (is_word & (heads < 0))[:, None, :]
         return states
+
+
+DependencyTree.register(LabelledDependencyTree)

@@ -18,6 +18,8 @@ from plait.graph.variables import Kind, Variables
 from plait.kernels import Floats
 
 _NO_NOISE = np.empty((0, 0))
+# Of a mean or a standard deviation, so that its square is a number.
+_LARGEST = 1e150
 
 
 class _Filtered(NamedTuple):
@@ -130,7 +132,8 @@ class GaussianChain(Structure):
                 raise InputError(f"observations[{item}, {gains.fault}], or a sum of its entries, {cause}")
             own = out.means[item], out.innovations[item], out.terms[item]
             kalman.filter_means(system, gains, starts[item], self.observations[item, :length], *own)
-        if not np.isfinite(out.terms).all():
+        roots = (each.arrays for each in {id(each): each for each in out.gains}.values())
+        if not all(np.abs(each).max(initial=0.0) < _LARGEST for each in (out.means, *roots)):
             raise InputError("the state overflows: the transition makes it grow, and no observation holds it")
         return out
 
@@ -257,9 +260,11 @@ class GaussianChain(Structure):
         form = incoming.reshape(*self._live.shape, d + 1, d + 1)
         values, vectors = np.linalg.eigh(-(form + form.mT)[..., :d, :d])
         pulls = np.einsum("...ij,...i->...j", vectors, (form + form.mT)[..., :d, d])
-        floor = 1e-13 * np.abs(values).max(axis=-1, keepdims=True)
-        is_seen = values > floor
-        if (values < -floor).any() or (~is_seen & (np.abs(pulls) > 1e-5 * np.abs(pulls).sum(axis=-1)[..., None])).any():
+        top = np.abs(values).max(axis=-1, keepdims=True)
+        is_seen, floor = values > 1e-13 * top + 1e-200, 1e-13 * top + 1e-200
+        # Along a flat direction, this much of a slope is rounding error.
+        slack = 1e-5 * (np.abs(pulls).sum(axis=-1, keepdims=True) + np.sqrt(top * (1 + np.abs(form[..., d:, d]))))
+        if (values < -floor).any() or (~is_seen & (np.abs(pulls) > slack + 1e-90)).any():
             raise ValueError("the scores of a GaussianChain's moments must be a quadratic with a highest point")
         sizes = np.sqrt(np.where(is_seen, values, 1.0))
         seen = np.where(is_seen, pulls / sizes, np.nan)

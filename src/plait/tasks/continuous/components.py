@@ -14,7 +14,8 @@ from scipy.cluster.vq import kmeans2
 from plait.errors import InputError
 from plait.factors.gaussian_chain.matrices import roots_of
 from plait.kernels import Floats, Ints, kernel
-from plait.tasks.continuous.model import Sums, by_pattern
+from plait.tasks.continuous.model import Sums
+from plait.tasks.continuous.rows import by_pattern
 
 COVARIANCE_TYPES = ("full", "diag", "diagonal", "tied")
 _NEGLIGIBLE, _SAMPLE, _WIDEST = 1e-18, 20_000, 64

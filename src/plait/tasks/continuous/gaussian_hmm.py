@@ -11,19 +11,8 @@ from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.tasks.continuous.components import COVARIANCE_TYPES, Components, by_k_means, covariance_shape, variance_floor
-from plait.tasks.continuous.model import (
-    ContinuousModel,
-    Shard,
-    Sums,
-    by_row,
-    by_series,
-    check_count,
-    check_shares,
-    in_shards,
-    labelled,
-    logs,
-    normalised,
-)
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs, normalised
+from plait.tasks.continuous.rows import Shard, by_row, by_series, in_shards
 from plait.tasks.model import OnProgress, check_choice
 
 # Rows at a time, so that their temporaries stay in the processor's cache.

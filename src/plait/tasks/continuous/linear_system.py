@@ -13,7 +13,8 @@ from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
 from plait.tasks.continuous.components import spreads
-from plait.tasks.continuous.model import ContinuousModel, Shard, Sums, by_row, check_count, in_shards
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_count
+from plait.tasks.continuous.rows import Shard, by_row, in_shards
 from plait.tasks.continuous.systems import System, first_guess
 from plait.tasks.model import OnProgress
 

@@ -20,16 +20,8 @@ from plait.tasks.continuous.components import (
     spreads,
     variance_floor,
 )
-from plait.tasks.continuous.model import (
-    ContinuousModel,
-    Shard,
-    Sums,
-    check_count,
-    check_shares,
-    in_shards,
-    labelled,
-    logs,
-)
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs
+from plait.tasks.continuous.rows import Shard, in_shards
 from plait.tasks.model import OnProgress, check_choice
 
 

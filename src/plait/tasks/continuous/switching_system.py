@@ -22,20 +22,8 @@ from plait.inference.mean_field import mean_field
 from plait.kernels import Floats, Ints
 from plait.tasks.continuous.components import spreads
 from plait.tasks.continuous.gaussian_hmm import GaussianHMM
-from plait.tasks.continuous.model import (
-    ContinuousModel,
-    Sums,
-    by_pattern,
-    by_row,
-    by_series,
-    check_count,
-    check_shares,
-    in_shards,
-    is_live,
-    labelled,
-    logs,
-    normalised,
-)
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs, normalised
+from plait.tasks.continuous.rows import by_pattern, by_row, by_series, in_shards, is_live
 from plait.tasks.continuous.systems import System, first_guess
 from plait.tasks.model import OnProgress
 

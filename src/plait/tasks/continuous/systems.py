@@ -14,7 +14,8 @@ import numpy as np
 from plait.factors.gaussian_chain import GaussianChain
 from plait.kernels import Floats, Ints
 from plait.tasks.continuous.components import regression_on_seen, spreads
-from plait.tasks.continuous.model import Sums, by_pattern, by_row, by_series, is_live
+from plait.tasks.continuous.model import Sums
+from plait.tasks.continuous.rows import by_pattern, by_row, by_series, is_live
 
 
 class System(NamedTuple):
