@@ -29,18 +29,19 @@ class Run(NamedTuple):
 # A process inherits the peak memory of the one that starts it, so a small one stands between.
 LAUNCHER = """
 import os, resource, sys
-report, cap, *command = sys.argv[1:]
-if int(cap):
-    resource.setrlimit(resource.RLIMIT_AS, (int(cap), int(cap)))
+report, most_bytes, most_seconds, *command = sys.argv[1:]
+for kind, cap in ((resource.RLIMIT_AS, int(most_bytes)), (resource.RLIMIT_CPU, int(most_seconds))):
+    if cap:
+        resource.setrlimit(kind, (cap, cap))
 _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
 with open(report, "w") as file:
     print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=file)
 """
 
 
-def run(*command, most_bytes=0, status_wanted=0):
+def run(*command, most_bytes=0, most_seconds=0, status_wanted=0):
     with tempfile.NamedTemporaryFile("r") as report:
-        arguments = [sys.executable, "-c", LAUNCHER, report.name, *map(str, (most_bytes, *command))]
+        arguments = [sys.executable, "-c", LAUNCHER, report.name, *map(str, (most_bytes, most_seconds, *command))]
         done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
         status, seconds, megabytes = map(float, report.read().split())
     if status != status_wanted:

@@ -1,4 +1,4 @@
-"""What surrounds the kernels: threads, the interpreter, start-up, vector instructions, and memory at the limits."""
+"""What surrounds the kernels: threads, the interpreter, start-up, and how well they use the processor."""
 
 import harness  # isort: skip
 import gc
@@ -16,7 +16,6 @@ from unittest.mock import patch
 import numba
 import numpy as np
 from harness import table
-from PIL import Image
 
 import plait
 from plait import tasks
@@ -27,7 +26,6 @@ from plait.formats.files import read_lines
 gc.set_threshold(200_000)
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
-MEMORY_CAP = 4 * 2**30
 
 
 def corpora(data):
@@ -169,45 +167,26 @@ def vectors(data, scratch):
     table("Floating-point instructions in the hot kernels", ["", "Vector", "Scalar"], rows)
 
 
-def limits(data, scratch):
-    for task, (kind, _, small) in corpora(data).items():
-        kind(epochs=1).fit(small).save(scratch / task)
-
-    def tree(words):
-        return f"(S {' '.join(['(DT the) (NN dog)'] * (words // 2))}{' (NN dog)' * (words % 2)})"
-
-    def conllu(words):
-        return "".join(f"{n}\tkutya\tkutya\tNOUN\t_\tCase=Nom\t_\t_\t_\t_\n" for n in range(1, words + 1))
-
-    cases = [
-        ("tagger", 50_000, lambda n: "dog NN\n" * n),
-        ("intent", 2_000, lambda n: "play " * n),
-        ("parser", 1_000, conllu),
-        ("aligner", 1_000, lambda n: f"{'the ' * n}||| {'el ' * n}"),
-        ("constituency", 500, tree),
-        ("joint", 500, lambda n: f"{tree(n)}\t{tree(n)}"),
-        ("infer", 10_000_000, lambda n: f"MARKOV 1 {n} 0"),
-        ("denoise", 3_000, lambda n: rng.random((n, n)) < 0.1),
-    ]
-    rows = []
-    for task, most, content in cases:
-        runs = []
-        for size in (most, most + 1):
-            source = scratch / ("in.png" if task == "denoise" else "in")
-            Image.fromarray(content(size)).save(source) if task == "denoise" else source.write_text(content(size))
-            special = {"infer": ["infer", source, "--task", "PR"], "denoise": ["denoise", source, scratch / "out.png"]}
-            command = special.get(task, ["predict", scratch / task, source])
-            runs.append(
-                harness.plait(*command, most_bytes=MEMORY_CAP, status_wanted=int(size > most and task != "aligner"))
-            )
-        assert "limit" in runs[1].errors or "to 10,000,000" in runs[1].errors, runs[1].errors
-        rows.append(
-            [task, f"{most:,}{'²' * (task == 'denoise')}", runs[0].seconds, round(runs[0].megabytes), runs[1].seconds]
+def peak(data, scratch):
+    """Each kernel's own arithmetic, against that of a large matrix product by BLAS in float64."""
+    square = rng.normal(size=(1_000, 1_000))
+    works = {"BLAS, 1,000 × 1,000": (lambda: square @ square, 2e9)}
+    for states in (17, 64):
+        chain = plait.Chain(rng.normal(size=(32, 50, states)), rng.normal(size=(states, states)))
+        # Forwards, backwards and the counts are each a multiply and an add for every pair of states.
+        works[f"Chain, K={states}"] = (
+            partial(chain.sum_over_states, chain.state_scores, np.ones(32)),
+            6 * 32 * 49 * states**2,
         )
-    table(
-        "At the limits, with memory capped at 4 GB", ["", "Size", "Seconds", "Peak (MB)", "Refusing one more (s)"], rows
-    )
+    # A binary edge takes 20 operations with its damping. Any other takes two products.
+    for side, states, for_an_edge in [(256, 2, 20), (64, 16, 4 * 16**2)]:
+        grid = plait.Grid(rng.normal(size=(1, side, side, states)), rng.normal(size=(states, states)) / 2)
+        solve = partial(plait.belief_propagation, grid, 20, 0.0, 0.5, "parallel")
+        works[f"Grid, {side} × {side}, {states} states"] = solve, 20 * 2 * side * (side - 1) * for_an_edge
+    rates = np.array([count for _, count in works.values()]) / harness.best_times(*(work for work, _ in works.values()))
+    rows = [[name, rate / 1e9, round(100 * rate / rates[0])] for name, rate in zip(works, rates)]
+    table("Share of one core's peak", ["", "GFLOP/s", "Of BLAS's (%)"], rows)
 
 
 if __name__ == "__main__":
-    harness.main(threads, python_share, start_up, serving, vectors, limits)
+    harness.main(threads, python_share, start_up, serving, peak, vectors)
