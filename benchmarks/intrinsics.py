@@ -9,7 +9,7 @@ import numpy as np
 from plait.kernels import inline
 from plait.kernels.compiler.lanes import LANES, max_lanes, sum_lanes
 from plait.kernels.compiler.memory import flat, prefetch
-from plait.kernels.compiler.products import add_multiple, max_sum, sum_outer, sum_product
+from plait.kernels.compiler.products import add_multiple, matrix_product, max_sum, sum_product
 from plait.kernels.compiler.reductions import largest
 
 CALLS = 2_000
@@ -34,12 +34,12 @@ def plain_max_sum(vector, matrix, out):
 
 
 @inline
-def plain_sum_outer(left, right, out):
+def plain_matrix_product(left, right, out):
     out[:] = 0.0
-    for t in range(len(left)):
-        for i in range(out.shape[0]):
+    for i in range(len(left)):
+        for t in range(len(right)):
             for j in range(out.shape[1]):
-                out[i, j] += left[t, i] * right[t, j]
+                out[i, j] += left[i, t] * right[t, j]
 
 
 @inline
@@ -142,7 +142,13 @@ def llvm(data, scratch):
     cases = [
         ("`sum_product`, K=17", products, sum_product, plain_sum_product, normal((50, 17), (17, 17), 17)),
         ("`max_sum`, K=17", products, max_sum, plain_max_sum, normal((50, 17), (17, 17), 17)),
-        ("`sum_outer`, T=50, K=17", products, sum_outer, plain_sum_outer, normal((4, 50, 17), (50, 17), (17, 17))),
+        (
+            "`matrix_product`, 4 rows, K=17",
+            products,
+            matrix_product,
+            plain_matrix_product,
+            normal((9, 4, 17), (17, 17), (4, 17)),
+        ),
         ("`largest`, K=17", maxima, largest, plain_largest, normal((50, 17), CALLS)),
         ("`sum_lanes`, 20 splits", chart, sum_lanes, plain_sum_lanes, normal(2_000)),
         ("`max_lanes`, 20 splits", chart, max_lanes, plain_max_lanes, normal(2_000)),

@@ -7,8 +7,9 @@ import sklearn_crfsuite
 from peers import crfsuite
 
 import plait
+from plait.formats.marks import Marks
 from plait.formats.metrics import TagScorer
-from plait.formats.queries import read_queries
+from plait.formats.queries import read_labelled
 from plait.formats.spans import SCHEMES
 
 
@@ -20,7 +21,12 @@ def as_dicts(sentences):
 def corpora(data):
     yield "conll2000", *(as_dicts(crfsuite.read(data / f"conll2000/{part}.txt.gz")) for part in ("train", "test"))
     parts = [
-        as_dicts([[(word, "", tag) for word, tag in zip(*query[:2])] for query in read_queries(data / "snips" / part)])
+        as_dicts(
+            [
+                [(word, "", tag) for word, tag in zip(each.tokens, each.tags)]
+                for each in read_labelled(data / "snips" / part, Marks())
+            ]
+        )
         for part in ("train", "test")
     ]
     # Snips has no parts of speech.
@@ -57,5 +63,16 @@ def estimator(data, scratch):
     harness.table("plait.CRF / sklearn-crfsuite", header, rows, "1 and 2 threads")
 
 
+def one_sentence(data, scratch):
+    rows = []
+    for corpus, train, test in corpora(data):
+        models = (each(c1=0.1, c2=0.1, max_iterations=30).fit(*train) for each in (plait.CRF, sklearn_crfsuite.CRF))
+        ours, theirs = harness.best_times(
+            *(lambda m=m, X=test[0][:200]: list(map(m.predict_single, X)) for m in models)
+        )
+        rows.append([corpus, *(round(1e6 * each / 200) for each in (ours, theirs)), f"{theirs / ours:.2f}×"])
+    harness.table("predict_single", ["", "plait (µs)", "sklearn-crfsuite (µs)", "Ratio"], rows)
+
+
 if __name__ == "__main__":
-    harness.main(estimator)
+    harness.main(estimator, one_sentence)

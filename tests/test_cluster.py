@@ -1,10 +1,11 @@
 """A Dask cluster on loopback gives the results of one process."""
 
+import json
 import os
 
 import numpy as np
 import pytest
-from corpora import bitext, clauses, columns, hidden, translations, write
+from corpora import FIXTURES, bitext, clauses, columns, hidden, saved_model, translations, write
 from distributed import Client, LocalCluster
 
 import plait
@@ -63,6 +64,25 @@ def test_a_worker_may_die_midway(both, client, tmp_path):
     client.wait_for_workers(2)
     assert set(client.run(os.getpid).values()) != before
     assert all(np.array_equal(local[name], remote[name]) for name in local)
+
+
+@pytest.mark.parametrize("task", plait.tasks._CLASSES)
+def test_every_task_predicts_there(task, both, tmp_path, monkeypatch):
+    monkeypatch.chdir(FIXTURES)
+    case, model = (
+        json.loads((FIXTURES / f"{task}-2.json").read_text("utf-8")),
+        plait.load(saved_model(f"{task}-2", tmp_path)),
+    )
+    sent, send = [], shards._on_cluster
+    monkeypatch.setattr(shards, "_on_cluster", lambda *given: sent.append(task) or send(*given))
+
+    def predict():
+        model.predict_file(case["input"], tmp_path / "out", **case["options"])
+        return (tmp_path / "out").read_bytes()
+
+    local, remote = both(predict)
+    assert sent
+    assert local == remote
 
 
 def test_commands(command, client):

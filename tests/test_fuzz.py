@@ -131,7 +131,7 @@ def ends_cleanly(command, *arguments):
 @pytest.mark.parametrize(("sample", "line"), READERS, ids=[line for _, line in READERS])
 def test_a_damaged_input(sample, line, command, tmp_path):
     rng, data = random.Random(line), sample if isinstance(sample, bytes) else (FIXTURES / sample).read_bytes()
-    for name in re.findall(r"\w+-\d", line):
+    for name in re.findall(r"\w[\w-]*-\d", line):
         saved_model(name, tmp_path)
     for name in re.findall(r" (\w+\.\w+)", line):
         if (FIXTURES / name).exists():

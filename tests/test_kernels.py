@@ -40,7 +40,7 @@ def test_products_at_every_width(rng, height):
 @kernel
 def outer(left, right):
     out = np.empty((left.shape[1], right.shape[1]))
-    products.sum_outer(left, right, out)
+    products.matrix_product(left.T, right, out)
     return out
 
 
@@ -49,8 +49,8 @@ def largest_and_exp(values):
     return largest(values), np.array([elementary.exp_single(np.float32(x)) for x in values])
 
 
-def test_outer_products_at_every_size(rng):
-    for height, width in np.ndindex(11, 19):
+def test_matrix_products_at_every_size(rng):
+    for height, width in np.ndindex(11, 60):
         left, right = rng.normal(size=(3, height)), rng.normal(size=(3, width))
         assert_allclose(outer(left, right), left.T @ right, atol=1e-14)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 import plait
+from plait.caching import cached_property
 from plait.graph.second_order import hessian_product
 from plait.kernels import Floats, Ints
 

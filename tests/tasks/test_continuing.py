@@ -31,7 +31,7 @@ def queries(sentences):
 @pytest.mark.parametrize("optimizer", ["adagrad", "lbfgs"])
 @pytest.mark.parametrize("first", ["adagrad", "lbfgs"])
 def test_a_few_more_sentences_with_no_name_in_them_change_little(first, optimizer, tmp_path):
-    train, test = names(600, seed=0), names(600, seed=1)
+    train, test = names(600, seed=0), names(3_000, seed=1)
     Tagger(optimizer=first, epochs=4 if first == "adagrad" else 40).fit(train).save(tmp_path / "model")
     model = plait.load(tmp_path / "model")
     before = model.evaluate(test)["f1"]

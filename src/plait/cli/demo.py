@@ -25,7 +25,7 @@ def demo(
     """Train the intent model on bundled map queries, then parse queries that it has not seen."""
     note("Training on the bundled, model-labelled map queries.")
     with as_file(files("plait.cli") / "map_queries.jsonl") as path:
-        model = plait.tasks.IntentModel().fit(path)
+        model = plait.tasks.IntentModel(epochs=12).fit(path)
     out = console()
     for parsed in model.predict(queries or _UNSEEN):
         out.print(Text(f"\n{printable(parsed['text'])}", style="bold"))

@@ -1,11 +1,11 @@
 """`AllOn` where some Booleans are states of other variables, as the equivalent table."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.table import Table
 from plait.graph.arrays import as_scores, sum_to_shape
 from plait.graph.factor import LocalFactor, Summary

@@ -1,12 +1,12 @@
 """A score that counts only when several Booleans are all on."""
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.all_in_states import AllInStates
 from plait.graph.arrays import as_scores
 from plait.graph.factor import LocalFactor, Summary

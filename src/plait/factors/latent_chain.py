@@ -1,10 +1,9 @@
 """A chain whose states refine the visible labels."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.chain import Chain
 from plait.graph.arrays import expectation
 from plait.graph.structure import Solution, Structure

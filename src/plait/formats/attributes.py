@@ -1,12 +1,11 @@
 """Features that users write themselves, in the forms that python-crfsuite takes, and dense vectors beside them."""
 
 import math
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import chain, repeat
-from operator import getitem
+from functools import lru_cache
+from itertools import chain, compress, repeat
+from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,34 +13,81 @@ import numpy as np
 from plait.errors import InputError
 
 
-class Attributes(NamedTuple):
-    """Word w of all sequences has the entries `bounds[w]` to `bounds[w + 1]` of `numbers` and `values`."""
+class Spelled(NamedTuple):
+    """The features of some words, end to end. A name is its key, and then ":" and the next of `texts` if it `has_text`.
 
-    lengths: np.ndarray
-    bounds: np.ndarray
-    numbers: np.ndarray
-    values: np.ndarray
-    dense: list[int]  # the attributes that are dimensions of a vector
+    Making each name as a string would cost more than all else that is done with it.
+    """
+
+    sizes: list[int]  # of each word
+    keys: list[str]
+    has_text: bytearray
+    texts: list[str]
+    strengths: list[float]  # of those with no text. The others have 1
+    dense: set[str]  # the names that are dimensions of a vector
 
     @classmethod
-    def of(cls, sequences: Iterable[Iterable[Any]], number_of: Callable[[str], int]) -> "Attributes":
-        """A word is a dict, a list of names, or a vector. `number_of` gives -1 for a name that is to be left out."""
-        codes, found, counts, lengths = _Codes(number_of), array("i"), array("q", [0]), []
-        for number, sequence in enumerate(sequences):
-            words = words_of(sequence, number)
+    def of(cls, sequences: Iterable[tuple[int, list[Any]]]) -> "Spelled":
+        """From numbered sequences. A word is a dict, a list of names, or a vector."""
+        spelled = cls([], [], bytearray(), [], [], set())
+        for number, words in sequences:
             try:
-                for_words, sizes = codes.of_words(words)
+                for word in () if spelled._add_flat(words) else words:
+                    before = len(spelled.keys)
+                    spelled._add_nested("", _whole_word(word))
+                    spelled.sizes.append(len(spelled.keys) - before)
             except InputError as error:
                 raise InputError(f"sequence {number}: {error}") from None
-            found.fromlist(for_words)
-            counts.extend(sizes)
-            lengths.append(len(words))
-        each, bounds = np.array(found), np.cumsum(counts)
-        numbers, values = np.array(codes.numbers)[each], np.array(codes.values)[each]
-        if numbers.min(initial=0) < 0:
-            known = numbers >= 0
-            bounds, numbers, values = np.append(0, known.cumsum())[bounds], numbers[known], values[known]
-        return cls(np.array(lengths, dtype=np.int64), bounds, numbers, values, sorted(codes.dense))
+        return spelled
+
+    def names(self, places: np.ndarray) -> list[str]:
+        has_text = np.frombuffer(self.has_text, dtype=bool)
+        texts = np.where(has_text[places], has_text.cumsum()[places] - 1, -1)
+        pairs = zip(places.tolist(), texts.tolist())
+        return [self.keys[place] if text < 0 else f"{self.keys[place]}:{self.texts[text]}" for place, text in pairs]
+
+    def _add_flat(self, words: list[Any]) -> bool:
+        """The usual forms, with no Python code for each feature. False if anything is nested or at fault."""
+        if (kinds := set(map(type, words))) not in ({dict}, {list}):
+            return False
+        keys = list(chain.from_iterable(words))
+        values: list[Any] = list(chain.from_iterable(map(dict.values, words))) if kinds == {dict} else [1.0] * len(keys)
+        has_text, texts, strengths = b"\1" * len(keys), values, []
+        if not _are_strings(values):
+            has_text = bytes(map(isinstance, values, repeat(str)))
+            texts, strengths = list(compress(values, has_text)), list(compress(values, map(not_, has_text)))
+        if not (
+            _are_strings(keys) and set(map(type, strengths)) <= {bool, int, float} and math.isfinite(sum(strengths))
+        ):
+            return False
+        self.sizes.extend(map(len, words))
+        self._add(keys, has_text, texts, strengths)
+        return True
+
+    def _add(self, keys: list[str], has_text: bytes, texts: list[str], strengths: list[float]) -> None:
+        self.keys.extend(keys)
+        self.has_text.extend(has_text)
+        self.texts.extend(texts)
+        self.strengths.extend(strengths)
+
+    def _add_nested(self, prefix: str, value: Any) -> None:
+        if isinstance(value, str | bytes):
+            self._add([prefix + _text(value)], bytes(1), [], [1.0])
+        elif isinstance(value, Mapping):
+            for key, each in value.items():
+                self._add_nested(f"{prefix}{_text(key)}:", each)
+        elif not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+            self._add([prefix[:-1]], bytes(1), [], [_finite(prefix[:-1], value)])
+        elif all(isinstance(each, str | bytes) for each in value):
+            for each in value:
+                self._add_nested(prefix, each)
+        else:
+            self._add_vector(prefix, value)
+
+    def _add_vector(self, prefix: str, vector: Sequence[float] | Any) -> None:
+        values = [_finite(prefix[:-1], each) for each in (vector.tolist() if hasattr(vector, "tolist") else vector)]
+        self._add(names := _dimensions(prefix, len(values)), bytes(len(values)), [], values)
+        self.dense.update(names)
 
 
 def words_of(sequence: Any, number: int) -> list[Any]:
@@ -55,75 +101,15 @@ def words_of(sequence: Any, number: int) -> list[Any]:
     return list(sequence)
 
 
-class _Memo(dict[Any, Any]):
-    """A dict that works out what it lacks, so that `map` can go through a corpus without running Python code."""
-
-    __slots__ = ("find",)
-
-    def __init__(self, find: Callable[[Any], Any]) -> None:
-        self.find = find
-
-    def __missing__(self, key: Any) -> Any:
-        found = self.find(key)
-        # Fractions rarely recur.
-        if not isinstance(key, float | np.floating) or key.is_integer():
-            self[key] = found
-        return found
+def _are_strings(values: list[Any]) -> bool:
+    with suppress(TypeError):
+        return "".join(values) is not None
+    return False
 
 
-class _Codes:
-    """A code for each name, and for each key with a value. It stands for an attribute's number and a strength."""
-
-    def __init__(self, number_of: Callable[[str], int]) -> None:
-        self.number_of, self.numbers, self.values = number_of, array("i"), array("d")
-        self.of_name = _Memo(lambda name: self._new(_text(name), 1.0))
-        self.of_key = _Memo(lambda key: _Memo(partial(self._of_value, _text(key))))
-        self.dense: set[int] = set()
-        self.vectors: dict[tuple[str, int], list[int]] = {}
-
-    def of_words(self, words: list[Any]) -> tuple[list[int], Iterable[int]]:
-        kinds, keys = set(map(type, words)), chain.from_iterable(words)
-        # The error means that something is nested.
-        with suppress(TypeError):
-            if kinds == {dict}:
-                values = chain.from_iterable(map(dict.values, words))
-                return list(map(getitem, map(getitem, repeat(self.of_key), keys), values)), map(len, words)
-            if kinds == {list} and all(isinstance(word[0], str) for word in words if word):
-                return list(map(getitem, repeat(self.of_name), keys)), map(len, words)
-        by_word = [list(self._of_nested("", _whole_word(word))) for word in words]
-        return list(chain.from_iterable(by_word)), map(len, by_word)
-
-    def _new(self, name: str, value: float) -> int:
-        self.numbers.append(self.number_of(name))
-        self.values.append(value)
-        return len(self.values) - 1
-
-    def _of_value(self, key: str, value: Any) -> int:
-        if isinstance(value, str):
-            return self._new(f"{key}:{value}", 1.0)
-        if isinstance(value, tuple | frozenset) or getattr(value, "shape", ()) != ():
-            raise TypeError("nested")
-        return self.of_key[key][_text(value)] if isinstance(value, bytes) else self._new(key, _finite(key, value))
-
-    def _of_nested(self, prefix: str, value: Any) -> Iterator[int]:
-        if isinstance(value, Mapping):
-            for key, each in value.items():
-                yield from self._of_nested(f"{prefix}{_text(key)}:", each)
-        elif isinstance(value, str | bytes) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
-            yield self.of_key[prefix[:-1]][value if isinstance(value, str | bytes) else _finite(prefix[:-1], value)]
-        elif all(isinstance(each, str | bytes) for each in value):
-            yield from (self.of_name[prefix + _text(each)] for each in value)
-        else:
-            yield from self._of_vector(prefix, value)
-
-    def _of_vector(self, prefix: str, vector: Sequence[float] | Any) -> range:
-        values = [_finite(prefix[:-1], each) for each in (vector.tolist() if hasattr(vector, "tolist") else vector)]
-        if (prefix, len(values)) not in self.vectors:
-            self.vectors[prefix, len(values)] = [self.number_of(f"{prefix}{i}") for i in range(len(values))]
-            self.dense.update(self.vectors[prefix, len(values)])
-        self.numbers.fromlist(self.vectors[prefix, len(values)])
-        self.values.fromlist(values)
-        return range(len(self.values) - len(values), len(self.values))
+@lru_cache(maxsize=64)
+def _dimensions(prefix: str, size: int) -> list[str]:
+    return [f"{prefix}{i}" for i in range(size)]
 
 
 def _whole_word(word: Any) -> Any:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from plait.errors import InputError
@@ -20,7 +21,8 @@ MOST_WORDS = 500
 # A file; or sentences, each as a string of brackets, a `Tree`, or a list of (word, tag).
 Trees = PathLike | Iterable[Any]
 
-_TOKEN = re.compile(r"[()]|[^ \t()]+")
+# A whole leaf, since most brackets are those; or else one bracket or string.
+_TOKEN = re.compile(r"\(([^ \t()]+) ([^ \t()]+)\)|([()]|[^ \t()]+)")
 _FUNCTION_TAGS = re.compile(r"(?<=[^-=])[-=].+")
 _TAGGED = re.compile(r"(.+)/([^/]+)")
 _WORD_AND_TAG = re.compile(r"\s*\S+\s+([^\s()]+|\()\s*")
@@ -145,13 +147,16 @@ def read_brackets(lines: Iterable[str], name: str, first_line: int = 1) -> Itera
     opened: list[tuple[int, int, list[str]]] = []
     phrases: list[Node | None] = []
     for number, line in enumerate(lines, first_line):
-        for token in _TOKEN.findall(line):
-            if token == "(":
+        for tag, word, token in _TOKEN.findall(line):
+            if tag or token == "(":
                 tree.line = tree.line if opened else number
                 if len(opened) == 1 and not opened[0][2] and len(phrases) == 1:
                     opened[0][2].append("")
-                opened.append((len(phrases), len(tree), []))
                 phrases.append(None)
+                if tag:
+                    _add_leaf(tree, tag, word, name)
+                else:
+                    opened.append((len(phrases) - 1, len(tree.words), []))
             elif not opened:
                 raise InputError(f"{token!r} is outside any tree; trees must be in Penn brackets", name, number)
             elif token != ")":
@@ -160,11 +165,24 @@ def read_brackets(lines: Iterable[str], name: str, first_line: int = 1) -> Itera
                 opened[-1][2].append(token)
             else:
                 _close(tree, phrases, *opened.pop(), name, number)
-                if not opened:
-                    yield _finished(tree, phrases)
-                    tree, phrases = Tree(), []
+            if not opened:
+                yield _finished(tree, phrases)
+                tree, phrases = Tree(), []
     if opened:
         raise InputError("this tree is never closed", name, tree.line)
+
+
+def _add_leaf(tree: Tree, tag: str, word: str, name: str) -> None:
+    if tag != "-NONE-":
+        tree.tags.append(tag)
+        tree.words.append(word)
+        if len(tree.words) > MOST_WORDS:
+            _within_limit(tree, name)
+
+
+@lru_cache(maxsize=4096)
+def _without_function(label: str) -> str:
+    return _FUNCTION_TAGS.sub("", label)
 
 
 def _close(
@@ -172,12 +190,10 @@ def _close(
 ) -> None:
     has_children = len(phrases) > place + 1
     if len(held) == 2 and not has_children:
-        if held[0] != "-NONE-":
-            tree.tags.append(held[0])
-            tree.words.append(held[1])
-            _within_limit(tree, name)
+        _add_leaf(tree, held[0], held[1], name)
     elif len(held) == 1 and has_children:
-        phrases[place] = Node(first, len(tree) - 1, _FUNCTION_TAGS.sub("", held[0])) if len(tree) > first else None
+        last = len(tree.words) - 1
+        phrases[place] = Node(first, last, _without_function(held[0])) if last >= first else None
     elif held or place > 0:
         cause = "a bracket must hold a tag and a word, or a label and further brackets; is a ) missing above?"
         raise InputError(cause, name, line)

@@ -5,11 +5,26 @@ from numpy.typing import ArrayLike
 
 from plait.graph.tensors import plain
 from plait.kernels import Bools, Floats, Ints
+from plait.kernels.threads import spread
+
+# In entries, and in multiply-adds for each.
+_WORTH_THREADS, _COPY_COST = 2**19, 16
 
 
 def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats:
     """A float64 copy with 0 in the padding. `live` covers the leading axes."""
-    return clean_scores(np.array(plain(values), dtype=np.float64, order="C"), name, live)
+    given = plain(values)
+    if not isinstance(given, np.ndarray) or given.size < _WORTH_THREADS or given.dtype.kind != "f":
+        return clean_scores(np.array(given, dtype=np.float64, order="C"), name, live)
+    scores, is_padded = np.empty(given.shape), live is not None and not live.all()
+
+    def copy(rows: Ints) -> bool:
+        part = slice(rows[0], rows[-1] + 1)
+        scores[part] = given[part]
+        return not is_padded and bool(scores[part].max() < np.inf)
+
+    is_clean = all(spread(copy, np.arange(len(scores)), _COPY_COST * scores[0].size))
+    return scores if is_clean else clean_scores(scores, name, live)
 
 
 def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
@@ -75,3 +90,8 @@ def expectation(probabilities: Floats, scores: Floats) -> Floats:
     """Sum of probability times score over all but the first axis, where 0 times -inf is 0."""
     products = np.multiply(probabilities, scores, out=np.zeros(probabilities.shape), where=probabilities > 0)
     return products.sum(axis=tuple(range(1, products.ndim)))
+
+
+def entropy_terms(probabilities: Floats) -> Floats:
+    """-p log p, which is 0 at 0. SciPy has this, but importing that would add a tenth to the start of every command."""
+    return -probabilities * np.log(np.maximum(probabilities, 1e-300))

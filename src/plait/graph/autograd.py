@@ -41,11 +41,13 @@ class Leaves:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
 
     def like_leaves(self, gradients: Sequence[Any]) -> list[Tensor]:
-        return [torch.as_tensor(each).to(leaf.device, leaf.dtype) for each, leaf in zip(gradients, self.tensors)]
+        return [
+            torch.as_tensor(each, dtype=leaf.dtype, device=leaf.device) for each, leaf in zip(gradients, self.tensors)
+        ]
 
-    def log_z(self, value: Floats, *terms: tuple[int, Callable[[], Derivatives]]) -> Tensor:
-        """`value` is a signed sum of the log Z of some graphs, which are solved only if a gradient is wanted."""
-        return _LogZ.apply(self, value, terms, *self.tensors)
+    def log_z(self, value: Floats, solve: Callable[[], Derivatives]) -> Tensor:
+        """`value` is a log Z, or a difference of two. Its derivatives are found only if a gradient is wanted."""
+        return _LogZ.apply(self, value, solve, *self.tensors)
 
     def marginals(self, solved: Derivatives, port: Port, items: int) -> Tensor:
         return _Gradients.apply(self, solved, [port], torch.ones(items), *self.tensors)[0]
@@ -71,18 +73,19 @@ class _Once(Function):
 
 class _LogZ(Function):
     @staticmethod
-    def forward(context: Any, leaves: Leaves, value: Floats, terms: Any, *tensors: Tensor) -> Tensor:
-        context.state = leaves, value > -np.inf, terms
+    def forward(context: Any, leaves: Leaves, value: Floats, solve: Any, *tensors: Tensor) -> Tensor:
+        context.state = leaves, value > -np.inf, solve
         return leaves.tensor(value)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> Any:
-        leaves, feasible, terms = context.state
-        weights = upstream if feasible.all() else torch.where(leaves.tensor(feasible), upstream, 0.0)
-        parts = [
-            _Gradients.apply(leaves, solve(), leaves.ports, sign * weights, *leaves.tensors) for sign, solve in terms
-        ]
-        return None, None, None, *leaves.like_leaves([sum(each[1:], each[0]) for each in zip(*parts)])
+        leaves, feasible, solve = context.state
+        if torch.is_grad_enabled():
+            weights = torch.where(leaves.tensor(feasible), upstream, 0.0)
+            gradients = _Gradients.apply(leaves, solve(), leaves.ports, weights, *leaves.tensors)
+        else:
+            gradients = solve().gradients(leaves.ports, np.where(feasible, doubles(upstream), 0.0))
+        return None, None, None, *leaves.like_leaves(gradients)
 
 
 class _Gradients(Function):

@@ -6,11 +6,11 @@ KL(p ‖ q)   = H(p, q) - H(p)
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.graph.arrays import as_scores, expectation, require_shape
 from plait.graph.ports import Directions, Port, gathered
 from plait.graph.tensors import plain

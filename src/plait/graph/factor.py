@@ -7,11 +7,11 @@ which touches all of that item's variables. A `LocalFactor` has any number of ro
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
 from plait.graph.variables import Variables
@@ -90,7 +90,7 @@ class Factor(ABC):
         """Each row's own score at an assignment."""
 
     def rows_of(self, items: Bools) -> Ints:
-        return np.flatnonzero(items[self.row_items])
+        return items[self.row_items].nonzero()[0]
 
 
 class LocalFactor(Factor):
@@ -104,13 +104,16 @@ class LocalFactor(Factor):
         if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {1}) > 1 for sizes in zip(*shapes)):
             raise ValueError(f"{name}'s variables need equal rank, and only axes of size 1 broadcast; got {shapes}")
         self.scope = scope
-        self.shape = np.broadcast_shapes(*shapes)
+        self.shape = tuple(max(sizes) if min(sizes) else 0 for sizes in zip(*shapes))
 
-        members = np.stack([np.broadcast_to(view.rows, self.shape).reshape(-1) for view in scope])
+        members = np.empty((len(scope), *self.shape), dtype=np.int64)
+        for slot, view in enumerate(scope):
+            members[slot] = view.rows
+        members = members.reshape(len(scope), -1)
         # Flat positions in `shape` of the rows that touch no padding.
-        self.positions = np.flatnonzero(members.min(axis=0) >= 0)
+        self.positions = (members.min(axis=0) >= 0).nonzero()[0]
         if len(self.positions) < members.shape[1]:
-            members = members[:, self.positions]
+            members = members.take(self.positions, axis=1)
         items = [rows // max(view.block.per_item, 1) for rows, view in zip(members, scope)]
         for slot in range(1, len(scope)):
             self._refuse(items[slot] != items[0], "joins variables of two different items")
@@ -135,6 +138,8 @@ class LocalFactor(Factor):
                 f"{type(self).__name__}'s scores have leading axes {leading}, but its variables have shape "
                 f"{self.shape}: give every axis or none, and size 1 to share"
             )
+        if not leading:
+            return np.zeros_like(self.positions), np.array(len(self.positions) > 0)
         read = np.zeros(leading, dtype=bool)
         entries = self.positions
         if leading != self.shape:

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.formats.drawing import draw_factor_graph
 from plait.graph.arrays import as_integers, require_range, require_shape
 from plait.graph.factor import Factor, LocalFactor

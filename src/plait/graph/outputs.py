@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from plait.caching import cached_property
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
 
 
-class output(functools.cached_property[_Value]):
+class output(cached_property[_Value]):
     """A structure's cached result. If its scores were tensors, this is a tensor too, with gradients."""
 
     def __get__(self, structure: Any, owner: Any = None) -> Any:

@@ -28,7 +28,8 @@ Directions = Sequence[tuple[Port, Floats]]
 class Derivatives(Protocol):
     """Of the sum of the items' log Z times `weights`."""
 
-    def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]: ...
+    def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
+        """Arrays that nothing else holds."""
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
         """The rates at which each item's log Z, and the `gradients`, change as the scores move in these directions."""

@@ -1,12 +1,12 @@
 """What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from plait.graph.arrays import sum_by_item
+from plait.caching import cached_property
+from plait.graph.arrays import entropy_terms, sum_by_item
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.ports import Port, Unrolled
@@ -164,8 +164,7 @@ class Posterior(Result):
         singles, parts = self._as_distribution()
         total = sum((each.entropy() for each in parts), np.zeros(self._graph.items))
         for block, rows in singles.items():
-            own = self._values[block][rows]
-            by_row = -np.einsum("rk,rk->r", own, np.log(np.maximum(own, 1e-300)))
+            by_row = entropy_terms(self._values[block][rows]).sum(axis=1)
             total += sum_by_item(by_row, rows // max(block.per_item, 1), len(total))
         return np.where(self._feasible, np.maximum(total, 0.0), 0.0)
 

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from plait.caching import cached_property
 from plait.graph.autograd import Leaves
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
@@ -47,7 +47,7 @@ class TensorAssignment(TensorResult):
         def solve(graph: FactorGraph, _: object = None) -> Posterior:
             return assigned(graph, result._values, result._feasible)
 
-        return self._leaves.log_z(result.score, (1, lambda: Solved(solve(result._graph), solve)))
+        return self._leaves.log_z(result.score, lambda: Solved(solve(result._graph), solve))
 
 
 class TensorPosterior(TensorResult):
@@ -86,7 +86,7 @@ class TensorPosterior(TensorResult):
     def log_partition(self) -> Tensor:
         if self._has_fixed_rounds and self._needs_rounds:
             return self._through_rounds(self._solved.posterior.log_partition, None)
-        return self._leaves.log_z(self._solved.posterior.log_partition, (1, lambda: self._solved))
+        return self._leaves.log_z(self._solved.posterior.log_partition, lambda: self._solved)
 
     def marginals(self, part: Variables | Factor, name: str = "scores") -> Tensor:
         value = self._solved.posterior.marginals(part, name)

@@ -4,11 +4,11 @@
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.graph.circuit import differentiate
 from plait.graph.ports import Directions, Port, by_item, gathered
 from plait.graph.values import Values
@@ -45,9 +45,10 @@ class SolvedAlone:
         if self.states is None and all(
             each.part is structure and (is_uniform or each.name not in structure.parameter_names) for each in ports
         ):
-            marginals = [getattr(structure, structure.score_arrays[port.name]) for port in ports]
+            results = [structure.score_arrays[port.name] for port in ports]
             if (weights == 1).all():
-                return marginals
+                return list(map(structure._hand_over, results))
+            marginals = [getattr(structure, each) for each in results]
             return [each * weights[0] if is_uniform else by_item(each, weights) for each in marginals]
         _, by_state, counts = structure.sum_over_states(self._scores, weights)
         return self._by_port(ports, by_item(by_state, weights), counts)
@@ -70,10 +71,40 @@ class SolvedAlone:
         return Values.unary_scores([self.structure.all_variables.block]).zeros()
 
     def _by_port(self, ports: Sequence[Port], by_state: Floats, counts: Mapping[str, Floats]) -> list[Floats]:
+        if self.structure.made_variables and self.structure.variables is self.structure.all_variables:
+            return [counts[port.name] if port.view is None else port.view.present(by_state) for port in ports]
         values = self._zeros()
         values.set(self.structure.all_variables, by_state, self.structure.row_items)
         views = [(port.view, port.name) for port in ports]
         return [counts[name] if view is None else view.present(values.get(view)) for view, name in views]
+
+
+class LogProbability:
+    """The derivatives of log Z(states) - log Z. With every state known, the first are observed less expected counts."""
+
+    def __init__(self, structure: "Structure", states: Ints) -> None:
+        self.structure, self.given, self.free = structure, SolvedAlone(structure, states), SolvedAlone(structure)
+        self.states = np.where(structure.all_variables.mask, states, -1)
+
+    def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
+        structure, view, states = self.structure, self.structure.all_variables, self.states.reshape(-1)
+        known = (states >= 0).nonzero()[0]
+        if len(known) < np.count_nonzero(view.mask) or not len(known):
+            return list(map(np.subtract, self.given.gradients(ports, weights), self.free.gradients(ports, weights)))
+        is_uniform = bool((weights == weights[0]).all())
+        _, marginals, expected = (
+            structure.solution if is_uniform else structure.sum_over_states(structure.state_scores, weights)
+        )
+        excess = np.ascontiguousarray(marginals * -weights[0] if is_uniform else by_item(marginals, -weights))
+        excess.reshape(-1)[known * view.states + states[known]] += weights[known // self.states[0].size]
+        observed, share = structure.inner_score(self.states, weights).gradients, weights[0] if is_uniform else 1.0
+        return self.free._by_port(
+            ports, excess, {name: each - share * expected[name] for name, each in observed.items()}
+        )
+
+    def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
+        given, free = (each.changes(directions, ports, weights) for each in (self.given, self.free))
+        return given[0] - free[0], list(map(np.subtract, given[1], free[1]))
 
 
 def hessian_product(

@@ -3,12 +3,13 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.graph import expectations
 from plait.graph.arrays import as_integers, as_scores, expectation, require_range, require_shape, sum_to_shape
 from plait.graph.circuit import Circuit
@@ -133,6 +134,10 @@ class Structure(Factor):
             twin.state_scores = self._by_state(as_log_odds(incoming, 100 * sum(sizes)))
         return twin
 
+    def _hand_over(self, result: str) -> Floats:
+        """An array that the caller may keep and change."""
+        return getattr(self, result).copy()
+
     @property
     def _parameters(self) -> dict[str, Floats]:
         return {name: getattr(self, name) for name in self.parameter_names}
@@ -143,7 +148,7 @@ class Structure(Factor):
         return self.all_variables
 
     @cached_property
-    def scope(self) -> tuple[Variables, ...]:  # type: ignore[override]
+    def scope(self) -> tuple[Variables, ...]:
         return (self.all_variables,)
 
     @abstractmethod
@@ -289,11 +294,13 @@ class Structure(Factor):
         """(B,): the log probability of one configuration an item, -inf if it is not feasible."""
         states = self.states_of(configuration)
         require_shape(states, "the configuration", self.all_variables.shape)
-        require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, self.all_variables.states - 1)
-        states = np.where(self.all_variables.mask, states, -1)
-        score = expectation(self._one_hot(states), self.state_scores)
-        score += self.inner_score(states, np.ones(len(states))).by_row
-        score[(self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))] = -np.inf
+        states = np.where(live := self.all_variables.mask, states, -1)
+        require_range(states, "configuration", -1, self.all_variables.states - 1)
+        chosen = self.state_scores.take(np.arange(states.size) * self.all_variables.states + states.reshape(-1))
+        by_variable = np.where(states >= 0, chosen.reshape(states.shape), np.where(live, -np.inf, 0.0))
+        score = (
+            by_variable.sum(axis=tuple(range(1, states.ndim))) + self.inner_score(states, np.ones(len(states))).by_row
+        )
         log_z = self.solution.log_z
         return np.minimum(score - np.where(log_z > -np.inf, log_z, np.inf), 0.0)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from plait.graph import expectations
 from plait.graph.autograd import Leaves
 from plait.graph.ports import Derivatives, Directions, Port, by_item, scores_at
-from plait.graph.second_order import SolvedAlone
+from plait.graph.second_order import LogProbability, SolvedAlone
 from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Floats
 
@@ -29,7 +29,7 @@ class LoneStructure:
             if name == marginals:
                 return self.leaves.marginals(self.solved, Port(self.arrays, scores), len(self.arrays.row_items))
         if name == "log_partition":
-            return self.leaves.log_z(self.arrays.log_partition, (1, lambda: self.solved))
+            return self.leaves.log_z(self.arrays.log_partition, lambda: self.solved)
         if name == "entropy":
             return self.leaves.once(self.arrays.entropy, self._entropy_gradients)
         return self.leaves.tensor(getattr(self.arrays, name))
@@ -38,7 +38,7 @@ class LoneStructure:
         result = method(self.arrays, *arguments, **named)
         if method.__name__ == "log_prob":
             given = np.array(plain([*arguments, *named.values()][0]))
-            return self.leaves.log_z(result, self._observed(given), (-1, lambda: self.solved))
+            return self.leaves.log_z(result, lambda: LogProbability(self.arrays, self.arrays.states_of(given)))
         if method.__name__ == "top_k":
             scores = [
                 self.leaves.log_z(own, self._best(each)) for each, own in zip(result[0].swapaxes(0, 1), result[1].T)
@@ -46,18 +46,15 @@ class LoneStructure:
             return self.leaves.tensor(result[0]), torch.stack(scores, dim=1)
         return result if isinstance(result, str) else self.leaves.tensor(result)
 
-    def _observed(self, configuration: np.ndarray) -> tuple[int, Callable[[], Derivatives]]:
-        return 1, lambda: SolvedAlone(self.arrays, self.arrays.states_of(configuration))
-
-    def _best(self, configuration: np.ndarray) -> tuple[int, Callable[[], Derivatives]]:
-        """As `_observed`, with any states that the configuration leaves unsaid at their best."""
+    def _best(self, configuration: np.ndarray) -> Callable[[], Derivatives]:
+        """Those of a configuration's score, with any states that it leaves unsaid at their best."""
 
         def solve() -> Derivatives:
             given = SolvedAlone(self.arrays, self.arrays.states_of(configuration))
             is_whole = self.arrays.variables is self.arrays.all_variables
             return given if is_whole else SolvedAlone(self.arrays, self.arrays.max_over_states(given._scores)[1])
 
-        return 1, solve
+        return solve
 
     def scores(self) -> Directions:
         return scores_at([Port(self.arrays, name) for name in self.arrays.score_arrays])

@@ -1,6 +1,7 @@
 """One number for each state of each variable of a graph: scores, beliefs or marginals."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Values:
 
     @classmethod
     def unary_scores(cls, blocks: Sequence[Block]) -> "Values":
-        starts = np.cumsum([0, *(block.scores.size for block in blocks)]).tolist()
+        starts = accumulate((block.scores.size for block in blocks), initial=0)
         flat = np.concatenate([block.scores.reshape(-1) for block in blocks])
         return cls(flat, dict(zip(blocks, starts)), blocks[0].shape[0])
 

@@ -2,12 +2,12 @@
 
 import enum
 import math
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.graph.arrays import as_integers, as_mask, as_scores, clean_scores, require_range
 from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Bools, Floats, Ints

@@ -73,7 +73,7 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
             gradients[expert] = own | {"transition": sum_to_shape(steps, expert.transition.shape)}
         for each in chains:
             steps = sum_to_shape(by_item(approximation.transition_marginals, weights), each.transition.shape)
-            gradients[each] = {"transition": steps, **each._end_counts(approximation.marginals, weights)}
+            gradients[each] = {"transition": steps, **each._counts_at_ends(approximation.marginals, weights)}
         return Estimate(log_z, gradients)
 
     def decode(q: Posterior, threshold: float) -> Assignment:

@@ -6,9 +6,8 @@ Given y_c, each factor that joins the two parts is a unary score of the structur
 """
 
 import numpy as np
-from scipy.special import entr
 
-from plait.graph.arrays import sum_by_item
+from plait.graph.arrays import entropy_terms, sum_by_item
 from plait.graph.factor import Factor, LocalFactor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Estimate
@@ -128,7 +127,7 @@ class Conditioning:
     def entropy(self) -> Floats:
         """H(case) + E[ H(structure | case) ]."""
         shares = self._shares()[1]
-        total = entr(shares).sum(axis=0)
+        total = entropy_terms(shares).sum(axis=0)
         for case in np.flatnonzero(shares.any(axis=1)).tolist():
             total += shares[case] * Alone(self.graph, self.inner, self.as_array(case, shares[case] > 0)[1]).entropy()
         return total

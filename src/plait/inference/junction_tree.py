@@ -13,8 +13,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import entr
 
+from plait.graph.arrays import entropy_terms
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Estimate
@@ -121,7 +121,9 @@ class JunctionTree:
     def entropy(self) -> Floats:
         """Σ_i H(y_i | the rest of its clique)."""
         beliefs = (_calibrate(*each)[1].values() for each in zip(self.models, self.plans))
-        return np.array([sum(entr(p).sum() - entr(p.sum(axis=0)).sum() for _, p in own) for own in beliefs], float)
+        return np.array(
+            [sum(entropy_terms(p).sum() - entropy_terms(p.sum(axis=0)).sum() for _, p in own) for own in beliefs], float
+        )
 
     def sample(self, states: Ints, rng: np.random.Generator) -> None:
         for model, cliques in zip(self.models, self.plans):

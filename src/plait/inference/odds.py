@@ -15,7 +15,7 @@ from plait.kernels.threads import spread
 # In nats. All messages to one variable may add up to the first. Unary log-odds are cut off at the second, where a
 # variable is certain to within rounding whatever it is told. A product of two odds then stays within float64.
 _MOST_INFLUENCE, _CERTAIN = 80.0, 200.0
-_RUN = 512
+_RUN, _SHORTEST_RUN = 512, 16
 
 
 class _Edges(NamedTuple):
@@ -26,6 +26,8 @@ class _Edges(NamedTuple):
     row_tables: Ints
     weights: Floats  # (M, 4)
     item_starts: Ints
+    # Where to cut the rows so that, in each run, both ends are consecutive variables, as on a grid. It may be empty.
+    breaks: Ints
     odds: Floats  # (2, R): the messages to the first variable, and to the second
 
 
@@ -73,12 +75,14 @@ def propagate(
 
 def _edges(graph: FactorGraph, table: LocalFactor) -> _Edges:
     scores, row_tables = table.tables()
-    ends = (
+    first, second = (
         (rows + graph.first_numbers[view.block]).astype(np.uint32) for rows, view in zip(table.members, table.scope)
     )
     starts = np.searchsorted(table.row_items, np.arange(graph.items + 1)).astype(np.uint64)
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return _Edges(next(ends), next(ends), row_tables.astype(np.uint32), weights, starts, np.ones(table.members.shape))
+    breaks = np.append(np.flatnonzero((np.diff(first) != 1) | (np.diff(second) != 1)) + 1, len(first))
+    breaks = breaks if len(breaks) * _SHORTEST_RUN < len(first) else breaks[:0]
+    return _Edges(first, second, row_tables.astype(np.uint32), weights, starts, breaks, np.ones(table.members.shape))
 
 
 @kernel
@@ -112,7 +116,7 @@ def _table(weights: Floats, table: int) -> tuple[float, float, float, float]:
 
 @kernel
 def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> None:
-    first, second, row_tables, weights, item_starts, messages = edges
+    first, second, row_tables, weights, item_starts, _, messages = edges
     for item in items:
         for row in range(item_starts[item], item_starts[item + 1]):
             a, b, old_a, old_b = first[row], second[row], messages[0, row], messages[1, row]
@@ -127,15 +131,23 @@ def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> N
 @kernel
 def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
     """No row waits for another, so the arithmetic for a run of them is in vector registers."""
-    first, second, row_tables, weights, item_starts, messages = edges
+    first, second, row_tables, weights, item_starts, breaks, messages = edges
     of_a, of_b = np.empty(_RUN), np.empty(_RUN)
     for item in items:
-        end = np.int64(item_starts[item + 1])
-        for start in range(np.int64(item_starts[item]), end, _RUN):
-            run = slice(start, min(start + _RUN, end))
+        start, end = np.int64(item_starts[item]), np.int64(item_starts[item + 1])
+        next_break = np.searchsorted(breaks, start)
+        while start < end:
+            next_break += len(breaks) > 0 and breaks[next_break] == start
+            run = slice(start, min(start + _RUN, end, breaks[next_break] if len(breaks) else end))
             a, b, tables, to_a, to_b = first[run], second[run], row_tables[run], messages[0, run], messages[1, run]
-            for i in range(len(a)):
-                of_a[i], of_b[i] = source[a[i]], source[b[i]]
+            start += len(a)
+            if len(breaks):
+                from_a, from_b = source[a[0] :], source[b[0] :]
+                for i in range(len(a)):
+                    of_a[i], of_b[i] = from_a[i], from_b[i]
+            else:
+                for i in range(len(a)):
+                    of_a[i], of_b[i] = source[a[i]], source[b[i]]
             if len(weights) == 1:
                 shared = _table(weights, 0)
                 for i in range(len(a)):
@@ -152,8 +164,13 @@ def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damp
                         changes[i] = exp((1.0 - damping) * log(changes[i]))
                 for i in range(len(ends)):
                     sent[i] *= changes[i]
-                for i in range(len(ends)):
-                    odds[ends[i]] *= changes[i]
+                if len(breaks):
+                    own = odds[ends[0] :]
+                    for i in range(len(ends)):
+                        own[i] *= changes[i]
+                else:
+                    for i in range(len(ends)):
+                        odds[ends[i]] *= changes[i]
 
 
 @inline
@@ -165,7 +182,7 @@ def _grew(old: float, new: float, factor: float) -> bool:
 @kernel
 def _disagrees(edges: _Edges, items: Ints, odds: Floats, factor: float) -> Bools:
     """Whether one new, undamped message of each item would make a probability grow by more than this factor."""
-    first, second, row_tables, weights, item_starts, messages = edges
+    first, second, row_tables, weights, item_starts, _, messages = edges
     found = np.zeros(len(items), dtype=np.bool_)
     for place, item in enumerate(items):
         for row in range(item_starts[item], item_starts[item + 1]):
@@ -193,7 +210,7 @@ def _track(odds: Floats, last: Floats, first: int, per_item: int, items: Ints, f
 
 @kernel
 def _to_logs(edges: _Edges, items: Bools, beliefs: Floats, messages: Floats) -> None:
-    first, second, _, _, item_starts, odds = edges
+    first, second, _, _, item_starts, _, odds = edges
     for row in range(len(first)):
         odds[0, row], odds[1, row] = log(odds[0, row]), log(odds[1, row])
     for item in np.flatnonzero(items):

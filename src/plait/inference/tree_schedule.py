@@ -43,12 +43,13 @@ def tree_schedule(graph: FactorGraph) -> tuple[Bools, list[tuple[Factor, Ints]]]
 
 def _has_few_edges(graph: FactorGraph) -> Bools:
     """A forest has fewer edges than nodes, unless it is empty. Counting rules most loopy items out."""
-    surplus = np.zeros(graph.items, dtype=np.int64)
+    surplus, factor_rows = np.zeros((2, graph.items), dtype=np.int64)
     for block, degrees in graph.degrees.items():
         surplus += np.maximum(degrees - 1, 0).reshape(graph.items, block.per_item).sum(axis=1)
-    factor_rows = np.zeros_like(surplus)
+    firsts = np.arange(graph.items + 1)
     for factor in graph.factors:
-        factor_rows += np.diff(np.searchsorted(factor.row_items, np.arange(graph.items + 1)))
+        bounds = factor.row_items.searchsorted(firsts)
+        factor_rows += bounds[1:] - bounds[:-1]
     return surplus < np.maximum(factor_rows, 1)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from plait.kernels.compiler.cache import KernelCache, compile_once_for_constants
 from plait.kernels.compiler.notice import CompileNotice
+from plait.kernels.compiler.passes import Pipeline
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
@@ -24,7 +25,9 @@ _notice = CompileNotice.listening()
 
 
 def _compiled(function: Any, **options: Any) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Pipeline, **options)(
+        function
+    )
     if compiled is not function:
         compile_once_for_constants(compiled)
     return compiled

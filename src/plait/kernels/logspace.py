@@ -84,7 +84,7 @@ def exp_in_place(shifted: Floats) -> bool:
     return not lost
 
 
-@kernel
+@inline
 def scale(scores: Floats, out: Floats) -> float:
     """Write exp(scores - shift) and return the shift, or NaN if the scores spread too far for a fast path."""
     top = largest(scores)
@@ -127,13 +127,17 @@ class Matrices(NamedTuple):
 
 def scaled_matrices(scores: Floats) -> Matrices:
     count, height, width = scores.shape
-    weights, transposed, shifts = aligned(count, height, width), aligned(count, width, height), np.empty(count)
-    _scale_rows(scores.reshape(count, height * width), weights.reshape(count, height * width), shifts)
-    transposed[...] = weights.transpose(0, 2, 1)
-    return Matrices(scores, weights, transposed, shifts)
+    # Each half is a whole number of cache lines.
+    both, shifts = aligned(2, -(-scores.size // 8) * 8)[:, : scores.size], np.empty(count)
+    matrices = Matrices(scores, both[0].reshape(scores.shape), both[1].reshape(count, width, height), shifts)
+    _scale_matrices(np.ascontiguousarray(scores), *matrices[1:])
+    return matrices
 
 
 @kernel
-def _scale_rows(scores: Floats, weights: Floats, shifts: Floats) -> None:
-    for row in range(len(scores)):
-        shifts[row] = scale(scores[row], weights[row])
+def _scale_matrices(scores: Floats, weights: Floats, transposed: Floats, shifts: Floats) -> None:
+    for matrix in range(len(scores)):
+        shifts[matrix] = scale(flat(scores[matrix]), flat(weights[matrix]))
+        for j in range(scores.shape[2]):
+            for i in range(scores.shape[1]):
+                transposed[matrix, j, i] = weights[matrix, i, j]

@@ -3,9 +3,10 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numba
@@ -57,6 +58,36 @@ def ordered_map(task: Callable[[_In], _Out], inputs: Iterable[_In]) -> Iterator[
         yield pending.popleft().result()
 
 
+def map_all(task: Callable[[_In], _Out], inputs: Sequence[_In]) -> list[_Out]:
+    """`ordered_map` for results that are all kept. Each thread, this one too, takes the next input when it is free.
+
+    That spares waking a thread for every input. If several fail, the error is that of the first.
+    """
+    if _count == 1 or len(inputs) < 2 or getattr(_this_thread, "is_worker", False):
+        return list(map(task, inputs))
+    waiting, results, errors = enumerate(inputs), dict[int, _Out](), dict[int, BaseException]()
+
+    def work() -> None:
+        for number, value in waiting:
+            try:
+                results[number] = task(value)
+            except BaseException as error:
+                errors[number] = error
+            if errors:
+                return
+
+    helpers = [_pool(_count).submit(work) for _ in range(min(_count, len(inputs)) - 1)]
+    _this_thread.is_worker = True
+    try:
+        work()
+    finally:
+        _this_thread.is_worker = False
+    wait([each for each in helpers if not each.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(inputs))]
+
+
 def spread(task: Callable[[Ints], _Out], rows: Ints, cost: float, row_items: Ints | None = None) -> list[_Out]:
     """Run `task` on consecutive shards of `rows`, each row costing about `cost` multiply-adds.
 
@@ -71,7 +102,7 @@ def spread(task: Callable[[Ints], _Out], rows: Ints, cost: float, row_items: Int
         if (items[1:] < items[:-1]).any():
             return [task(rows)]
         cuts = np.unique(np.searchsorted(items, items[cuts]))
-    return list(ordered_map(task, np.split(rows, cuts)))
+    return map_all(task, [rows[first:end] for first, end in pairwise([0, *cuts.tolist(), len(rows)])])
 
 
 def spread_sum(

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from plait.kernels import Ints
-from plait.kernels.threads import ordered_map
+from plait.kernels.threads import map_all
 
 _Result = TypeVar("_Result")
 
@@ -18,6 +18,8 @@ _MOST_CELLS = 200_000
 
 def by_size(sizes: Ints, most_cells: int, most_examples: int | None = None) -> list[Ints]:
     """Batches of example numbers, from small to large, each within `most_cells` when padded (or of one example)."""
+    if len(sizes) == 1:
+        return [np.zeros(1, dtype=np.int64)]
     order = np.argsort(sizes, kind="stable")
     cuts, start = [], 0
     for end, size in enumerate(sizes[order].tolist()):
@@ -41,6 +43,6 @@ def map_by_size(solve: Callable[[Ints], Iterable[_Result]], sizes: Ints, most_ce
     """Solve batches of similar examples on threads, and return each example's result in the original order."""
     groups = by_size(sizes, most_cells)
     results: dict[int, _Result] = {}
-    for group, solved in zip(groups, ordered_map(lambda group: list(solve(group)), groups)):
+    for group, solved in zip(groups, map_all(lambda group: list(solve(group)), groups)):
         results.update(zip(group.tolist(), solved))
     return [results[example] for example in range(len(sizes))]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, kernel
-from plait.learning.vectors import dot, plus
+from plait.learning.vectors import add_then_dot, dot, plus, times
 
 # The value and the gradient of a smooth function.
 Objective = Callable[[Floats], tuple[float, Floats]]
@@ -41,19 +41,27 @@ class Search(NamedTuple):
         here = self._point(objective, start)
         steps: deque[tuple[Floats, Floats, float]] = deque(maxlen=self.memory)
         values: deque[float] = deque([here.value], maxlen=self.period + 1)
+        # Fresh memory costs more than the arithmetic on it, so vectors that are done with are used again.
+        direction, spare = np.empty_like(start), np.empty_like(start)
         while True:
             slopes = _with_l1(here.weights, here.gradient, self.l1) if self.l1 else here.gradient
             steepness = math.sqrt(dot(slopes, slopes))
             if steepness <= self.epsilon * max(math.sqrt(dot(here.weights, here.weights)), 1.0):
                 return
-            direction = _newton_direction(slopes, steps) if steps else slopes / -steepness
+            times(slopes, -1 if steps else -1 / steepness, out=direction)
+            if steps:
+                _times_inverse_hessian(direction, steps)
             if self.l1:
                 direction *= direction * slopes < 0
             there = self._along(objective, here, slopes, direction)
             if there is None:
                 return
-            moved, turned = plus(there.weights, -1, here.weights), plus(there.gradient, -1, here.gradient)
+            moved, turned = (
+                plus(there.weights, -1, here.weights, direction),
+                plus(there.gradient, -1, here.gradient, spare),
+            )
             if (curvature := dot(moved, turned)) > 0:
+                direction, spare = steps[0][:2] if len(steps) == self.memory else map(np.empty_like, (start, start))
                 steps.append((moved, turned, curvature))
             yield (here := there)
             values.append(here.value)
@@ -87,17 +95,16 @@ class Search(NamedTuple):
         return found
 
 
-def _newton_direction(slopes: Floats, steps: deque[tuple[Floats, Floats, float]]) -> Floats:
-    """The two-loop recursion."""
-    direction, shares = -slopes, []
-    for moved, turned, curvature in reversed(steps):
-        shares.append(dot(moved, direction) / curvature)
-        plus(direction, -shares[-1], turned, out=direction)
-    _, turned, curvature = steps[-1]
-    direction *= curvature / dot(turned, turned)
-    for moved, turned, curvature in steps:
-        plus(direction, shares.pop() - dot(turned, direction) / curvature, moved, out=direction)
-    return direction
+def _times_inverse_hessian(direction: Floats, steps: deque[tuple[Floats, Floats, float]]) -> None:
+    """The two-loop recursion, in place. Memory sets its pace, so each update takes the next product too."""
+    moved, turned, curvatures = zip(*steps)
+    shares, product = [0.0] * len(steps), dot(moved[-1], direction)
+    for i in reversed(range(len(steps))):
+        shares[i] = product / curvatures[i]
+        scale = 1.0 if i else curvatures[-1] / dot(turned[-1], turned[-1])
+        product = add_then_dot(direction, -shares[i], turned[i], moved[i - 1] if i else turned[0], scale)
+    for i in range(len(steps)):
+        product = add_then_dot(direction, shares[i] - product / curvatures[i], moved[i], (*turned, moved[-1])[i + 1])
 
 
 @kernel

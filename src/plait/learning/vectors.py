@@ -6,12 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from plait.kernels import Floats, kernel
-from plait.kernels.compiler.products import add_multiple
-from plait.kernels.threads import ordered_map
+from plait.kernels.threads import map_all
 
 _Result = TypeVar("_Result")
 
-_PIECE = 2**19
+_PIECE = 2**18
 
 
 def dot(a: Floats, b: Floats) -> float:
@@ -25,10 +24,25 @@ def plus(a: Floats, multiple: float, b: Floats, out: Floats | None = None) -> Fl
     return total
 
 
+def times(a: Floats, b: Floats | float, out: Floats | None = None) -> Floats:
+    product = np.empty_like(a) if out is None else out
+    factors = np.broadcast_to(np.asarray(b, dtype=a.dtype), a.shape)
+    _by_pieces(lambda piece: np.multiply(a[piece], factors[piece], out=product[piece]), len(a))
+    return product
+
+
+def add_then_dot(total: Floats, multiple: float, b: Floats, other: Floats, scale: float = 1.0) -> float:
+    """Make `total` into scale * (total + multiple * b), and return its dot product with `other`, in one pass."""
+    factors = total.dtype.type(multiple), total.dtype.type(scale)
+    return sum(_by_pieces(lambda piece: _add_then_dot(total[piece], *factors, b[piece], other[piece]), len(total)))
+
+
+def copy_to(target: Floats, source: Floats) -> None:
+    _by_pieces(lambda piece: np.copyto(target[piece], source[piece]), len(target))
+
+
 def _by_pieces(task: Callable[[slice], _Result], length: int) -> list[_Result]:
-    if length <= _PIECE:
-        return [task(slice(None))]
-    return list(ordered_map(task, (slice(start, start + _PIECE) for start in range(0, length, _PIECE))))
+    return map_all(task, [slice(start, start + _PIECE) for start in range(0, length, _PIECE)])
 
 
 @kernel
@@ -41,9 +55,14 @@ def _dot(a: Floats, b: Floats) -> float:
 
 @kernel
 def _plus(a: Floats, multiple: np.floating, b: Floats, out: Floats) -> None:
-    if out.ctypes.data == a.ctypes.data:
-        # Given two names for one array, the compiler would not vectorise the loop below.
-        add_multiple(out, 0, b, 0, len(out), multiple)
-    else:
-        for i in range(len(out)):
-            out[i] = a[i] + multiple * b[i]
+    for i in range(len(out)):
+        out[i] = a[i] + multiple * b[i]
+
+
+@kernel
+def _add_then_dot(total: Floats, multiple: np.floating, scale: np.floating, b: Floats, other: Floats) -> float:
+    product = 0.0
+    for i in range(len(total)):
+        total[i] = value = scale * (total[i] + multiple * b[i])
+        product += np.float64(value) * np.float64(other[i])
+    return product

@@ -108,38 +108,43 @@ class TiedLinear(Linear):
         return untied(super().scores, self.groups)
 
     def flatten(self, gradient: Floats) -> Floats:
-        return _tie(np.ascontiguousarray(gradient, np.float64).reshape(-1, self.groups.shape[1]), self.groups)
+        gradient = np.ascontiguousarray(gradient, np.float64).reshape(-1, self.groups.shape[1])
+        tied = np.zeros((len(gradient), sum(self.groups.shape)), dtype=self.groups.dtype)
+        _tie(gradient, *_members(self.groups), tied)
+        return tied
 
 
 def untied(values: Floats, groups: Floats) -> Floats:
     """(..., K) from (..., K + G)."""
-    return _untie(values.reshape(-1, values.shape[-1]), groups).reshape(*values.shape[:-1], groups.shape[1])
+    sums = np.empty((*values.shape[:-1], groups.shape[1]), dtype=values.dtype)
+    _untie(values.reshape(-1, values.shape[-1]), *_members(groups), sums.reshape(-1, groups.shape[1]))
+    return sums
+
+
+def _members(groups: Floats) -> tuple[Ints, Ints]:
+    return np.divmod((groups.reshape(-1) != 0).nonzero()[0], groups.shape[1])
 
 
 @kernel
-def _untie(values: Floats, groups: Floats) -> Floats:
-    """values[:, :K] + values[:, K:] @ groups, where nearly all of `groups` is 0."""
-    size, (group, member) = groups.shape[1], np.nonzero(groups)
-    sums = np.empty((len(values), size), dtype=values.dtype)
+def _untie(values: Floats, group: Ints, member: Ints, sums: Floats) -> None:
+    """values[:, :K] + values[:, K:] @ groups, from the few places where that is 1."""
+    size = sums.shape[1]
     for row in range(len(values)):
         for k in range(size):
             sums[row, k] = values[row, k]
         for i in range(len(group)):
             sums[row, member[i]] += values[row, size + group[i]]
-    return sums
 
 
 @kernel
-def _tie(gradient: Floats, groups: Floats) -> Floats:
+def _tie(gradient: Floats, group: Ints, member: Ints, tied: Floats) -> None:
     """[gradient, gradient @ groups.T]."""
-    size, (group, member) = groups.shape[1], np.nonzero(groups)
-    tied = np.zeros((len(gradient), size + len(groups)), dtype=groups.dtype)
+    size = gradient.shape[1]
     for row in range(len(gradient)):
         for k in range(size):
             tied[row, k] = gradient[row, k]
         for i in range(len(group)):
             tied[row, size + group[i]] += gradient[row, member[i]]
-    return tied
 
 
 class RowGradient(NamedTuple):

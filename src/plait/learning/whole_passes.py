@@ -11,7 +11,7 @@ from plait.kernels.shards import Shards, place
 from plait.learning.lbfgs import Search
 from plait.learning.likelihood import Loss
 from plait.learning.settings import Training
-from plait.learning.vectors import dot
+from plait.learning.vectors import copy_to, dot, times
 from plait.learning.weights import RowGradient, Weights
 
 
@@ -28,7 +28,7 @@ class _BatchObjective:
         """Each worker has its own copy of the model. Two threads that get here at once write the same values."""
         if vector is not self.installed:
             for each, part in zip(self.weights, self.split(vector)):
-                each.matrix[...] = part
+                copy_to(each.values.reshape(-1), part.reshape(-1))
             self.installed = vector
 
 
@@ -54,7 +54,7 @@ def minimise(
     def objective(vector: Floats) -> tuple[float, Floats]:
         model.install(vector)
         distance = vector if prior_mean is None else vector - prior_mean
-        gradient = precision * distance
+        gradient = times(distance, precision)
         value, totals = dot(gradient, distance) / 2, model.split(gradient)
         for loss, gradients in shards.map(_gradients, (placed, place(vector))):
             value += loss

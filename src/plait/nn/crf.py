@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from plait.factors.chain import Chain
 from plait.formats.spans import allowed_steps
+from plait.graph.autograd import Leaves, doubles
 from plait.graph.tensors import plain
-from plait.kernels import Floats, Ints
+from plait.kernels import Ints
+from plait.learning.likelihood import excess_counts
 
 IGNORED, UNKNOWN = -100, -1
 
@@ -112,24 +114,25 @@ class CRF(nn.Module):
         known = plain(given).astype(bool) | ~live[..., None] if are_sets else np.where(live, plain(given), 0)
         if not are_sets and not UNKNOWN <= known.min(initial=0) <= known.max(initial=0) < self.num_tags:
             raise ValueError(f"a tag must be from 0 to {self.num_tags - 1}, -1 for unknown, or -100 to be ignored")
-        scores, transitions = self._scores(emissions, layout.lengths)
-        log_z: Any = Chain(scores, transitions, layout.lengths).log_partition
         if weights is not None and weights.ndim == 2:
             self._require_shape(weights, "weights", tags.shape[:2])
-            by_token = torch.where(torch.as_tensor(live, device=log_z.device), layout.closed(self._batched(weights)), 0)
-            likelihoods = _by_prefixes(scores, transitions, layout.lengths, self._as_sets(known), by_token, log_z)
+            by_token = layout.closed(self._batched(weights)).where(torch.as_tensor(live, device=weights.device), 0)
+            likelihoods = self._by_prefixes(emissions, layout.lengths, self._as_sets(known), by_token)
         else:
-            if are_sets or (known == UNKNOWN).any():
-                score = _log_z_within(scores, transitions, layout.lengths, self._as_sets(known))
+            if are_sets or known.min(initial=0) == UNKNOWN or not live.any():
+                log_z = self._chain(emissions, layout.lengths).log_partition
+                likelihoods = self._log_share(emissions, layout.lengths, self._as_sets(known), log_z)
             else:
-                score = _path_score(scores, transitions, known, live)
-            likelihoods = _log_ratio(score, log_z)
+                states = np.where(live, known.astype(np.int64), -1)
+                likelihoods = _LogLikelihood.apply(states, layout.lengths, emissions, *self._constrained())
             if weights is not None:
                 self._require_shape(weights, "weights", likelihoods.shape)
                 likelihoods = torch.where(weights == 0, 0.0, likelihoods) * weights
         if reduction == "none":
             return likelihoods
-        return likelihoods.sum() / max({"sum": 1, "mean": len(live), "token_mean": int(live.sum())}[reduction], 1)
+        if reduction == "sum":
+            return likelihoods.sum()
+        return likelihoods.sum() / max(len(live) if reduction == "mean" else int(live.sum()), 1)
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """The best tags for each sentence's live positions."""
@@ -151,8 +154,7 @@ class CRF(nn.Module):
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each tag's probability, in the shape of `emissions`, and 0 at masked positions. It has gradients."""
         layout = self._layout(emissions, mask)
-        scores, transitions = self._scores(layout.closed(self._batched(emissions)), layout.lengths)
-        marginals: Any = Chain(scores, transitions, layout.lengths).marginals
+        marginals = self._chain(layout.closed(self._batched(emissions)), layout.lengths).marginals
         return self._batched(layout.reopened(marginals))
 
     def _batched(self, values: Tensor) -> Tensor:
@@ -188,63 +190,67 @@ class CRF(nn.Module):
             parameters[place] = parameters[place].where(torch.tensor(allowed, device=parameters[place].device), -np.inf)
         return parameters
 
-    def _scores(self, emissions: Tensor, lengths: Ints) -> tuple[Tensor, Tensor]:
-        """The emissions with the scores of starting and ending, in at least float32; and the transitions."""
+    def _chain(self, emissions: Tensor, lengths: Ints) -> Any:
         start, transitions, end = self._constrained()
-        dtype = torch.promote_types(torch.promote_types(emissions.dtype, start.dtype), torch.float32)
-        return _WithEnds.apply(emissions.to(dtype), start.to(dtype), end.to(dtype), lengths), transitions.to(dtype)
+        return Chain(emissions, transitions, lengths, start, end)
 
     def _plain_chain(self, emissions: Tensor, mask: Tensor | None) -> Chain:
-        layout, (start, transitions, end) = self._layout(emissions, mask), map(plain, self._constrained())
-        scores: Floats = plain(layout.closed(self._batched(emissions))).astype(np.result_type(start, np.float32))
-        if scores.size:
-            scores[:, 0] += start
-            scores[np.arange(len(scores)), layout.lengths - 1] += end
-        return Chain(scores, transitions, layout.lengths)
+        layout = self._layout(emissions, mask)
+        return _in_numpy(layout.lengths, layout.closed(self._batched(emissions)), *self._constrained())
+
+    def _log_share(self, emissions: Tensor, lengths: Ints, allowed: np.ndarray, log_z: Tensor) -> Tensor:
+        """The log probability that every tag is `allowed`. Forbidden tags give -inf, and no gradient."""
+        scores = emissions.where(torch.as_tensor(allowed, device=emissions.device), -np.inf)
+        within = self._chain(scores, lengths).log_partition
+        return (within - log_z).where(within > -np.inf, -np.inf)
+
+    def _by_prefixes(self, emissions: Tensor, lengths: Ints, allowed: np.ndarray, weights: Tensor) -> Tensor:
+        """The weighted sum of log p(tag | tags before) telescopes into one of log p(prefix), where weights change."""
+        log_z = self._chain(emissions, lengths).log_partition
+        drops = weights - nn.functional.pad(weights[:, 1:], (0, 1))
+        item, last = np.nonzero(plain(drops))
+        prefixes = allowed[item] | (np.arange(emissions.shape[1]) > last[:, None])[..., None]
+        items, lasts = (torch.as_tensor(each, device=emissions.device) for each in (item, last))
+        terms = self._log_share(emissions[items], lengths[item], prefixes, log_z[items])
+        weighted = (terms * drops[items, lasts]).to(log_z.dtype).where(terms > -np.inf, -np.inf)
+        return (0 * log_z.nan_to_num(neginf=0.0)).index_add(0, items, weighted)
 
 
-class _WithEnds(torch.autograd.Function):
-    """One step for autograd, where indexed assignments would each copy the whole gradient."""
+def _in_numpy(lengths: Ints, *tensors: Tensor) -> Chain:
+    emissions, start, transitions, end = map(plain, tensors)
+    scores = emissions.astype(np.result_type(emissions, start, np.float32), order="C")
+    if scores.size:
+        scores[:, 0] += start
+        scores[np.arange(len(scores)), lengths - 1] += end
+    return Chain(scores, transitions, lengths)
+
+
+class _LogLikelihood(torch.autograd.Function):
+    """`Chain.log_prob` of whole tags. At these sizes, its general bookkeeping would cost more than its sums."""
 
     @staticmethod
-    def forward(context: Any, emissions: Tensor, start: Tensor, end: Tensor, lengths: Ints) -> Tensor:
-        scores = emissions.clone(memory_format=torch.contiguous_format)
-        items = np.flatnonzero(lengths)
-        context.lasts = [torch.as_tensor(each, device=scores.device) for each in (items, lengths[items] - 1)]
-        scores[:, :1] += start
-        scores[*context.lasts] += end
-        return scores
+    def forward(context: Any, states: Ints, lengths: Ints, *tensors: Tensor) -> Tensor:
+        chain = _in_numpy(lengths, *tensors)
+        losses, excess = excess_counts(chain, states, np.ones(len(states)))
+        context.state = chain, states, losses < np.inf, excess
+        context.save_for_backward(*tensors)
+        return Leaves({}, [], tensors).tensor(-np.maximum(losses, 0.0))
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> Any:
-        return upstream, upstream[:, :1].sum(dim=(0, 1)), upstream[*context.lasts].sum(dim=0), None
-
-
-def _path_score(scores: Tensor, transitions: Tensor, tags: Ints, live: np.ndarray) -> Tensor:
-    chosen, present = (torch.as_tensor(each, device=scores.device) for each in (tags.astype(np.int64), live))
-    steps = transitions.take(chosen[:, :-1] * len(transitions) + chosen[:, 1:]).where(present[:, 1:], 0.0)
-    return scores.gather(2, chosen[..., None])[..., 0].where(present, 0.0).sum(dim=1) + steps.sum(dim=1)
-
-
-def _log_z_within(scores: Tensor, transitions: Tensor, lengths: Ints, allowed: np.ndarray) -> Any:
-    return Chain(
-        scores.where(torch.as_tensor(allowed, device=scores.device), -np.inf), transitions, lengths
-    ).log_partition
-
-
-def _log_ratio(part: Tensor, whole: Tensor) -> Tensor:
-    """Forbidden tags give -inf, and no gradient."""
-    return (part - whole).where(part > -np.inf, -np.inf)
-
-
-def _by_prefixes(
-    scores: Tensor, transitions: Tensor, lengths: Ints, allowed: np.ndarray, weights: Tensor, log_z: Tensor
-) -> Tensor:
-    """The weighted sum of log p(tag | tags before) telescopes into one of log p(prefix), at each change of weight."""
-    drops = weights - nn.functional.pad(weights[:, 1:], (0, 1))
-    item, last = np.nonzero(plain(drops))
-    prefixes = allowed[item] | (np.arange(scores.shape[1]) > last[:, None])[..., None]
-    items, lasts = (torch.as_tensor(each, device=scores.device) for each in (item, last))
-    terms = _log_ratio(_log_z_within(scores[items], transitions, lengths[item], prefixes), log_z[items])
-    weighted = (terms * drops[items, lasts]).to(log_z.dtype).where(terms > -np.inf, -np.inf)
-    return (0 * log_z.nan_to_num(neginf=0.0)).index_add(0, items, weighted)
+        (chain, states, is_possible, excess), tensors = context.state, context.saved_tensors
+        if torch.is_grad_enabled():
+            emissions, start, transitions, end = tensors
+            again: Any = Chain(emissions, transitions, chain.lengths, start, end).log_prob(states)
+            found = iter(
+                torch.autograd.grad(again, [t for t in tensors if t.requires_grad], upstream, create_graph=True)
+            )
+            return None, None, *(next(found) if each.requires_grad else None for each in tensors)
+        weights = np.where(is_possible, doubles(upstream), 0.0)
+        share = -weights[0]
+        if (weights != weights[0]).any():
+            share, excess = -1.0, excess_counts(chain, states, weights)[1]
+        of_tags = excess["scores"]
+        at_ends = of_tags[:, 0].sum(axis=0), of_tags[np.arange(len(states)), chain.lengths - 1].sum(axis=0)
+        gradients = zip((of_tags, at_ends[0], excess["transition"], at_ends[1]), tensors)
+        return None, None, *(torch.from_numpy(each * share).to(like.device, like.dtype) for each, like in gradients)

@@ -173,7 +173,7 @@ class Tagger(ColumnModel, ReadingModel):
                 return [(chain.argmax, chain) for chain in chains]
             q = self._infer()(graph)
             states = map((dual_decomposition(graph, _DUAL_ITERATIONS) if use_dual else q).decode, chains)
-            return list(zip(states, (Chain(q._incoming(each), each.transition, each.lengths) for each in chains)))
+            return list(zip(states, (Chain(q._incoming(each), each._steps, each.lengths) for each in chains)))
 
         return decode
 

@@ -4,19 +4,20 @@
     Z = Σ_j α_T(j)                                    P(y_t = j) = α_t(j) β_t(j) / Z
 
 Both write each item's `log_z` and `marginals` (as logs if asked), and add `weights[item]` times its transition
-marginals to `counts`. They skip an output that is empty.
+marginals to `counts`. They skip an output that is empty. With `filtering`, β is 1: a marginal sees no later position.
 """
-
-import math
 
 import numpy as np
 
 from plait.kernels import Floats, Ints, inline, kernel
-from plait.kernels.compiler.memory import flat
-from plait.kernels.compiler.products import sum_outer, sum_product
+from plait.kernels.compiler.memory import as_rows, flat
+from plait.kernels.compiler.products import ROWS, matrix_product
 from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import TINY, Matrices, exp_in_place, log_sum
+from plait.kernels.logspace import LOG_TINY, TINY, Matrices, log_sum
+
+# A longer item goes alone, since those beside it would be padded to its length.
+_MOST_CELLS = 2**18
 
 
 @kernel
@@ -28,140 +29,140 @@ def scaled(
     items: Ints,
     weights: Floats,
     logs: bool,
+    filtering: bool,
     log_z: Floats,
     marginals: Floats,
     counts: Floats,
-) -> Ints:
-    """Returns the items that came close to underflow, and that `in_log_space` must redo."""
-    longest, states = scores.shape[1:]
-    emission = np.empty((longest, states))
-    alpha, beta = np.empty((longest, states)), np.empty((longest, states))
-    totals, scratch = np.empty(longest), np.empty((states, states) if len(counts) else (0, 0))
-    unsafe, unsafe_count = np.empty(len(items), dtype=np.int64), 0
+) -> None:
+    """Leaves a log Z of NaN for the items that came close to underflow, and that `in_log_space` must redo.
 
-    for item in items:
-        length, first, step = lengths[item], item * strides[0], strides[1]
-        log_z[item] = _forward(scores[item, :length], transitions, first, step, emission, alpha, totals)
-        safe = not math.isnan(log_z[item])
-        if safe and length > 0 and len(marginals) > 0:
-            out = flat(marginals[item, :length])
-            if log_z[item] == -np.inf:
-                out[:] = -np.inf if logs else 0.0
-                continue
-            safe = _backward(length, transitions, first, step, emission, alpha, totals, beta)
-            if safe:
-                _multiply(flat(alpha), flat(beta), logs, out)
-                if len(counts) > 0:
-                    _count(length, transitions, first, step, alpha, emission, weights[item], scratch, counts)
-        if not safe:
-            unsafe[unsafe_count] = item
-            unsafe_count += 1
-    return unsafe[:unsafe_count]
+    A few items that share their transitions go in step, as arrays (T, items, K). A step is then one matrix product.
+    """
+    states = scores.shape[2]
+    together = ROWS if strides[0] == 0 and scores.shape[1] * states <= _MOST_CELLS else 1
+    for start in range(0, len(items), together):
+        group, first, longest = items[start : start + together], items[start] * strides[0], 0
+        for item in group:
+            longest = max(longest, lengths[item])
+        emission, alpha = np.empty((longest, len(group), states)), np.empty((longest, len(group), states))
+        _emit(scores, lengths, group, emission, log_z)
+        _forward(lengths, group, transitions.weights, transitions.shifts, first, strides[1], emission, alpha, log_z)
+        if len(marginals) > 0:
+            steps = transitions.transposed, first, strides[1]
+            _backward(lengths, group, *steps, filtering, emission, alpha, log_z, marginals)
+            _finish(lengths, group, weights, logs, log_z, emission, marginals)
+            if len(counts) > 0:
+                _count(transitions.weights, first, strides[1], alpha, emission, counts)
+
+
+@inline
+def _emit(scores: Floats, lengths: Ints, group: Ints, emission: Floats, log_z: Floats) -> None:
+    """Fill `emission` with φ over each position's largest, or 0 in the padding. Start log Z with what is taken out."""
+    for row in range(len(group)):
+        item, total, lost = group[row], 0.0, False
+        for t in range(len(emission)):
+            top = largest(scores[item, t]) if t < lengths[item] else 0.0
+            shift = top if top > -np.inf else 0.0
+            is_live, total = t < lengths[item], total + top
+            for k in range(scores.shape[2]):
+                emission[t, row, k] = shifted = scores[item, t, k] - shift if is_live else -np.inf
+                lost |= (shifted < LOG_TINY) & (shifted > -np.inf)
+        log_z[item] = np.nan if lost else total
+    cells = flat(emission)
+    for i in range(len(cells)):
+        cells[i] = exp(cells[i])
 
 
 @inline
 def _forward(
-    scores: Floats, transitions: Matrices, first: int, step: int, emission: Floats, alpha: Floats, totals: Floats
-) -> float:
-    """Fill `alpha`, each row summing to 1, and return log Z, or NaN if precision would be lost."""
-    length, states = scores.shape
-    log_z = 0.0
-    for t in range(length):
-        top = largest(scores[t])
-        if top == -np.inf:
-            return top
-        log_z += top
-        for k in range(states):
-            emission[t, k] = scores[t, k] - top
-    if not exp_in_place(flat(emission)[: length * states]):
-        return np.nan
-
-    for t in range(length):
-        if t == 0:
-            alpha[0, :] = 1.0
-        else:
-            matrix = first + (t - 1) * step
-            log_z += transitions.shifts[matrix]
-            sum_product(alpha[t - 1], transitions.weights[matrix], alpha[t])
-        total = 0.0
-        for k in range(states):
-            alpha[t, k] *= emission[t, k]
-            total += alpha[t, k]
-        if math.isnan(log_z):
-            return log_z
-        if total == 0.0:
-            return -np.inf
-        lost = False
-        for k in range(states):
-            alpha[t, k] /= total
-            lost |= (alpha[t, k] < TINY) & (alpha[t, k] > 0.0)
-        if lost:
-            return np.nan
-        totals[t] = total
-    for t in range(length):
-        log_z += log(totals[t])
-    return log_z
-
-
-@inline
-def _backward(
-    length: int,
-    transitions: Matrices,
+    lengths: Ints,
+    group: Ints,
+    matrices: Floats,
+    shifts: Floats,
     first: int,
     step: int,
     emission: Floats,
     alpha: Floats,
-    totals: Floats,
-    beta: Floats,
-) -> bool:
-    """Fill `beta` so that alpha * beta is the marginal, and fold it into `emission`. False if precision was lost."""
-    beta[length - 1, :] = 1.0
-    for t in range(length - 1, -1, -1):
-        lost = False
-        for k in range(beta.shape[1]):
-            # Nothing bounds beta at a state that cannot be reached, and nothing needs it there.
-            value = beta[t, k] if alpha[t, k] > 0.0 else 0.0
-            lost |= (value < TINY) & (value > 0.0)
-            beta[t, k] = value
-            emission[t, k] *= value / totals[t]
-        if lost:
-            return False
+    log_z: Floats,
+) -> None:
+    """Fill `alpha`, each row summing to 1, and complete log Z. `emission` is divided by the same totals."""
+    flat(alpha[:1])[:] = 1.0
+    for t in range(len(alpha)):
         if t > 0:
-            sum_product(emission[t], transitions.transposed[first + (t - 1) * step], beta[t - 1])
-    return True
+            matrix_product(alpha[t - 1], matrices[first + (t - 1) * step], alpha[t])
+        for row in range(len(group)):
+            total, lost = 0.0, False
+            for k in range(alpha.shape[2]):
+                total += alpha[t, row, k] * emission[t, row, k]
+            inverse = 1.0 / (total if total > 1e-305 else 1.0)
+            for k in range(alpha.shape[2]):
+                weight = emission[t, row, k] * inverse
+                alpha[t, row, k] = value = alpha[t, row, k] * weight
+                # Nothing bounds β at a state that cannot be reached, and nothing needs it there.
+                emission[t, row, k] = weight if value > 0.0 else 0.0
+                lost |= (value < TINY) & (value > 0.0)
+            if t < lengths[group[row]]:
+                log_z[group[row]] += np.nan if lost else log(total) + (shifts[first + (t - 1) * step] if t else 0.0)
 
 
 @inline
-def _multiply(alpha: Floats, beta: Floats, logs: bool, out: Floats) -> None:
-    if logs:
-        for i in range(len(out)):
-            out[i] = log(alpha[i] * beta[i])
-    else:
-        for i in range(len(out)):
-            out[i] = min(alpha[i] * beta[i], 1.0)
-
-
-@inline
-def _count(
-    length: int,
-    transitions: Matrices,
+def _backward(
+    lengths: Ints,
+    group: Ints,
+    transposed: Floats,
     first: int,
     step: int,
+    filtering: bool,
+    emission: Floats,
     alpha: Floats,
-    ahead: Floats,
-    weight: float,
-    scratch: Floats,
-    counts: Floats,
+    log_z: Floats,
+    marginals: Floats,
 ) -> None:
+    """Write the marginals α β, and fold β into `emission`."""
+    beta = np.empty((1, len(group), alpha.shape[2]))[0]
+    for t in range(len(alpha) - 1, -1, -1):
+        for row in range(len(group)):
+            item, lost = group[row], False
+            is_last = filtering or t + 1 >= lengths[item]
+            for k in range(alpha.shape[2]):
+                value = 1.0 if is_last else beta[row, k]
+                lost |= (value < TINY) & (value > 0.0) & (alpha[t, row, k] > 0.0)
+                emission[t, row, k] *= value
+                marginal = alpha[t, row, k] * value
+                marginals[item, t, k] = marginal if marginal < 1.0 else 1.0
+            if lost and log_z[item] > -np.inf:
+                log_z[item] = np.nan
+        if t > 0 and not filtering:
+            matrix_product(emission[t], transposed[first + (t - 1) * step], beta)
+
+
+@inline
+def _finish(
+    lengths: Ints, group: Ints, weights: Floats, logs: bool, log_z: Floats, ahead: Floats, marginals: Floats
+) -> None:
+    """Clear the padding and the items that failed, take any logs, and give each item its weight in `ahead`."""
+    for row in range(len(group)):
+        item = group[row]
+        is_solved, out = log_z[item] > -np.inf, flat(marginals[item])
+        live, weight = lengths[item] * ahead.shape[2], weights[item] if is_solved else 0.0
+        out[live if is_solved else 0 :] = 0.0
+        for i in range(live if logs else 0):
+            out[i] = log(out[i])
+        for t in range(len(ahead) if weight != 1.0 else 0):
+            for k in range(ahead.shape[2]):
+                ahead[t, row, k] = weight * ahead[t, row, k] if is_solved else 0.0
+
+
+@inline
+def _count(matrices: Floats, first: int, step: int, alpha: Floats, ahead: Floats, counts: Floats) -> None:
     """The marginal of (i, j) at step t is alpha[t, i] * transition[i, j] * ahead[t + 1, j]."""
     # Steps that share a matrix are summed in one product.
-    run = 1 if step else max(length - 1, 1)
-    for t in range(0, length - 1, run):
-        matrix = first + t * step
-        sum_outer(alpha[t : t + run], ahead[t + 1 : t + 1 + run], scratch)
-        tally, sums, steps = flat(counts[matrix]), flat(scratch), flat(transitions.weights[matrix])
+    run, sums = 1 if step else max(len(alpha) - 1, 1), np.empty((1, alpha.shape[2], alpha.shape[2]))[0]
+    for t in range(0, len(alpha) - 1, run):
+        matrix_product(as_rows(alpha[t : t + run]).T, as_rows(ahead[t + 1 : t + 1 + run]), sums)
+        tally, pairs, steps = flat(counts[first + t * step]), flat(sums), flat(matrices[first + t * step])
         for i in range(len(tally)):
-            tally[i] += weight * sums[i] * steps[i]
+            tally[i] += pairs[i] * steps[i]
 
 
 @kernel
@@ -195,6 +196,7 @@ def in_log_space(
     items: Ints,
     weights: Floats,
     logs: bool,
+    filtering: bool,
     log_z: Floats,
     marginals: Floats,
     counts: Floats,
@@ -212,7 +214,7 @@ def in_log_space(
             marginals[item, :length] = -np.inf if logs else 0.0
             continue
         # Row t + 1 of alpha already holds log marginals when row t is replaced by its own.
-        for t in range(length - 2, -1, -1):
+        for t in range(-1 if filtering else length - 2, -1, -1):
             matrix = first + t * step
             for j in range(states):
                 for i in range(states):
@@ -237,26 +239,12 @@ def _share(part: float, total: float) -> float:
 
 @kernel
 def steps_back(
-    scores: Floats, lengths: Ints, transitions: Matrices, strides: tuple[int, int], tags: Ints, out: Floats
+    filtered: Floats, lengths: Ints, transitions: Floats, strides: tuple[int, int], tags: Ints, out: Floats
 ) -> None:
-    """Write P(tags[t] at t, given tags[t + 1] at t + 1), which needs only the forward pass."""
-    longest, states = scores.shape[1:]
-    emission, alpha = np.empty((longest, states)), np.empty((longest, states))
-    totals, terms = np.empty(longest), np.empty(states)
-    for item, length in enumerate(lengths):
-        first, step = item * strides[0], strides[1]
-        log_z = _forward(scores[item, :length], transitions, first, step, emission, alpha, totals)
-        in_logs = math.isnan(log_z)
-        if in_logs:
-            log_z = log_forward(scores[item, :length], transitions.scores, first, step, alpha)
-        for t in range(length - 1 if log_z > -np.inf else 0):
-            matrix, tag, after = first + t * step, tags[item, t], tags[item, t + 1]
-            if in_logs:
-                for k in range(states):
-                    terms[k] = alpha[t, k] + transitions.scores[matrix, k, after]
-                out[item, t] = exp(_share(terms[tag], log_sum(terms)))
-            else:
-                total = 0.0
-                for k in range(states):
-                    total += alpha[t, k] * transitions.transposed[matrix, after, k]
-                out[item, t] = alpha[t, tag] * transitions.transposed[matrix, after, tag] / max(total, 1e-300)
+    """Write P(tags[t] at t, given tags[t + 1] at t + 1), from the logs of the filtered marginals. It changes those."""
+    for item in range(len(lengths)):
+        for t in range(lengths[item] - 1):
+            matrix, terms = item * strides[0] + t * strides[1], filtered[item, t]
+            for k in range(len(terms)):
+                terms[k] += transitions[matrix, k, tags[item, t + 1]]
+            out[item, t] = exp(_share(terms[tags[item, t]], log_sum(terms)))

@@ -1,21 +1,22 @@
 """The linear chain."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.chain import forward_backward, paths
+from plait.factors.chain.transitions import Transitions
 from plait.factors.table import Table
-from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape, sum_to_shape
+from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.outputs import output
 from plait.graph.structure import Solution, Structure
 from plait.graph.variables import Variables
-from plait.kernels import Bools, Floats, Ints
-from plait.kernels.logspace import Matrices, scaled_matrices
+from plait.kernels import Floats, Ints
+from plait.kernels.compiler.products import ROWS
 from plait.kernels.threads import spread, spread_sum
 
 _NOT_WANTED = np.empty((0, 0, 0))
@@ -49,7 +50,7 @@ class Chain(Structure):
     def __init__(
         self,
         scores: Variables | ArrayLike,
-        transition: ArrayLike,
+        transition: ArrayLike | Transitions,
         lengths: ArrayLike | None = None,
         start: ArrayLike | None = None,
         end: ArrayLike | None = None,
@@ -58,11 +59,15 @@ class Chain(Structure):
         if len(shape) != 3:
             raise ValueError(f"a Chain's scores must have shape (B, T, K), not {shape}")
         items, longest, states = shape
-        super().__init__(scores, np.arange(longest) < as_lengths(lengths, items, longest)[:, None])
-        live = self.variables.mask
-        if (live[:, 1:] > live[:, :-1]).any():
-            raise ValueError("a Chain's padding must come after its live positions; index the variables to close gaps")
-        self.lengths: Ints = live.sum(axis=1, dtype=np.int64)
+        self.lengths: Ints = as_lengths(lengths, items, longest)
+        super().__init__(scores, live := np.arange(longest) < self.lengths[:, None])
+        if not self.made_variables:
+            live = self.variables.mask
+            if (live[:, 1:] > live[:, :-1]).any():
+                raise ValueError(
+                    "a Chain's padding must come after its live positions; index the variables to close gaps"
+                )
+            self.lengths = live.sum(axis=1, dtype=np.int64)
 
         given, steps = tuple(np.shape(transition)), max(longest - 1, 0)
         leading = given[:-2] or (1, 1)
@@ -75,38 +80,47 @@ class Chain(Structure):
             raise ValueError(
                 f"transition must have shape {(states, states)} or {(items, steps, states, states)}, not {given}"
             )
-        shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
-        read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
-        self.set_parameter("transition", transition, read)
+        if isinstance(transition, Transitions):
+            self.transition, self._steps = transition.scores, transition
+        else:
+            shared_axes = tuple(axis for axis in (0, 1) if leading[axis] == 1)
+            read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
+            self.set_parameter("transition", transition, read)
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
         self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
         self._item_cost = longest * states * (states + 20)
-        # For `start` and `end`, if they are given: (B, T), true where they count.
-        self._ends: dict[str, Bools] = {}
-        for name, own, positions in [("start", start, 0), ("end", end, self.lengths[:, None] - 1)]:
-            if own is not None:
-                self._set_end(name, own, live & (np.arange(longest) == positions))
+        # For `start` and `end`, if they are given: the items that are not empty, and their positions.
+        self._ends: dict[str, tuple[Ints, Ints]] = {}
+        if start is not None:
+            self._set_end("start", start, np.zeros_like(self.lengths))
+        if end is not None:
+            self._set_end("end", end, self.lengths - 1)
 
-    def _set_end(self, name: str, scores: ArrayLike, places: Bools) -> None:
-        shapes = (self.variables.states,), (len(places), self.variables.states)
-        if np.shape(scores) not in shapes:
-            raise ValueError(f"{name} must have shape {shapes[0]} or {shapes[1]}, not {tuple(np.shape(scores))}")
-        self.parameter_names, self._ends[name] = (*self.parameter_names, name), places
+    def _set_end(self, name: str, scores: ArrayLike, positions: Ints) -> None:
+        shapes, items = ((self.variables.states,), (len(positions), self.variables.states)), self.lengths.nonzero()[0]
+        if (shape := tuple(np.shape(scores))) not in shapes:
+            raise ValueError(f"{name} must have shape {shapes[0]} or {shapes[1]}, not {shape}")
+        self.parameter_names, self._ends[name] = (*self.parameter_names, name), (items, positions[items])
         self.score_arrays = {**self.score_arrays, name: f"{name}_marginals"}
-        self.set_parameter(name, scores, self.lengths > 0 if np.ndim(scores) == 2 else None)
+        self.set_parameter(name, scores, self.lengths > 0 if len(shape) == 2 else None)
 
     def _with_ends(self, incoming: Floats, only_forbidding: bool = False) -> Floats:
+        incoming = incoming.copy() if self._ends else incoming
         for name, places in self._ends.items():
             own = np.where(getattr(self, name) > -np.inf, 0.0, -np.inf) if only_forbidding else getattr(self, name)
-            incoming = incoming + np.where(places[..., None], own[..., None, :], 0.0)
+            incoming[places] += own[places[0]] if own.ndim == 2 else own
         return incoming
 
-    def _at_ends(self, marginals: Floats) -> dict[str, Floats]:
-        return {name: np.einsum("btk,bt->bk", marginals, places) for name, places in self._ends.items()}
+    def _counts_at_ends(self, marginals: Floats, weights: Floats) -> dict[str, Floats]:
+        return {name: self._end_counts(name, marginals[places], weights) for name, places in self._ends.items()}
 
-    def _end_counts(self, marginals: Floats, weights: Floats) -> dict[str, Floats]:
-        counts = self._at_ends(marginals).items()
-        return {name: sum_to_shape(each * weights[:, None], getattr(self, name).shape) for name, each in counts}
+    def _end_counts(self, name: str, chances: Floats, weights: Floats) -> Floats:
+        """From the marginals at that end of the items that are not empty, in the shape of its scores."""
+        counts, items = np.zeros(getattr(self, name).shape), self._ends[name][0]
+        if counts.ndim == 1:
+            return np.einsum("b,bk->k", weights[items], chances)
+        counts[items] = chances * weights[items, None]
+        return counts
 
     @output
     def start_marginals(self) -> Floats:
@@ -132,14 +146,14 @@ class Chain(Structure):
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
         tags = np.full(uniforms.shape, -1)
-        model = (self._with_ends(scores), self.lengths, self._stack, self._strides)
+        model = (self._with_ends(scores), self.lengths, self._steps.stack, self._strides)
         spread(lambda items: paths.sample(*model, items, uniforms, tags), self.row_items, 4 * self._item_cost)
         return tags
 
     def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
         tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
         best = np.full(tags.shape[:2], -np.inf)
-        model = (self._with_ends(scores), self.lengths, _transposed(self._stack), self._strides)
+        model = (self._with_ends(scores), self.lengths, self._steps.transposed, self._strides)
         spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
         return tags, best
 
@@ -147,7 +161,7 @@ class Chain(Structure):
         """α_t(j) = Σ_i α_{t-1}(i) transition(i, j) scores_t(j)."""
         if not self.lengths[item]:
             return np.array(circuit.ONE)
-        alpha, steps = scores[item, 0], parameters[0].reshape(self._stack.shape)[item * self._strides[0] :]
+        alpha, steps = scores[item, 0], parameters[0].reshape(self._steps.stack.shape)[item * self._strides[0] :]
         ends = {
             name: np.broadcast_to(nodes, (len(scores), len(alpha)))[item]
             for name, nodes in zip(self._ends, parameters[1:])
@@ -162,113 +176,106 @@ class Chain(Structure):
         tags, states = self.variables, self.variables.states
         tables: dict[str, LocalFactor] = {"transition": Table(self.transition, tags[:, :-1], tags[:, 1:])}
         for name, places in self._ends.items():
-            tables[name] = Table(getattr(self, name).reshape(-1, 1, states), tags.where(places))
+            is_end = np.zeros(tags.shape, dtype=bool)
+            is_end[places] = True
+            tables[name] = Table(getattr(self, name).reshape(-1, 1, states), tags.where(is_end))
         return tables
 
     def _steps_back(self, tags: Ints) -> Floats:
         """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
-        steps = np.zeros(tags.shape)
-        forward_backward.steps_back(
-            self._with_ends(self.state_scores), self.lengths, self._matrices, self._strides, tags, steps
-        )
+        steps, filtered = np.zeros(tags.shape), self._sum(self.state_scores, self.row_items, True, filtering=True)[1]
+        forward_backward.steps_back(filtered, self.lengths, self._steps.stack, self._strides, tags, steps)
         return steps
 
-    @property
-    def _stack(self) -> Floats:
-        return self.transition.reshape(-1, *self.transition.shape[-2:])
-
     @cached_property
-    def _matrices(self) -> Matrices:
-        return scaled_matrices(self._stack)
+    def _steps(self) -> Transitions:
+        return Transitions(self.transition)
 
     def _checked(self, scores: ArrayLike) -> Floats:
         require_shape(np.asarray(scores), "scores", self.state_scores.shape)
         return as_scores(scores, "scores", self.variables.mask)
 
-    def _run(
-        self,
-        incoming: Floats,
-        items: Ints,
-        log_z: Floats,
-        marginals: Floats,
-        counts: Floats,
-        weights: Floats,
-        logs: bool,
-    ) -> None:
-        model = (incoming, self.lengths, self._matrices, self._strides)
-        unsafe = forward_backward.scaled(*model, items, weights, logs, log_z, marginals, counts)
-        if len(unsafe):
-            forward_backward.in_log_space(*model, unsafe, weights, logs, log_z, marginals, counts)
+    def _run(self, incoming: Floats, items: Ints, weights: Floats, logs: bool, filtering: bool, *out: Floats) -> None:
+        """`out` is log Z, the marginals and the counts."""
+        if len(items) > ROWS:
+            # Items that go in step should be of one length.
+            items = items[self.lengths[items].argsort(kind="stable")]
+        model = (incoming, self.lengths, self._steps.matrices, self._strides)
+        forward_backward.scaled(*model, items, weights, logs, filtering, *out)
+        if len(unsafe := items[np.isnan(out[0][items])]):
+            forward_backward.in_log_space(*model, unsafe, weights, logs, filtering, *out)
 
-    def _without_counts(self, incoming: Floats, items: Ints, marginals: Floats, logs: bool) -> tuple[Floats, Floats]:
-        log_z, incoming = np.zeros(len(incoming)), self._with_ends(incoming)
-        spread(
-            lambda shard: self._run(incoming, shard, log_z, marginals, _NOT_WANTED, log_z, logs),
-            items,
-            2 * self._item_cost,
-        )
-        return log_z, marginals
+    def _sum(self, incoming: Floats, items: Ints, logs: bool | None, filtering: bool = False) -> tuple[Floats, Floats]:
+        """log Z, and the marginals or their logs, unless `logs` is None."""
+        log_z, incoming, ones = np.zeros(len(incoming)), self._with_ends(incoming), np.ones(len(incoming))
+        if len(items) > 1 and (items[1:] <= items[:-1]).any():
+            # A schedule may list an item twice, and it must not go in step with itself.
+            items = np.unique(items)
+        out = log_z, _NOT_WANTED if logs is None else _room(incoming, items), _NOT_WANTED
+        spread(lambda shard: self._run(incoming, shard, ones, bool(logs), filtering, *out), items, self._item_cost / 2)
+        return out[:2]
 
     def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        return self._without_counts(incoming, items, _NOT_WANTED, logs=False)[0]
+        return self._sum(incoming, items, logs=None)[0]
 
     def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
-        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=False)
+        return self._sum(incoming, items, logs=False)
 
     def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        return self._without_counts(incoming, items, np.zeros(incoming.shape), logs=True)[1]
+        return self._sum(incoming, items, logs=True)[1]
 
     def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        log_z, marginals, incoming = np.zeros(len(incoming)), np.zeros(incoming.shape), self._with_ends(incoming)
+        items, incoming = weights.nonzero()[0], self._with_ends(incoming)
+        log_z, marginals = np.zeros(len(incoming)), _room(incoming, items)
         counts = spread_sum(
-            lambda shard, counts: self._run(incoming, shard, log_z, marginals, counts, weights, False),
-            np.flatnonzero(weights),
-            3 * self._item_cost,
-            self._stack.shape,
+            lambda shard, counts: self._run(incoming, shard, weights, False, False, log_z, marginals, counts),
+            items,
+            self._item_cost,
+            self._steps.stack.shape,
             shared=self._strides[0] == 0,
         )
-        of_ends = self._end_counts(marginals, weights)
+        of_ends = self._counts_at_ends(marginals, weights)
         return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape), **of_ends})
 
     def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats:
         total, items = np.zeros(len(self.lengths)), len(self.lengths)
-        for name, counts in self._at_ends(self.solution.marginals).items():
-            total += expectation(counts, parameters[name])
+        for name, places in self._ends.items():
+            own = np.broadcast_to(parameters[name], (items, self.variables.states))[places[0]]
+            total[places[0]] += expectation(self.solution.marginals[places], own)
         if self._strides[0]:
             return total + expectation(self.solution.gradients["transition"], parameters["transition"])
         # Shared transitions have their counts summed over the batch, and here they are needed item by item.
         scores = self._with_ends(self.state_scores)
         log_z, marginals, ones = np.zeros(items), np.zeros(scores.shape), np.ones(items)
         for item in range(items):
-            counts = np.zeros(self._stack.shape)
-            self._run(scores, self.row_items[item : item + 1], log_z, marginals, counts, ones, False)
+            counts = np.zeros(self._steps.stack.shape)
+            self._run(scores, self.row_items[item : item + 1], ones, False, False, log_z, marginals, counts)
             total[item] += expectation(counts, parameters["transition"].reshape(counts.shape)).sum()
         return total
 
-    def _viterbi(self, incoming: Floats, stack: Floats) -> tuple[Floats, Ints]:
+    def _viterbi(self, incoming: Floats, transposed: Floats) -> tuple[Floats, Ints]:
         best, tags = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
-        model = (incoming, self.lengths, _transposed(stack), self._strides)
+        model = (incoming, self.lengths, transposed, self._strides)
         spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
         return best, tags
 
     def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
-        return self._viterbi(self._with_ends(incoming), self._stack)
+        return self._viterbi(self._with_ends(incoming), self._steps.transposed)
 
     def min_risk_over_states(self, gains: Floats) -> Ints:
-        return self._viterbi(
-            self._with_ends(gains, only_forbidding=True), np.where(self._stack > -np.inf, 0.0, -np.inf)
-        )[1]
+        return self._viterbi(self._with_ends(gains, only_forbidding=True), self._steps.allowed)[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
-        counts = np.zeros(self._stack.shape)
-        score = paths.score(states, self.lengths, self._stack, self._strides, weights, counts)
+        counts = np.zeros(self._steps.stack.shape)
+        score = paths.score(states, self.lengths, self._steps.stack, self._strides, weights, counts)
         gradients: dict[str, Floats] = {"transition": counts.reshape(self.transition.shape)}
-        if self._ends:
-            one_hot = self._one_hot(states)
-            score += expectation(one_hot, self._with_ends(np.zeros(one_hot.shape)))
-            gradients |= self._end_counts(one_hot, weights)
+        for name, places in self._ends.items():
+            own, items, tags = getattr(self, name), places[0], states[places]
+            score[items] += np.where(tags < 0, 0.0, own[items, tags] if own.ndim == 2 else own[tags])
+            gradients[name] = self._end_counts(name, tags[:, None] == np.arange(own.shape[-1]), weights)
         return Summary(score, gradients)
 
 
-def _transposed(stack: Floats) -> Floats:
-    return np.ascontiguousarray(stack.transpose(0, 2, 1))
+def _room(incoming: Floats, items: Ints) -> Floats:
+    """For marginals. The kernels write all of an item's, each on its own thread."""
+    return (np.empty if len(items) == len(incoming) else np.zeros)(incoming.shape)

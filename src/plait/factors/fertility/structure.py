@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.fertility import counting
 from plait.graph.arrays import expectation, sum_to_shape
 from plait.graph.boolean_structure import BooleanStructure

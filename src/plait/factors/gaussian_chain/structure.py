@@ -1,12 +1,12 @@
 """A chain of Gaussian states, seen through Gaussian noise."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.errors import InputError
 from plait.factors.gaussian_chain import kalman
 from plait.factors.gaussian_chain.gradients import gradients
@@ -244,7 +244,7 @@ class GaussianChain(Structure):
         return Forecast(*map(self._answer, out))
 
     @cached_property
-    def all_variables(self) -> Variables:  # type: ignore[override]
+    def all_variables(self) -> Variables:
         if any(each.requires_grad for each in self._given.values()):
             raise NotImplementedError("no gradient reaches a GaussianChain in a graph; detach its arguments")
         variables = self.make_variables(

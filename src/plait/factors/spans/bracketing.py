@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.formats.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
 from plait.graph.outputs import output, output_method
@@ -54,7 +54,7 @@ class Bracketing(Structure):
         return np.broadcast_to(spans[..., None], self._shape)
 
     @cached_property
-    def all_variables(self) -> Variables:  # type: ignore[override]
+    def all_variables(self) -> Variables:
         return self.make_variables(self._doubles(self._scores), self._live)
 
     @abstractmethod
@@ -86,6 +86,14 @@ class Bracketing(Structure):
     @cached_property
     def _own_sum(self) -> tuple[Floats, Floats]:
         return self._sum(self._scores)
+
+    def _hand_over(self, result: str) -> Floats:
+        """A copy of the marginals would take half as long as finding them, so they are given up instead."""
+        if result != "marginals":
+            return super()._hand_over(result)
+        marginals, _ = self.marginals, self.log_partition
+        del self.marginals, self._own_sum
+        return marginals
 
     @output
     def log_partition(self) -> Floats:

@@ -1,11 +1,11 @@
 """A weighted context-free grammar in Chomsky normal form."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.spans import inside_outside
 from plait.factors.spans.bracketing import Bracketing, splits
 from plait.graph.arrays import as_integers, require_range

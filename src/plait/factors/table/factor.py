@@ -1,11 +1,12 @@
 """A factor that lists a score for every joint state of its variables."""
 
 import math
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.table import any_arity, pairs
 from plait.factors.table.rows import TableRows
 from plait.graph.arrays import as_scores, sum_to_shape
@@ -90,8 +91,13 @@ class Table(LocalFactor):
     def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
         layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
         if self._is_pairwise:
-            send = partial(pairs.send, layout, self._matrices, self._is_potts)
-            spread(lambda shard: send(shard, *state), rows, self._row_cost, self.row_items)
+
+            def send(shard: Ints) -> None:
+                run = partial(pairs.send, layout, self._matrices, self._is_potts or None)
+                if (done := run(None, shard, *state)) < len(shard):
+                    run(True, shard[done:], *state)
+
+            spread(send, rows, self._row_cost, self.row_items)
         else:
             spread(lambda shard: any_arity.send(layout, shard, *state), rows, self._row_cost, self.row_items)
 

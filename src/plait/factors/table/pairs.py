@@ -40,36 +40,47 @@ def _potts_product(weights: Floats, same: float, different: float, outgoing: Flo
 def send(
     layout: TableRows,
     matrices: Matrices,
-    is_potts: bool,
+    potts: bool | None,
+    safely: bool | None,
     rows: Ints,
     source: Floats,
     beliefs: Floats,
     messages: Floats,
     damping: float,
-) -> None:
+) -> int:
+    """Returns how many rows it has sent. Unless it works `safely`, it stops at one that needs log space.
+
+    The two switches are True or None. Numba leaves out the code behind a None, so that is compiled only if needed.
+    """
     height, size = layout.sizes[0], messages.shape[1]
     incoming, weights, outgoing = np.empty(size), np.empty(size), np.empty(size)
-    first, second = slice(0, height), slice(height, size)
-    for row in rows:
+    for done in range(len(rows)):
+        row, shift = rows[done], matrices.shifts[layout.row_tables[rows[done]]]
         table, message = layout.row_tables[row], messages[row]
-        divide_out(states_of(layout, 0, row, source), message[first], incoming[first])
-        divide_out(states_of(layout, 1, row, source), message[second], incoming[second])
-        shift = scale(incoming[first], weights[first]) + scale(incoming[second], weights[second])
-        if math.isnan(shift + matrices.shifts[table]):
-            _log_product(incoming[first], matrices.scores[table], weights[first], outgoing[second])
-            _log_product(incoming[second], matrices.scores[table].T, weights[second], outgoing[first])
-        else:
-            if is_potts:
-                same, different = matrices.weights[table, 0, 0], matrices.weights[table, 0, 1]
-                _potts_product(weights[first], same, different, outgoing[second])
-                _potts_product(weights[second], same, different, outgoing[first])
+        for slot in range(2):
+            own = slice(height, size) if slot else slice(0, height)
+            divide_out(states_of(layout, slot, row, source), message[own], incoming[own])
+            shift += scale(incoming[own], weights[own])
+        if safely is None and math.isnan(shift):
+            return done
+        for slot in range(2):
+            own, other = (slice(height, size), slice(0, height)) if slot else (slice(0, height), slice(height, size))
+            if safely is not None and math.isnan(shift):
+                scores = matrices.scores[table]
+                _log_product(incoming[other], scores if slot else scores.T, weights[other], outgoing[own])
             else:
-                sum_product(weights[first], matrices.weights[table], outgoing[second])
-                sum_product(weights[second], matrices.transposed[table], outgoing[first])
-            for k in range(size):
-                outgoing[k] = log(outgoing[k])
-        absorb(states_of(layout, 0, row, beliefs), message[first], incoming[first], outgoing[first], damping)
-        absorb(states_of(layout, 1, row, beliefs), message[second], incoming[second], outgoing[second], damping)
+                if potts is not None:
+                    same, different = matrices.weights[table, 0, 0], matrices.weights[table, 0, 1]
+                    _potts_product(weights[other], same, different, outgoing[own])
+                else:
+                    sum_product(
+                        weights[other], (matrices.weights if slot else matrices.transposed)[table], outgoing[own]
+                    )
+                sums = outgoing[own]
+                for k in range(len(sums)):
+                    sums[k] = log(sums[k])
+            absorb(states_of(layout, slot, row, beliefs), message[own], incoming[own], outgoing[own], damping)
+    return len(rows)
 
 
 @kernel
@@ -102,11 +113,11 @@ def bethe_terms(
             total += reaching[j] * second[j]
         log_z[row] = shift + log(total)
         if total > 0.0:
-            tally = counts[table].reshape(height, width)
+            tally = counts[table]
             for i in range(height):
                 share = weights[row] * first[i] / total
                 for j in range(width):
-                    tally[i, j] += share * matrices.weights[table, i, j] * second[j]
+                    tally[i * width + j] += share * matrices.weights[table, i, j] * second[j]
     return unsafe[:unsafe_count]
 
 

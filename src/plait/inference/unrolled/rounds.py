@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
+from plait.caching import cached_property
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.ports import Port, by_item, gathered

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. All that reaches into Numba's private parts is here, and bounds its version.
+"""Compiled kernels on disk. This and `passes` reach into Numba's private parts, and bound its version.
 
 Numba's own cache looks only at a kernel's file, though the machine code holds every helper and constant that the kernel
 reaches. It also hands damaged code to LLVM, which aborts, and lets a full disk end the program.
@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import EnumMeta
-from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,12 +22,15 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 from numba.core.typing.templates import builtin_registry
 
+from plait.caching import cached_property
 from plait.formats.files import replacing
+from plait.kernels.compiler import passes
 
 # Their versions stand for their code.
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 _VERSIONS = sys.version, llvmlite.__version__, numba.__version__, np.__version__
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
+_PASSES = [each for each in vars(passes.Library).values() if isinstance(each, FunctionType)]
 _ENDING = f"{sys.implementation.cache_tag}.kernel"
 _SEAL_SIZE = hashlib.sha256().digest_size
 
@@ -88,7 +90,7 @@ class KernelCache(caching.NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         settings = [getattr(numba.config, name) for name in _SETTINGS]
-        code = fingerprint(self.compiled, compile_once_for_constants, _VERSIONS)
+        code = fingerprint(self.compiled, compile_once_for_constants, _VERSIONS, _PASSES)
         variant = fingerprint(signature, codegen.magic_tuple(), settings)
         return Path(f"{self.cache_path}/{self.source.stem}.{self.function.__name__}.{code}.{variant}.{_ENDING}")
 

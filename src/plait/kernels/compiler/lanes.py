@@ -6,9 +6,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
 from plait.kernels import Floats
+from plait.kernels.compiler.passes import compiled_as
 from plait.kernels.compiler.products import add_max, multiply_add
 
 LANES = 8
@@ -47,7 +48,7 @@ def _in_registers(function: Any, step: Any) -> None:
     def native(_: Any, cells: Any, out: Any, a: Any, a_step: Any, b: Any, b_step: Any, count: Any) -> Any:
         return types.void(types.float64[::1], *[types.intp] * 6), generate
 
-    overload(function, strict=False, jit_options={"forceinline": True})(
+    compiled_as(function)(
         lambda *_: lambda cells, out, a, a_step, b, b_step, count: native(cells, out, a, a_step, b, b_step, count)
     )
 

@@ -1,19 +1,25 @@
 """What Numba does not offer about memory: a free flat view, aligned arrays, and asking for a row ahead of its use."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
 from plait.kernels import Floats
+from plait.kernels.compiler.passes import compiled_as
 
 _CACHE_LINE = 64
 # The processor sees a longer read coming by itself.
 _MOST_BYTES = 512
+
+# glibc hands freed memory back to the system until it has seen a block this large freed. Till then, each batch would
+# spend longer on page faults than on its sums. The block is never touched, so it costs nothing.
+np.empty(24 * 2**20, dtype=np.uint8)
 
 
 def aligned(*shape: int) -> Floats:
@@ -28,20 +34,30 @@ def flat(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1)
 
 
-@intrinsic
-def _flat_view(_: Any, array: Any) -> Any:
+def as_rows(array: np.ndarray) -> np.ndarray:
+    """The same, for a matrix that keeps the last axis."""
+    return array.reshape(-1, array.shape[-1])
+
+
+def _view(rank: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        whole = context.make_array(array)(context, builder, arguments[0])
+        whole = context.make_array(signature.args[0])(context, builder, arguments[0])
         view = context.make_array(signature.return_type)(context, builder)
-        layout = {"shape": [whole.nitems], "strides": [whole.itemsize], "itemsize": whole.itemsize}
+        shape, strides = [whole.nitems], [whole.itemsize]
+        if rank == 2:
+            *leading, width = cgutils.unpack_tuple(builder, whole.shape)
+            shape, strides = [reduce(builder.mul, leading), width], [builder.mul(width, whole.itemsize), whole.itemsize]
+        layout = {"shape": shape, "strides": strides, "itemsize": whole.itemsize}
         context.populate_array(view, data=whole.data, meminfo=whole.meminfo, **layout)
         context.nrt.incref(builder, signature.return_type, view._getvalue())
         return view._getvalue()
 
-    return (array.copy(ndim=1)(array), generate) if array.layout == "C" else None
+    view = intrinsic(lambda _, array: (array.copy(ndim=rank)(array), generate) if array.layout == "C" else None)
+    return lambda array: lambda array: view(array)
 
 
-overload(flat, strict=False, jit_options={"forceinline": True})(lambda array: lambda array: _flat_view(array))
+compiled_as(flat)(_view(1))
+compiled_as(as_rows)(_view(2))
 
 
 def prefetch(matrix: np.ndarray, row: Any) -> None:
@@ -71,6 +87,4 @@ def _prefetch_row(matrix: Floats, row: int) -> None:
         _prefetch_byte(matrix, row * size + min(offset, size - 1))
 
 
-overload(prefetch, strict=False, jit_options={"forceinline": True})(
-    lambda matrix, row: _prefetch_row if matrix.ndim > 1 else _prefetch_entry
-)
+compiled_as(prefetch)(lambda matrix, row: _prefetch_row if matrix.ndim > 1 else _prefetch_entry)

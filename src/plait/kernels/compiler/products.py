@@ -1,4 +1,4 @@
-"""Vector-matrix products: the inner loop of chains and pairwise tables.
+"""Products with a matrix: the inner loop of chains and pairwise tables.
 
 The Python functions say what is computed, and run when the JIT is off. Compiled kernels get the LLVM code below, which
 holds a tile of the result in vector registers while it walks down the matrix. The compiler's own vectoriser goes back
@@ -12,9 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
-from plait.kernels import Floats
+from plait.kernels import Floats, Ints
+from plait.kernels.compiler.passes import compiled_as
 
 
 def sum_product(vector: Floats, matrix: Floats, out: Floats) -> None:
@@ -25,6 +26,16 @@ def sum_product(vector: Floats, matrix: Floats, out: Floats) -> None:
 def max_sum(vector: Floats, matrix: Floats, out: Floats) -> None:
     """out[j] = max over i of vector[i] + matrix[i, j]. `matrix` and `out` are contiguous; the matrix may be larger."""
     out[:] = np.max(vector[:, None] + matrix[: len(vector), : len(out)], axis=0, initial=-np.inf)
+
+
+def matrix_product(left: Floats, right: Floats, out: Floats) -> None:
+    """out = left @ right, where `right` and `out` are contiguous. Each row rounds as it would in `sum_product`."""
+    out[:] = left @ right
+
+
+def sum_gathered(vector: Floats, source: Floats, out: Floats, places: Ints) -> None:
+    """`sum_product` with the matrix whose rows start at `places` in `source`. The last three are contiguous."""
+    out[:] = vector @ source[places.astype(np.int64)[:, None] + np.arange(len(out))]
 
 
 def multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:
@@ -41,112 +52,99 @@ def _broadcast(builder: Any, lanes: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes.count)(None))
 
 
-def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[list[Any], Callable[..., Any]]:
-    """An intrinsic's first three arguments, and a function from one's number and an index to an address."""
-    kinds = signature.args[:3]
-    arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, arguments)]
-    return arrays, lambda which, *index: cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
+# A tile is so many vectors of so many lanes. Rows that share each load of the matrix leave the arithmetic to set the
+# pace, and not the cache; without AVX-512 they have registers for one vector each.
+ROWS = 4
+_TILES = [(4, 8), (3, 8), (2, 8), (1, 8), (1, 4), (1, 1)]
+_WIDE_TILES = [(3, 8), (2, 8), (1, 8)]
 
 
-def _tile(width: int, start: float, step: Callable[..., Any]) -> Any:
-    """An intrinsic that fills out[column : column + width]."""
-    lanes = ir.VectorType(ir.DoubleType(), width)
+def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
+    """An intrinsic that fills `height` rows of a product, from `row` on. A vector counts as one row.
+
+    In place of `row` it takes the `places` of `sum_gathered`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        (arrays, address), column = _arrays(context, builder, signature, arguments), arguments[3]
-        total = cgutils.alloca_once_value(builder, ir.Constant(lanes, [start] * width))
-        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
-            spread = _broadcast(builder, lanes, builder.load(address(0, loop.index)))
-            row = builder.load(builder.bitcast(address(1, loop.index, column), lanes.as_pointer()), align=8)
-            builder.store(step(builder, builder.load(total), spread, row), total)
-        builder.store(builder.load(total), builder.bitcast(address(2, column), lanes.as_pointer()), align=8)
+        left, right, out = (
+            context.make_array(*each)(context, builder, value) for *each, value in zip(signature.args[:3], arguments)
+        )
+        number, column = cgutils.intp_t, cgutils.alloca_once_value(builder, cgutils.intp_t(0))
+        depth, size = (cgutils.unpack_tuple(builder, each.shape)[-1] for each in (left, out))
+        is_gathered = isinstance(signature.args[3], types.Array)
+        rows = [builder.add(number(0) if is_gathered else arguments[3], number(row)) for row in range(height)]
+
+        def address(array: Any, kind: Any, row: Any, at: Any) -> Any:
+            strides = cgutils.unpack_tuple(builder, array.strides)
+            if is_gathered and array is right:
+                places = context.make_array(signature.args[3])(context, builder, arguments[3]).data
+                at = builder.add(at, builder.zext(builder.load(builder.gep(places, [row])), number))
+            offset = builder.mul(at, strides[-1] if array is left else number(8))
+            offset = builder.add(offset, builder.mul(row, strides[0])) if len(strides) == 2 else offset
+            return builder.bitcast(
+                builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset]), kind.as_pointer()
+            )
+
+        def fill(count: int, width: int) -> None:
+            lanes, last, first = (
+                ir.VectorType(ir.DoubleType(), width),
+                builder.sub(size, number(width)),
+                builder.load(column),
+            )
+            # A last vector that would stick out is moved left instead, and computes a few columns again.
+            places = [builder.add(first, number(vector * width)) for vector in range(count)]
+            places[-1] = builder.select(builder.icmp_signed("<", places[-1], last), places[-1], last)
+            totals = [[cgutils.alloca_once_value(builder, lanes([start] * width)) for _ in places] for _ in rows]
+            with cgutils.for_range(builder, depth) as loop:
+                shared = [builder.load(address(right, lanes, loop.index, at), align=8) for at in places]
+                for row, own in zip(rows, totals):
+                    spread = _broadcast(builder, lanes, builder.load(address(left, ir.DoubleType(), row, loop.index)))
+                    for total, vector in zip(own, shared):
+                        builder.store(step(builder, builder.load(total), spread, vector), total)
+            for row, own in zip(rows, totals):
+                for total, at in zip(own, places):
+                    builder.store(builder.load(total), address(out, lanes, row, at), align=8)
+            builder.store(builder.add(first, number(count * width)), column)
+
+        is_wide = "+avx512f" in context.codegen().magic_tuple()[2]
+        for count, width in _TILES if height == 1 else _WIDE_TILES[0 if is_wide else -1 :]:
+            vectors = builder.sdiv(
+                builder.add(builder.sub(size, builder.load(column)), number(width - 1)), number(width)
+            )
+            fits = builder.icmp_signed(">=", size, number(width))
+            with cgutils.for_range(builder, builder.select(fits, builder.sdiv(vectors, number(count)), number(0))):
+                fill(count, width)
 
     @intrinsic
-    def tile(_: Any, vector: Any, matrix: Any, out: Any, column: Any) -> Any:
-        if matrix.layout == out.layout == "C" and vector.dtype == matrix.dtype == out.dtype == types.float64:
-            return types.void(vector, matrix, out, types.intp), generate
+    def tiles(_: Any, left: Any, right: Any, out: Any, row: Any) -> Any:
+        if right.layout == out.layout == "C" and left.dtype == right.dtype == out.dtype == types.float64:
+            return types.void(left, right, out, row if isinstance(row, types.Array) else types.intp), generate
         return None
 
-    return tile
+    return tiles
 
 
-def _compile_tiled(function: Callable[..., None], start: float, step: Callable[..., Any]) -> None:
-    tile_32, tile_24, tile_16, tile_8, tile_4, tile_1 = (_tile(width, start, step) for width in (32, 24, 16, 8, 4, 1))
-
-    def tiled(vector: Floats, matrix: Floats, out: Floats) -> None:
-        size, column = len(out), 0
-        while column < size:
-            # A last tile that would stick out is moved left instead, and computes a few columns again.
-            left = size - column
-            if left > 24 and size >= 32:
-                tile_32(vector, matrix, out, min(column, size - 32))
-                column += 32
-            elif left > 16 and size >= 24:
-                tile_24(vector, matrix, out, min(column, size - 24))
-                column += 24
-            elif left > 8 and size >= 16:
-                tile_16(vector, matrix, out, min(column, size - 16))
-                column += 16
-            elif left > 4 and size >= 8:
-                tile_8(vector, matrix, out, min(column, size - 8))
-                column += 8
-            elif size >= 4:
-                tile_4(vector, matrix, out, min(column, size - 4))
-                column += 4
-            else:
-                tile_1(vector, matrix, out, column)
-                column += 1
-
-    overload(function, strict=False, jit_options={"forceinline": True})(lambda vector, matrix, out: tiled)
+_sum_row, _sum_rows, _max_row = (
+    _tiled(1, 0.0, multiply_add),
+    _tiled(ROWS, 0.0, multiply_add),
+    _tiled(1, -np.inf, add_max),
+)
 
 
-_compile_tiled(sum_product, 0.0, multiply_add)
-_compile_tiled(max_sum, -np.inf, add_max)
+def _matrix_product(left: Floats, right: Floats, out: Floats) -> None:
+    height = len(out)
+    if height >= ROWS and out.shape[1] >= 8:
+        for row in range(0, height, ROWS):
+            _sum_rows(left, right, out, min(row, height - ROWS))
+    else:
+        for row in range(height):
+            _sum_row(left, right, out, row)
 
 
-def sum_outer(left: Floats, right: Floats, out: Floats) -> None:
-    """out[i, j] = sum over t of left[t, i] * right[t, j]. All three are contiguous."""
-    out[:] = left.T @ right
-
-
-_OUTER_ROWS, _OUTER_COLUMNS = 4, 8
-
-
-@intrinsic
-def _outer_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) -> Any:
-    """Each load of `right` serves several rows, so the arithmetic sets the pace and not the cache."""
-    lanes = ir.VectorType(ir.DoubleType(), _OUTER_COLUMNS)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        arrays, address = _arrays(context, builder, signature, arguments)
-        rows, column = [builder.add(arguments[3], cgutils.intp_t(i)) for i in range(_OUTER_ROWS)], arguments[4]
-        totals = [cgutils.alloca_once_value(builder, lanes(None)) for _ in rows]
-        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 0)) as loop:
-            shared = builder.load(builder.bitcast(address(1, loop.index, column), lanes.as_pointer()), align=8)
-            for row, total in zip(rows, totals):
-                spread = _broadcast(builder, lanes, builder.load(address(0, loop.index, row)))
-                builder.store(multiply_add(builder, builder.load(total), spread, shared), total)
-        for row, total in zip(rows, totals):
-            builder.store(builder.load(total), builder.bitcast(address(2, row, column), lanes.as_pointer()), align=8)
-
-    return types.void(*[types.float64[:, ::1]] * 3, types.intp, types.intp), generate
-
-
-def _tiled_outer(left: Floats, right: Floats, out: Floats) -> None:
-    height, width = out.shape
-    if height < _OUTER_ROWS or width < _OUTER_COLUMNS:
-        for i in range(height):
-            for j in range(width):
-                out[i, j] = 0.0
-                for t in range(len(left)):
-                    out[i, j] += left[t, i] * right[t, j]
-        return
-    for column in range(0, width, _OUTER_COLUMNS):
-        for row in range(0, height, _OUTER_ROWS):
-            _outer_tile(left, right, out, min(row, height - _OUTER_ROWS), min(column, width - _OUTER_COLUMNS))
-
-
-overload(sum_outer, strict=False, jit_options={"forceinline": True})(lambda left, right, out: _tiled_outer)
+compiled_as(sum_product)(lambda vector, matrix, out: lambda vector, matrix, out: _sum_row(vector, matrix, out, 0))
+compiled_as(sum_gathered)(lambda *_: lambda vector, source, out, places: _sum_row(vector, source, out, places))
+compiled_as(max_sum)(lambda vector, matrix, out: lambda vector, matrix, out: _max_row(vector, matrix, out, 0))
+compiled_as(matrix_product, forceinline=False)(lambda left, right, out: _matrix_product)
 
 
 def add_multiple(total: Floats, start: Any, source: Floats, first: Any, size: Any, multiple: Any) -> None:
@@ -182,7 +180,7 @@ def _add_multiple(_: Any, total: Any, start: Any, source: Any, first: Any, size:
     return None
 
 
-@overload(add_multiple, strict=False, jit_options={"forceinline": True})
+@compiled_as(add_multiple)
 def _compile_add_multiple(total: Any, start: Any, source: Any, first: Any, size: Any, multiple: Any) -> Any:
     return lambda total, start, source, first, size, multiple: _add_multiple(
         total, start, source, first, size, multiple

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
 from plait.kernels import Floats
+from plait.kernels.compiler.passes import compiled_as
 
 _BITS = 256
 
@@ -47,7 +48,7 @@ def _largest_by_lanes(_: Any, values: Any) -> Any:
     return values.dtype(values), generate
 
 
-@overload(largest, strict=False, jit_options={"forceinline": True})
+@compiled_as(largest)
 def _compile_largest(values: Any) -> Any:
     if values.layout != "C":
         return largest

@@ -4,12 +4,13 @@ import copy
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from anyascii import anyascii
 
+from plait.caching import cached_property
 from plait.formats.bitext import Pair
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.learning import batches

@@ -64,14 +64,14 @@ class PhraseLabels:
         """Minimum risk: the tree with the largest sum, over its phrases, of their probability less `threshold`."""
         probabilities = marginals @ self._holds
         best = SpanTree((probabilities - threshold) @ self._holds.T, lengths).argmax
-        return [
-            [
-                Node(first, last, phrase, min(float(own[first, last, thing]), 1.0))
-                for first, last in sorted(np.argwhere(labels > 0).tolist(), key=lambda span: (span[0], -span[1]))
-                for phrase, thing in zip(self.chains[labels[first, last]], self._things[labels[first, last]])
-            ]
-            for labels, own in zip(best, probabilities)
-        ]
+        # With the last words reversed, an outer phrase comes before those that start with it.
+        item, first, from_end = np.nonzero(best[..., ::-1] > 0)
+        spans, nodes = (item, first, best.shape[2] - 1 - from_end), [list[Node]() for _ in best]
+        found = (each.tolist() for each in (*spans, best[spans]))
+        for number, start, last, label, own in zip(*found, np.minimum(probabilities[spans], 1.0)):
+            phrases = zip(self.chains[label], self._things[label])
+            nodes[number] += [Node(start, last, phrase, own.item(thing)) for phrase, thing in phrases]
+        return nodes
 
 
 def gold_labels(spans: Sequence[Ints], size: int) -> Ints:

@@ -129,7 +129,7 @@ class LinearSystem(ContinuousModel):
 
     def _write_predictions(self, source: PathLike, out: IO[str], forecast: int = 0) -> None:
         table = self._read(source)
-        columns = self._answers(table, False)
+        columns = self._all_answers(table, False)
         if forecast:
             means, covariances = self._forecast(table, forecast)
             ahead = self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5)

@@ -77,6 +77,7 @@ class GaussianMixture(ContinuousModel):
     """
 
     task, _settings = "mixture", ("n_components", "covariance_type", "estimator")
+    _has_independent_rows = True
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
 from plait.learning.model_file import Saved
 from plait.learning.settings import Progress, Training
-from plait.tasks.continuous.rows import Shard
+from plait.tasks.continuous.rows import Shard, in_shards
 from plait.tasks.model import OnProgress, TaskModel
 
 # A last gain for each row above this is worth a warning.
@@ -37,7 +37,7 @@ class ContinuousModel(TaskModel):
     """`parameters` is a NamedTuple of arrays, whose fields are also attributes with a trailing underscore."""
 
     parameters: Any
-    _can_continue = False
+    _can_continue = _has_independent_rows = False
     # The constructor's arguments that a model file keeps.
     _settings: ClassVar[tuple[str, ...]]
 
@@ -113,11 +113,11 @@ class ContinuousModel(TaskModel):
     def score(self, X: Any, lengths: Any = None) -> float:
         """The mean log-likelihood of a row."""
         table = self._read(X, lengths)
-        return self._log_likelihood(table) / len(table.values)
+        return self._total_log_likelihood(table) / len(table.values)
 
     def evaluate(self, gold: Any) -> Report:
         """The log-likelihood, in all and for each row. No labels are needed."""
-        total = self._log_likelihood(table := self._read(gold))
+        total = self._total_log_likelihood(table := self._read(gold))
         return {"rows": len(table.values), "log_likelihood": total, "for_each_row": total / len(table.values)}
 
     def to_svg(self, X: Any, lengths: Any = None) -> str:
@@ -136,7 +136,17 @@ class ContinuousModel(TaskModel):
         return self.columns or [f"column_{each + 1}" for each in range(self.n_features_in_)]
 
     def _write_predictions(self, source: PathLike, out: IO[str], probabilities: bool = False) -> None:
-        (table := self._read(source)).write(out, self._answers(table, probabilities))
+        (table := self._read(source)).write(out, self._all_answers(table, probabilities))
+
+    def _all_answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
+        parts = [each for _, each in self._over(type(self)._answers, self._parts(table), probabilities=probabilities)]
+        return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+
+    def _total_log_likelihood(self, table: Measurements) -> float:
+        return sum(each for _, each in self._over(type(self)._log_likelihood, self._parts(table)))
+
+    def _parts(self, table: Measurements) -> Iterator[Measurements]:
+        return (Measurements(values, None, lengths) for values, lengths in in_shards(table, self._has_independent_rows))
 
     def _examples_in(self, source: Any) -> list[Any]:
         raise InputError("--folds is for labelled text; for measurements, use scikit-learn's cross_val_score")

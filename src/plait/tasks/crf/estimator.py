@@ -4,15 +4,15 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.errors import InputError, require
 from plait.factors.chain import Chain
-from plait.formats.attributes import Attributes
+from plait.formats.attributes import words_of
 from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import stream
@@ -20,11 +20,12 @@ from plait.learning import batches
 from plait.learning.lbfgs import Search
 from plait.learning.vectors import dot
 from plait.tasks.crf import inputs, training
-from plait.tasks.crf.blocks import SparseBatch
+from plait.tasks.crf.blocks import chain_of
 from plait.tasks.crf.crfsuite import CRFsuiteTagger, TrainingLog
 from plait.tasks.crf.inputs import Sequences
 from plait.tasks.crf.layout import WeightLayout, frequent_pairs
 from plait.tasks.crf.training import BLOCK_CELLS, Examples
+from plait.tasks.features.attributes import Attributes, Numbering
 from plait.tasks.sequences.tagset import MOST_STATES
 
 require("sklearn", "plait.CRF", extra="sklearn")
@@ -146,10 +147,12 @@ class CRF(BaseEstimator):
         return self._read_chains(X, _label_probabilities)
 
     def predict_single(self, xseq: Sequence[Any]) -> list[Any]:
-        return self.predict([xseq])[0]
+        chain = self._chain(xseq)
+        return [self.classes_[state] for state in chain.argmax[0, : chain.lengths[0]].tolist()]
 
     def predict_marginals_single(self, xseq: Sequence[Any]) -> list[dict[Any, float]]:
-        return self.predict_marginals([xseq])[0]
+        chain = self._chain(xseq)
+        return _label_probabilities(chain, self.classes_)[0][: chain.lengths[0]]
 
     def score(self, X: Sequences, y: Sequences, sample_weight: Sequence[float] | None = None) -> float:
         """The share of words that get the right label."""
@@ -191,8 +194,12 @@ class CRF(BaseEstimator):
         self._fitted_layout()
         return CRFsuiteTagger(self.classes_, self._chain)
 
+    @cached_property
+    def _known(self) -> Numbering:
+        return Numbering(self._numbers)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "tagger_"}
+        return {name: value for name, value in super().__getstate__().items() if name not in ("tagger_", "_known")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_squares" in state:
@@ -226,9 +233,9 @@ class CRF(BaseEstimator):
         self, X: Sequences, y: Sequences, weights: Sequence[float] | None, least: float, anew: bool
     ) -> Examples:
         """Make room for these examples' features and labels. Bad input leaves the model as it was."""
-        numbers: dict[str, int] = {} if anew else dict(self._numbers)
+        numbers = Numbering(() if anew else self._numbers)
         labels = {} if anew else {label: number for number, label in enumerate(self.classes_)}
-        words = Attributes.of(inputs.sequences(X), lambda name: numbers.setdefault(name, len(numbers)))
+        words = Attributes.of(inputs.sequences(X), numbers)
         answers = inputs.label_lists(y, lengths := words.lengths.tolist())
         gold = np.array([labels.setdefault(label, len(labels)) for each in answers for label in each], dtype=np.int64)
         if len(labels) > MOST_STATES:
@@ -236,7 +243,7 @@ class CRF(BaseEstimator):
         importance, size = inputs.importance(weights, len(answers)), len(labels)
         by_word = np.repeat(importance, lengths)
 
-        pairs = frequent_pairs(words, gold, by_word, (len(numbers), size), least, bool(self.all_possible_states))
+        pairs = frequent_pairs(words, gold, by_word, (len(numbers.names), size), least, bool(self.all_possible_states))
         within = np.diff(np.repeat(np.arange(len(lengths)), lengths)) == 0
         steps = np.bincount((gold[:-1] * size + gold[1:])[within], by_word[1:][within], size**2).reshape(size, size)
         transitions = (steps >= least) & ((steps > 0) | bool(self.all_possible_transitions))
@@ -251,7 +258,7 @@ class CRF(BaseEstimator):
             self._layout = WeightLayout.of(pairs, transitions)
             self._weights = self._layout.carried(self._weights, old)
             self._curvatures = training.carried_curvatures(self._curvatures, old, self._layout)
-        self._numbers, self.classes_ = numbers, list(labels)
+        self._numbers, self._known, self.classes_ = dict(zip(numbers.names, itertools.count())), numbers, list(labels)
         self.__dict__.pop("tagger_", None)
         return Examples(words, gold, importance)
 
@@ -276,23 +283,21 @@ class CRF(BaseEstimator):
                 yield point.value
 
     def _chain(self, xseq: Any) -> Chain:
-        words = Attributes.of([xseq], lambda name: self._numbers.get(name, -1))
-        block = SparseBatch.of(words, np.append(0, words.lengths), self._layout, np.arange(1))
-        return block.chain(self._layout, self._weights)
+        layout, words = self._fitted_layout(), Attributes.of_chunk([(0, words_of(xseq, 0))], self._known)
+        return chain_of(words, layout, self._weights, np.arange(1))
 
     def _read_chains(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
         self._fitted_layout()
-        solved = stream(_solve_chunk, (self, read), chunks(inputs.sequences(X), len))
+        solved = stream(_solve_chunk, (self, read), chunks(enumerate(inputs.sequences(X)), lambda each: len(each[1])))
         return np.fromiter((each for _, results in solved for each in results), dtype=object)
 
 
-def _solve_chunk(context: tuple[CRF, Callable[[Chain, list[Any]], list[Any]]], sequences: Sequences) -> list[Any]:
+def _solve_chunk(context: tuple[CRF, Callable[[Chain, list[Any]], list[Any]]], numbered: list[Any]) -> list[Any]:
     model, read = context
-    words = Attributes.of(sequences, lambda name: model._numbers.get(name, -1))
-    starts = np.append(0, words.lengths.cumsum())
+    words = Attributes.of_chunk(numbered, model._known)
 
     def solve(group: Ints) -> Iterator[Any]:
-        chain = SparseBatch.of(words, starts, model._layout, group).chain(model._layout, model._weights)
+        chain = chain_of(words, model._layout, model._weights, group)
         return (row[:length] for row, length in zip(read(chain, model.classes_), chain.lengths))
 
     return batches.map_by_size(solve, words.lengths, BLOCK_CELLS)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.formats.attributes import Attributes
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.kernels.threads import ordered_map
@@ -17,6 +16,7 @@ from plait.learning.vectors import dot
 from plait.learning.weights import Weights
 from plait.tasks.crf.blocks import SparseBatch
 from plait.tasks.crf.layout import WeightLayout, ranges
+from plait.tasks.features.attributes import Attributes
 
 # A block's arrays stay in the processor's cache. A shard is worth its own copy of the gradient.
 BLOCK_CELLS, _SHARD_WORDS, _MOST_SHARDS = 2_500, 15_000, 64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Ints, kernel
 from plait.kernels.compiler.memory import prefetch
 from plait.learning.weights import Weights
 from plait.tasks.features.hashing import ABSENT, Hashes
@@ -40,7 +40,7 @@ class FeatureIndex:
 
     def pruned(self, *weights: Weights) -> "FeatureIndex":
         """Without the features that training barely moved, whose rows go too. That is about half, at no cost."""
-        sizes = np.max([_largest_sizes(each.values) for each in weights], axis=0)
+        sizes = np.max([np.maximum(each.values.max(axis=1), -each.values.min(axis=1)) for each in weights], axis=0)
         kept = sizes >= min(0.04, sizes.max(initial=0.0) / 100)
         for each in weights:
             move_rows(each, kept, slice(None), int(kept.sum()))
@@ -52,15 +52,6 @@ class FeatureIndex:
     def rows(self, hashes: Hashes) -> Ints:
         """Row numbers in the shape of `hashes`, and -1 for a feature that is not known."""
         return _find(self.keys, self._starts, self._shift, hashes.reshape(-1)).reshape(hashes.shape)
-
-
-@kernel
-def _largest_sizes(values: Floats) -> Floats:
-    sizes = np.zeros(len(values), dtype=values.dtype)
-    for row in range(len(values)):
-        for k in range(values.shape[1]):
-            sizes[row] = max(sizes[row], abs(values[row, k]))
-    return sizes
 
 
 @kernel

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.errors import InputError
-from plait.formats.attributes import Attributes
 from plait.kernels import Floats, Ints
+from plait.tasks.features.attributes import Attributes, Numbering
 from plait.tasks.features.hashing import Hashes, Strings
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.templates import Templates
@@ -28,9 +28,9 @@ class OwnFeatures(NamedTuple):
     def of(cls, function: FeatureFunction, words: Words) -> "OwnFeatures":
         sentences = map(words.sentence, np.flatnonzero(words.lengths).tolist())
         given = (function(list(columns[0] if len(columns) == 1 else zip(*columns))) for columns in sentences)
-        names: dict[str, int] = {}
+        names = Numbering()
         try:
-            found = Attributes.of(given, lambda name: names.setdefault(name, len(names)))
+            found = Attributes.of(given, names)
         except InputError as error:
             raise InputError(f"from the feature function, {error}") from None
         if not np.array_equal(found.lengths, words.lengths[words.lengths > 0]):
@@ -39,7 +39,7 @@ class OwnFeatures(NamedTuple):
         filled = np.arange(counts.max(initial=0)) < counts[:, None]
         numbers, strengths = np.full(filled.shape, -1, dtype=np.int32), np.zeros(filled.shape, dtype=np.float32)
         numbers[filled], strengths[filled] = found.numbers, found.values
-        return cls(list(names), numbers, strengths)
+        return cls(names.names, numbers, strengths)
 
     def hashes(self) -> Hashes:
         return np.append(Strings.of(self.names).whole(), np.uint64(0))[self.numbers]

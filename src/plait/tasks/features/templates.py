@@ -33,7 +33,7 @@ class Templates:
 
     def hashes(self, words: Words) -> Hashes:
         """(words, templates)."""
-        attributes = np.stack([words.attribute(name) for name in self._names], axis=1)
+        attributes = np.array([words.attribute(name) for name in self._names])
         return _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
 
     def check(self, looked_up: Sequence[str]) -> None:
@@ -79,7 +79,8 @@ def _parse(term: str, inputs: int) -> tuple[str, int]:
 
 @kernel
 def _combine(attributes: Hashes, lengths: Ints, terms: Ints, ends: Ints, seeds: Hashes) -> Hashes:
-    hashes, start = np.empty((len(attributes), len(seeds)), dtype=np.uint64), 0
+    """`attributes` is (names, words)."""
+    hashes, start = np.empty((attributes.shape[1], len(seeds)), dtype=np.uint64), 0
     for length in lengths:
         for position in range(length):
             first = 0
@@ -87,7 +88,7 @@ def _combine(attributes: Hashes, lengths: Ints, terms: Ints, ends: Ints, seeds: 
                 state = mix(seeds[template], BEYOND_THE_SENTENCE)
                 for term in range(first, end):
                     other = position + terms[term, 1]
-                    value = attributes[start + other, terms[term, 0]] if 0 <= other < length else BEYOND_THE_SENTENCE
+                    value = attributes[terms[term, 0], start + other] if 0 <= other < length else BEYOND_THE_SENTENCE
                     state = ABSENT if value == ABSENT or state == ABSENT else mix(state, value)
                 hashes[start + position, template], first = state, end
         start += length

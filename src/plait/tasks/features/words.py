@@ -1,12 +1,12 @@
 """The words of a corpus: their attributes as hashes, and padded batches of their sentences."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.kernels import Ints
 from plait.tasks.features.hashing import Hashes, Strings
 

@@ -314,7 +314,7 @@ class IntentModel(ReadingModel):
         among_best = np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best
         items, intents = np.nonzero((by_intent > _UNLIKELY) | (among_best & (by_intent > 0)))
         scores = chain.variables.scores[items] + self.coupling.values[intents, None]
-        return Beliefs(Chain(scores, chain.transition, chain.lengths[items]), items, by_intent[items, intents]), intents
+        return Beliefs(Chain(scores, chain._steps, chain.lengths[items]), items, by_intent[items, intents]), intents
 
     def _records(
         self,

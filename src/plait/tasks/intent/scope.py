@@ -38,8 +38,11 @@ class _Terms(NamedTuple):
     @classmethod
     def of(cls, words: Words, is_outside: Bools) -> "_Terms":
         own, numbers = words.attribute("word"), np.arange(len(words.lengths))
-        before, after = (np.insert(own, at, BEYOND_THE_SENTENCE) for at in (words.starts, words.starts + words.lengths))
-        queries, parts = numbers.repeat(words.lengths), [own, conjoin(before, after), own[is_outside]]
+        queries = numbers.repeat(words.lengths)
+        before, after = np.full((2, len(own) + len(numbers)), BEYOND_THE_SENTENCE)
+        places = np.arange(len(own)) + queries
+        before[places + 1] = after[places] = own
+        parts = [own, conjoin(before, after), own[is_outside]]
         kinds = np.repeat([_WORD, _PAIR, _OUTSIDE], list(map(len, parts)))
         owners = np.concatenate([queries, numbers.repeat(words.lengths + 1), queries[is_outside]])
         return cls(conjoin(np.concatenate(parts), kinds), kinds, owners)
@@ -83,29 +86,30 @@ class Scope(NamedTuple):
         anywhere = self._count(terms.hashes, _ANY_INTENT) - own
         under_intent = self._count(terms.hashes, intents[terms.queries]) - own
 
-        def total(kind: int, values: Floats) -> Floats:
-            return np.bincount(terms.queries, values * (terms.kinds == kind), len(intents)).astype(float)
+        slots = terms.kinds * len(intents) + terms.queries
 
-        sizes = [np.maximum(total(kind, np.ones(len(anywhere))), 1) for kind in range(3)]
+        def totals(values: Floats | None) -> Floats:
+            """(kinds, queries)."""
+            return np.bincount(slots, values, 3 * len(intents)).reshape(3, -1).astype(float)
+
+        sizes, novelty = np.maximum(totals(None), 1), totals(1 / (1 + anywhere))
         lead = self._lead(terms, intents, anywhere, own)
         signs = [
-            -total(_WORD, 1 / (1 + anywhere)) / np.sqrt(sizes[_PAIR]),
-            -total(_OUTSIDE, 1 / (1 + anywhere)),
-            total(_OUTSIDE, np.log1p(under_intent)) / sizes[_OUTSIDE],
-            total(_PAIR, np.log1p(anywhere)) / sizes[_PAIR],
+            -novelty[_WORD] / np.sqrt(sizes[_PAIR]),
+            -novelty[_OUTSIDE],
+            totals(np.log1p(under_intent))[_OUTSIDE] / sizes[_OUTSIDE],
+            totals(np.log1p(anywhere))[_PAIR] / sizes[_PAIR],
             np.sign(lead) * np.sqrt(np.abs(lead)),
         ]
-        return np.stack(signs, axis=1)
+        return np.array(signs).T
 
     def _lead(self, terms: _Terms, intents: Ints, anywhere: Floats, own: int) -> Floats:
         """The log-odds of each query's intent against its strongest rival, under naive Bayes."""
         every = np.arange(len(self.by_intent))
         is_chosen = intents[:, None] == every
-        scores, known = (
-            np.tile(np.log1p(self.by_intent, dtype=float), (len(intents), 1)),
-            np.flatnonzero((anywhere > 0) & (terms.kinds != _OUTSIDE)),
-        )
-        for part in np.array_split(known, len(known) * len(every) // _MOST_CELLS + 1):
+        scores = np.log1p(self.by_intent, dtype=float)[None].repeat(len(intents), axis=0)
+        known, most = ((anywhere > 0) & (terms.kinds != _OUTSIDE)).nonzero()[0], max(_MOST_CELLS // len(every), 1)
+        for part in (known[first : first + most] for first in range(0, len(known), most)):
             itself = own * is_chosen[terms.queries[part]]
             counts = self._count(terms.hashes[part, None], every) - itself
             smoothed = counts + _PRIOR * anywhere[part, None] / self.by_intent.sum()

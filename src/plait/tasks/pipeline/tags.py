@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.formats.analysis import Word
 from plait.formats.universal import valid_feats, valid_upos, valid_xpos
 from plait.kernels import Floats, Ints

@@ -30,14 +30,14 @@ class Beliefs(NamedTuple):
     def labelled(self, tagset: Tagset, states: Ints) -> list[dict[str, Any]]:
         """For each sentence, the tags of `states` (B, T) and their probabilities, and its spans with theirs."""
         firsts = np.searchsorted(self.owners, np.arange(len(states) + 1))
-        own, marginals = states[self.owners], self.chain.marginals * self.weights[:, None, None]
-        of_tags = np.add.reduceat(np.einsum("btk,btk->bt", marginals, tagset.same_tag()[own]), firsts[:-1])
+        own, marginals = states[self.owners], self._marginals() * self.weights[:, None, None]
+        of_tags = np.add.reduceat(np.einsum("btk,btk->bt", marginals, tagset.same_tag[own]), firsts[:-1])
         tags = tagset.tags(states, self.chain.lengths[firsts[:-1]])
         records: list[dict[str, Any]] = [
             {"tags": each, "tag_probabilities": row[: len(each)]} for each, row in zip(tags, of_tags.round(4).tolist())
         ]
         if tagset.scheme:
-            of_states = np.take_along_axis(marginals, own[..., None], axis=-1)[..., 0].tolist()
+            of_states = marginals[self.chain.row_items[:, None], np.arange(own.shape[1]), own].tolist()
             steps = self.chain._steps_back(own).tolist()
             for record, first, last in zip(records, firsts, firsts[1:]):
                 record["spans"] = []
@@ -46,6 +46,10 @@ class Beliefs(NamedTuple):
                     span = {"type": span_type, "start": start, "end": end, "probability": rounded(sum(shares))}
                     record["spans"].append(span)
         return records
+
+    def _marginals(self) -> Floats:
+        """`chain.marginals` would count the transitions too."""
+        return self.chain.marginals_over_states(self.chain.state_scores, self.chain.row_items)[1]
 
     def ranked(self, tagset: Tagset, count: int) -> list[list[tuple[int, dict[str, Any]]]]:
         """For each sentence, its likeliest taggings, each with the row that it is from."""
@@ -93,7 +97,7 @@ def explained_words(
     tagset: Tagset, transition: Floats, states: Ints, marginals: Floats, reasons: list[Reasons]
 ) -> list[dict[str, Any]]:
     """`explained` for each word of one sentence, with its neighbours' labels among the reasons."""
-    explanations, alike = [], tagset.same_tag() > 0
+    explanations, alike = [], tagset.same_tag > 0
     for t, (names, added) in enumerate(reasons):
         steps = {f"after {tagset.states[states[t - 1]]}": transition[states[t - 1]]} if t else {}
         if t + 1 < len(reasons):

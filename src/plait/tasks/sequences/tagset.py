@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.factors.chain.transitions import Transitions
 from plait.formats.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
+from plait.graph.arrays import clean_scores
 from plait.kernels import Bools, Floats, Ints
 
 MOST_STATES = 2_000
@@ -18,6 +21,8 @@ class Tagset:
 
     Knowing where a span ends is worth a few tenths of F1, and one set of constraints then keeps every scheme valid.
     """
+
+    _last: tuple[bytes, Transitions] | None = None
 
     def __init__(self, states: Sequence[str], scheme: str | None) -> None:
         if not states or not all(isinstance(state, str) for state in states):
@@ -70,7 +75,14 @@ class Tagset:
         if self.scheme:
             scores[:, 0] += self.first
             scores[np.arange(len(lengths)), lengths - 1] += self.last
-        return Chain(scores, transition + self.transition, lengths)
+        return Chain(scores, self._constrained(transition), lengths)
+
+    def _constrained(self, transition: Floats | float) -> Transitions:
+        """Out of training the scores stay the same, and comparing them costs less than preparing them again."""
+        given, last = np.asarray(transition).tobytes(), self._last
+        if last is None or last[0] != given:
+            self._last = last = given, Transitions(clean_scores(transition + self.transition, "transition", None))
+        return last[1]
 
     def without_boundaries(self, joins: Bools) -> Floats:
         """Scores (B, T, K) under which no span ends before, or begins at, a word that `joins` (B, T) the one before."""
@@ -97,6 +109,7 @@ class Tagset:
                 context[:, :-1][same] = 2
         return [row[:length] for row, length in zip(self._written[context, states].tolist(), lengths.tolist())]
 
+    @cached_property
     def same_tag(self) -> Floats:
         """(K, K): 1 where two states are written as the same tag."""
         return (self._written[0][:, None] == self._written[0]).astype(np.float64)
