@@ -4,18 +4,18 @@ import re
 
 # By table: the start of a row, a column, and the aim. "+" and "×" compare with another row of the same column.
 TARGETS = {
-    "Chain: log Z": [("K=", "Ratio", "≥ 20")],
+    "Chain: log Z": [("K=", "Ratio", "≥ 30")],
     "DependencyTree": [
         ("log Z and marginals, Eisner", "Ratio", "≥ 30"),
         ("log Z and marginals, Eisner", "Ratio through autograd", "≥ 12"),
         ("log Z and marginals, matrix", "Ratio", "≥ 3"),
-        ("log Z and marginals, matrix", "Ratio through autograd", "≥ 1.5"),
+        ("log Z and marginals, matrix", "Ratio through autograd", "≥ 4"),
         ("best", "Ratio", "≥ 40"),
     ],
     "SemiMarkov": [("", "Ratio", "≥ 20")],
     "CTC": [("", "Ratio", "≥ 1.5")],
-    "SpanTree": [("", "Ratio", "≥ 10"), ("", "Ratio through autograd", "≥ 4")],
-    "nn.CRF on": [(r"K=\d+, forward", "Ratio", "≥ 8"), (r"K=\d+, decoding", "Ratio", "≥ 10")],
+    "SpanTree": [("", "Ratio", "≥ 10"), ("", "Ratio through autograd", "≥ 12")],
+    "nn.CRF on": [(r"K=\d+, forward", "Ratio", "≥ 20"), (r"K=\d+, decoding", "Ratio", "≥ 10")],
     "CoNLL-2000 chunks, with POS": [
         ("plait", "F1", "≥ 0 + CRFsuite, 100"),
         ("plait", "Training (s)", "≤ 0.1 × CRFsuite, 100"),
@@ -36,7 +36,8 @@ TARGETS = {
     ],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "An HMM": [("All", "Accuracy", "≥ 91")],
-    "plait.CRF": [("", "Ratio", "≥ 3"), ("", "Two threads against one", "≥ 1.6")],
+    "predict_single": [("", "Ratio", "≥ 1")],
+    "plait.CRF": [("", "Ratio", "≥ 5"), ("", "Two threads against one", "≥ 1.6")],
     "UD Hungarian": [
         ("plait, order 2", "UAS", "≥ 81.5"),
         ("plait, order 2", "LAS", "≥ 77.5"),
@@ -73,7 +74,7 @@ TARGETS = {
     "The joint model's cost": [("", "Training (s)", "≤ 1200"), ("", "Pairs a second, with start-up", "≥ 5")],
     "BiLSTM on": [("CRF", "F1", "≥ 93.5")],
     "DistilBERT on snips": [("DistilBERT", "Slot F1", "≥ 95.5"), ("DistilBERT", "Intent", "≥ 98")],
-    "Grids": [("256", "Ratio", "≥ 10")],
+    "Grids": [("256", "Ratio", "≥ 15")],
     "DenseGrid": [("500", "Agreement (%)", "≥ 98"), ("500", "Ratio", "≥ 1.5")],
     "The Nile": [("", "Gap (%)", "≤ 1")],
     "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],

@@ -76,3 +76,13 @@ def test_segment_follows_the_edge_between_two_strokes(command, rng, paper):
     assert "two colours" in command("segment", "photo.png", "photo.png", "out.png", fails=True)
     strokes.resize((8, 6)).save("small.png")
     assert "8 by 6 pixels" in command("segment", "photo.png", "small.png", "out.png", fails=True)
+
+
+@pytest.mark.parametrize("damping", [0.0, 0.5])
+def test_a_wide_binary_grid_goes_by_runs_to_the_same_marginals(damping, rng):
+    scores, pairwise, mask = rng.normal(size=(2, 3, 600, 2)), rng.normal(size=(2, 2)), rng.random((2, 3, 600)) > 0.005
+    # A third state that is forbidden changes nothing but the kernel.
+    padded = np.pad(scores, [(0, 0)] * 3 + [(0, 1)], constant_values=-np.inf), np.pad(pairwise, (0, 1))
+    grids = [plait.Grid(plait.Variables(own, mask), table) for own, table in [(scores, pairwise), padded]]
+    by_odds, general = (plait.belief_propagation(g, 4, 0.0, damping, "parallel").marginals(g.variables) for g in grids)
+    assert_allclose(by_odds, general[..., :2], atol=1e-12)

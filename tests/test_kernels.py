@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -5,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plait.kernels import elementary, kernel
 from plait.kernels.compiler import products
 from plait.kernels.compiler.reductions import largest
+from plait.kernels.threads import map_all
 
 
 @kernel
@@ -62,3 +64,42 @@ def test_the_largest_is_found_in_every_place(rng, dtype):
             top, powers = largest_and_exp(values)
             assert top == values.max(initial=-np.inf)
             assert_allclose(powers, np.exp(values.astype(np.float32)), rtol=5e-7)
+
+
+@kernel
+def gathered_and_by_rows(left, right, places):
+    together, alone, gathered = (
+        np.empty((len(left), right.shape[1])),
+        np.empty(right.shape[1]),
+        np.empty(right.shape[1]),
+    )
+    products.matrix_product(left, right, together)
+    products.sum_product(left[0], right, alone)
+    products.sum_gathered(left[0], right.reshape(-1), gathered, places)
+    return together[0], alone, gathered
+
+
+def test_a_row_rounds_the_same_in_every_product(rng):
+    for width in range(1, 60):
+        left, right = rng.normal(size=(5, 7)), rng.normal(size=(7, width))
+        together, alone, gathered = gathered_and_by_rows(left, right, width * np.arange(7, dtype=np.uint32))
+        assert_array_equal(together, alone)
+        assert_array_equal(gathered, alone)
+
+
+def test_threads_keep_the_order_of_results_and_of_errors(on_threads):
+    def checked(number):
+        if number >= 30:
+            raise ValueError(number)
+        return -number
+
+    assert on_threads(3, lambda: map_all(checked, range(30))) == [-each for each in range(30)]
+    with pytest.raises(ValueError, match=r"^30$"):
+        on_threads(3, lambda: map_all(checked, range(60)))
+
+
+def test_a_users_own_numba_code_keeps_its_compiler():
+    exp_and_log(np.ones(1), np.ones(1))
+    own = numba.njit(lambda values: values.sum())
+    assert own(np.arange(4)) == 6
+    assert type(own.overloads[own.signatures[0]].library) is numba.core.codegen.JITCodeLibrary

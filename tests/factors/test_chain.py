@@ -149,3 +149,22 @@ def test_bad_arguments(arguments, message):
 def test_log_prob_refuses_a_tag_out_of_range():
     with pytest.raises(ValueError, match=r"\[0, 1\] is 2"):
         plait.Chain(np.zeros((1, 2, 2)), np.zeros((2, 2))).log_prob([[0, 2]])
+
+
+def test_items_that_go_in_step_get_the_answers_that_they_get_alone(rng):
+    scores, transition, lengths = rng.normal(size=(11, 6, 19)), rng.normal(size=(19, 19)), rng.integers(7, size=11)
+    lengths[:3], scores[1, 2] = 6, -np.inf
+    scores[2] *= 500
+    chain = plait.Chain(scores, transition, lengths)
+    alone = [plait.Chain(scores[item, None], transition, lengths[item, None]) for item in range(11)]
+    for name in ("log_partition", "marginals"):
+        assert np.array_equal(getattr(chain, name), np.concatenate([getattr(each, name) for each in alone]))
+    assert_allclose(chain.transition_marginals, sum(each.transition_marginals for each in alone))
+
+
+def test_scores_that_are_copied_on_threads_are_checked(on_threads):
+    scores = np.zeros((300, 50, 64), dtype=np.float32)
+    scores[299, 49, 3] = np.nan
+    with pytest.raises(ValueError, match=r"scores\[299, 49, 3\] is nan"):
+        on_threads(2, lambda: plait.Chain(scores, np.zeros((64, 64))))
+    assert_allclose(plait.Chain(scores, np.zeros((64, 64)), np.full(300, 49)).log_partition, 49 * np.log(64))

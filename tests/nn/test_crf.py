@@ -118,3 +118,14 @@ def test_bad_arguments(crf):
     ]:
         with pytest.raises(ValueError, match=complaint):
             call()
+
+
+def test_whole_tags_have_first_and_second_derivatives_for_each_sentence(crf):
+    emissions, tags = torch.randn(3, 4, 3, dtype=torch.float64, requires_grad=True), torch.randint(3, (3, 4))
+    mask, names = torch.arange(4) < torch.tensor([[4], [2], [0]]), list(dict(crf.named_parameters()))
+
+    def likelihoods(emissions, *parameters):
+        return torch.func.functional_call(crf, dict(zip(names, parameters)), (emissions, tags, mask, "none"))
+
+    assert torch.autograd.gradcheck(likelihoods, (emissions, *crf.parameters()))
+    assert torch.autograd.gradgradcheck(likelihoods, (emissions, *crf.parameters()))

@@ -182,3 +182,13 @@ def test_refusals(call, message):
 def test_it_must_be_fitted():
     with pytest.raises(NotFittedError):
         plait.CRF().predict(X)
+
+
+def test_a_name_is_the_same_however_it_is_given():
+    X = [[{"a\0": "b\0c", "": "", "n": 2.0}, {"a\0": "b", "ü": "\ud800", "t": True}]]
+    crf = plait.CRF(c2=0.1).fit(X, [["A", "B"]])
+    assert set(crf.attributes_) == {"a\0:b\0c", ":", "n", "a\0:b", "ü:\ud800", "t"}
+    nested = [{"a\0": {"b\0c": 1}, ":": 1, "n": np.float32(2)}, ["a\0:b", "ü:\ud800", b"t", "unknown"]]
+    for model in (crf, pickle.loads(pickle.dumps(crf))):
+        assert model.predict_marginals_single(nested) == crf.predict_marginals(X)[0]
+        assert (model.predict_single(nested), model.predict_single([])) == (["A", "B"], [])
