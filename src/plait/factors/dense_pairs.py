@@ -30,8 +30,9 @@ class DensePairs(LocalFactor):
         self.scores, square = as_scores(self.as_array("scores", scores), "weight"), (variables.states,) * 2
         if self.scores.shape not in ((), square) or not np.isfinite(self.scores).all():
             raise ValueError(f"a kernel's weight must be finite, and one number or of shape {square}")
-        own = features.reshape(-1, features.shape[-1])[self.positions]
-        if not np.abs(own).max(initial=0.0) <= LARGEST_FEATURE:
+        own = features.reshape(-1, features.shape[-1])
+        own = own if np.array_equal(self.positions, np.arange(len(own))) else own[self.positions]
+        if not -LARGEST_FEATURE <= own.min(initial=0.0) <= own.max(initial=0.0) <= LARGEST_FEATURE:
             raise ValueError(
                 f"positions and colours must be finite, and at most {LARGEST_FEATURE:,.0f} times their scale"
             )

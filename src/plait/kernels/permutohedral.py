@@ -35,10 +35,11 @@ class Filter(NamedTuple):
         return cls(corners, weights, _neighbours(known, table, len(codes) * codes - codes.sum()))
 
     def normalised(self) -> "Filter":
-        """With k(i, j) divided by the root of the sums of k(i, ·) and k(·, j)."""
+        """With k(i, j) divided by the root of the sums of k(i, ·) and k(·, j). It changes this filter."""
         rows, totals = np.arange(len(self.corners)), np.zeros((len(self.corners), 1))
         self.slice(self.blurred(totals + 1, rows), rows, totals, rows)
-        return self._replace(weights=self.weights / np.sqrt(totals))
+        np.divide(self.weights, np.sqrt(totals), out=self.weights)
+        return self
 
     def blurred(self, values: Floats, rows: Ints, transposed: bool = False) -> Floats:
         """The values at the corners, from those of the points, which are these rows of `values`."""

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from plait.errors import InputError
+from plait.graph.variables import Variables
 from plait.inference.mean_field import mean_field
 from plait.kernels import Bools, Floats, Ints
 from plait.kernels.permutohedral import Filter
@@ -36,7 +37,7 @@ def segment(image: ArrayLike, scribbles: ArrayLike, smoothness: float = 1.0) -> 
     Raises:
         InputError: the shapes differ, fewer than two labels are used, or pixels times labels pass 40 million.
     """
-    colours, given = np.atleast_3d(np.asarray(image, dtype=np.float64)), np.asarray(scribbles)
+    colours, given = np.atleast_3d(np.asarray(image)), np.asarray(scribbles)
     if given.ndim != 2 or colours.ndim != 3 or colours.shape[:2] != given.shape or given.dtype.kind not in "iu":
         raise InputError(f"the scribbles must be whole numbers of shape {colours.shape[:2]}, like the image")
     if len(np.unique(given[given >= 0])) < 2:
@@ -47,19 +48,18 @@ def segment(image: ArrayLike, scribbles: ArrayLike, smoothness: float = 1.0) -> 
     if not (0 <= smoothness < np.inf and np.isfinite(colours).all()):
         raise InputError("the smoothness must be a number from 0 up, and the image finite")
     size, is_label = max(given.shape), given[..., None] == np.arange(count)
-    scores = np.where(
-        (is_label | (given[..., None] < 0)) & is_label.any(axis=(0, 1)), _evidence(colours, is_label), -np.inf
-    )
+    is_allowed = (is_label | (given[..., None] < 0)) & is_label.any(axis=(0, 1))
+    pixels = Variables(np.where(is_allowed, _evidence(colours, is_label), -np.inf)[None])
     kernels = [
         GaussianKernel(3 * smoothness, max(_NEAR * size, 1.0)),
         GaussianKernel(8 * smoothness, _FAR * size, colours[None], _COLOUR),
     ]
-    grid = DenseGrid(scores[None], kernels)
+    grid = DenseGrid(pixels, kernels)
     probabilities = mean_field(grid, _ROUNDS, tolerance=1e-3).marginals(grid.variables)[0]
     return Segmentation(probabilities.argmax(axis=2), probabilities)
 
 
-def _evidence(colours: Floats, is_label: Bools) -> Floats:
+def _evidence(colours: np.ndarray, is_label: Bools) -> Floats:
     """The log of a kernel estimate of each label's density of colours, falling with the distance to its strokes."""
     shares = (is_label / np.maximum(is_label.sum(axis=(0, 1)), 1)).reshape(-1, is_label.shape[2])
     smoother = Filter.of(colours.reshape(len(shares), -1) / _COLOUR)
