@@ -122,7 +122,7 @@ def ten_times(data, scratch):
         return [source, "--target-text", target]
 
     def measurements(task, count, columns):
-        return lambda n: ["train", task, rows_of(count * n, columns), "--epochs", 10, "--restarts", 1, "-o", model]
+        return lambda n: ["train", task, rows_of(count * n, columns), "--epochs", 10, "-o", model]
 
     model, out = scratch / "model", scratch / "out"
     works = {

@@ -100,6 +100,6 @@ def test_threads_keep_the_order_of_results_and_of_errors(on_threads):
 
 def test_a_users_own_numba_code_keeps_its_compiler():
     exp_and_log(np.ones(1), np.ones(1))
-    own = numba.njit(lambda values: values.sum())
-    assert own(np.arange(4)) == 6
+    own = numba.njit(lambda values: np.array([2 * each for each in values]).sum())
+    assert own(np.ones(3)) == 6
     assert type(own.overloads[own.signatures[0]].library) is numba.core.codegen.JITCodeLibrary

@@ -119,7 +119,7 @@ def _backward(
     marginals: Floats,
 ) -> None:
     """Write the marginals α β, and fold β into `emission`."""
-    beta = np.empty((1, len(group), alpha.shape[2]))[0]
+    beta = np.empty((len(group), alpha.shape[2]))
     for t in range(len(alpha) - 1, -1, -1):
         for row in range(len(group)):
             item, lost = group[row], False
@@ -157,7 +157,7 @@ def _finish(
 def _count(matrices: Floats, first: int, step: int, alpha: Floats, ahead: Floats, counts: Floats) -> None:
     """The marginal of (i, j) at step t is alpha[t, i] * transition[i, j] * ahead[t + 1, j]."""
     # Steps that share a matrix are summed in one product.
-    run, sums = 1 if step else max(len(alpha) - 1, 1), np.empty((1, alpha.shape[2], alpha.shape[2]))[0]
+    run, sums = 1 if step else max(len(alpha) - 1, 1), np.empty((alpha.shape[2], alpha.shape[2]))
     for t in range(0, len(alpha) - 1, run):
         matrix_product(as_rows(alpha[t : t + run]).T, as_rows(ahead[t + 1 : t + 1 + run]), sums)
         tally, pairs, steps = flat(counts[first + t * step]), flat(sums), flat(matrices[first + t * step])

@@ -66,9 +66,8 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        left, right, out = (
-            context.make_array(*each)(context, builder, value) for *each, value in zip(signature.args[:3], arguments)
-        )
+        arrays = zip(signature.args[:3], arguments)
+        left, right, out = (context.make_array(kind)(context, builder, value) for kind, value in arrays)
         number, column = cgutils.intp_t, cgutils.alloca_once_value(builder, cgutils.intp_t(0))
         depth, size = (cgutils.unpack_tuple(builder, each.shape)[-1] for each in (left, out))
         is_gathered = isinstance(signature.args[3], types.Array)
@@ -81,16 +80,12 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
                 at = builder.add(at, builder.zext(builder.load(builder.gep(places, [row])), number))
             offset = builder.mul(at, strides[-1] if array is left else number(8))
             offset = builder.add(offset, builder.mul(row, strides[0])) if len(strides) == 2 else offset
-            return builder.bitcast(
-                builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset]), kind.as_pointer()
-            )
+            in_bytes = builder.bitcast(array.data, cgutils.voidptr_t)
+            return builder.bitcast(builder.gep(in_bytes, [offset]), kind.as_pointer())
 
         def fill(count: int, width: int) -> None:
-            lanes, last, first = (
-                ir.VectorType(ir.DoubleType(), width),
-                builder.sub(size, number(width)),
-                builder.load(column),
-            )
+            lanes = ir.VectorType(ir.DoubleType(), width)
+            first, last = builder.load(column), builder.sub(size, number(width))
             # A last vector that would stick out is moved left instead, and computes a few columns again.
             places = [builder.add(first, number(vector * width)) for vector in range(count)]
             places[-1] = builder.select(builder.icmp_signed("<", places[-1], last), places[-1], last)
@@ -108,9 +103,8 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
 
         is_wide = "+avx512f" in context.codegen().magic_tuple()[2]
         for count, width in _TILES if height == 1 else _WIDE_TILES[0 if is_wide else -1 :]:
-            vectors = builder.sdiv(
-                builder.add(builder.sub(size, builder.load(column)), number(width - 1)), number(width)
-            )
+            left_over = builder.sub(size, builder.load(column))
+            vectors = builder.sdiv(builder.add(left_over, number(width - 1)), number(width))
             fits = builder.icmp_signed(">=", size, number(width))
             with cgutils.for_range(builder, builder.select(fits, builder.sdiv(vectors, number(count)), number(0))):
                 fill(count, width)
@@ -124,11 +118,8 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
     return tiles
 
 
-_sum_row, _sum_rows, _max_row = (
-    _tiled(1, 0.0, multiply_add),
-    _tiled(ROWS, 0.0, multiply_add),
-    _tiled(1, -np.inf, add_max),
-)
+_sum_row, _max_row = _tiled(1, 0.0, multiply_add), _tiled(1, -np.inf, add_max)
+_sum_rows = _tiled(ROWS, 0.0, multiply_add)
 
 
 def _matrix_product(left: Floats, right: Floats, out: Floats) -> None:
