@@ -5,6 +5,10 @@ import gzip
 import math
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from timeit import repeat
+from unittest.mock import patch
 
 import numpy as np
 from harness import table
@@ -53,7 +57,8 @@ def uai2014(data, scratch):
 
 def pgmax_grid(scores, pairwise):
     """A function that runs 20 iterations, and the seconds that building the graph takes, before compilation."""
-    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    one_thread = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {one_thread}".strip()
     import jax
     from pgmax import fgraph, fgroup, infer, vgroup
 
@@ -92,6 +97,26 @@ def grids(data, scratch):
         ratios = f"{other / own:.1f}×", f"{built / building:.0f}×"
         rows.append([f"{side} × {side}", states, kind, 1000 * own, 1000 * other, *ratios])
     table("Grids", ["", "States", "Table", "plait (ms)", "PGMax (ms)", "Ratio", "Ratio of building"], rows)
+
+
+def binary_grid_on_the_clock(cores):
+    """Seconds for plait and for PGMax. XLA sizes its pool once, so each call needs a process of its own."""
+    os.sched_setaffinity(0, cores)
+    rng = np.random.default_rng(0)
+    scores, pairwise = rng.normal(size=(256, 256, 2)), rng.normal(size=(2, 2)) / 2
+    grid, theirs = plait.Grid(scores[None], pairwise), pgmax_grid(scores, pairwise)[0]
+    works = (lambda: plait.belief_propagation(grid, 20, 0.0, 0.5, "parallel").marginals(grid.variables)), theirs
+    return np.min([[min(repeat(work, number=1, repeat=3)) for work in works] for _ in range(7)], axis=0)
+
+
+def grid_spread(data, scratch):
+    narrow = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    cores, rows = sorted(os.sched_getaffinity(0)), []
+    for name, count, settings in [("One core", 1, {}), ("One core, held to AVX2", 1, narrow), ("Two cores", 2, {})]:
+        with patch.dict(os.environ, settings), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            own, other = pool.submit(binary_grid_on_the_clock, cores[-count:]).result()
+        rows.append([name, 1000 * own, 1000 * other, f"{other / own:.1f}×"])
+    table("What moves the ratio on a binary grid", ["", "plait (ms)", "PGMax (ms)", "Ratio"], rows)
 
 
 def graph_cut(seen):
@@ -152,4 +177,4 @@ def dense_grid(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(uai2014, images, grids, dense_grid)
+    harness.main(uai2014, images, grid_spread, grids, dense_grid)
