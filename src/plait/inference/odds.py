@@ -9,6 +9,7 @@ from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.message_passing import MessagePassing
 from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
 from plait.kernels.threads import spread
 
@@ -61,7 +62,7 @@ def propagate(
                     _send_in_turn(each, chosen, odds, damping)
             iterations[chosen] += 1
             moved = np.any([_track(odds, last, *span, chosen, factor) for span in spans], axis=0)
-            for each in edges:
+            for each in () if moved.all() else edges:
                 moved[~moved] = _disagrees(each, chosen[~moved], odds, factor)
             converged[chosen[~moved]] = True
             if not len(chosen := chosen[moved]):
@@ -90,7 +91,9 @@ def _unary_odds(scores: Floats) -> Floats:
     odds = np.empty(len(scores))
     for i in range(len(odds)):
         difference = max(scores[i, 1], -1e300) - max(scores[i, 0], -1e300)
-        odds[i] = exp(min(max(difference, -_CERTAIN), _CERTAIN))
+        odds[i] = min(max(difference, -_CERTAIN), _CERTAIN)
+    for i in range(len(odds)):
+        odds[i] = exp(odds[i])
     return odds
 
 
@@ -132,7 +135,7 @@ def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> N
 def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
     """No row waits for another, so the arithmetic for a run of them is in vector registers."""
     first, second, row_tables, weights, item_starts, breaks, messages = edges
-    of_a, of_b = np.empty(_RUN), np.empty(_RUN)
+    of_a, of_b, gathered = np.empty(_RUN), np.empty(_RUN), np.empty((2, _RUN))
     for item in items:
         start, end = np.int64(item_starts[item]), np.int64(item_starts[item + 1])
         next_break = np.searchsorted(breaks, start)
@@ -143,34 +146,39 @@ def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damp
             start += len(a)
             if len(breaks):
                 from_a, from_b = source[a[0] :], source[b[0] :]
-                for i in range(len(a)):
-                    of_a[i], of_b[i] = from_a[i], from_b[i]
             else:
+                from_a, from_b = gathered[0], gathered[1]
                 for i in range(len(a)):
-                    of_a[i], of_b[i] = source[a[i]], source[b[i]]
+                    from_a[i], from_b[i] = source[a[i]], source[b[i]]
             if len(weights) == 1:
                 shared = _table(weights, 0)
                 for i in range(len(a)):
-                    of_a[i], of_b[i] = _changes(shared, to_a[i], to_b[i], of_a[i], of_b[i])
+                    of_a[i], of_b[i] = _changes(shared, to_a[i], to_b[i], from_a[i], from_b[i])
             else:
                 for i in range(len(a)):
-                    of_a[i], of_b[i] = _changes(_table(weights, tables[i]), to_a[i], to_b[i], of_a[i], of_b[i])
+                    of_a[i], of_b[i] = _changes(_table(weights, tables[i]), to_a[i], to_b[i], from_a[i], from_b[i])
             for changes, sent, ends in ((of_a, to_a, a), (of_b, to_b, b)):
-                if damping == 0.5:
-                    for i in range(len(ends)):
-                        changes[i] = np.sqrt(changes[i])
-                elif damping:
-                    for i in range(len(ends)):
-                        changes[i] = exp((1.0 - damping) * log(changes[i]))
-                for i in range(len(ends)):
-                    sent[i] *= changes[i]
-                if len(breaks):
+                if len(breaks) and damping == 0.5:
+                    # In one loop, the wait for memory hides behind the square roots.
                     own = odds[ends[0] :]
                     for i in range(len(ends)):
-                        own[i] *= changes[i]
+                        change = np.sqrt(changes[i])
+                        sent[i], own[i] = sent[i] * change, own[i] * change
                 else:
-                    for i in range(len(ends)):
-                        odds[ends[i]] *= changes[i]
+                    _apply(changes, damping, sent, ends, odds)
+
+
+@inline
+def _apply(changes: Floats, damping: float, sent: Floats, ends: Ints, odds: Floats) -> None:
+    if damping == 0.5:
+        for i in range(len(ends)):
+            changes[i] = np.sqrt(changes[i])
+    elif damping:
+        for i in range(len(ends)):
+            changes[i] = exp((1.0 - damping) * log(changes[i]))
+    for i in range(len(ends)):
+        sent[i] *= changes[i]
+        odds[ends[i]] *= changes[i]
 
 
 @inline
@@ -211,8 +219,9 @@ def _track(odds: Floats, last: Floats, first: int, per_item: int, items: Ints, f
 @kernel
 def _to_logs(edges: _Edges, items: Bools, beliefs: Floats, messages: Floats) -> None:
     first, second, _, _, item_starts, _, odds = edges
-    for row in range(len(first)):
-        odds[0, row], odds[1, row] = log(odds[0, row]), log(odds[1, row])
+    cells = flat(odds)
+    for i in range(len(cells)):
+        cells[i] = log(cells[i])
     for item in np.flatnonzero(items):
         for row in range(item_starts[item], item_starts[item + 1]):
             messages[row, 1], messages[row, 3] = odds[0, row], odds[1, row]
