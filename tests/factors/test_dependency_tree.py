@@ -1,4 +1,5 @@
 import itertools
+import math
 from decimal import Decimal, localcontext
 from xml.etree import ElementTree
 
@@ -175,6 +176,16 @@ def test_belief_propagation_comes_close_with_second_order_scores(rng):
     q = plait.belief_propagation(graph)
     assert q.converged.all()
     assert np.abs(q.marginals(tree)[0] - expected).max() < np.abs(tree.marginals[0] - expected).max() / 3
+
+
+@pytest.mark.parametrize("length", [150, 203])
+def test_a_sentence_with_more_projective_trees_than_plain_weights_can_count(length):
+    tree = plait.DependencyTree(np.zeros((1, length + 1, length + 1)), projective=True)
+    by_root = [math.comb(3 * side, side) // (2 * side + 1) for side in range(length)]
+    counts = [left * right for left, right in zip(by_root, reversed(by_root))]
+    assert_allclose(tree.log_partition, [math.log(sum(counts))], rtol=1e-12)
+    assert_allclose(tree.marginals[0, 0, 1:], [each / sum(counts) for each in counts], rtol=1e-9)
+    assert_allclose(arcs := tree.marginals[0, 1:, 1:], arcs[::-1, ::-1], rtol=1e-9)
 
 
 def test_a_picture_keeps_words_as_text():

@@ -129,13 +129,28 @@ def _gather(
             sum_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
         elif semiring == MAX:
             max_lanes(cells, out + i, a[0] + i, a[1], b[0] + i, b[1], count)
-    if semiring == LOG_SUM:
-        for i in range(size):
-            top = cells[out + i]
-            for k in range(count):
-                top = max(top, cells[a[0] + k * a[1] + i] + cells[b[0] + k * b[1] + i])
-            if top > -np.inf:
-                total = exp(cells[out + i] - top)
-                for k in range(count):
-                    total += exp(cells[a[0] + k * a[1] + i] + cells[b[0] + k * b[1] + i] - top)
-                cells[out + i] = top + log(total)
+    if semiring == LOG_SUM and size > 0:
+        _gather_logs(cells, out, size, a, b, count)
+
+
+@kernel
+def _gather_logs(cells: Floats, out: int, size: int, a: tuple[int, int], b: tuple[int, int], count: int) -> None:
+    """Each sum is taken about its largest term. A long sentence ends up here, so this too goes by whole rows."""
+    padded = -(-size // LANES) * LANES
+    row, tops, totals = cells[out : out + size], np.empty(padded), np.empty(padded)
+    for i in range(padded):
+        tops[i] = cells[out + i]
+    for k in range(count):
+        lefts, rights = cells[a[0] + k * a[1] :], cells[b[0] + k * b[1] :]
+        for i in range(padded):
+            term = lefts[i] + rights[i]
+            tops[i] = term if term > tops[i] else tops[i]
+    # Where every term is -inf, a difference is NaN, whose `exp` is 0.
+    for i in range(padded):
+        totals[i] = exp(cells[out + i] - tops[i])
+    for k in range(count):
+        lefts, rights = cells[a[0] + k * a[1] :], cells[b[0] + k * b[1] :]
+        for i in range(padded):
+            totals[i] += exp(lefts[i] + rights[i] - tops[i])
+    for i in range(size):
+        row[i] = tops[i] + log(totals[i])
