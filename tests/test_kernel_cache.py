@@ -173,3 +173,13 @@ for path in sorted(root.rglob("*.py")):
     )
     assert len(first) > 100
     assert first == second
+
+
+def test_a_new_process_loads_kernels_without_the_compiler_and_can_still_compile():
+    script = """
+import sys, numba, plait
+print(plait.Chain([[[0.0, 0.0]] * 3], [[0.0, 0.0]] * 2).marginals.sum(), "numba.np.arraymath" in sys.modules)
+print(numba.njit(lambda size: len([0.0] * size))(4))
+"""
+    outputs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
+    assert outputs[1].split() == ["3.0", "False", "4"]

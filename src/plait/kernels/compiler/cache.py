@@ -20,6 +20,7 @@ import numpy as np
 from numba.core import caching, serialize
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import builtin_registry
 
 from plait.caching import cached_property
@@ -65,7 +66,9 @@ class KernelCache(caching.NullCache):
         return self._store and self._store.locator.get_cache_path()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Machine code needs only the runtime. Numba's own cache imports the whole compiler too, which takes a third of
+        # a short command's time. No kernel may hash a string, since one of those imports defines the seed for that.
+        rtsys.initialize(context)
         if self._store is None:
             return None
         path = self._path(signature, context.codegen())
