@@ -76,9 +76,23 @@ def test_an_item_is_the_same_alone(rng):
     assert_array_equal(together.means[1, :3], alone.means[0])
 
 
-def test_samples_are_whole_paths(rng):
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_items_that_share_their_gains_are_the_same_alone(rng, has_gaps):
+    (seen, *others), starts = system(rng, 45, missing=0), rng.normal(size=(45, 3))
+    if has_gaps:
+        seen[:, 1, 0], seen[37:, 3] = np.nan, np.nan
+    together = plait.GaussianChain(seen, *others[:4], starts, others[5], [2, 0] + [5] * 40 + [4] * 3)
+    for item, length in enumerate(together.lengths):
+        alone = plait.GaussianChain(seen[[item]], *others[:4], starts[item], others[5], [length])
+        for name in ("log_partition", "means", "covariances", "filtered_means", "filtered_covariances"):
+            assert_allclose(getattr(together, name)[item], getattr(alone, name)[0], rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_samples_are_whole_paths(rng, copies):
     arrays = system(rng, 1, 3, d=2)
-    paths, (_, means, joint) = plait.GaussianChain(*arrays).sample(6_000, seed=0)[0].reshape(-1, 6), dense(arrays, 0, 3)
+    chain = plait.GaussianChain(arrays[0].repeat(copies, axis=0), *arrays[1:])
+    paths, (_, means, joint) = chain.sample(6_000 // copies, seed=0).reshape(-1, 6), dense(arrays, 0, 3)
     white = np.linalg.solve(np.linalg.cholesky(joint.reshape(6, 6)), (paths - means.ravel()).T)
     assert_allclose(white @ white.T / 6_000, np.eye(6), atol=0.07)
 
@@ -104,10 +118,10 @@ def test_no_process_noise_and_a_vast_prior_over_a_long_series(rng):
     assert_allclose(chain.covariances[0, 0], covariance[::-1, ::-1], rtol=1e-6)
 
 
-@pytest.mark.parametrize("varies", [False, True])
-def test_the_likelihood_has_gradients(rng, varies):
+@pytest.mark.parametrize(("varies", "missing"), [(False, 0), (False, 0.3), (True, 0.3)])
+def test_the_likelihood_has_gradients(rng, varies, missing):
     torch = pytest.importorskip("torch")
-    seen, *others = (torch.tensor(each) for each in system(rng, varies=varies))
+    seen, *others = (torch.tensor(each) for each in system(rng, varies=varies, missing=missing))
 
     def log_z(y, a, q, c, r, mean, first):
         return plait.GaussianChain(

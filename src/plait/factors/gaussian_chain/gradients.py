@@ -23,9 +23,9 @@ def gradients(chain: "GaussianChain", weights: Floats) -> dict[str, Floats]:
     transitions[:, :-1] = chain.transition
     # Each step's gains, whitened by F: the inverse of F, the gain K, and the emission.
     whiteners, gains = np.zeros((items, steps, n, n)), np.zeros((items, steps, d, n))
-    for item, own in enumerate(chain._filtered.gains):
-        whiteners[item, : len(own.numbers)] = np.linalg.inv(own.arrays[:, :n, :n])[own.numbers]
-        gains[item, : len(own.numbers)] = own.arrays[own.numbers, n : n + d, :n]
+    for run, own in chain._filtered.runs:
+        whiteners[run, : len(own.numbers)] = np.linalg.inv(own.arrays[:, :n, :n])[own.numbers]
+        gains[run, : len(own.numbers)] = own.arrays[own.numbers, n : n + d, :n]
     whiteners *= ~np.isnan(chain.observations)[..., None]
     emissions, errors = whiteners @ chain.emission, chain._filtered.innovations[..., None]
     kept = np.eye(d) - gains @ emissions

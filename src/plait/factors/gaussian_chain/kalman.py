@@ -15,11 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels import Bools, Floats, Ints, inline, inline_in_order, kernel
+from plait.kernels.compiler.products import matrix_product
 from plait.kernels.logspace import copy_into
 
 _SETTLED, _DEGENERATE = 1e-15, 1e-14
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+# Items with the same gains go so many at a time, as the columns of a matrix product.
+_LANES = 16
 
 
 class System(NamedTuple):
@@ -128,62 +131,80 @@ def find_gains(system: System, is_seen: Bools) -> Gains:
     return Gains(arrays[:count], numbers, -1)
 
 
+@inline_in_order
+def _apply(matrix: Floats, columns: Floats, out: Floats) -> None:
+    """matrix @ columns. A lone column rounds as it would among others, and skips the choice of tiles."""
+    if out.shape[1] > 1:
+        matrix_product(matrix, columns, out)
+        return
+    for i in range(len(out)):
+        total = 0.0
+        for j in range(len(columns)):
+            total += matrix[i, j] * columns[j, 0]
+        out[i, 0] = total
+
+
 @kernel
 def filter_means(
-    system: System, gains: Gains, start: Floats, observed: Floats, means: Floats, innovations: Floats, terms: Floats
+    system: System, gains: Gains, starts: Floats, observed: Floats, means: Floats, innovations: Floats, terms: Floats
 ) -> None:
-    """`terms` gets log p(y_t | what came before)."""
+    """For items with the same gains. `terms` gets log p(y_t | what came before)."""
     n, d = system.emissions.shape[1:]
-    log_determinant, last = 0.0, -1
-    for t in range(len(observed)):
-        number, a, c = gains.numbers[t], min(t, len(system.transitions)) - 1, min(t, len(system.emissions) - 1)
-        if number != last:
-            log_determinant, last = 0.0, number
-            for i in range(n):
-                log_determinant += np.log(gains.arrays[number, i, i])
-        for i in range(d):
-            total = 0.0 if t else start[i]
-            for j in range(d if t else 0):
-                total += system.transitions[a, i, j] * means[t - 1, j]
-            means[t, i] = total
-        terms[t] = -log_determinant
-        for i in range(n):
-            error = observed[t, i]
-            if np.isnan(error):
-                innovations[t, i] = 0.0
-                continue
-            for j in range(d):
-                error -= system.emissions[c, i, j] * means[t, j]
-            for j in range(i):
-                error -= gains.arrays[number, i, j] * innovations[t, j]
-            innovations[t, i] = error = error / gains.arrays[number, i, i]
-            terms[t] -= _LOG_ROOT_TWO_PI + error * error / 2
-        for i in range(d):
-            for j in range(n):
-                means[t, i] += gains.arrays[number, n + i, j] * innovations[t, j]
+    for first in range(0, len(observed), _LANES):
+        lanes = min(_LANES, len(observed) - first)
+        predicted, mean, errors = np.empty((d, lanes)), np.empty((d, lanes)), np.empty((n, lanes))
+        for lane in range(lanes):
+            for i in range(d):
+                predicted[i, lane] = starts[first + lane, i]
+        log_scale, last = 0.0, -1
+        for t, number in enumerate(gains.numbers):
+            array = gains.arrays[number]
+            if t:
+                _apply(_at(system.transitions, t - 1), mean, predicted)
+            if number != last:
+                log_scale, last = 0.0, number
+                for i in range(n):
+                    log_scale += 0.0 if np.isnan(observed[0, t, i]) else _LOG_ROOT_TWO_PI + np.log(array[i, i])
+            _apply(_at(system.emissions, t), predicted, errors)
+            for lane in range(lanes):
+                squares = 0.0
+                for i in range(n):
+                    error = observed[first + lane, t, i] - errors[i, lane]
+                    for j in range(i):
+                        error -= array[i, j] * errors[j, lane]
+                    error = 0.0 if np.isnan(observed[first + lane, t, i]) else error / array[i, i]
+                    errors[i, lane] = innovations[first + lane, t, i] = error
+                    squares += error * error
+                terms[first + lane, t] = -log_scale - squares / 2
+            _apply(array[n : n + d, :n], errors, mean)
+            for lane in range(lanes):
+                for i in range(d):
+                    means[first + lane, t, i] = mean[i, lane] = mean[i, lane] + predicted[i, lane]
 
 
 @kernel
 def smooth_means(gains: Gains, innovations: Floats, noises: Floats, means: Floats) -> None:
-    """Turns filtered means into smoothed ones; or with standard `noises` (T, 2 D + N), into a sample."""
-    (steps, n), d, arrays = innovations.shape, means.shape[1], gains.arrays
-    z, earlier, rest = np.zeros(d), np.empty(d), arrays.shape[2] - n - d if len(noises) else 0
-    for i in range(d if len(noises) else 0):
-        z[i] = noises[0, i]
-    for t in range(steps - 1, -1, -1):
-        number = gains.numbers[t]
-        for i in range(d):
-            shift, total = 0.0, 0.0
-            for j in range(d):
-                shift += arrays[number, n + i, n + j] * z[j]
-                total += arrays[number, n + d + i, n + j] * z[j]
-            for j in range(n):
-                total += arrays[number, n + d + i, j] * innovations[t, j]
-            for j in range(rest):
-                total += arrays[number, n + d + i, n + d + j] * noises[t, j]
-            means[t, i], earlier[i] = means[t, i] + shift, total
-        for i in range(d):
-            z[i] = earlier[i]
+    """Turns filtered means into smoothed ones; or with standard `noises` (B, T, D + N), into samples."""
+    n, d = innovations.shape[2], means.shape[2]
+    size = gains.arrays.shape[2] if noises.size else n + d
+    for first in range(0, len(means), _LANES):
+        lanes = min(_LANES, len(means) - first)
+        known, z, shift = np.empty((size, lanes)), np.zeros((d, lanes)), np.empty((d, lanes))
+        for lane in range(lanes if noises.size else 0):
+            for i in range(d):
+                z[i, lane] = noises[first + lane, 0, i]
+        for t in range(len(gains.numbers) - 1, -1, -1):
+            array = gains.arrays[gains.numbers[t]]
+            _apply(array[n : n + d, n : n + d], z, shift)
+            for lane in range(lanes):
+                for i in range(n):
+                    known[i, lane] = innovations[first + lane, t, i]
+                for i in range(d):
+                    known[n + i, lane] = z[i, lane]
+                    means[first + lane, t, i] += shift[i, lane]
+                for i in range(n + d, size):
+                    known[i, lane] = noises[first + lane, t, i - n - d]
+            _apply(array[n + d :, :size], known, z)
 
 
 @inline

@@ -1,6 +1,7 @@
 """A chain of Gaussian states, seen through Gaussian noise."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,13 +18,13 @@ from plait.graph.tensors import is_tensor, plain
 from plait.graph.variables import Kind, Variables
 from plait.kernels import Floats
 
-_NO_NOISE = np.empty((0, 0))
+_NO_NOISE = np.empty((0, 0, 0))
 # Of a mean or a standard deviation, so that its square is a number.
 _LARGEST = 1e150
 
 
 class _Filtered(NamedTuple):
-    gains: list[kalman.Gains]
+    runs: list[tuple[slice, kalman.Gains]]
     means: Floats
     innovations: Floats
     terms: Floats
@@ -101,61 +102,66 @@ class GaussianChain(Structure):
         names = "observations transition transition_cov emission emission_cov initial_mean initial_cov"
         return {name: getattr(self, name) for name in names.split()}
 
-    def _systems(self) -> Iterator[kalman.System]:
+    def _runs(self) -> Iterator[tuple[slice, kalman.System, kalman.Gains]]:
+        """Successive items with the same matrices and the same gaps, and so with the same gains."""
         stacks = self.transition, self._roots["transition_cov"], self.emission, self._roots["emission_cov"]
         arrays = [each if each.ndim == 4 else each[None, None] for each in stacks]
         # With one step there is no transition, but the kernels look at the first.
         arrays = [each if each.shape[1] else np.zeros((1, 1, *each.shape[2:])) for each in arrays]
         arrays.append(self._roots["initial_cov"].reshape(-1, *self.initial_cov.shape[-2:]))
-        system, is_shared = None, all(len(each) == 1 for each in arrays)
-        for item in range(len(self.lengths)):
-            if system is None or not is_shared:
-                system = kalman.System(*(each[item % len(each)] for each in arrays))
-            yield system
+        is_seen, is_new = ~np.isnan(self.observations), np.ones(len(self.lengths) + 1, dtype=bool)
+
+        def solve(item: int) -> tuple[kalman.System, kalman.Gains]:
+            system = kalman.System(*(each[item % len(each)] for each in arrays))
+            gains = kalman.find_gains(system, is_seen[item, : self.lengths[item]])
+            if gains.fault >= 0:
+                cause = "is certain under the model, so it has no density; give emission_cov some variance"
+                raise InputError(f"observations[{item}, {gains.fault}], or a sum of its entries, {cause}")
+            _require_bounded(gains.arrays)
+            return system, gains
+
+        longest = None
+        if len(is_seen) > 1 and all(len(each) == 1 for each in arrays):
+            is_new[1:-1] = (is_seen[1:] != is_seen[:-1]).any(axis=(1, 2)) | (np.diff(self.lengths) != 0)
+            # With no gaps, each item's gains are the first of the longest one's.
+            if np.count_nonzero(is_seen) == self.lengths.sum() * is_seen.shape[2]:
+                longest = solve(int(self.lengths.argmax()))
+        for first, end in pairwise(np.flatnonzero(is_new).tolist()):
+            system, gains = longest or solve(first)
+            yield slice(first, end), system, gains._replace(numbers=gains.numbers[: self.lengths[first]])
 
     @cached_property
     def _filtered(self) -> _Filtered:
         (items, steps, _), d = self.observations.shape, self.initial_mean.shape[-1]
         out = _Filtered([], np.zeros((items, steps, d)), np.zeros(self.observations.shape), np.zeros((items, steps)))
-        is_seen, starts, last = (
-            ~np.isnan(self.observations),
-            np.broadcast_to(self.initial_mean, (items, d)).copy(),
-            None,
-        )
-        # Items with the same matrices and the same gaps have the same gains.
-        repeats = (is_seen[1:] == is_seen[:-1]).all(axis=(1, 2)) & (np.diff(self.lengths) == 0)
-        for item, (system, length) in enumerate(zip(self._systems(), self.lengths.tolist())):
-            gains = out.gains[-1] if system is last and repeats[item - 1] else None
-            out.gains.append(gains := gains or kalman.find_gains(last := system, is_seen[item, :length]))
-            if gains.fault >= 0:
-                cause = "is certain under the model, so it has no density; give emission_cov some variance"
-                raise InputError(f"observations[{item}, {gains.fault}], or a sum of its entries, {cause}")
-            own = out.means[item], out.innovations[item], out.terms[item]
-            kalman.filter_means(system, gains, starts[item], self.observations[item, :length], *own)
-        roots = (each.arrays for each in {id(each): each for each in out.gains}.values())
-        if not all(np.abs(each).max(initial=0.0) < _LARGEST for each in (out.means, *roots)):
-            raise InputError("the state overflows: the transition makes it grow, and no observation holds it")
+        starts = np.broadcast_to(self.initial_mean, (items, d)).copy()
+        for run, system, gains in self._runs():
+            out.runs.append((run, gains))
+            kalman.filter_means(system, gains, *(each[run] for each in (starts, self.observations, *out[1:])))
+        _require_bounded(out.means)
         return out
 
-    def _smoothed_means(self, noises: Floats | None = None) -> Floats:
+    def _smoothed_means(self, noises: Floats = _NO_NOISE) -> Floats:
         means = self._filtered.means.copy()
-        for item, (gains, length) in enumerate(zip(self._filtered.gains, self.lengths.tolist())):
-            own = _NO_NOISE if noises is None or not length else noises[item]
-            kalman.smooth_means(gains, self._filtered.innovations[item, :length], own, means[item])
+        for run, gains in self._filtered.runs:
+            kalman.smooth_means(gains, self._filtered.innovations[run], noises[run], means[run])
         return means
 
     @cached_property
     def _smoothed(self) -> list[tuple[Floats, Floats]]:
-        """For each item, its covariances and cross-covariances. Items with the same gains share them."""
-        (_, steps, d), found = self._filtered.means.shape, dict[int, tuple[Floats, Floats]]()
-        for gains in (each for each in self._filtered.gains if id(each) not in found):
-            found[id(gains)] = np.zeros((steps, d, d)), np.zeros((max(steps - 1, 0), d, d))
-            kalman.smooth_covariances(gains, *found[id(gains)])
-        return [found[id(each)] for each in self._filtered.gains]
+        """For each run, the covariances and cross-covariances that its items share."""
+        (_, steps, d), found = self._filtered.means.shape, list[tuple[Floats, Floats]]()
+        for _, gains in self._filtered.runs:
+            found.append((np.zeros((steps, d, d)), np.zeros((max(steps - 1, 0), d, d))))
+            kalman.smooth_covariances(gains, *found[-1])
+        return found
 
     def _stacked(self, which: int) -> Floats:
         items, steps, d = self._filtered.means.shape
-        return np.array([each[which] for each in self._smoothed]).reshape(items, max(steps - which, 0), d, d)
+        stack = np.empty((items, max(steps - which, 0), d, d))
+        for (run, _), own in zip(self._filtered.runs, self._smoothed):
+            stack[run] = own[which]
+        return stack
 
     def _answer(self, value: Floats, has_gradient: bool = False) -> Any:
         if not self._given:
@@ -205,9 +211,9 @@ class GaussianChain(Structure):
         """(B, T, D, D)."""
         (items, steps, d), n = self._filtered.means.shape, self.observations.shape[2]
         covariances = np.zeros((items, steps, d, d))
-        for own, gains in zip(covariances, self._filtered.gains):
+        for run, gains in self._filtered.runs:
             roots = gains.arrays[:, n : n + d, n : n + d]
-            own[: len(gains.numbers)] = (roots @ roots.mT)[gains.numbers]
+            covariances[run, : len(gains.numbers)] = (roots @ roots.mT)[gains.numbers]
         return self._answer(covariances)
 
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Floats:  # type: ignore[override]
@@ -292,3 +298,8 @@ class GaussianChain(Structure):
 
     argmax = entropy = property(_discrete_only)
     top_k = log_prob = expectation = _divergence = _discrete_only
+
+
+def _require_bounded(array: Floats) -> None:
+    if not -_LARGEST < array.min(initial=0.0) <= array.max(initial=0.0) < _LARGEST:
+        raise InputError("the state overflows: the transition makes it grow, and no observation holds it")
