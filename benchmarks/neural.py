@@ -44,11 +44,9 @@ def bilstm(data, scratch):
 
 
 def intents(folder):
-    rows = []
-    for name, encoder in [("sparse", None), ("DistilBERT, tuned", DISTILBERT)]:
-        model, *cost = fitted(IntentModel(encoder=encoder), folder / "train")
-        report = model.evaluate(folder / "test")
-        rows.append([name, report["f1"], report["intent_accuracy"], *cost])
+    model, *cost = fitted(IntentModel(encoder=DISTILBERT), folder / "train")
+    report = model.evaluate(folder / "test")
+    rows = [["DistilBERT, tuned", report["f1"], report["intent_accuracy"], *cost]]
     table(f"DistilBERT on {folder.name}", ["", "Slot F1", "Intent", "Device", "Training (s)"], rows)
 
 
