@@ -31,8 +31,11 @@ class EntityComponent:
         self.path, self.spans_key, self.threshold = Path(path), spans_key, threshold
 
     @cached_property
-    def model(self) -> Any:
-        """Loaded late, since a saved pipeline names a file that only its own copy replaces."""
+    def _loaded(self) -> Any:
+        """Loaded late, since a saved pipeline names a file that only its own copy replaces.
+
+        It must not be called `model`, which spaCy looks for before that.
+        """
         if (model := plait.load(self.path)).task not in ("entities", "pipeline"):
             raise InputError(f"the model's task is {model.task}, not entities or pipeline", self.path)
         return model
@@ -41,13 +44,13 @@ class EntityComponent:
         return next(self.pipe([doc]))
 
     def pipe(self, docs: Iterable[Doc], batch_size: int = 1_000) -> Iterator[Doc]:
-        if self.model.task == "pipeline":
+        if self._loaded.task == "pipeline":
             for batch in minibatch(docs, batch_size):
-                yield from map(_as_doc, batch, self.model.predict([each.text for each in batch]))
+                yield from map(_as_doc, batch, self._loaded.predict([each.text for each in batch]))
             return
-        key = self.spans_key or (_USUAL_KEY if self.model.is_nested else None)
+        key = self.spans_key or (_USUAL_KEY if self._loaded.is_nested else None)
         for batch in minibatch(docs, batch_size):
-            for doc, answer in zip(batch, self.model.stream([each.text for each in batch], self.threshold)):
+            for doc, answer in zip(batch, self._loaded.stream([each.text for each in batch], self.threshold)):
                 found = answer["entities"]
                 spans = [
                     doc.char_span(each["start"], each["end"], each["type"], alignment_mode="expand") for each in found
@@ -63,11 +66,11 @@ class EntityComponent:
 
     def to_disk(self, path: Path, exclude: Iterable[str] = ()) -> None:
         Path(path).mkdir(exist_ok=True)
-        self.model.save(Path(path, _FILE_NAME))
+        self._loaded.save(Path(path, _FILE_NAME))
 
     def from_disk(self, path: Path, exclude: Iterable[str] = ()) -> Self:
         self.path = Path(path, _FILE_NAME)
-        vars(self).pop("model", None)
+        vars(self).pop("_loaded", None)
         return self
 
 

@@ -226,3 +226,11 @@ def test_the_spacy_component(tmp_path):
         assert [(each.text, each.label_) for each in doc.ents] == [("Alan", "FRIEND"), ("Bank of Oslo", "ORG")]
         assert [each.text for each in doc.spans["sc"]] == ["Alan", "Bank of Oslo", "Oslo"]
         assert min(doc.spans["sc"].attrs["scores"]) > 0.5
+
+
+def test_spacy_can_probe_a_component_before_its_file_is_in_place(tmp_path):
+    import spacy
+
+    component = spacy.blank("en").add_pipe("plait", config={"model": str(tmp_path / "not yet")})
+    # spaCy asks for these in the order of a set, so which it reaches varies from run to run.
+    assert not any(hasattr(component, name) for name in ("model", "listeners", "listener_map", "listening_components"))
