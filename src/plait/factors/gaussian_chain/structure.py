@@ -127,8 +127,8 @@ class GaussianChain(Structure):
             if np.count_nonzero(is_seen) == self.lengths.sum() * is_seen.shape[2]:
                 longest = solve(int(self.lengths.argmax()))
         for first, end in pairwise(np.flatnonzero(is_new).tolist()):
-            system, gains = longest or solve(first)
-            yield slice(first, end), system, gains._replace(numbers=gains.numbers[: self.lengths[first]])
+            (system, gains), length = longest or solve(first), self.lengths[first]
+            yield slice(first, end), system, kalman.Gains(gains.arrays[:length], gains.numbers[:length], gains.fault)
 
     @cached_property
     def _filtered(self) -> _Filtered:
