@@ -3,13 +3,15 @@
 import inspect
 import re
 from functools import reduce
+from pathlib import Path
 
 import pytest
-import surface
 
 import plait
 
-ROWS = surface.rows()
+REFERENCE = Path(__file__).parent.parent / "docs/api.md"
+# Each entry, such as `Chain(scores, transition, lengths)`, and the text beside it.
+ROWS = re.findall(r"^\| `plait\.(.*?)` \|(.*)\|$", REFERENCE.read_text("utf-8"), re.MULTILINE)
 
 
 def member(owner, entry):

@@ -18,7 +18,7 @@ from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
 from plait.learning.packing import pack, unpack
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SETTINGS = "settings.json"
 # In place of a task, for the state of an encoder's unfinished training.
 CHECKPOINT = "checkpoint"
