@@ -1,4 +1,5 @@
 import json
+import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from plait import InputError
 from plait.errors import InputWarning
 from plait.formats.documents import read_annotated, read_texts
 from plait.formats.queries import read_labelled
+from plait.formats.rasa import read_lexicon
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 
@@ -177,7 +179,7 @@ def test_rasa(tmp_path):
     wanted = [
         ("yes", "sure [thing]", []),
         ("fly", "to New York from LA", [(3, 11, "city"), (17, 19, "city")]),
-        ("fly", "to Köln or Bonn", [(3, 7, "city"), (11, 15, "city")]),
+        ("fly", "to Köln or Bonn", [(3, 7, "city"), (11, 15, "city"), (11, 15, "stop")]),
         ("fly", "on Monday", [(3, 9, "day")]),
     ]
     (tmp_path / "data").mkdir()
@@ -199,6 +201,56 @@ def test_faults_in_rasa(tmp_path):
         path.write_text(text, "utf-8")
         with pytest.raises(InputError, match=cause):
             list(read_labelled(path))
-    path.write_text(RASA + "- lookup: city\n  examples: |\n    - Oslo\n", "utf-8")
-    with pytest.warns(InputWarning, match="line 16: .*lookup.*--gazetteer"):
-        assert len(list(read_labelled(path))) == 4
+    path.write_text(RASA + "- regex: zip\n  examples: |\n    - [0-9]{5}\n    - ([0-9]\n", "utf-8")
+    with pytest.raises(InputError, match=r"nlu.yml, line 19: .*no regular expression.*missing \)"):
+        read_lexicon(path)
+
+
+def details(spans):
+    return [(span.type, span.value, span.role, span.group) for span in spans]
+
+
+def test_rasa_s_yaml_and_json_in_one_folder(tmp_path):
+    (tmp_path / "a.yml").write_text(
+        """nlu:
+- intent: fly
+  examples: |
+    - [LA](city:Los Angeles) to [NYC]{"entity": "city", "role": "to", "group": 1, "value": "New York"}
+- synonym: New York
+  examples: |
+    - big apple
+- lookup: city
+  examples: |
+    - Oslo
+- regex: zip
+  examples: |
+    - \\d{5}
+"""
+    )
+    entity = {"start": 3, "end": 7, "entity": "city", "value": "Roma", "role": "to"}
+    older = {
+        "common_examples": [{"text": "to Rome", "intent": "go", "entities": [entity]}],
+        "entity_synonyms": [{"value": "Roma", "synonyms": ["eternal city"]}],
+        "lookup_tables": [{"name": "city", "elements": ["Pune"]}, {"name": "day", "elements": "data/days.txt"}],
+        "regex_features": [{"name": "zip", "pattern": "[A-Z]{2}"}],
+    }
+    (tmp_path / "b.json").write_text(json.dumps({"rasa_nlu_data": older}, indent=1))
+    (tmp_path / "days.txt").write_text("Monday\n\nFriday\n")
+    (tmp_path / "report.json").write_text("{}")
+    wanted = [[("city", "Los Angeles", None, None), ("city", "New York", "to", "1")], [("city", "Roma", "to", None)]]
+    for reader in (read_labelled, read_annotated):
+        assert [details(document.spans) for document in reader(tmp_path)] == wanted
+        assert [details(document.spans) for document in reader(tmp_path / "b.json")] == wanted[1:]
+    assert read_lexicon(tmp_path) == (
+        {"big apple": "New York", "eternal city": "Roma"},
+        {"city": ["Oslo", "Pune"], "day": ["Monday", "Friday"]},
+        {"zip": [r"\d{5}", "[A-Z]{2}"]},
+    )
+    assert read_lexicon([{"text": "a"}]) == read_lexicon(tmp_path / "report.json") == ({}, {}, {})
+
+
+def test_slots_may_overlap_and_keep_their_details_when_copied():
+    slots = [{"start": 0, "end": 4, "type": "x", "role": "from"}, {"start": 2, "end": 3, "type": "y", "value": 2}]
+    [query] = pickle.loads(pickle.dumps(list(read_labelled([{"text": "a b c", "intent": "go", "slots": slots}]))))
+    assert query.spans == [(0, 3, "x"), (2, 3, "y")]
+    assert details(query.spans) == [("x", None, "from", None), ("y", "2", None, None)]

@@ -61,7 +61,6 @@ def test_slots_as_annotation_tools_write_them(tmp_path, slots):
         ('{"intent": "go", "tokens": [1], "tags": ["O"]}', "lists of strings"),
         ('{"intent": "go", "text": "a", "slots": [{"type": "x", "start": 0, "end": 5}]}', "past the end"),
         ('{"intent": "go", "text": "ab", "names": [[0, 2, "x"]]}', '"names" seems to hold slots'),
-        ('{"intent": "go", "text": "a b", "spans": [[0, 3, "x"], [2, 3, "y"]]}', "overlap"),
         ('{"intent": null, "text": "a"}', "intent"),
         ('{"intent": NaN, "text": "a"}', "intent"),
     ],

@@ -10,7 +10,7 @@ from plait.errors import InputError, warn
 from plait.formats.files import read_lines, read_text
 from plait.formats.offsets import read_offsets, same_text
 from plait.formats.records import Place
-from plait.formats.spans import Span
+from plait.formats.spans import AnnotatedSpan
 
 _TEXT_BOUND = re.compile(r"T\S*\t(\S+) ([0-9]{1,12} [0-9]{1,12}(?:;[0-9]{1,12} [0-9]{1,12})*)(?:\t(.*))?")
 # Relations, events, attributes, normalisations, equivalences and notes.
@@ -28,13 +28,13 @@ class _Mention(NamedTuple):
         return self.text is None or (same_text(self.text, own) and len(own.strip()) == len(self.text.strip()))
 
 
-def read_brat(paths: Iterable[Path]) -> Iterator[tuple[str, list[Span], Place]]:
+def read_brat(paths: Iterable[Path]) -> Iterator[tuple[str, list[AnnotatedSpan], Place]]:
     """The text and the spans of each .ann file."""
     broken: list[_Mention] = []
     for path in paths:
         if not (beside := path.with_suffix(".txt")).is_file():
             raise InputError(f"its text, {beside.name}, is not beside it", path)
-        mentions, spans = list(_mentions(path)), set[Span]()
+        mentions, spans = list(_mentions(path)), set[AnnotatedSpan]()
         text = _as_annotated(read_text(beside), mentions)
         for mention in mentions:
             (start, _), (_, end) = mention.fragments[0], mention.fragments[-1]

@@ -12,10 +12,11 @@ from plait.formats import queries
 from plait.formats.brat import read_brat
 from plait.formats.conll import Sentence, read_columns
 from plait.formats.files import PathLike, extension, files_in, is_path, read_text, source_name
-from plait.formats.offsets import SPAN_KEYS, read_offsets
+from plait.formats.offsets import SPAN_KEYS, read_offsets, tagged_spans
+from plait.formats.rasa import read_rasa
 from plait.formats.records import Place, accepted, holds_records, opens_json, parse_json, read_records, with_first_line
-from plait.formats.spans import Span, is_span_tag
-from plait.formats.tokens import are_strings, over_characters, with_offsets
+from plait.formats.spans import AnnotatedSpan, is_span_tag
+from plait.formats.tokens import are_strings, with_offsets
 
 # A file or a folder; or records as a file of JSON would hold them, and to predict on, plain texts too.
 Documents = PathLike | Iterable[Any]
@@ -30,7 +31,7 @@ class Document(NamedTuple):
     """`fields` are those of its record that a prediction carries along, such as an ID."""
 
     text: str
-    spans: Sequence[Span] = ()
+    spans: Sequence[AnnotatedSpan] = ()
     place: Place = Place()
     fields: Mapping[str, Any] = {}
 
@@ -39,7 +40,10 @@ def read_annotated(source: Documents, tag_names: Sequence[str] = ()) -> Iterator
     """To train on or to score. `tag_names` stand for tags that are numbers."""
     if not is_path(source):
         return _from_records(read_records(source, "text"), tag_names or _names_in(getattr(source, "features", None)))
-    if (path := Path(source)).is_dir() and not (annotations := files_in(path, ".ann")):
+    annotations = files_in(path, ".ann") if (path := Path(source)).is_dir() else []
+    if not annotations and queries.holds_rasa(path):
+        return _from_records(read_rasa(path).examples, ())
+    if path.is_dir() and not annotations:
         if not queries.is_query_folder(path):
             raise InputError("the folder has no .ann files of brat; for any other format, name a file", path)
         return (Document(each.text, each.spans, each.place) for each in queries.read_labelled(path))
@@ -78,7 +82,7 @@ def from_columns(sentences: Iterable[Sentence], name: str) -> Iterator[Document]
             if not is_span_tag(tag):
                 raise InputError(f"{tag!r} is no span tag such as O, B-PER or I-PER", name, sentence.line_of(word))
         text, offsets = with_offsets(sentence.column(words))
-        yield Document(text, over_characters(sentence.column(tags), offsets), Place(name, sentence.line_of(0)))
+        yield Document(text, tagged_spans(sentence.column(tags), offsets), Place(name, sentence.line_of(0)))
 
 
 def _word_and_tag_columns(first: Sentence, name: str) -> tuple[int, int]:
@@ -130,7 +134,7 @@ def _from_records(records: Iterable[tuple[Any, Place]], tag_names: Sequence[str]
         spans, key = read_offsets(record, text, place.fault, "span"), next(filter(record.get, _TAG_KEYS), None)
         if spans is None and key and are_strings(tokens := record.get("tokens")):
             text, offsets = with_offsets(tokens, text)
-            spans = over_characters(_tags(record[key], len(tokens), tag_names, place), offsets)
+            spans = tagged_spans(_tags(record[key], len(tokens), tag_names, place), offsets)
         yield Document(text, spans or [], place)
 
 

@@ -1,14 +1,17 @@
 """Spans as annotation tools write them: character offsets into a text, checked against that text."""
 
 import itertools
+import json
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from plait.errors import InputError
 from plait.formats.metrics import composed
-from plait.formats.spans import Span
+from plait.formats.spans import AnnotatedSpan, Scheme
+from plait.formats.tokens import Offsets, over_characters
 
 # What tools call a record's spans, and the start, the end and the type of one.
 SPAN_KEYS = ("slots", "entities", "spans", "label", "labels")
@@ -21,7 +24,7 @@ _UTF16 = "the offsets count UTF-16 units, as JavaScript does, where an emoji is 
 Fault = Callable[[str], InputError]
 
 
-def read_offsets(record: Mapping[str, Any], text: str, fault: Fault, noun: str) -> list[Span] | None:
+def read_offsets(record: Mapping[str, Any], text: str, fault: Fault, noun: str) -> list[AnnotatedSpan] | None:
     """In order, or None if the record has no field for spans. `noun` is what a message calls one."""
     keys = [key for key in SPAN_KEYS if key in record and (key in SPAN_KEYS[:3] or _may_be_spans(record[key]))]
     if not any(record[key] for key in keys):
@@ -41,10 +44,14 @@ def read_offsets(record: Mapping[str, Any], text: str, fault: Fault, noun: str) 
     return sorted({trimmed(span, text) for span in given})
 
 
-def trimmed(span: Span, text: str) -> Span:
+def tagged_spans(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[AnnotatedSpan]:
+    return [AnnotatedSpan(*span) for span in over_characters(tags, offsets, strict)]
+
+
+def trimmed(span: AnnotatedSpan, text: str) -> AnnotatedSpan:
     """Without the white space that a drag of the mouse takes in."""
     own = text[span.start : span.end]
-    return Span(span.end - len(own.lstrip()), span.start + len(own.rstrip()), span.type.strip())
+    return span.moved(span.end - len(own.lstrip()), span.start + len(own.rstrip()))
 
 
 def same_text(first: str, second: str) -> bool:
@@ -62,7 +69,7 @@ def _fields(span: Any) -> list[Any]:
     return list(span) if isinstance(span, list | tuple) and len(span) == 3 else [None] * 3
 
 
-def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[Span]:
+def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[AnnotatedSpan]:
     start, end, types = _fields(span)
     types = types if isinstance(types, list) else [types]
     are_offsets = _is_whole(start) and _is_whole(end)
@@ -80,7 +87,15 @@ def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[Span]:
         raise fault(f"{name} goes past the end of a text of {len(text)} characters" + f"; perhaps {_UTF16}" * in_units)
     if start < 0 or not text[start:end].strip():
         raise fault(f"{name} covers no word of a text of {len(text)} characters")
-    return [Span(start, end, each) for each in types]
+    details = [_as_string(span.get(key)) for key in ("value", "role", "group")] if isinstance(span, Mapping) else []
+    return [AnnotatedSpan(start, end, span_type.strip(), *details) for span_type in types]
+
+
+def _as_string(detail: Any) -> str | None:
+    """A group or a value may be a number. A data frame has NaN where there is none."""
+    if detail is None or (isinstance(detail, float) and math.isnan(detail)):
+        return None
+    return (detail.strip() if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False, default=str)) or None
 
 
 def _is_whole(number: Any) -> bool:
@@ -107,7 +122,7 @@ def _other_count(claimed: str, text: str, start: int, end: int) -> str:
     return next((f": {cause}" for cause, reading in readings.items() if same_text(claimed, reading)), "")
 
 
-def _fits_only_utf16(spans: list[Span], text: str) -> bool:
+def _fits_only_utf16(spans: list[AnnotatedSpan], text: str) -> bool:
     """Spans without a text of their own give themselves away by cutting words."""
 
     def is_edge(at: int) -> bool:

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 from plait.errors import InputError
 from plait.formats.conll import split_on_spaces
-from plait.formats.files import PathLike, extension, files_in, is_path, read_lines
+from plait.formats.files import PathLike, is_path, read_lines
 from plait.formats.marks import Marks
-from plait.formats.offsets import read_offsets
+from plait.formats.offsets import read_offsets, tagged_spans
+from plait.formats.rasa import rasa_files, read_rasa
 from plait.formats.records import Place, accepted, read_records
-from plait.formats.spans import Span, is_span_tag
-from plait.formats.tokens import Offsets, are_strings, between_spaces, over_characters, with_offsets
+from plait.formats.spans import AnnotatedSpan, is_span_tag
+from plait.formats.tokens import Offsets, are_strings, between_spaces, with_offsets
 
 # A file or a folder; or what the lines of a file would hold.
 Queries = PathLike | Iterable[Any]
 
 _NO_MARKS = Marks()
-_YAML = (".yml", ".yaml")
 
 
 class Query(NamedTuple):
@@ -27,7 +27,7 @@ class Query(NamedTuple):
     text: str
     offsets: Offsets | None = None
     tags: list[str] | None = None
-    slots: Sequence[Span] = ()
+    slots: Sequence[AnnotatedSpan] = ()
     intent: str | None = None
     place: Place = Place()
 
@@ -36,9 +36,9 @@ class Query(NamedTuple):
         return [self.text[start:end] for start, end in self.offsets or ()]
 
     @property
-    def spans(self) -> Sequence[Span]:
+    def spans(self) -> Sequence[AnnotatedSpan]:
         """Over characters, however they were given."""
-        return over_characters(self.tags, self.offsets) if self.tags and self.offsets else self.slots
+        return tagged_spans(self.tags, self.offsets) if self.tags and self.offsets else self.slots
 
     def fault(self, cause: str) -> InputError:
         return self.place.fault(cause)
@@ -49,9 +49,7 @@ def is_query_folder(path: Path) -> bool:
 
 
 def holds_rasa(path: PathLike) -> bool:
-    if Path(path).is_dir():
-        return not is_query_folder(Path(path)) and bool(files_in(path, *_YAML))
-    return extension(path) in _YAML
+    return not is_query_folder(Path(path)) and bool(rasa_files(path))
 
 
 def read_labelled(queries: Queries, marks: Marks = _NO_MARKS) -> Iterator[Query]:
@@ -82,9 +80,7 @@ def read_to_predict(queries: Queries, keep: bool = False) -> Iterator[Query]:
 def _records(queries: Queries, are_json: bool) -> Iterator[tuple[Any, Place]]:
     if not (is_path(queries) and holds_rasa(queries)):
         return read_records(queries, "query", are_json)
-    from plait.formats.rasa import read_rasa
-
-    return read_rasa(files_in(queries, *_YAML) if Path(queries).is_dir() else [queries])
+    return iter(read_rasa(queries).examples)
 
 
 def _read_folder(folder: Path, marks: Marks) -> Iterator[Query]:
@@ -124,9 +120,6 @@ def _with_labels(record: Mapping[str, Any], query: Query, marks: Marks, on_space
     query = query._replace(intent=intent.strip())
     if "tags" not in record:
         slots = read_offsets(record, query.text, query.fault, "slot") or []
-        for first, second in itertools.pairwise(slots):
-            if second.start < first.end:
-                raise query.fault(f"two slots overlap at character {second.start}")
         return query._replace(slots=slots, offsets=None if slots else query.offsets)
     if not are_strings(record["tags"]):
         raise query.fault('"tokens" and "tags" must be lists of strings')

@@ -1,41 +1,135 @@
-"""Rasa's YAML training data: intents with examples, whose entities are marked in the text."""
+"""Rasa's training data, in YAML or JSON: intents with examples, and synonyms, lookup tables and regexes."""
 
+import itertools
 import json
+import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 
-from plait.errors import InputError, warn
-from plait.formats.files import PathLike, read_lines, source_name
-from plait.formats.records import Place
+from plait.errors import InputError
+from plait.formats.files import PathLike, extension, files_in, is_path, read_lines, source_name
+from plait.formats.given import FilePart
+from plait.formats.records import Place, read_records
+from plait.formats.tokens import are_strings
 
+_YAML = (".yml", ".yaml")
+_JSON_KEY = "rasa_nlu_data"
 # [text](entity), [text](entity:value), [text]{"entity": …} or [text][{"entity": …}, …]
-_MARKED = re.compile(r"\[([^\][]+)\](?:\(([^):]+)(?::[^)]*)?\)|(\{[^{}]*\}|\[\s*\{[^\][]*\]))")
+_MARKED = re.compile(r"\[([^\][]+)\](?:\(([^):]+)(?::([^)]*))?\)|(\{[^{}]*\}|\[\s*\{[^\][]*\]))")
+# For each kind of entry: its list in the JSON, and there the keys of its name and of its members.
+_JSON_ENTRIES = {
+    "synonym": ("entity_synonyms", "value", "synonyms"),
+    "lookup": ("lookup_tables", "name", "elements"),
+    "regex": ("regex_features", "name", "pattern"),
+}
 
 
-def read_rasa(paths: Sequence[PathLike]) -> Iterator[tuple[dict[str, Any], Place]]:
+class Lexicon(NamedTuple):
+    """What the training data lists beside its examples.
+
+    Attributes:
+        synonyms: the value that each text stands for.
+        lookups: the texts of each table, by its name.
+        regexes: the patterns of each name, all of which `re` compiles.
+    """
+
+    synonyms: dict[str, str]
+    lookups: dict[str, list[str]]
+    regexes: dict[str, list[str]]
+
+    def add(self, kind: str, name: str, member: str, place: Place) -> None:
+        if kind == "synonym":
+            self.synonyms[member] = name
+        elif kind == "lookup":
+            self.lookups.setdefault(name, []).append(member)
+        else:
+            try:
+                re.compile(member)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise place.fault(f"{member} is no regular expression: {error}") from None
+            self.regexes.setdefault(name, []).append(member)
+
+
+class RasaData(NamedTuple):
+    examples: list[tuple[Any, Place]]
+    lexicon: Lexicon
+
+
+def rasa_files(source: PathLike) -> list[Path]:
+    """Those of a folder, or the file itself. None if this is not Rasa's data."""
+    paths = files_in(source, *_YAML, ".json") if Path(source).is_dir() else [Path(source)]
+    return [path for path in paths if extension(path) in _YAML or _is_rasa_json(path)]
+
+
+def read_lexicon(source: object) -> Lexicon:
+    """From whatever a model is trained on. It is empty unless that is Rasa's data, or a fold of it."""
+    source = source.source if isinstance(source, FilePart) else source
+    return read_rasa(source).lexicon if is_path(source) else Lexicon({}, {}, {})
+
+
+def read_rasa(source: PathLike) -> RasaData:
     """A record for each example. Files without examples, such as stories, add nothing."""
-    unread: dict[str, Place] = {}
-    for path in paths:
-        name = source_name(path)
-        for item in _items(_field(_parsed(path), "nlu")):
-            intent, place = _field(item, "intent"), Place(name, item.start_mark.line + 1)
-            if not isinstance(intent, yaml.ScalarNode):
-                kind = next((each for each in ("synonym", "regex", "lookup") if _field(item, each)), None)
-                if kind is None:
-                    raise place.fault('an item of "nlu" needs an intent, a synonym, a regex or a lookup')
-                unread.setdefault(kind, place)
-                continue
-            for example, place in _examples(_field(item, "examples"), name):
-                text, entities = _unmarked(example, place)
-                for kind in {"role", "group"}.intersection(key for each in entities for key in each):
-                    unread.setdefault(kind, place)
-                yield {"text": text, "intent": intent.value, "entities": entities}, place
-    if unread:
-        advice = "; give a lookup's names as --gazetteer" * ("lookup" in unread)
-        warn(next(iter(unread.values())).fault(f"these have no effect here: {', '.join(sorted(unread))}{advice}"))
+    data = RasaData([], Lexicon({}, {}, {}))
+    for path in rasa_files(source):
+        (_add_yaml if extension(path) in _YAML else _add_json)(path, data)
+    return data
+
+
+def _is_rasa_json(path: Path) -> bool:
+    if extension(path) != ".json" or not path.is_file():
+        return False
+    return any(f'"{_JSON_KEY}"' in line for line in itertools.islice(read_lines(path), 10))
+
+
+def _add_json(path: Path, data: RasaData) -> None:
+    for whole, _ in read_records(path, "text"):
+        if not (isinstance(whole, Mapping) and isinstance(lists := whole.get(_JSON_KEY), Mapping)):
+            raise InputError(f'expected one object, with an object "{_JSON_KEY}"', path)
+        data.examples.extend(_listed(lists, "common_examples", path))
+        for kind, (key, name_key, members_key) in _JSON_ENTRIES.items():
+            for entry, place in _listed(lists, key, path):
+                name, members = entry.get(name_key), entry.get(members_key)
+                if isinstance(members, str):
+                    members = _lookup_file(path, members, place) if kind == "lookup" else [members]
+                if not (isinstance(name, str) and are_strings(members)):
+                    raise place.fault(f'a {kind} needs a string "{name_key}", and its "{members_key}"')
+                for member in filter(str.strip, members):
+                    data.lexicon.add(kind, name, member, place)
+
+
+def _listed(lists: Mapping[str, Any], key: str, path: Path) -> Iterator[tuple[Mapping[str, Any], Place]]:
+    entries = lists.get(key) or []
+    if not (isinstance(entries, list) and all(isinstance(entry, Mapping) for entry in entries)):
+        raise InputError(f'"{key}" must be a list of objects', path)
+    return ((entry, Place(f"{path}, record {number} of {key}")) for number, entry in enumerate(entries, 1))
+
+
+def _lookup_file(path: Path, name: str, place: Place) -> list[str]:
+    """Rasa counts the name from the project's folder. Only what lies in or below that of the JSON file is read."""
+    parts = [part for part in re.split(r"[/\\:]", name) if part not in ("", "..")]
+    for start in range(len(parts)):
+        if os.path.isfile(table := path.parent.joinpath(*parts[start:])):  # noqa: PTH113
+            return [line.strip() for line in read_lines(table)]
+    raise place.fault(f"the lookup table {name} is not beside this file")
+
+
+def _add_yaml(path: Path, data: RasaData) -> None:
+    name = source_name(path)
+    for item in _items(_field(_parsed(path), "nlu")):
+        kinds = [kind for kind in ("intent", *_JSON_ENTRIES) if isinstance(_field(item, kind), yaml.ScalarNode)]
+        if not kinds:
+            cause = 'an item of "nlu" needs an intent, a synonym, a regex or a lookup'
+            raise InputError(cause, name, item.start_mark.line + 1)
+        heading = _field(item, kinds[0]).value
+        for example, place in _examples(_field(item, "examples"), name):
+            if kinds[0] == "intent":
+                data.examples.append(({"intent": heading, **_unmarked(example, place)}, place))
+            elif example:
+                data.lexicon.add(kinds[0], heading, example, place)
 
 
 def _parsed(path: PathLike) -> Any:
@@ -70,14 +164,14 @@ def _examples(node: Any, name: str) -> Iterator[tuple[str, Place]]:
                 raise InputError("an example must start with -", name, number)
 
 
-def _unmarked(example: str, place: Place) -> tuple[str, list[dict[str, Any]]]:
+def _unmarked(example: str, place: Place) -> dict[str, Any]:
     text, entities, done = "", [], 0
     for match in _MARKED.finditer(example):
         text, done = text + example[done : match.start()] + match[1], match.end()
         try:
-            fields = {"entity": match[2]} if match[2] else json.loads(match[3])
-        except (ValueError, RecursionError):
-            raise place.fault(f'{match[3]} is not JSON such as {{"entity": "city"}}') from None
-        offsets = {"start": len(text) - len(match[1]), "end": len(text)}
-        entities += [each | offsets for each in (fields if isinstance(fields, list) else [fields])[:1]]
-    return text + example[done:], entities
+            fields = {"entity": match[2], "value": match[3]} if match[2] else json.loads(match[4])
+            offsets = {"start": len(text) - len(match[1]), "end": len(text)}
+            entities += [entity | offsets for entity in (fields if isinstance(fields, list) else [fields])]
+        except (ValueError, TypeError, RecursionError):
+            raise place.fault(f'{match[4]} is not JSON such as {{"entity": "city"}}') from None
+    return {"text": text + example[done:], "entities": entities}

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 OUTSIDE = "O"
 _SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.DOTALL)
@@ -17,6 +17,36 @@ class Span(NamedTuple):
     start: int
     end: int  # one past the last word
     type: str
+
+
+class AnnotatedSpan(Span):
+    """A span of characters, with what else its annotator said. It compares and unpacks as (start, end, type).
+
+    Attributes:
+        value: what the text stands for, as "New York" does for "NYC".
+        role: its part in the query, such as "destination".
+        group: shared by spans that belong together, such as one pizza's size and topping.
+    """
+
+    value: str | None
+    role: str | None
+    group: str | None
+
+    def __new__(
+        cls,
+        start: int,
+        end: int,
+        type: str,
+        value: str | None = None,
+        role: str | None = None,
+        group: str | None = None,
+    ) -> Self:
+        span = super().__new__(cls, start, end, type)
+        span.value, span.role, span.group = value, role, group
+        return span
+
+    def moved(self, start: int, end: int) -> "AnnotatedSpan":
+        return AnnotatedSpan(start, end, self.type, self.value, self.role, self.group)
 
 
 class Scheme(NamedTuple):
