@@ -8,6 +8,7 @@ import plait
 from plait.cli import options
 from plait.cli.display import note, progress_bar
 from plait.errors import InputError
+from plait.formats import outputs
 from plait.formats.files import writing
 
 
@@ -31,9 +32,9 @@ def align(
     if target and target_text:
         raise InputError("the target sentences are named twice")
     target_text = target or target_text
-    options.check_output(output, bitext, target_text)
+    options.check_output(output, outputs.TSV, bitext, target_text)
     if save is not None:
-        options.check_model_output(save, bitext, target_text)
+        options.check_output(save, outputs.MODEL, bitext, target_text)
         options.check_distinct(save, output)
     model = plait.tasks.Aligner(epochs=epochs)
     with progress_bar() as progress:
@@ -57,7 +58,7 @@ def lexicon(
     cluster: options.Cluster = None,
 ) -> None:
     """List what translates what: source, target, links, P(target | source) and P(source | target), with tabs."""
-    options.check_output(output, model, bitext, target_text)
+    options.check_output(output, outputs.TSV, model, bitext, target_text)
     if not isinstance(aligner := plait.load(model), plait.tasks.Aligner):
         raise InputError(f"a lexicon needs an aligner, but this model's task is {aligner.task}", model)
     entries = [each for each in aligner.lexicon(bitext, target_text) if each.links >= min_count]
@@ -82,5 +83,5 @@ def project(
     threads: options.Threads = None,
 ) -> None:
     """Carry tags or entities from a text to its translation."""
-    options.check_output(output, labelled, target, links, aligner)
+    options.check_output(output, outputs.projected(labelled, target), labelled, target, links, aligner)
     plait.tasks.project(labelled, target, output, links, link_base, aligner, column, threshold, probabilities)

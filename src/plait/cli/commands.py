@@ -17,9 +17,10 @@ from plait.cli.infer import infer
 from plait.cli.segment import segment
 from plait.cli.train import train
 from plait.errors import InputError
-from plait.formats.files import extension, source_name, writing
+from plait.formats import outputs
+from plait.formats.files import source_name, writing
 from plait.formats.label_studio import write_tasks
-from plait.formats.records import holds_records
+from plait.tasks.outputs import options_for_output
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -82,7 +83,8 @@ def predict(
     cluster: options.Cluster = None,
 ) -> None:
     """Run a model over a file."""
-    options.check_output(output, model)
+    for path in [output] if links_out is None else [output, links_out]:
+        options.check_output(path, None, model, options.feature_file(features))
     loaded = plait.load(model, options.feature_function(features))
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
@@ -90,16 +92,7 @@ def predict(
         document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets, scores=scores,
         links_out=links_out, forecast=forecast,
     )  # fmt: skip
-    if links_out is not None:
-        options.check_output(links_out, model, source, target_text)
-        options.check_distinct(links_out, output)
-    # Any other output holds all of its input, and so may take its place.
-    loses_fields = holds_records(source) if loaded.task in ("intent", "entities") else n_best or as_json
-    is_conllu = extension(source) == ".conllu"
-    is_other_kind = loaded.task in ("aligner", "bilingual") or (loaded.task == "pipeline" and not is_conllu)
-    loses_input = is_other_kind or html or loses_fields
-    options.check_output(output, *((source, target_text) if loses_input else ()))
-    loaded.predict_file(source, output, **flags)
+    loaded.predict_file(source, output, **options_for_output(loaded, source, output, flags))
 
 
 @app.command()
@@ -107,7 +100,7 @@ def draw(
     model: options.Model, source: options.Input, output: options.Output = "-", sentence: options.Sentence = 1
 ) -> None:
     """Draw one prediction as SVG, shaded by probability."""
-    options.check_output(output, model, source)
+    options.check_output(output, outputs.SVG, model, source)
     picture = _numbered(plait.load(model)._drawable(source), sentence, source).to_svg()
     with writing(output) as out:
         out.write(picture)
@@ -192,7 +185,7 @@ def rank(
     cluster: options.Cluster = None,
 ) -> None:
     """Write the texts that a model is least sure of first, with its answers, for Label Studio to import."""
-    options.check_output(output, model, source)
+    options.check_output(output, outputs.JSON, model, source, options.feature_file(features))
     tasks = plait.load(model, options.feature_function(features)).rank(source, top)
     with writing(output) as out:
         write_tasks(tasks, out)
@@ -204,7 +197,7 @@ def export(
     output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save it.", show_default=False)],
 ) -> None:
     """Save a bilingual model's target parser as a plain parser, which needs no translation."""
-    options.check_model_output(output, model)
+    options.check_output(output, outputs.MODEL, model)
     if not isinstance(loaded := plait.load(model), plait.tasks.BilingualParser):
         raise InputError(f"only a bilingual model has a parser to export, and this one's task is {loaded.task}", model)
     loaded.target_parser.save(output)

@@ -29,7 +29,7 @@ def denoise(
 
     for path in [output] if uncertainty is None else [output, uncertainty]:
         format_of(path)
-        options.check_output(path, source)
+        options.check_output(path, None, source)
     if uncertainty is not None:
         options.check_distinct(uncertainty, output)
         if method == "icm":

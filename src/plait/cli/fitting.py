@@ -26,6 +26,10 @@ def earlier_model(path: str | Path, like: "TaskModel") -> "TaskModel":
     return model
 
 
+def checkpoint_of(output: str) -> Path:
+    return Path(f"{output}.checkpoint")
+
+
 def cross_validated(model: "TaskModel", corpus: str, folds: int, as_json: bool, **more: Any) -> None:
     with progress_bar() as show:
         report = plait.cross_validate(model, corpus, folds, progress=show, **more)
@@ -36,7 +40,7 @@ def fit_and_save(
     fresh: "TaskModel", start: str | None, resume: bool, corpus: str, dev: str | None, output: str, more: dict[str, Any]
 ) -> None:
     """With an encoder, the checkpoint holds the optimiser's state too. Without, it is a model that can be used."""
-    checkpoint, choices = Path(f"{output}.checkpoint"), fresh._choices
+    checkpoint, choices = checkpoint_of(output), fresh._choices
     if resume and not checkpoint.is_file():
         raise InputError("there is no checkpoint to resume from", checkpoint)
     model = fresh if start is None else earlier_model(start, fresh)

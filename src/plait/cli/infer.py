@@ -9,6 +9,7 @@ import plait
 from plait.cli import options
 from plait.cli.display import note
 from plait.errors import InputError
+from plait.formats import outputs
 from plait.formats.files import source_name, writing
 
 Method = Literal["exact", "bp", "mean-field", "trw", "gibbs", "icm", "max-product", "dual"]
@@ -33,7 +34,7 @@ def infer(
     from plait.formats import uai
     from plait.networks.methods import solve, solve_query
 
-    options.check_output(output, model, evidence, query)
+    options.check_output(output, outputs.PLAIN, model, evidence, query)
     if (task == "MMAP") != (query is not None):
         raise InputError("--task MMAP and --query go together")
     network = plait.MarkovNetwork.from_uai(model, evidence)

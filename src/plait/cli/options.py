@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import plait
 from plait.errors import InputError
+from plait.formats import outputs
 
 
 def _set_threads(count: int | None) -> None:
@@ -131,6 +132,15 @@ def label_names(text: str | None) -> list[str] | None:
     return None if text is None else [each.strip() for each in text.split(",")]
 
 
+def feature_file(place: str | None) -> str | None:
+    return place and place.rpartition(":")[0]
+
+
+def encoder_files(name: str | None) -> list[Path]:
+    """None if it is no folder. A model of plait's own may have been saved beside them."""
+    return [path for path in Path(name).glob("*") if path.suffix != ".plait"] if name and Path(name).is_dir() else []
+
+
 def feature_function(place: str | None) -> Any:
     """Runs the user's own file, as `python` would."""
     if place is None:
@@ -148,9 +158,11 @@ def feature_function(place: str | None) -> Any:
     return function
 
 
-def check_output(output: str, *inputs: str | None) -> None:
-    """Fail now, not after the work, if `output` cannot be written or would take the place of an input."""
+def check_output(output: str, content: outputs.Content | None, *inputs: object) -> None:
+    """Fail now, not after the work, if `output` cannot be written, would replace an input, or has a false ending."""
     path = Path(output)
+    if output == "-" and content is outputs.MODEL:
+        raise InputError("a model cannot go to standard output; name a file")
     if output == "-":
         return
     if path.is_dir():
@@ -159,15 +171,9 @@ def check_output(output: str, *inputs: str | None) -> None:
         raise InputError(f"there is no folder {path.parent}", output)
     if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):
         raise InputError("no permission to write there", output)
-    for source in inputs:
-        if source is not None and path.is_file() and Path(source).exists() and path.samefile(source):
-            raise InputError("the output would replace this input; choose another name", output)
-
-
-def check_model_output(output: str, *inputs: str | None) -> None:
-    if output == "-":
-        raise InputError("a model cannot go to standard output; name a file")
-    check_output(output, *inputs)
+    outputs.check_not_input(output, *inputs)
+    if content is not None:
+        outputs.check_ending(output, content)
 
 
 def check_distinct(first: str, second: str) -> None:

@@ -22,7 +22,7 @@ def segment(
     from plait.formats.images import Picture, check_writable, read_colours, write_image
     from plait.tasks import segmentation
 
-    options.check_output(output, image, scribbles)
+    options.check_output(output, None, image, scribbles)
     photograph, strokes = read_colours(image), read_colours(scribbles)
     if photograph.shape != strokes.shape:
         sizes = ["{1:,} by {0:,}".format(*each.shape) for each in (strokes, photograph)]

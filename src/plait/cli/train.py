@@ -8,8 +8,9 @@ from typer import Argument, BadParameter, Option, Typer
 
 import plait
 from plait.cli import options
-from plait.cli.fitting import cross_validated, fit_and_save
+from plait.cli.fitting import checkpoint_of, cross_validated, fit_and_save
 from plait.errors import InputError
+from plait.formats import outputs
 
 if TYPE_CHECKING:
     from plait.tasks.model import TaskModel
@@ -23,6 +24,15 @@ _Multilingual = Annotated[
 ]
 _MoreText = Annotated[str | None, Option(metavar="BITEXT", help="Plain bitext for the aligner, the more the better.")]
 _ABOUT_THE_DATA = ("unknown", "either", "features", "labels")
+
+
+def _check_model_output(output: str, corpus: str, dev: str | None, flags: dict[str, Any], more: dict[str, Any]) -> None:
+    """The model of --start may be replaced, since the new one goes on from it."""
+    inputs = [corpus, dev, flags.get("vectors"), *(flags.get("gazetteer") or ())]
+    inputs += [options.feature_file(flags.get("features")), *options.encoder_files(flags.get("encoder"))]
+    inputs += [value for name, value in more.items() if name not in ("encoder", *_ABOUT_THE_DATA)]
+    options.check_output(output, outputs.MODEL, *inputs)
+    outputs.check_not_input(checkpoint_of(output), *inputs)
 
 
 def _task(
@@ -46,8 +56,7 @@ def _task(
             built = build(**flags)
             model, more_data = built if isinstance(built, tuple) else (built, {})
             if output is not None:
-                named = [*more_data.values(), flags.get("vectors"), *(flags.get("gazetteer") or ())]
-                options.check_model_output(output, corpus, dev, *(path for path in named if isinstance(path, str)))
+                _check_model_output(output, corpus, dev, flags, more_data)
             if folds:
                 if others := options.given(**more_data).keys() - {"labels"}:
                     raise InputError(f"--folds cannot go with {options.flag(min(others))}")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.display import note, progress_bar
+from plait.formats import outputs
 
 _Table = Annotated[str, Argument(metavar="CSV", help="Numbers, with or without a header. An empty cell is missing.")]
 _Output = Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save the model.", show_default=False)]
@@ -23,7 +24,7 @@ _States = Annotated[int | None, Option(min=1, max=200, metavar="D", help="The st
 
 
 def _fit(build: Callable[..., Any], table: str, output: str, epochs: int | None, seed: int, **settings: Any) -> None:
-    options.check_model_output(output, table)
+    options.check_output(output, outputs.MODEL, table)
     with progress_bar() as progress:
         model = build(random_state=seed, **options.given(max_iter=epochs, **settings)).fit(table, None, progress)
     model.save(output)

@@ -109,6 +109,10 @@ class ConllFile:
             return read_conllu(self._lines, self.name)
         return read_columns(self._lines, self.name, self._is_one_column)
 
+    def blocks(self) -> Iterator[Sentence]:
+        """The sentences with their lines, not split into rows."""
+        return _blocks(self._lines, self.name)
+
 
 def opens_conllu(row: str, is_expected: bool) -> bool:
     has_fields = row.rstrip().count("\t") >= 4 if is_expected else _CONLLU_FIELDS_WITH_HEAD.fullmatch(row.rstrip())

@@ -16,6 +16,7 @@ from typing import IO, Any, TypeGuard
 
 from plait.errors import InputError
 from plait.formats.given import FilePart
+from plait.formats.showing import printable_lines
 
 PathLike = str | os.PathLike[str]
 
@@ -47,7 +48,7 @@ def files_in(folder: PathLike, *extensions: str) -> list[Path]:
     return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
-def _is_gzipped(path: PathLike) -> bool:
+def is_gzipped(path: PathLike) -> bool:
     return str(path).lower().endswith(".gz")
 
 
@@ -95,7 +96,7 @@ def _opened(path: PathLike) -> Iterator[IO[str]]:
     if str(path) == "-":
         file = open(sys.stdin.fileno(), closefd=False, **text)  # noqa: SIM115
     else:
-        file = gzip.open(path, "rt", **text) if _is_gzipped(path) else Path(path).open(**text)  # noqa: SIM115
+        file = gzip.open(path, "rt", **text) if is_gzipped(path) else Path(path).open(**text)  # noqa: SIM115
     try:
         with file:
             yield file
@@ -138,14 +139,21 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+class _Terminal(io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        return super().write(printable_lines(text))
+
+
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[str]]:
+    """A file or a pipe gets the text as it is. A terminal would obey control codes, so there they are spelled out."""
     with ExitStack() as stack:
         binary: Any = sys.stdout.buffer if str(path) == "-" else stack.enter_context(replacing(path))
-        if _is_gzipped(path):
+        wrapper = _Terminal if binary.isatty() else io.TextIOWrapper
+        if is_gzipped(path):
             binary = stack.enter_context(gzip.GzipFile("", "wb", fileobj=binary, mtime=0))
         # JSON can spell half of a surrogate pair, which UTF-8 cannot. It goes back out as it came in.
-        text = io.TextIOWrapper(binary, encoding="utf-8", errors="backslashreplace", newline="\n")
+        text = wrapper(binary, encoding="utf-8", errors="backslashreplace", newline="\n")
         try:
             yield text
         finally:

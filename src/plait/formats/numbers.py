@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.errors import InputError, warn
 from plait.formats.files import PathLike, is_path, read_lines, source_name
+from plait.formats.showing import as_text_cell
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 # Squares of larger numbers, summed over a long table, could overflow.
@@ -27,7 +28,7 @@ class Measurements(NamedTuple):
         """The file's own rows, with these columns after them."""
         writer, has_header = csv.writer(out, delimiter=self.delimiter, lineterminator="\n"), self.names is not None
         if has_header:
-            writer.writerow([*self.cells[0], *added])
+            writer.writerow([*self.cells[0], *map(as_text_cell, added)])
         mark = (
             ","
             if self.delimiter == ";" and any("," in cell for row in self.cells[has_header:] for cell in row)

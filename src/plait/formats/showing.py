@@ -1,6 +1,7 @@
-"""The user's text as it can safely be shown: in a terminal, in HTML and in SVG."""
+"""The user's text as it can safely be shown: in a terminal, in HTML, in SVG and in a spreadsheet."""
 
 import html
+import json
 
 import regex
 
@@ -12,6 +13,16 @@ _HARMFUL = regex.compile(r"[\p{Cc}\p{Zl}\p{Zp}\p{Cs}\p{Noncharacter_Code_Point}\
 def printable(text: str) -> str:
     """With line breaks, control codes and bidirectional overrides spelled out."""
     return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """`printable`, but tabs and line feeds stay, and the spelling is JSON's, so that JSON is still valid."""
+    return _HARMFUL.sub(lambda found: found[0] if found[0] in "\t\n" else json.dumps(found[0])[1:-1], text)
+
+
+def as_text_cell(text: str) -> str:
+    """A spreadsheet runs a cell that starts as a formula does, unless an apostrophe comes first."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def escaped(text: str) -> str:

@@ -19,6 +19,7 @@ from plait.formats.spans import (
     join_tag,
     parse_tag,
 )
+from plait.formats.spellings import check_spellings
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.tasks.features.words import Batch
@@ -49,6 +50,7 @@ class Answers(NamedTuple):
         scheme = earlier.scheme_name if earlier else None
         if not earlier and spans is not False:
             scheme = _scheme(sentences, tags, marks, fault) or ("IOB2" if spans else None)
+        _check_spellings(sentences, tags, marks, fault, earlier.states if earlier else [], scheme is not None)
         codes, names = _named_states(sentences, marks, scheme)
         states = set().union(*names)
         if scheme:
@@ -125,13 +127,34 @@ def warn_of_unread_spans(sentences: Sentences, fault: Fault) -> None:
 
 
 def _at_first(tags: set[str], cause: str, sentences: Sentences, marks: Marks, fault: Fault) -> InputError:
+    return _first_place(tags, sentences, marks, fault, lambda tag: f"{tag!r} {cause}")
+
+
+def _first_place(
+    tags: set[str], sentences: Sentences, marks: Marks, fault: Fault, cause: Callable[[str], str]
+) -> InputError:
     return next(
-        fault(f"{tag!r} {cause}", number, word)
+        fault(cause(tag), number, word)
         for number, texts in enumerate(sentences)
         for word, text in enumerate(texts)
         for tag in marks.options(text)
         if tag in tags
     )
+
+
+def _check_spellings(
+    sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault, known: Sequence[str], are_spans: bool
+) -> None:
+    """Span tags are compared by their types. A type's commonest tag stands in for the number of its spans."""
+
+    def label_of(tag: str) -> str:
+        return parse_tag(tag)[1] if are_spans else tag
+
+    def at_first(label: str, cause: str) -> InputError:
+        return _first_place({tag for tag in tags if label_of(tag) == label}, sentences, marks, fault, lambda _: cause)
+
+    counts = {label_of(tag): count for tag, count in reversed(tags.most_common())}
+    check_spellings(counts, at_first, set(map(label_of, known)))
 
 
 def _check_strays(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault) -> None:
