@@ -38,7 +38,7 @@ app.command()(denoise)
 app.command()(segment)
 app.command("compile")(compile_kernels)
 for command in train_continuous.COMMANDS:
-    train.command()(command)
+    train.command()(options.reads_tables(command))
 app.add_typer(train, name="train")
 
 
@@ -56,6 +56,7 @@ def _plait(
 
 
 @app.command()
+@options.reads_tables
 def predict(
     model: options.Model,
     source: options.Input,
@@ -75,17 +76,19 @@ def predict(
     scores: options.Scores = False,
     target_text: options.TargetText = None,
     forecast: Annotated[
-        int | None, Option(min=1, max=10**6, metavar="N", help="Linear system: add N rows that lie ahead.")
+        int | None, Option(min=1, max=10**6, metavar="N", help="Linear system: add N rows ahead of each series.")
     ] = None,
     links_out: Annotated[str | None, Option(metavar="FILE", help="Bilingual: also write each pair's links.")] = None,
     features: options.Features = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Run a model over a file."""
     for path in [output] if links_out is None else [output, links_out]:
         options.check_output(path, None, model, options.feature_file(features))
-    loaded = plait.load(model, options.feature_function(features))
+    loaded = options.load(model, features, reading)
     flags = options.given_to(
         loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
         as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
@@ -96,12 +99,18 @@ def predict(
 
 
 @app.command()
+@options.reads_tables
 def draw(
-    model: options.Model, source: options.Input, output: options.Output = "-", sentence: options.Sentence = 1
+    model: options.Model,
+    source: options.Input,
+    output: options.Output = "-",
+    sentence: options.Sentence = 1,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Draw one prediction as SVG, shaded by probability."""
     options.check_output(output, outputs.SVG, model, source)
-    picture = _numbered(plait.load(model)._drawable(source), sentence, source).to_svg()
+    picture = _numbered(options.load(model, None, reading)._drawable(source), sentence, source).to_svg()
     with writing(output) as out:
         out.write(picture)
 
@@ -128,6 +137,7 @@ def _numbered(sentences: Iterable[Any], wanted: int, source: str) -> Any:
 
 
 @app.command()
+@options.reads_tables
 def evaluate(
     model: options.Model,
     gold: Annotated[str, Argument(metavar="GOLD", help="Data in the format of training.", show_default=False)],
@@ -145,9 +155,11 @@ def evaluate(
     features: options.Features = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Score a model against right answers, in percent."""
-    loaded = plait.load(model, options.feature_function(features))
+    loaded = options.load(model, features, reading)
     flags = options.given_to(
         loaded.evaluate, loaded.task, strict=strict, decode=decode, threshold=threshold, target_text=target_text,
         links=links, link_base=link_base, confusion=confusion, errors=errors, labels=options.label_names(labels),

@@ -1,5 +1,6 @@
 """Arguments and flags that mean the same in every command."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable
@@ -98,6 +99,24 @@ Encoder = Annotated[
 Freeze = Annotated[bool, Option("--freeze", help="Compute a pretrained encoder's states once, which suits a CPU.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from MODEL.checkpoint, which an interrupted run left.")]
 
+
+def _table(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="Tables of numbers", show_default=False)
+
+
+# The fields of `Reading`.
+TABLE = {
+    "delimiter": Annotated[str | None, _table("Between cells, or tab. By default the file decides.", metavar="MARK")],
+    "decimal": Annotated[Literal[".", ","] | None, _table("The decimal mark, where 1.248 could be either number.")],
+    "header": Annotated[bool | None, _table("Whether a first line of numbers names the columns.")],
+    "time": Annotated[str | None, _table("The column that orders the rows. By default that of dates.", metavar="NAME")],
+    "date_order": Annotated[Literal["dmy", "mdy", "ymd"] | None, _table("For dates such as 01/02/2024.")],
+    "step": Annotated[
+        str | None,
+        _table("As 15minutes, day, business-day, month or 0.5; or row. By default the usual gap.", metavar="LENGTH"),
+    ],
+}
+
 # The fields of `Training`. One that is left as None gets the task's default.
 LEARNING = {
     "optimizer": Annotated[
@@ -111,6 +130,32 @@ LEARNING = {
     "seed": Annotated[int | None, _learning("Orders the examples.")],
     "dropout": Annotated[float | None, _learning("The share of an encoder's states that training leaves out.")],
 }
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags of `TABLE` to a command. It gets those that the user set as `reading`."""
+
+    @functools.wraps(command)
+    def with_flags(**flags: Any) -> None:
+        reading = {name: value for name in TABLE if (value := flags.pop(name)) is not None}
+        command(**flags, reading=reading)
+
+    named = inspect.Parameter.KEYWORD_ONLY
+    parameters = [own for own in inspect.signature(command).parameters.values() if own.name != "reading"]
+    parameters += [inspect.Parameter(name, named, annotation=kind, default=None) for name, kind in TABLE.items()]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def load(path: str, features: str | None, reading: dict[str, Any]) -> Any:
+    """A model, whose settings for tables give way to the flags."""
+    model: Any = plait.load(path, feature_function(features))
+    if reading and not hasattr(model, "n_features_in_"):
+        raise InputError(f"{flag(min(reading))} has no meaning for this model, whose task is {model.task}")
+    if reading:
+        model.reading = model.reading.updated(reading)
+    return model
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _Output = Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where t
 _Columns = Annotated[
     list[str] | None, Option("--column", metavar="NAME", help="One to read; repeatable. By default all.")
 ]
-_Series = Annotated[str | None, Option(metavar="NAME", help="A column whose changes of value start new series.")]
+_Series = Annotated[str | None, Option(metavar="NAME", help="A column that says which series each row is in.")]
 _Covariance = Annotated[Literal["full", "diagonal", "tied"], Option(help="Tied is one for all.")]
 _Epochs = Annotated[int | None, Option(min=1, help="The most iterations of EM.")]
 _Restarts = Annotated[int, Option(min=1, help="How many starts to take the best of.")]
@@ -43,10 +43,22 @@ def mixture(
     seed: _Seed = 0,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """A mixture of Gaussians, which clusters the rows of a table."""
     own = {"n_components": components, "covariance_type": covariance, "estimator": estimator}
-    _fit(plait.tasks.GaussianMixture, table, output, epochs, seed, columns=columns, n_init=restarts, **own)
+    _fit(
+        plait.tasks.GaussianMixture,
+        table,
+        output,
+        epochs,
+        seed,
+        columns=columns,
+        reading=reading,
+        n_init=restarts,
+        **own,
+    )
 
 
 def gaussian_hmm(
@@ -61,10 +73,12 @@ def gaussian_hmm(
     seed: _Seed = 0,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """A hidden Markov model of a series of measurements."""
     own = {"n_components": states, "covariance_type": covariance, "n_init": restarts}
-    _fit(plait.tasks.GaussianHMM, table, output, epochs, seed, columns=columns, series=series, **own)
+    _fit(plait.tasks.GaussianHMM, table, output, epochs, seed, columns=columns, reading=reading, series=series, **own)
 
 
 def linear_system(
@@ -80,10 +94,12 @@ def linear_system(
     seed: _Seed = 0,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """A Kalman smoother with learnt matrices, which removes noise, fills gaps and forecasts."""
     own = {"n_states": states, "local_level": local_level}
-    _fit(plait.tasks.LinearSystem, table, output, epochs, seed, columns=columns, series=series, **own)
+    _fit(plait.tasks.LinearSystem, table, output, epochs, seed, columns=columns, reading=reading, series=series, **own)
 
 
 def switching_system(
@@ -98,10 +114,14 @@ def switching_system(
     seed: _Seed = 0,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Linear systems that take turns, for a series whose dynamics change."""
     own = {"n_regimes": regimes, "n_states": states, "n_init": restarts}
-    _fit(plait.tasks.SwitchingSystem, table, output, epochs, seed, columns=columns, series=series, **own)
+    _fit(
+        plait.tasks.SwitchingSystem, table, output, epochs, seed, columns=columns, reading=reading, series=series, **own
+    )
 
 
 COMMANDS: list[Callable[..., None]] = [mixture, gaussian_hmm, linear_system, switching_system]

@@ -1,5 +1,6 @@
 """A hidden Markov model with Gaussian emissions, by Baum-Welch on a `Chain`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -51,12 +52,13 @@ class GaussianHMM(ContinuousModel):
     """Finds the states that a series of measurements moves between.
 
     `X` is (steps, columns), with `lengths` if it is several series end to end; or (series, steps, columns); or a data
-    frame or a CSV file. NaN is a missing value. Arguments that are not listed are as for `GaussianMixture`.
+    frame or a CSV file. NaN is a missing value. A column or index of dates orders the rows, and an absent date is a
+    missing step. Answers are for the rows as given. Arguments that are not listed are as for `GaussianMixture`.
 
     Args:
         transmat_prior: the Dirichlet concentration on each transition. Under 1, it removes those that are hardly used.
         startprob_init, transmat_init: a probability of 0 here stays 0, as in a left-to-right model.
-        series: the name of a column. Where its value changes, a new series starts.
+        series: the name of a column. The rows that have one value there are a series.
 
     Attributes:
         startprob_, transmat_, means_, covariances_, converged_, n_iter_, objectives_
@@ -80,8 +82,9 @@ class GaussianHMM(ContinuousModel):
         random_state: int | None = 0,
         columns: Any = None,
         series: str | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series)
+        super().__init__(max_iter, tol, random_state, columns, series, reading)
         self.n_components, self.n_init = check_count("n_components", n_components), check_count("n_init", n_init)
         self.covariance_type = check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)
         if not 0 < transmat_prior < np.inf:
@@ -116,11 +119,13 @@ class GaussianHMM(ContinuousModel):
 
     def predict(self, X: Any, lengths: Any = None) -> Ints:  # type: ignore[override]
         """(rows,): the likeliest path of states."""
-        return self._of_chains(self._read(X, lengths), "argmax")[0]
+        table = self._read(X, lengths)
+        return table.by_row(self._of_chains(table, "argmax")[0])
 
     def predict_proba(self, X: Any, lengths: Any = None) -> Floats:
         """(rows, K), given the whole series."""
-        return self._of_chains(self._read(X, lengths), "marginals")[0]
+        table = self._read(X, lengths)
+        return table.by_row(self._of_chains(table, "marginals")[0])
 
     def sample(self, n_samples: int = 1, random_state: int | None = None) -> tuple[Floats, Ints]:
         """A new series, and its states."""

@@ -1,6 +1,6 @@
 """A linear dynamical system, learnt by EM on a `GaussianChain`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from plait.formats.numbers import Measurements
 from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
+from plait.learning.model_file import Saved
 from plait.tasks.continuous.components import spreads
 from plait.tasks.continuous.model import ContinuousModel, Sums, check_count
 from plait.tasks.continuous.rows import Shard, by_row, in_shards
@@ -46,6 +47,7 @@ class LinearSystem(ContinuousModel):
     """
 
     task, _settings = "linear-system", ("n_states",)
+    _forecasts_every_series = True
 
     def __init__(
         self,
@@ -65,8 +67,9 @@ class LinearSystem(ContinuousModel):
         random_state: int | None = 0,
         columns: Any = None,
         series: str | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series)
+        super().__init__(max_iter, tol, random_state, columns, series, reading)
         self.n_states = 0 if n_states is None else check_count("n_states", n_states)
         self.fixed = {fixed} if isinstance(fixed, str) else set(fixed)
         if unknown := self.fixed - set(System._fields):
@@ -101,20 +104,21 @@ class LinearSystem(ContinuousModel):
 
     def predict(self, X: Any, lengths: Any = None) -> Floats:  # type: ignore[override]
         """(rows, N): the observations without their noise, and with their gaps filled."""
-        return self._signal(self._read(X, lengths))[0]
+        table = self._read(X, lengths)
+        return table.by_row(self._signal(table)[0])
 
     def transform(self, X: Any, lengths: Any = None) -> Floats:
         """(rows, D): the smoothed states."""
-        return self._signal(self._read(X, lengths))[2]
+        table = self._read(X, lengths)
+        return table.by_row(self._signal(table)[2])
 
     def forecast(self, X: Any, steps: int) -> Forecast:
         """`means` (steps, N) and `covariances` (steps, N, N) of the rows that would follow the last series of `X`."""
-        return self._forecast(self._read(X), steps)
+        table = self._read(X)
+        return self._forecast(table.values[-table.lengths[-1] :], steps)
 
-    def _forecast(self, table: Measurements, steps: int) -> Forecast:
-        means, covariances = self.parameters.chain(table.values[-table.lengths[-1] :], table.lengths[-1:]).forecast(
-            steps
-        )
+    def _forecast(self, series: Floats, steps: int) -> Forecast:
+        means, covariances = self.parameters.chain(series, np.array([len(series)])).forecast(steps)
         return Forecast(means[0] + self.parameters.offset, covariances[0])
 
     def _signal(self, table: Measurements) -> tuple[Floats, Floats, Floats]:
@@ -127,22 +131,31 @@ class LinearSystem(ContinuousModel):
         variances = np.einsum("nd,rde,ne->rn", own.emission, covariances, own.emission, optimize=True)
         return states @ own.emission.T + own.offset, np.sqrt(variances.clip(0)), states
 
-    def _write_predictions(self, source: PathLike, out: IO[str], forecast: int = 0) -> None:
+    def _write_predictions(self, source: PathLike, out: IO[str], forecast: int = 0, tabs: bool | None = None) -> None:
         table = self._read(source)
-        columns = self._all_answers(table, False)
-        if forecast:
-            means, covariances = self._forecast(table, forecast)
-            ahead = self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5)
-            columns = {name: np.append(each, ahead[name]) for name, each in columns.items()}
-            table = table._replace(cells=[*table.cells, *[[""] * len(table.cells[0])] * forecast])
-        table.write(out, columns)
+        assert table.file
+        parts, rows_ahead = [self._all_answers(table, False)], []
+        series = list(enumerate(np.split(table.values, table.lengths.cumsum()[:-1]))) if forecast else []
+        for number, values in series if self._forecasts_every_series else series[-1:]:
+            rows_ahead += table.rows_ahead(number, forecast, is_named=self._forecasts_every_series)
+            means, covariances = self._forecast(values, forecast)
+            parts.append(self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5))
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        table.file.write(out, columns, rows_ahead, tabs)
 
     def _columns(self, means: Floats, deviations: Floats) -> dict[str, np.ndarray]:
         kinds = {"mean": means, "sd": deviations}
         return {f"{name}_{kind}": own[:, at] for at, name in enumerate(self._names) for kind, own in kinds.items()}
 
     def _to_saved(self) -> Any:
-        return (saved := super()._to_saved())._replace(settings=saved.settings | {"n_states": self.n_states})
+        own = {"n_states": self.n_states, "forecasts_every_series": self._forecasts_every_series}
+        return (saved := super()._to_saved())._replace(settings=saved.settings | own)
+
+    @classmethod
+    def _from_saved(cls, saved: Saved) -> Self:
+        model = super()._from_saved(saved)
+        model._forecasts_every_series = bool(saved.settings.get("forecasts_every_series", False))
+        return model
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         return System.shapes(self.n_states, self.n_features_in_)

@@ -1,5 +1,6 @@
 """A mixture of Gaussians."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -65,7 +66,9 @@ class GaussianMixture(ContinuousModel):
         n_init: how many starts to take the best of.
         weight_prior: for "vb", the Dirichlet concentration on each weight. By default 1 / `n_components`.
         weights_init, means_init, covariances_init: starting values, in place of those from k-means.
-        columns: the names of those to read. By default all.
+        columns: the names of those to read. By default all but dates.
+        reading: what a table leaves open, by the names of the flags: `delimiter`, `decimal`, `header`, `time`,
+            `date_order` and `step`.
 
     Attributes:
         weights_, means_, covariances_, converged_, n_iter_: as in scikit-learn.
@@ -94,8 +97,9 @@ class GaussianMixture(ContinuousModel):
         covariances_init: Any = None,
         random_state: int | None = 0,
         columns: Any = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, None)
+        super().__init__(max_iter, tol, random_state, columns, None, reading)
         self.n_components, self.n_init = check_count("n_components", n_components), check_count("n_init", n_init)
         self.covariance_type = check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)
         self.estimator, self.reg_covar = check_choice("estimator", estimator, ("em", "vb")), reg_covar

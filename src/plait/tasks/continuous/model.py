@@ -12,7 +12,7 @@ import numpy as np
 from plait.errors import InputError, warn
 from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import Report
-from plait.formats.numbers import Measurements, read_measurements
+from plait.formats.numbers import Measurements, Reading, read_measurements
 from plait.formats.plots import Plot
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
@@ -42,13 +42,19 @@ class ContinuousModel(TaskModel):
     _settings: ClassVar[tuple[str, ...]]
 
     def __init__(
-        self, max_iter: int, tol: float, random_state: int | None, columns: Sequence[str] | None, series: str | None
+        self,
+        max_iter: int,
+        tol: float,
+        random_state: int | None,
+        columns: Sequence[str] | None,
+        series: str | None,
+        reading: Mapping[str, Any] | None,
     ) -> None:
         super().__init__(epochs=check_count("max_iter", max_iter), seed=random_state)
         self._arguments = {name: each for name, each in self._arguments.items() if name not in _TRAINING}
         if not tol >= 0:
             raise InputError(f"tol must be at least 0, not {tol}")
-        self.tol, self.series = tol, series
+        self.tol, self.series, self.reading = tol, series, Reading().updated(reading or {})
         self.columns = [columns] if isinstance(columns, str) else list(map(str, columns)) if columns else None
 
     def __getattr__(self, name: str) -> Any:
@@ -59,19 +65,23 @@ class ContinuousModel(TaskModel):
         )
 
     def _read_training(self, source: Any, lengths: Any) -> Measurements:
-        table = read_measurements(source, self._arguments["columns"] and self.columns, self._series_in(source), lengths)
+        self.reading = Reading().updated(self._arguments["reading"] or {})
+        table = self._measurements(source, self._arguments["columns"] and self.columns, lengths)
+        if table.timeline and table.timeline.step:
+            # What the model learns is for a step of this length, whatever the gaps in later data.
+            self.reading = self.reading._replace(step=str(table.timeline.step))
         if (is_empty := np.isnan(table.values).all(axis=0)).any():
             column = repr(table.names[is_empty.argmax()]) if table.names else is_empty.argmax() + 1
             raise InputError(f"column {column} has no values", source_name(source))
         self.columns, self.n_features_in_ = table.names, table.values.shape[1]
         return table
 
-    def _series_in(self, source: Any) -> str | None:
-        return None if isinstance(source, np.ndarray | list) else self.series
+    def _measurements(self, source: Any, columns: Sequence[str] | None, lengths: Any) -> Measurements:
+        return read_measurements(source, columns, self.series, lengths, self.reading, not self._has_independent_rows)
 
     def _read(self, source: Any, lengths: Any = None) -> Measurements:
         self._require_training()
-        table = read_measurements(source, self.columns, self._series_in(source), lengths)
+        table = self._measurements(source, self.columns, lengths)
         if table.values.shape[1] != self.n_features_in_:
             cause = f"the model has {self.n_features_in_} columns, but this has {table.values.shape[1]}"
             raise InputError(cause, source_name(source))
@@ -113,12 +123,13 @@ class ContinuousModel(TaskModel):
     def score(self, X: Any, lengths: Any = None) -> float:
         """The mean log-likelihood of a row."""
         table = self._read(X, lengths)
-        return self._total_log_likelihood(table) / len(table.values)
+        return self._total_log_likelihood(table) / len(table.by_row(table.values))
 
     def evaluate(self, gold: Any) -> Report:
         """The log-likelihood, in all and for each row. No labels are needed."""
         total = self._total_log_likelihood(table := self._read(gold))
-        return {"rows": len(table.values), "log_likelihood": total, "for_each_row": total / len(table.values)}
+        rows = len(table.by_row(table.values))
+        return {"rows": rows, "log_likelihood": total, "for_each_row": total / rows}
 
     def to_svg(self, X: Any, lengths: Any = None) -> str:
         """A picture of the data with what the model makes of it; for several series, of the first."""
@@ -135,12 +146,16 @@ class ContinuousModel(TaskModel):
     def _names(self) -> list[str]:
         return self.columns or [f"column_{each + 1}" for each in range(self.n_features_in_)]
 
-    def _write_predictions(self, source: PathLike, out: IO[str], probabilities: bool = False) -> None:
-        (table := self._read(source)).write(out, self._all_answers(table, probabilities))
+    def _write_predictions(
+        self, source: PathLike, out: IO[str], probabilities: bool = False, tabs: bool | None = None
+    ) -> None:
+        table = self._read(source)
+        assert table.file
+        table.file.write(out, self._all_answers(table, probabilities), (), tabs)
 
     def _all_answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
         parts = [each for _, each in self._over(type(self)._answers, self._parts(table), probabilities=probabilities)]
-        return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+        return {name: table.by_row(np.concatenate([part[name] for part in parts])) for name in parts[0]}
 
     def _total_log_likelihood(self, table: Measurements) -> float:
         return sum(each for _, each in self._over(type(self)._log_likelihood, self._parts(table)))
@@ -161,14 +176,15 @@ class ContinuousModel(TaskModel):
 
     def _to_saved(self) -> Saved:
         own = {name: np.asarray(self._arguments[name]).tolist() for name in self._settings}
-        shared = {"columns": self.columns, "series": self.series, "width": self.n_features_in_}
+        shared: dict[str, Any] = {"columns": self.columns, "series": self.series, "width": self.n_features_in_}
+        shared["reading"] = {name: value for name, value in self.reading._asdict().items() if value is not None}
         return Saved(
             self.task, own | shared | {"iterations": self.n_iter_, "converged": self.converged_}, self._arrays()
         )
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
-        model = cls(**{name: saved.settings[name] for name in cls._settings})
+        model = cls(**{name: saved.settings[name] for name in cls._settings}, reading=saved.settings.get("reading", {}))
         model.columns = None if saved.settings["columns"] is None else saved.strings("columns")
         model.series = model._arguments["series"] = saved.settings["series"] and str(saved.settings["series"])
         model.n_features_in_, model.n_iter_ = (

@@ -150,8 +150,9 @@ class SwitchingSystem(ContinuousModel):
         random_state: int | None = 0,
         columns: Any = None,
         series: str | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series)
+        super().__init__(max_iter, tol, random_state, columns, series, reading)
         self.n_regimes, self.n_init = check_count("n_regimes", n_regimes), check_count("n_init", n_init)
         self.n_states, names = 0 if n_states is None else check_count("n_states", n_states), _Switching._fields[:-1]
         if set(fixed) - set(names) or (init is not None and init.keys() != set(names)):
@@ -226,7 +227,8 @@ class SwitchingSystem(ContinuousModel):
 
     def predict_proba(self, X: Any, lengths: Any = None) -> Floats:
         """(rows, regimes). Mean field is too sure of these."""
-        return self._solve(self._read(X, lengths))[0]
+        table = self._read(X, lengths)
+        return table.by_row(self._solve(table)[0])
 
     def _solve(self, table: Measurements) -> tuple[Floats, Floats, float]:
         """The regimes' marginals, the signal, and the ELBO."""
