@@ -23,6 +23,19 @@ _LINKS = re.compile(r"\s*($|[0-9]+[-?pP][0-9]+)")
 _NAACL_SENTENCE = re.compile(r'\s*<s snum="?([0-9]{1,9})"?>(.*)</s>\s*')
 _QUOTED = re.compile(r'"[^ ].*"')
 _ID_COLUMN = re.compile(r"[0-9]+\t(?!\|\|\|)")
+_LANGUAGES = (
+    "afrikaans albanian amharic arabic armenian basque belarusian bengali bosnian bulgarian burmese catalan "
+    "chinese croatian czech danish dutch english esperanto estonian farsi filipino finnish french galician "
+    "georgian german greek gujarati hausa hebrew hindi hungarian icelandic igbo indonesian irish italian "
+    "japanese kannada kazakh khmer korean latin latvian lithuanian macedonian malay malayalam maltese mandarin "
+    "marathi mongolian nepali norwegian pashto persian polish portuguese punjabi romanian russian serbian "
+    "sinhala slovak slovene slovenian somali spanish swahili swedish tagalog tamil telugu thai turkish "
+    "ukrainian urdu uzbek vietnamese welsh xhosa yoruba zulu español français deutsch italiano português "
+    "русский 中文 日本語 source src target tgt trg original translation"
+)
+_SIDE_NAME = re.compile(rf"({_LANGUAGES.replace(' ', '|')})([ _]?(text|sentence)s?)?|(text|sentence)[ _]?[12]", re.I)
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}([-_][A-Za-z]{2,4})?|[A-Z]{2}")
+_LINKS_NAME = re.compile(r"(gold[ _]?)?(link|alignment|align)s?|gold|", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -31,7 +44,7 @@ class Pair:
     source: list[str]
     target: list[str]
     links: str | None = None  # the third field, as it was written
-    number: int | None = None  # from <s snum=...>, by which NAACL links name it
+    number: int | None = None  # by which NAACL links name it, if not by its line
 
     def __len__(self) -> int:
         return len(self.source) + len(self.target)
@@ -92,6 +105,16 @@ def _is_pair(fields: list[str]) -> bool:
     return len(fields) == 2 or (len(fields) == 3 and bool(_LINKS.match(fields[2])))
 
 
+def _is_header(line: str) -> bool:
+    """Names of languages or of sides. A code of two letters is also a word, so it counts only beside `en`."""
+    fields = [field.strip(' \t"') for field in _fields(line, "\t" not in line)]
+    if len(fields) not in (2, 3) or fields[0] == fields[1] or not _LINKS_NAME.fullmatch("".join(fields[2:])):
+        return False
+    sides = fields[:2]
+    are_codes = all(map(_LANGUAGE_CODE.fullmatch, sides)) and any(side[:2].lower() == "en" for side in sides)
+    return are_codes or all(map(_SIDE_NAME.fullmatch, sides))
+
+
 def _has_bars(first: str, name: str, number: int) -> bool:
     """The first line that has any text decides between bars and tabs, so that the other may occur in a sentence."""
     by_bars, by_tabs = _fields(first, True), _fields(first.rstrip(), False)
@@ -106,15 +129,21 @@ def _has_bars(first: str, name: str, number: int) -> bool:
 
 
 def _read_joined(path: PathLike) -> Iterator[Pair]:
-    has_bars, name = None, source_name(path)
+    """A header, and any copy of it in files that were joined, is as a blank line, so that lines keep their numbers."""
+    has_bars, header, name = None, None, source_name(path)
     for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
+        if number == 1 and _is_header(line):
+            header = line
+        if not line.strip() or line == header:
             yield Pair(number, [], [], "")
             continue
         if has_bars is None:
             has_bars = _has_bars(line, name, number)
         if _is_pair(fields := _fields(line, has_bars)):
-            yield _pair(name, number, *fields)
+            pair = _pair(name, number, *fields)
+            if header and pair.number is None:
+                pair.number = number - 1
+            yield pair
         elif len(fields) == 3:
             cause = f"a pair is two sides and then any links, but the third field starts with {fields[2].split()[0]!r}"
             raise InputError(f"{cause}, which is no link such as 3-4", name, number)

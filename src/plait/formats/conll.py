@@ -10,11 +10,13 @@ from typing import Any
 from plait.errors import InputError
 from plait.formats.files import PathLike, extension, read_lines, source_name
 from plait.formats.given import as_inputs
+from plait.formats.spans import is_span_tag
 
 CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 MOST_WORDS = 50_000
 
-# Whether the lines of a file's first sentence, which are given split at their spaces, are each one word.
+# Whether some lines, which are given split at their spaces, are each one word. It is asked of a file's first sentence,
+# and of any line of white space beyond ASCII's.
 OneColumn = Callable[[list[list[str]]], bool]
 
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
@@ -62,7 +64,9 @@ class Sentence:
             if "\t" in line or len(row) == 1:
                 lines[place] = "\t".join([line, *values])
             else:
-                lines[place] = "\t".join([*row, *values]) if " " in "".join(values) else " ".join([line, *values])
+                lines[place] = (
+                    "\t".join([*row, *values]) if " " in "".join([row[-1], *values]) else " ".join([line, *values])
+                )
         if len(lines) > len(self) and (line := lines[-1].rstrip()):
             # conlleval wants as many columns in a heading or a -DOCSTART- line as in any other.
             fields, filler = _split_columns(line), "O" if _DOCSTART.match(line) else "predicted"
@@ -119,11 +123,14 @@ def opens_conllu(row: str, is_expected: bool) -> bool:
     return bool(_FIRST_CONLLU_ROW.match(row) and has_fields)
 
 
-def _blocks(lines: Iterable[str], name: str, heading: str | None = None) -> Iterator[Sentence]:
+def _blocks(
+    lines: Iterable[str], name: str, heading: str | None = None, is_one_column: OneColumn | None = None
+) -> Iterator[Sentence]:
     sentence = Sentence(1)
     for line in lines:
         sentence.lines.append(line)
-        if not line or line.isspace() or line == heading or (line[0] == "-" and _DOCSTART.match(line)):
+        is_blank = not line or (line.isspace() and not (is_one_column and is_one_column([split_on_spaces(line)])))
+        if is_blank or line == heading or (line[0] == "-" and _DOCSTART.match(line)):
             yield sentence
             sentence = Sentence(sentence.first_line + len(sentence.lines))
         elif len(sentence.lines) > MOST_WORDS:
@@ -161,10 +168,24 @@ def _is_heading(line: str) -> bool:
     return 0 < len(others) < len(names) and all(len(name) < 30 and _OTHER_HEADING.fullmatch(name) for name in others)
 
 
+def _has_spaced_type(row: list[str]) -> bool:
+    return len(row) > 4 and row[3].startswith(("B-", "I-"))
+
+
+def _are_label_studio(rows: list[list[str]]) -> bool:
+    """It writes `word -X- _ tag` with spaces between, and also any spaces of a type, as in `B-Port city`."""
+    if not all(row[1:3] == ["-X-", "_"] for row in rows):
+        return False
+    return any(len(row) == 4 for row in rows) or all(_has_spaced_type(row) and not is_span_tag(row[4]) for row in rows)
+
+
 def read_columns(lines: Iterable[str], name: str, is_one_column: OneColumn | None = None) -> Iterator[Sentence]:
     """A first line that names the columns is not a word, nor are its copies in files that were joined."""
     top = list(itertools.islice(lines := iter(lines), 1))
-    blocks, opening = _blocks(itertools.chain(top, lines), name, next(filter(_is_heading, top), None)), []
+    blocks, opening = (
+        _blocks(itertools.chain(top, lines), name, next(filter(_is_heading, top), None), is_one_column),
+        [],
+    )
     for first in blocks:
         opening.append(first)
         if first.places:
@@ -179,11 +200,14 @@ def read_columns(lines: Iterable[str], name: str, is_one_column: OneColumn | Non
             wanted = "expected one word a line, with any other columns after a tab or a space"
             raise InputError(f"{cause}; {wanted}", name, width_line)
     keeps_spaces = is_one_column and not any("\t" in line.rstrip() for line in own) and is_one_column(rows)
-    width = 1 if keeps_spaces else len(rows[0])
+    is_label_studio = not keeps_spaces and "\t" not in text and _are_label_studio(rows)
+    width = 1 if keeps_spaces else 4 if is_label_studio else len(rows[0])
     for sentence in itertools.chain(opening, blocks):
         own, sentence.width = sentence.lines[: len(sentence.places)], width
         sentence.rows = [line.strip(" \t").split("\t") for line in own] if keeps_spaces else _split_lines(own)
         for word, row in enumerate(sentence.rows if set(map(len, sentence.rows)) != {width} else ()):
+            if is_label_studio and _has_spaced_type(row):
+                row[3:] = [" ".join(row[3:])]
             if len(row) != width:
                 cause = f"{len(row)} column{'s' * (len(row) != 1)}, but line {width_line} has {width}"
                 hint = "" if "\t" in own[word] else "; each line must be one word and its columns, not running text"

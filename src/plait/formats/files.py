@@ -52,8 +52,11 @@ def is_gzipped(path: PathLike) -> bool:
     return str(path).lower().endswith(".gz")
 
 
-def read_lines(path: PathLike) -> Iterator[str]:
-    """The lines without their endings or byte-order marks. A CR ends a line only in a file that has no other ending."""
+def read_lines(path: PathLike, damaged: re.Pattern[str] | None = None) -> Iterator[str]:
+    """The lines without their endings or byte-order marks. A CR ends a line only in a file that has no other ending.
+
+    A line that `damaged` matches is let through even if it is not UTF-8, with its bad bytes as surrogate escapes.
+    """
     number, name = 0, source_name(path)
     try:
         with _opened(path) as file:
@@ -62,7 +65,7 @@ def read_lines(path: PathLike) -> Iterator[str]:
                 # UTF-16 without a mark may be valid UTF-8, but has a NUL on one side of its first line break.
                 if number <= 2 and "\0" in line:
                     raise InputError(f"{_NOT_TEXT} (this line holds a NUL byte)", name, number)
-                if not line.isascii():
+                if not line.isascii() and not (damaged and damaged.match(line)):
                     line.encode()
                     line = _INNER_MARK.sub("", line) if "\ufeff" in line else line
                 # `paste` leaves the CR of a CRLF file before its tab.

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.errors import InputError
+from plait.errors import InputError, warn
 from plait.formats.files import PathLike, extension, read_lines, source_name
 
 # Files list the commonest words first. Past this many, only words of the training data are kept.
 MOST_VECTORS = 1_000_000
 _BLOCK = 10_000
+# word2vec cuts a long word after so many bytes, even inside a character.
+_CUT_WORD = re.compile(r"[^ \t\udc80-\udcff]*[\udcc2-\udcf4][\udc80-\udcbf]{0,2}[ \t]")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+(e-?[0-9]+)?")
 
 
@@ -21,14 +23,18 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
     if extension(path) in (".bin", ".npy", ".zip", ".model", ".kv"):
         raise InputError("vectors must be text, with a word and its numbers a line; unpack or convert this", name)
     rows: dict[int, str] = {}
-    for number, line in enumerate(read_lines(path), 1):
+    promised, found, cut = 0, 0, list[int]()
+    for number, line in enumerate(read_lines(path, _CUT_WORD), 1):
         if not (line := line.replace("\t", " ").rstrip(" ")):
             continue
         word, _, numbers = line.partition(" ")
-        if not size and word.isdecimal() and numbers.isdecimal() and len(numbers) < 9:
-            size = int(numbers)
+        if not size and word.isdecimal() and numbers.isdecimal() and len(numbers) < 9 and len(word) < 19:
+            promised, size = int(word), int(numbers)
             continue
-        size = size or len(numbers.split())
+        size, found = size or len(numbers.split()), found + 1
+        if not word.isascii() and _CUT_WORD.match(line):
+            cut.append(number)
+            continue
         if len(words) >= MOST_VECTORS and word not in wanted:
             continue
         if numbers.count(" ") != size - 1 or not size:
@@ -40,6 +46,11 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
             rows = {}
     if not words:
         raise InputError("there are no vectors", name)
+    if found < promised:
+        cause = f"the first line promises {promised:,} vectors, but the file ends after {found:,}"
+        raise InputError(f"{cause}; if it was cut on purpose, correct or remove that line", name)
+    if cut:
+        warn(InputError(f"words that end inside a character are left out: {len(cut):,}, from here", name, cut[0]))
     return words, np.concatenate([*blocks, _parsed(rows, name)] if rows else blocks)
 
 

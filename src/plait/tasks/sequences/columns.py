@@ -24,6 +24,7 @@ class Columns(NamedTuple):
     width: int
     is_conllu: bool
     word_parts: int = 1  # the most that spaces divide a word of training into
+    blank_words: tuple[str, ...] = ()  # the words of training that are white space, such as U+3000
 
     @classmethod
     def choose(
@@ -62,7 +63,8 @@ class Columns(NamedTuple):
         columns = cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
         if columns.is_conllu and columns.width != len(CONLLU_FIELDS):
             raise ValueError("CoNLL-U has ten columns")
-        return columns._replace(word_parts=int(fields.get("word_parts", 1)))
+        blank_words = tuple(map(str, fields.get("blank_words", ())))
+        return columns._replace(word_parts=int(fields.get("word_parts", 1)), blank_words=blank_words)
 
     def name(self, column: int) -> str:
         return CONLLU_FIELDS[column] if self.is_conllu else f"column {column + 1}"
@@ -84,7 +86,7 @@ class Columns(NamedTuple):
             wanted = ", ".join(map(self.name, needed))
             cause = f"{width} column{'s' * (width != 1)} here, but the model needs {wanted}"
             raise InputError(f"{cause}; {with_labels(source)}" if with_gold else cause, source, line)
-        return Columns(inputs, targets, width, is_conllu, self.word_parts)
+        return self._replace(inputs=inputs, targets=targets, width=width, is_conllu=is_conllu)
 
     def trained_on(self, sentences: Sequence[Sentence], column: int, source: str) -> "Columns":
         """With a record of what the words of training, which are in `column`, are like."""
@@ -92,10 +94,14 @@ class Columns(NamedTuple):
         if len(words) > 2 and len(sentences[0].rows[0]) > 1 and _are_ids([each.column(column) for each in sentences]):
             cause = f"column {column + 1} is read as the words, but only counts; name their column with --input"
             warnings.warn(f"{source}: {cause}", InputWarning, stacklevel=2)
-        return self._replace(word_parts=max(self.word_parts, *(word.count(" ") + 1 for word in words)))
+        word_parts = max(self.word_parts, *(word.count(" ") + 1 for word in words))
+        blank_words = {*self.blank_words, *filter(str.isspace, words)}
+        return self._replace(word_parts=word_parts, blank_words=tuple(sorted(blank_words)))
 
     def is_one_column(self, labels: Set[str], rows: list[list[str]]) -> bool:
         """Whether lines to predict on, here split at their spaces, are words such as "New York"."""
+        if len(rows) == 1 and not (text := " ".join(rows[0])).strip():
+            return len(self.inputs) == 1 and text in self.blank_words
         if self.word_parts == 1 or len(self.inputs) > 1:
             return False
         sizes = sorted(map(len, rows))
