@@ -1,109 +1,90 @@
-"""The annotator's spans of characters as spans of words, with a report of those that the model cannot give."""
+"""The annotator's spans of characters as spans of words, in the layers that will learn them."""
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from plait.errors import warn
+from plait.errors import InputError, warn
 from plait.formats.documents import Document
 from plait.formats.metrics import composed
 from plait.formats.spans import Span
-from plait.tasks.entities.splitter import Passage, Sentences
+from plait.tasks.entities.splitter import Passage, Sentences, length_limit
 from plait.tasks.sequences.answers import Answers
+from plait.tasks.spans.layers import deal, flat_part
 
-# The types of one span. A nested model may give the same words several.
+# The types of one span. In a tree, the same words may have several.
 Label = tuple[str, ...]
 
-MOST_LENGTH = 100
-_LEAST_LENGTH, _SHARE_WITHIN_LENGTH = 8, 0.9995
-# Fewer nested spans than this share are slips.
-_NESTED = 0.01
-
-_INEXACT = "begin or end inside a word, and cannot be predicted; training takes the whole words"
-_BETWEEN = "lie across a break between sentences, or hold no word, and are left out"
-
-
-class Mention(NamedTuple):
-    sentence: int
-    first: int
-    last: int
-    label: Label
-    given: tuple[Document, Span]
+_LEAST_LENGTH = 8
 
 
 class GoldSpans:
-    def __init__(self, passages: Sequence[Passage], sentences: Sentences) -> None:
-        self.words, self.total = sentences.words, 0
-        self.lost: dict[str, list[Mention]] = {}
-        self.mentions = sorted(
-            self._on_words(passages, sentences), key=lambda each: (*each[:2], -each.last, each.label)
-        )
+    """Its spans count the words of all sentences end to end.
 
-    def _on_words(self, passages: Sequence[Passage], sentences: Sentences) -> Iterator[Mention]:
-        (starts, ends), bounds = sentences.offsets.T.tolist(), [*self.words.starts.tolist(), len(sentences.offsets)]
-        lasts = [number + 1 for number, each in enumerate(passages) if each.is_last]
+    Attributes:
+        first, further: after `deal`, the labels of the spans that the model's own structure holds, and the other layers.
+    """
+
+    def __init__(self, passages: Sequence[Passage], sentences: Sentences) -> None:
+        self.words = sentences.words
+        self.first: dict[tuple[int, int], Label] = {}
+        self.further: list[list[Span]] = []
+        self._given: dict[Span, tuple[Document, Span]] = {}
+        starts, ends = sentences.offsets.T.tolist()
+        self._bounds = bounds = [*self.words.starts.tolist(), len(starts)]
+        lasts = [number + 1 for number, passage in enumerate(passages) if passage.is_last]
         for low, high in itertools.pairwise([0, *lasts]):
             for span in (document := passages[low].document).spans:
-                first = bisect.bisect_right(ends, span.start, bounds[low], bounds[high])
-                last = bisect.bisect_left(starts, span.end, bounds[low], bounds[high]) - 1
-                sentence, self.total = bisect.bisect_right(bounds, first, low, high) - 1, self.total + 1
-                at = bounds[sentence]
-                mention = Mention(sentence, first - at, last - at, (composed(span.type),), (document, span))
-                if not first <= last < bounds[sentence + 1]:
-                    self._lose(_BETWEEN, mention)
-                    continue
-                if (starts[first], ends[last]) != span[:2]:
-                    self._lose(_INEXACT, mention)
-                yield mention
-
-    def _lose(self, cause: str, mention: Mention) -> None:
-        self.lost.setdefault(cause, []).append(mention)
-
-    @property
-    def is_nested(self) -> bool:
-        """Two spans that only share a word, such as two parts of a compound, are not nested."""
-        pairs = ((a.given, b.given) for a, b in itertools.pairwise(self.mentions))
-        inner = sum(a is b and outer.start <= own.start and own.end <= outer.end for (a, outer), (b, own) in pairs)
-        return inner > _NESTED * len(self.mentions)
+                start = bisect.bisect_right(ends, span.start, bounds[low], bounds[high])
+                end = bisect.bisect_left(starts, span.end, bounds[low], bounds[high])
+                if end <= start:
+                    raise document.place.fault(f"the span from {span.start} to {span.end} holds no word")
+                self._given[Span(start, end, composed(span.type))] = document, span
 
     @property
     def longest(self) -> int:
-        """A length in words that nearly every span is within. The time grows with it."""
-        lengths = [_LEAST_LENGTH, *(each.last + 1 - each.first for each in self.mentions)]
-        return int(np.clip(np.quantile(lengths, _SHARE_WITHIN_LENGTH, method="higher"), _LEAST_LENGTH, MOST_LENGTH))
+        """Of the spans that the first layer takes, in words. Its time grows with that."""
+        lengths = [span.end - span.start for span in self._given if self._is_in_one_sentence(span)]
+        limit = length_limit(lengths)
+        return max([_LEAST_LENGTH, *(length for length in lengths if length <= limit)])
 
-    def keep_possible(self, longest: int, nested: bool) -> None:
-        """Of two spans that cannot both be, the earlier or longer one stays."""
-        kept, around = list[Mention](), list[Mention]()
-        for each in self.mentions:
-            while around and (around[-1].sentence != each.sentence or around[-1].last < each.first):
-                around.pop()
-            if each.last - each.first >= longest:
-                self._lose(f"have more than {longest} words, and are left out", each)
-            elif around and not (nested and each.last <= around[-1].last):
-                self._lose(
-                    f"overlap another{' in part' * nested}, and are left out{'; see --nested' * (not nested)}", each
-                )
-            elif around and each[:3] == around[-1][:3]:
-                kept[-1] = kept[-1]._replace(label=tuple(sorted({*kept[-1].label, *each.label})))
-            else:
-                kept.append(each)
-                around.append(each)
-        self.mentions = kept
+    @property
+    def share_overlapping(self) -> float:
+        return len(flat_part(self._given)[1]) / max(len(self._given), 1)
 
-    def report(self) -> None:
-        for cause, lost in self.lost.items():
-            document, (start, end, _) = lost[0].given
-            example = f"The first is {document.text[start:end][:60]!r}"
-            warn(document.place.fault(f"{len(lost):,} of {self.total:,} spans {cause}. {example}"))
+    def deal(self, longest: int, in_tree: bool, may_overlap: bool, later_types: Collection[str]) -> None:
+        spans = list(self._given) if may_overlap else self._without_overlaps()
+        short = {span for span in spans if span.end - span.start <= longest and self._is_in_one_sentence(span)}
+        first, rest = _nested_part(short) if in_tree else flat_part(short, later_types)
+        for start, end, kind in (span[:3] for span in sorted(first)):
+            self.first[start, end] = (*self.first.get((start, end), ()), kind)
+        self.further = deal([*rest, *(span for span in spans if span not in short)], self._fault)
+
+    def _without_overlaps(self) -> list[Span]:
+        kept, lost = flat_part(self._given)
+        if lost:
+            cause = f"{len(lost):,} of {len(self._given):,} spans overlap another, and a flat model leaves them out"
+            warn(self._fault(min(lost), cause))
+        return kept
+
+    def _fault(self, span: Span, cause: str) -> InputError:
+        document, given = self._given[span]
+        return document.place.fault(f"{cause}. The first is {document.text[given.start : given.end][:60]!r}")
+
+    def _sentence_of(self, word: int) -> int:
+        return bisect.bisect_right(self._bounds, word) - 1
+
+    def _is_in_one_sentence(self, span: Span) -> bool:
+        return span.end <= self._bounds[self._sentence_of(span.start) + 1]
 
     def segments(self, labels: Sequence[Label]) -> np.ndarray:
-        """(mentions, 4): the sentence, the first word in it, the length less 1, and the label counted from 1."""
-        numbers = {label: number for number, label in enumerate(labels, 1)}
-        rows = [(*each[:2], each.last - each.first, numbers[each.label]) for each in self.mentions]
+        """(spans, 4): the sentence, the first word in it, the length less 1, and the label counted from 1."""
+        numbers, rows = {label: number for number, label in enumerate(labels, 1)}, []
+        for (start, end), label in self.first.items():
+            sentence = self._sentence_of(start)
+            rows.append((sentence, start - self._bounds[sentence], end - start - 1, numbers[label]))
         return np.array(rows, dtype=np.int64).reshape(-1, 4)
 
     def by_word(self, labels: Sequence[Label]) -> Answers:
@@ -117,4 +98,21 @@ class GoldSpans:
         numbers = {each: number for number, each in enumerate(dict.fromkeys([frozenset({0}), *states.values()]))}
         codes = np.zeros(self.words.lengths.sum(), dtype=np.int64)
         codes[list(states)] = [numbers[each] for each in states.values()]
-        return Answers(codes, np.array([[state in each for state in range(1 + 4 * len(labels))] for each in numbers]))
+        allowed = np.zeros((len(numbers), 1 + 4 * len(labels)), dtype=bool)
+        for row, right in zip(allowed, numbers):
+            row[list(right)] = True
+        return Answers(codes, allowed)
+
+
+def _nested_part(spans: Collection[Span]) -> tuple[list[Span], list[Span]]:
+    """Spans of which no two cross, and the rest."""
+    kept, rest, around = list[Span](), list[Span](), list[Span]()
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, span.type)):
+        while around and around[-1].end <= span.start:
+            around.pop()
+        if around and around[-1].end < span.end:
+            rest.append(span)
+        else:
+            kept.append(span)
+            around.append(span)
+    return kept, rest

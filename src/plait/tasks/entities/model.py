@@ -1,5 +1,6 @@
 """Entities from raw text: spans of characters, with their types and probabilities."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -23,10 +24,10 @@ from plait.learning import batches
 from plait.learning.likelihood import Derived, Lesson
 from plait.learning.model_file import Saved
 from plait.tasks.entities.calibration import Platt, best_f1
-from plait.tasks.entities.gold import MOST_LENGTH, GoldSpans, Label
+from plait.tasks.entities.gold import GoldSpans, Label
 from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
 from plait.tasks.entities.span_scores import span_scores
-from plait.tasks.entities.splitter import Passage, Sentences, Splitter, held_out, tokens_of
+from plait.tasks.entities.splitter import MOST_LENGTH, Passage, Sentences, Splitter, held_out, opens_text, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import NameLists, Vectors
@@ -37,6 +38,8 @@ from plait.tasks.sequences.confidence import rounded
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
+from plait.tasks.spans.compounds import Compounds
+from plait.tasks.spans.layers import FurtherLayers
 from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 _MOST_TYPES = (MOST_STATES - 1) // 4
@@ -45,15 +48,17 @@ _BATCH_CELLS = 200_000
 _LEAST_MARGINAL = 0.01
 # Fewer held-out entities than this say too little of how sure the model should be.
 _ENOUGH_TO_CALIBRATE = 30
+# Further layers read no encoder. So with one, a tree is the better model where more than this share of spans overlap.
+_MUCH_NESTING = 0.1
 
 
 class Candidate(NamedTuple):
     start: int
     end: int
-    label: int
+    types: Label
     marginal: float
     probability: float
-    # Whether it fits beside all that are likelier.
+    # Whether it fits beside all of its layer that are likelier.
     fits: bool
 
 
@@ -61,7 +66,8 @@ class EntityRecognizer(ReadingModel):
     """Finds names and other spans in raw text of any length.
 
     Args:
-        nested: whether an entity may lie inside another. By default it may if 1% of those in the training data do.
+        nested: by default, entities overlap if those of training do. True puts those that nest in one `SpanTree`, and
+            False leaves overlapping ones out.
         miss_cost, encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
 
     Example:
@@ -77,6 +83,7 @@ class EntityRecognizer(ReadingModel):
     splitter: Splitter
     structure: Flat | Nested
     span_features: WholeSpanFeatures | None
+    further = FurtherLayers()
     calibration = Platt()
 
     def __init__(
@@ -117,11 +124,21 @@ class EntityRecognizer(ReadingModel):
         gold = GoldSpans(passages, Sentences.of(passages, self.normalizer))
         self._design_for(gold, source_name(train))
         self._read_resources(gold.words.inputs[0])
-        every = np.arange(len(passages))
         if tuning:
-            self._learn(gold, every, lambda: self._calibrate(tuning), progress, checkpoint)
+            self._learn(gold, np.arange(len(passages)), lambda: self._calibrate(tuning), progress, checkpoint)
+        else:
+            self._learn_without_dev(gold, passages, progress, checkpoint)
+        self.further = self.further.trained(
+            gold.further, gold.words, opens_text(passages), self.resources, self.training.seed, progress
+        )
+        if tuning:
             self._calibrate(tuning)
-            return self
+        return self
+
+    def _learn_without_dev(
+        self, gold: GoldSpans, passages: list[Passage], progress: OnProgress, checkpoint: PathLike | None
+    ) -> None:
+        every = np.arange(len(passages))
         # An encoder's training is too long to run twice, so it does without a smaller part for good.
         aside = every[:: max(10 if self._encoding else 5, len(every) // 2_000)]
         tuning = [held_out(passages[number]) for number in aside]
@@ -130,21 +147,23 @@ class EntityRecognizer(ReadingModel):
             self._learn(gold, np.setdiff1d(every, aside), None, first_run, checkpoint)
             self._calibrate(tuning, is_from_training=True)
             if self._encoding:
-                return self
+                return
         self._learn(gold, every, None, progress, checkpoint)
-        return self
 
     def _design_for(self, gold: GoldSpans, source: str) -> None:
         """The structure, the labels and the greatest length."""
         if self._continues:
             self.longest = max(self.longest, gold.longest)
         else:
-            is_nested = gold.is_nested if self._wants_nested is None else self._wants_nested
-            self.structure, self.calibration = Nested() if is_nested else Flat(zeros(0, 0)), Platt()
-            self.labels, self.longest = [], gold.longest
-        gold.keep_possible(self.longest, self.is_nested)
-        gold.report()
-        labels = self.labels + sorted({each.label for each in gold.mentions}.difference(self.labels))
+            in_tree = self._wants_nested
+            if in_tree is None:
+                in_tree = bool(self._encoding) and gold.share_overlapping > _MUCH_NESTING
+            self.structure, self.calibration = Nested() if in_tree else Flat(zeros(0, 0)), Platt()
+            self.labels, self.longest, self.further = [], gold.longest, FurtherLayers()
+        gold.deal(self.longest, self._has_tree, self._wants_nested is not False, self.further.types)
+        labels = self.labels + sorted(set(gold.first.values()).difference(self.labels))
+        # A structure needs a label, even if every span is too long for it.
+        labels = labels or [(layer[0].type,) for layer in gold.further[:1]]
         if not labels:
             raise InputError(
                 'there are no entities to learn from; a record lists them as "entities" or "spans"', source
@@ -194,8 +213,8 @@ class EntityRecognizer(ReadingModel):
         """Returns the F1 at the best threshold."""
         marginals, right = [], []
         for document, candidates in self._candidates(documents):
-            wanted = {(start, end, composed(kind)) for start, end, kind in document.spans}
-            found = [(each, kind) for each in candidates if each.fits for kind in self.labels[each.label]]
+            wanted = {(span.start, span.end, composed(span.type)) for span in document.spans}
+            found = [(each, kind) for each in candidates if each.fits for kind in each.types]
             marginals += [each.marginal for each, _ in found]
             right += [(each.start, each.end, kind) in wanted for each, kind in found]
         count = sum(len(each.spans) for each in documents)
@@ -221,7 +240,9 @@ class EntityRecognizer(ReadingModel):
         """The graph whose marginals `predict` chooses from, with an item for each sentence of each text.
 
         Returns:
-            A graph whose part "spans" is a `SemiMarkov`, or for nested entities a `SpanTree`, over the words.
+            A graph whose part "spans" is a `SemiMarkov`, or with `nested` a `SpanTree`, over the words. Any further
+            layers are the chains "spans 2", "spans 3" and so on. In one whose spans cross sentences, a text's first
+            item has all of its words.
 
         Raises:
             InputError: as for `predict`, or there are no words.
@@ -231,7 +252,9 @@ class EntityRecognizer(ReadingModel):
         check_words((words := Sentences.of(passages, self.normalizer).words).lengths.sum(), inputs)
         scores = self._scoring(words, self.reader.read(words))(Batch.of(words, np.arange(len(passages))), 0.0).scores
         structure = self.structure.build(scores, words.lengths)
-        return FactorGraph(structure)._named({"spans": structure}, {"spans": [OUTSIDE, *self._names]})
+        chains, labels = self.further.named("spans", words, opens_text(passages))
+        graph = FactorGraph(structure, *chains.values())
+        return graph._named({"spans": structure, **chains}, {"spans": [OUTSIDE, *self._names], **labels})
 
     def evaluate(
         self,
@@ -243,7 +266,7 @@ class EntityRecognizer(ReadingModel):
     ) -> Report:
         """Of what `predict` says of each text: precision, recall and F1 of exact spans, and their calibration."""
         documents, scorer = _read_gold(gold, "score", labels), EntityScorer(errors)
-        texts = (Document(each.text, (), each.place) for each in documents)
+        texts = (Document(each.text, place=each.place) for each in documents)
         for document, record in zip(documents, self.stream(texts, threshold)):
             scorer.add(document, record["entities"])
         return scorer.report(confusion)
@@ -278,10 +301,13 @@ class EntityRecognizer(ReadingModel):
             (each for each in candidates if each.fits and each.probability > least),
             key=lambda each: (each.start, -each.end),
         )
+        found: dict[tuple[int, int, str], float] = {}
+        for start, end, types, _, probability, _ in kept:
+            for kind in types:
+                found[start, end, kind] = max(probability, found.get((start, end, kind), 0.0))
         entities = [
             {"type": kind, "text": text[start:end], "start": start, "end": end, "probability": rounded(probability)}
-            for start, end, label, _, probability, _ in kept
-            for kind in self.labels[label]
+            for (start, end, kind), probability in found.items()
         ]
         return Prediction({**document.fields, "text": text, "entities": entities})
 
@@ -295,10 +321,8 @@ class EntityRecognizer(ReadingModel):
         self, documents: Iterable[Document], source: Any
     ) -> Iterator[list[tuple[Document, list[Candidate]]]]:
         """The one way from text to answers. A long document spreads over several chunks, and ends in one."""
-        passages, so_far = (each for document in documents for each in self.splitter.passages(document)), []
-        for chunk, found in self._over(
-            EntityRecognizer._find, chunks(passages, lambda each: len(each.offsets), source)
-        ):
+        so_far = list[Candidate]()
+        for chunk, found in self._over(EntityRecognizer._find, self._passages_in_chunks(documents, source)):
             finished = []
             for passage, candidates in zip(chunk, found):
                 so_far += candidates
@@ -306,6 +330,13 @@ class EntityRecognizer(ReadingModel):
                     finished.append((passage.document, so_far))
                     so_far = []
             yield finished
+
+    def _passages_in_chunks(self, documents: Iterable[Document], source: Any) -> Iterator[list[Passage]]:
+        by_text = map(self.splitter.passages, documents)
+        if not self.further.crosses:
+            return chunks(itertools.chain.from_iterable(by_text), lambda passage: len(passage.offsets), source)
+        texts = chunks(map(list, by_text), lambda text: sum(len(passage.offsets) for passage in text), source)
+        return (list(itertools.chain.from_iterable(chunk)) for chunk in texts)
 
     def _find(self, passages: list[Passage]) -> list[list[Candidate]]:
         words, offsets = Sentences.of(passages, self.normalizer)
@@ -329,10 +360,16 @@ class EntityRecognizer(ReadingModel):
             )
             for number, start, end, kind, marginal, share in zip(*(each.tolist() for each in columns)):
                 fits = all(self.structure.can_hold((start, end), other[:2]) for other in found[number] if other.fits)
-                found[number].append(Candidate(start, end, kind, marginal, share, fits))
+                found[number].append(Candidate(start, end, self.labels[kind], marginal, share, fits))
             return found
 
-        return batches.map_by_size(solve, self._cells(words), _BATCH_CELLS)
+        found = batches.map_by_size(solve, self._cells(words), _BATCH_CELLS)
+        for first, end, kind, marginal in self.further.find(words, opens_text(passages)):
+            bounds = int(offsets[first, 0]), int(offsets[end - 1, 1])
+            probability = float(self.calibration.probabilities(np.array(marginal)))
+            sentence = np.searchsorted(words.starts, first, "right") - 1
+            found[sentence].append(Candidate(*bounds, (kind,), marginal, probability, True))
+        return found
 
     def _scoring(self, words: Words, by_word: Scoring) -> Callable[[Batch, Floats | float], Derived]:
         whole = self.span_features.read(self.resources.look_up(words), self.longest) if self.span_features else None
@@ -342,15 +379,20 @@ class EntityRecognizer(ReadingModel):
 
     def _cells(self, words: Words) -> Ints:
         """The size of each sentence's scores."""
-        widths = words.lengths if self.is_nested else np.minimum(words.lengths, self.longest)
+        widths = words.lengths if self._has_tree else np.minimum(words.lengths, self.longest)
         return words.lengths * widths * (1 + len(self.labels))
 
     def _default_miss_cost(self, answers: Any, words: Words) -> float:
         """Among nested spans, a cost for each word would favour every wrong span inside a right one."""
-        return 0.0 if self.is_nested else super()._default_miss_cost(answers, words)
+        return 0.0 if self._has_tree else super()._default_miss_cost(answers, words)
 
     @property
     def is_nested(self) -> bool:
+        """Whether its entities may overlap."""
+        return self._has_tree or bool(self.further.layers)
+
+    @property
+    def _has_tree(self) -> bool:
         return isinstance(self.structure, Nested)
 
     @property
@@ -372,9 +414,10 @@ class EntityRecognizer(ReadingModel):
         self._require_training()
         return {
             "task": self.task,
-            "types": sorted({kind for label in self.labels for kind in label}),
+            "types": sorted({kind for label in self.labels for kind in label}.union(self.further.types)),
             "nested": self.is_nested,
             "longest_entity": self.longest,
+            **self.further.describe(),
             "threshold": self.calibration.threshold,
             **self.reader.describe(),
             "training": asdict(self.training) | self._cost_settings(),
@@ -383,29 +426,34 @@ class EntityRecognizer(ReadingModel):
 
     def _to_saved(self) -> Saved:
         settings = {
-            "nested": self.is_nested,
+            "nested": self._has_tree,
+            "drops_overlaps": self._wants_nested is False,
             "labels": self.labels,
             "longest": self.longest,
             "unbroken": sorted(self.splitter.unbroken),
+            "compounds": self.splitter.compounds._asdict(),
             "calibration": self.calibration,
             "training": asdict(self.training),
         }
-        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        saved = self.further.added_to(self._with_reader(Saved(self.task, settings, to_arrays(self._tables()))))
         return saved.holding("spans", self.span_features.to_saved()) if self.span_features else saved
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
         settings = saved.settings
-        model = cls(saved.flag("nested"), settings["miss_cost"], **settings["training"])
+        nested = saved.flag("nested") or (False if settings.get("drops_overlaps", False) else None)
+        model = cls(nested, settings["miss_cost"], **settings["training"])
         model.labels, model.longest = [tuple(map(str, each)) for each in settings["labels"]], int(settings["longest"])
         model.calibration = Platt(*map(float, settings["calibration"]))
         if not (
             model.labels and 1 <= model.longest <= MOST_LENGTH and all(abs(each) < 100 for each in model.calibration)
         ):
             raise ValueError("a setting is out of range")
-        model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"]))), 1 + len(model.labels)
+        compounds = Compounds.from_json(settings.get("compounds", {}))
+        model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"])), compounds), 1 + len(model.labels)
         model.structure = Nested() if settings["nested"] else Flat(saved_weights(saved, "transition", size, size))
         model._restore_reader(saved, model._heads, 1)
+        model.further = FurtherLayers.from_saved(saved, model.resources)
         sample = model.resources.look_up(Words([[]], np.zeros(0, np.int64)))
         model.span_features = (
             None if model._encoding else WholeSpanFeatures.from_saved(saved.part("spans"), size - 1, sample)

@@ -1,7 +1,8 @@
-"""From a document to the sentences that are read. A cut inside an entity loses it, so a doubtful one is not made."""
+"""From a document to the sentences that are read. An entity is harder to find across a cut, so none is doubtful."""
 
 import bisect
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,11 +12,16 @@ import regex
 from plait.formats.documents import Document
 from plait.formats.spans import Span
 from plait.formats.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
-from plait.kernels import Ints
+from plait.kernels import Bools, Ints
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Words
+from plait.tasks.spans.compounds import Compounds
 
 MOST_WORDS = 200
+# Bounds on the length of the spans that are found within a sentence, whose cost grows with it.
+_LEAST_LIMIT, MOST_LENGTH = 20, 100
+# A type is made of sentences if its spans have a new word before a stop this often.
+_OFTEN_CROSSES = 0.3
 
 _CLOSERS = r"[\p{STerm}\p{Pe}\p{Pf}\"']{0,9}"
 _BREAK = regex.compile(rf"\p{{STerm}}{_CLOSERS}(?=\s)|[。！？]{_CLOSERS}|(?:{LINE_BREAK.pattern})\s*")
@@ -36,16 +42,14 @@ class Splitter(NamedTuple):
     """`unbroken` has the words whose full stop was inside an entity of training, and "\\n" if a line break was."""
 
     unbroken: frozenset[str] = frozenset()
+    compounds: Compounds = Compounds()
 
-    def having_seen(self, documents: Iterable[Document]) -> "Splitter":
-        inside = {
-            key
-            for text, spans, *_ in documents
-            for start, end, _ in spans
-            for cut, key in _breaks(text, start, min(end + 1, len(text)))
-            if cut < end and key is not None
-        }
-        return Splitter(self.unbroken | inside)
+    def having_seen(self, documents: Sequence[Document]) -> "Splitter":
+        texts = [
+            (document.text, [token.span() for token in TOKEN_OR_ADDRESS.finditer(document.text)], document.spans)
+            for document in documents
+        ]
+        return Splitter(self.unbroken | _unbroken(documents), self.compounds.having_seen(texts))
 
     def passages(self, document: Document) -> Iterator[Passage]:
         """At least one, so that a text with no words has an answer too."""
@@ -55,7 +59,7 @@ class Splitter(NamedTuple):
             for offsets in _within_limit(text, start, end):
                 if waiting:
                     yield Passage(document, waiting, False)
-                waiting = offsets
+                waiting = self.compounds.cut(text, offsets)
         yield Passage(document, waiting, True)
 
 
@@ -78,16 +82,40 @@ class Sentences(NamedTuple):
         return cls(Words([forms], lengths), offsets)
 
 
+def length_limit(lengths: Sequence[int]) -> int:
+    """In words, for spans of these lengths. The few that are far longer than the rest are past it."""
+    return int(np.clip(5 * np.quantile(lengths or [0], 0.95, method="lower"), _LEAST_LIMIT, MOST_LENGTH))
+
+
+def opens_text(passages: Sequence[Passage]) -> Bools:
+    return np.array([True, *(passage.is_last for passage in passages)][:-1])
+
+
 def tokens_of(passages: Iterable[Passage]) -> list[str]:
     return [document.text[start:end] for document, offsets, _ in passages for start, end in offsets]
 
 
 def held_out(passage: Passage) -> Document:
     """As a document of its own."""
-    (text, spans, place, _), offsets, _ = passage
+    document, offsets, _ = passage
+    text, spans = document.text, document.spans
     start, end = (offsets[0][0], offsets[-1][1]) if offsets else (0, 0)
     own = spans[bisect.bisect_left(spans, (start,)) : bisect.bisect_left(spans, (end,))]
-    return Document(text[start:end], [Span(a - start, b - start, kind) for a, b, kind in own], place)
+    moved = [Span(span.start - start, span.end - start, span.type) for span in own]
+    return Document(text[start:end], spans=moved, place=document.place)
+
+
+def _unbroken(documents: Sequence[Document]) -> set[str]:
+    """The stops inside names. Those inside long spans, or between the sentences of a quotation, still end a sentence."""
+    spans = [(document.text, span) for document in documents for span in document.spans]
+    lengths = [len(TOKEN_OR_ADDRESS.findall(text, span.start, span.end)) for text, span in spans]
+    limit, counts, keys = length_limit(lengths), Counter(span.type for _, span in spans), defaultdict(set)
+    for (text, span), length in zip(spans, lengths):
+        if length <= limit:
+            inside = _breaks(text, span.start, min(span.end + 1, len(text)))
+            keys[span.type].update(key for cut, key in inside if cut < span.end and key is not None)
+    of_names = (stops for kind, stops in keys.items() if len(stops) <= max(1, _OFTEN_CROSSES * counts[kind]))
+    return set().union(*of_names)
 
 
 def _breaks(text: str, start: int, end: int) -> Iterator[tuple[int, str | None]]:

@@ -1,0 +1,236 @@
+"""Spans that a model's own structure cannot hold, because they overlap others or are too long for it.
+
+They are dealt into further layers, in each of which no two overlap. A layer is a chain of BIOES tags for just the types
+that it has, so its cost does not grow with a span's length, and the first layer learns what it would without them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.formats.spans import OUTSIDE, Span
+from plait.inference.exact import exact
+from plait.kernels import Bools, Ints
+from plait.learning import batches
+from plait.learning.likelihood import Lesson
+from plait.learning.model_file import Saved
+from plait.tasks.features.resources import Resources
+from plait.tasks.features.templates import Templates, tagging_templates
+from plait.tasks.features.words import Batch, Words
+from plait.tasks.model import OnProgress, default_training, in_stage
+from plait.tasks.sequences.answers import Answers
+from plait.tasks.sequences.chain_scorer import ChainScorer
+from plait.tasks.sequences.confidence import Beliefs
+from plait.tasks.sequences.margins import tag_costs
+from plait.tasks.sequences.readers import Head, Scoring
+from plait.tasks.sequences.sparse_reader import SparseReader
+from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.weights import to_arrays
+
+# With the first. Each costs a pass over the text.
+MOST_LAYERS = 16
+# Whether a span lies in another shows in a wider context than whether it is one.
+_CONTEXT = ["word[-3]", "word[3]", "word[1] word[2]", "word[-1] word[1]", "word[-2] word[-1] shape[0]"]
+_MARGIN, _MISS_COST = 1.0, 1.0
+# A rare span is shown up to this many times in an epoch, until the examples with one are this share of all.
+_MOST_REPEATS, _SHARE_WITH_SPANS = 5, 0.1
+# Where spans cross sentences, an example is a run of sentences of about this many words.
+_RUN_WORDS = 100
+_BATCH_WORDS = 20_000
+
+
+class FoundSpan(NamedTuple):
+    """Over the words of all sentences end to end."""
+
+    start: int
+    end: int
+    type: str
+    probability: float
+
+
+def flat_part(spans: Collection[Span], later_types: Collection[str] = ()) -> tuple[list[Span], list[Span]]:
+    """Spans of which no two overlap, and the rest.
+
+    The choice must be alike wherever the same types meet, or no layer could learn it. An outer span comes before an inner
+    one, and otherwise a common type before a rare one or one of `later_types`.
+    """
+    counts = Counter(span.type for span in spans)
+    rank = {kind: (kind in later_types, -count, kind) for kind, count in counts.items()}
+    outer, inner, reach = list[Span](), list[Span](), 0
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, rank[span.type])):
+        (outer if span.end > reach else inner).append(span)
+        reach = max(reach, span.end)
+    kept, rest, is_taken = list[Span](), list[Span](), bytearray(reach)
+    for span in [*sorted(outer, key=lambda span: rank[span.type]), *inner]:
+        if is_taken.find(1, span.start, span.end) >= 0:
+            rest.append(span)
+        else:
+            kept.append(span)
+            is_taken[span.start : span.end] = b"\1" * (span.end - span.start)
+    return sorted(kept), rest
+
+
+def deal(spans: Sequence[Span], fault: Callable[[Span, str], InputError]) -> list[list[Span]]:
+    """What the first layer left over, as further layers."""
+    layers = list[list[Span]]()
+    while spans:
+        if len(layers) + 1 == MOST_LAYERS:
+            raise fault(spans[0], f"too many spans overlap here: the limit is {MOST_LAYERS} layers of them")
+        layer, spans = flat_part(spans)
+        layers.append(layer)
+    return layers
+
+
+class Layer(NamedTuple):
+    """With `crosses`, a span may go on into the next sentence, and the chain runs over a whole text."""
+
+    reader: SparseReader
+    tags: ChainScorer
+    crosses: bool
+
+    def chain(self, words: Words, opens_text: Bools) -> Chain:
+        """An item for each sentence. If the layer `crosses`, a text's first item has all of its words."""
+        batch = Batch.among(self._lengths(words, opens_text), np.arange(len(opens_text)))
+        return self._chain(self.reader.read(words), batch)
+
+    def find(self, words: Words, opens_text: Bools) -> Iterator[FoundSpan]:
+        """The spans of the likeliest tagging."""
+        score, lengths = self.reader.read(words), self._lengths(words, opens_text)
+        starts = lengths.cumsum() - lengths
+        for group in batches.by_size(lengths, _BATCH_WORDS):
+            has_spans = (self._chain(score, Batch.among(lengths, group, starts)).argmax > 0).any(axis=1)
+            if has_spans.any():
+                chain = self._chain(score, Batch.among(lengths, group[has_spans], starts))
+                records = Beliefs.of(chain).labelled(self.tags.tagset, chain.argmax)
+                for at, record in zip(starts[group[has_spans]].tolist(), records):
+                    for span in record["spans"]:
+                        yield FoundSpan(at + span["start"], at + span["end"], span["type"], span["probability"])
+
+    def _chain(self, score: Scoring, batch: Batch) -> Chain:
+        return self.tags.build(score(batch)[0], batch.lengths)[0]
+
+    def _lengths(self, words: Words, opens_text: Bools) -> Ints:
+        return _joined(words.lengths, opens_text) if self.crosses else words.lengths
+
+
+class FurtherLayers(NamedTuple):
+    layers: Sequence[Layer] = ()
+
+    @property
+    def types(self) -> list[str]:
+        return sorted({kind for layer in self.layers for kind in layer.tags.tagset.describe()["labels"]})
+
+    @property
+    def crosses(self) -> bool:
+        return any(layer.crosses for layer in self.layers)
+
+    def trained(
+        self,
+        dealt: Sequence[Sequence[Span]],
+        words: Words,
+        opens_text: Bools,
+        resources: Resources,
+        seed: int,
+        progress: OnProgress,
+    ) -> "FurtherLayers":
+        """Those that are here go on from their weights. `opens_text` says which sentences are the first of a text."""
+        layers = list(self.layers)
+        for number, spans in enumerate(dealt):
+            earlier = layers[number] if number < len(layers) else None
+            stage = in_stage(f"layer {number + 2}", progress)
+            layers[number : number + 1] = [_trained(earlier, spans, words, opens_text, resources, seed, stage)]
+        return FurtherLayers(layers)
+
+    def find(self, words: Words, opens_text: Bools) -> list[FoundSpan]:
+        """A span that two layers find is listed once."""
+        found = (span for layer in self.layers for span in layer.find(words, opens_text))
+        return list({span[:3]: span for span in sorted(found)}.values())
+
+    def named(self, name: str, words: Words, opens_text: Bools) -> tuple[dict[str, Chain], dict[str, list[str]]]:
+        """The chains and their labels, as parts of a graph whose first layer has this name."""
+        layers = {f"{name} {number}": layer for number, layer in enumerate(self.layers, 2)}
+        chains = {key: layer.chain(words, opens_text) for key, layer in layers.items()}
+        return chains, {key: layer.tags.tagset.states for key, layer in layers.items()}
+
+    def describe(self) -> dict[str, Any]:
+        types = [layer.tags.tagset.describe()["labels"] for layer in self.layers]
+        return {"further_layers": types} if types else {}
+
+    def added_to(self, saved: Saved) -> Saved:
+        for number, (reader, tags, crosses) in enumerate(self.layers):
+            settings = {"states": tags.tagset.states, "crosses": crosses}
+            part = Saved("", settings, to_arrays({"transition": tags.transition})).holding("reader", reader.to_saved())
+            saved = saved.holding(f"layer {number}", part)
+        return saved
+
+    @classmethod
+    def from_saved(cls, saved: Saved, resources: Resources) -> "FurtherLayers":
+        layers = list[Layer]()
+        while (name := f"layer {len(layers)}") in saved.settings:
+            part = saved.part(name)
+            tagset = Tagset(part.strings("states"), "BIOES")
+            reader = SparseReader.from_saved(part.part("reader"), _heads(tagset), 1, resources)
+            layers.append(Layer(reader, ChainScorer.from_saved(tagset, part, "transition"), part.flag("crosses")))
+        return cls(layers)
+
+
+def _trained(
+    earlier: Layer | None,
+    spans: Sequence[Span],
+    words: Words,
+    opens_text: Bools,
+    resources: Resources,
+    seed: int,
+    progress: OnProgress,
+) -> Layer:
+    states = earlier.tags.tagset.states if earlier else [OUTSIDE]
+    new_states = (f"{role}-{kind}" for kind in sorted({span.type for span in spans}) for role in "BIES")
+    tagset = Tagset(list(dict.fromkeys([*states, *new_states])), "BIOES")
+    gold, goes_on = np.zeros(words.lengths.sum(), np.int64), np.zeros(words.lengths.sum() + 1, bool)
+    for span in spans:
+        roles = ["S"] if span.end - span.start == 1 else ["B", *"I" * (span.end - span.start - 2), "E"]
+        gold[span.start : span.end] = [tagset.states.index(f"{role}-{span.type}") for role in roles]
+        goes_on[span.start + 1 : span.end] = True
+    is_crossed = goes_on[words.starts]
+    crosses = bool(is_crossed.any() or (earlier and earlier.crosses))
+    opens_run = opens_text | (np.diff(words.starts // _RUN_WORDS, prepend=-1) > 0)
+    lengths = _joined(words.lengths, opens_run & ~is_crossed) if crosses else words.lengths
+    starts = lengths.cumsum() - lengths
+
+    inside = np.append(0, (gold > 0).cumsum())
+    with_spans = np.flatnonzero(inside[starts + lengths] > inside[starts])
+    examples = np.flatnonzero(lengths)
+    repeats = int(np.clip(_SHARE_WITH_SPANS * len(examples) / len(with_spans), 1, _MOST_REPEATS))
+    examples = np.append(examples, with_spans.repeat(repeats - 1))
+    training = replace(default_training(len(examples), has_dev=False), seed=seed)
+
+    texts = [*tagging_templates(1, names=True), *_CONTEXT, *resources.tagging_templates()]
+    reader = earlier.reader if earlier else SparseReader({"words": Templates(texts)}, resources)
+    tags = ChainScorer.for_training(tagset, earlier.tags if earlier else None)
+    score = reader.prepare(_heads(tagset), words, training)
+    costs = tag_costs(Answers(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
+
+    def lesson(chosen: Ints) -> Lesson:
+        batch = Batch.among(lengths, examples[chosen], starts)
+        right = batch.take(gold)
+        chain, sources = tags.build(score(batch)[0], batch.lengths, costs[right])
+        return Lesson(chain, right, sources)
+
+    reader.learn(None, [tags.transition], lesson, lengths[examples], exact, training, None, progress)
+    return Layer(reader, tags, crosses)
+
+
+def _joined(lengths: Ints, opens: Bools) -> Ints:
+    """The length of each run of sentences at the one that `opens` it, and 0 at the others."""
+    joined, firsts = np.zeros_like(lengths), np.flatnonzero(opens)
+    joined[firsts] = np.add.reduceat(lengths, firsts)
+    return joined
+
+
+def _heads(tagset: Tagset) -> list[Head]:
+    return [Head(tagset.states, groups=tagset.by_type, is_choice=True)]
