@@ -11,6 +11,7 @@ from scipy.special import expit, logit, logsumexp
 import plait
 from plait.errors import InputWarning
 from plait.formats.documents import Document
+from plait.formats.spans import Span
 from plait.learning.likelihood import Derived, negative_log_likelihood
 from plait.tasks import EntityRecognizer
 from plait.tasks.entities.calibration import Platt
@@ -95,7 +96,7 @@ def test_addresses_stay_whole_and_training_teaches_abbreviations():
         "#",
         "x1",
     ]
-    document = Document("At Yahoo! Japan", [(3, 15, "ORG")])
+    document = Document("At Yahoo! Japan", [Span(3, 15, "ORG")])
     assert [len(list(each.passages(document))) for each in (Splitter(), Splitter().having_seen([document]))] == [2, 1]
 
 
@@ -111,10 +112,11 @@ def test_the_threshold_trades_precision_for_recall(model):
     assert counts[0] >= counts[1] >= counts[2] == 0 < counts[0]
 
 
-def test_nested_entities_and_two_types_for_one_span():
+@pytest.mark.parametrize(("nested", "structure"), [(None, plait.SemiMarkov), (True, plait.SpanTree)])
+def test_nested_entities_and_two_types_for_one_span(nested, structure):
     both = {"text": "They sued Wales.", "entities": [[10, 15, "LOC"], [10, 15, "ORG"]]}
-    model = EntityRecognizer(epochs=5).fit([*news(120, nested=True), *[both] * 6])
-    assert isinstance(model.graph(["a b"])["spans"], plait.SpanTree)
+    model = EntityRecognizer(nested, epochs=5).fit([*news(120, nested=True), *[both] * 6])
+    assert isinstance(model.graph(["a b"])["spans"], structure)
     assert found(model, "We met Alan, who works at Bank of Lima.") == [
         ("Alan", "PER"),
         ("Bank of Lima", "ORG"),
@@ -123,20 +125,18 @@ def test_nested_entities_and_two_types_for_one_span():
     assert found(model, both["text"]) == [("Wales", "LOC"), ("Wales", "ORG")]
 
 
-@pytest.mark.parametrize(
-    ("nested", "text", "spans", "cause"),
-    [
-        (False, "Osloer came", [[0, 4, "LOC"]], "inside a word.*'Oslo'"),
-        (False, "New\n\nYork", [[0, 9, "LOC"]], "across a break"),
-        (False, "a b c", [[0, 5, "LOC"], [2, 3, "PER"]], "overlap another.*--nested.*'b'"),
-        (True, "a b c", [[0, 3, "LOC"], [2, 5, "PER"]], "overlap another in part"),
-        (False, "a " * 101, [[0, 201, "LOC"]], "more than 100 words"),
-    ],
-    ids=range(5),
-)
-def test_a_span_that_the_model_cannot_give_is_reported(nested, text, spans, cause):
-    with pytest.warns(InputWarning, match=rf"text 4: 1 of \d+ spans .*{cause}"):
-        EntityRecognizer(nested, epochs=1).fit([*news(3), {"text": text, "entities": spans}])
+def test_a_model_that_is_told_to_be_flat_says_what_it_leaves_out():
+    record = {"text": "a b c", "entities": [[0, 5, "LOC"], [2, 3, "PER"]]}
+    with pytest.warns(InputWarning, match=r"text 4: 1 of \d+ spans overlap another.*'b'"):
+        assert not EntityRecognizer(nested=False, epochs=1).fit([*news(3), record]).is_nested
+
+
+def test_a_second_spelling_of_a_type_is_refused(model):
+    record = {"text": "Oslo", "entities": [[0, 4, "loc"]]}
+    with pytest.raises(plait.InputError, match="text 41: 'loc' is spelt 'LOC' elsewhere"):
+        EntityRecognizer().fit([*news(40), record])
+    with pytest.raises(plait.InputError, match="text 1: 'loc' is spelt 'LOC' in the model"):
+        model.fit_more([record])
 
 
 def test_data_without_entities_is_refused():

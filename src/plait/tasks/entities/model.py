@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import IO, Any, NamedTuple, Self
@@ -15,7 +16,9 @@ from plait.formats.entity_scores import EntityScorer
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.metrics import Report, composed
+from plait.formats.rasa import read_lexicon
 from plait.formats.spans import OUTSIDE
+from plait.formats.spellings import check_spellings
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.exact import exact
@@ -39,6 +42,7 @@ from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.spans.compounds import Compounds
+from plait.tasks.spans.details import LabelledText, SpanDetails
 from plait.tasks.spans.layers import FurtherLayers
 from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
@@ -84,6 +88,7 @@ class EntityRecognizer(ReadingModel):
     structure: Flat | Nested
     span_features: WholeSpanFeatures | None
     further = FurtherLayers()
+    details = SpanDetails()
     calibration = Platt()
 
     def __init__(
@@ -118,6 +123,8 @@ class EntityRecognizer(ReadingModel):
         """
         documents = _read_gold(train, "train on", labels)
         tuning = [] if dev is None else _read_gold(dev, "score", labels)
+        _check_types(documents, self._types if self._continues else ())
+        lexicon = read_lexicon(train)
         self.splitter = (self.splitter if self._continues else Splitter()).having_seen(documents)
         passages = [passage for document in documents for passage in self.splitter.passages(document)]
         self._learn_spelling(tokens_of(passages))
@@ -133,6 +140,8 @@ class EntityRecognizer(ReadingModel):
         )
         if tuning:
             self._calibrate(tuning)
+        texts = [LabelledText(document.text, document.spans) for document in documents]
+        self.details = self.details.trained(texts, lexicon.synonyms, self.training.seed)
         return self
 
     def _learn_without_dev(
@@ -159,7 +168,7 @@ class EntityRecognizer(ReadingModel):
             if in_tree is None:
                 in_tree = bool(self._encoding) and gold.share_overlapping > _MUCH_NESTING
             self.structure, self.calibration = Nested() if in_tree else Flat(zeros(0, 0)), Platt()
-            self.labels, self.longest, self.further = [], gold.longest, FurtherLayers()
+            self.labels, self.longest, self.further, self.details = [], gold.longest, FurtherLayers(), SpanDetails()
         gold.deal(self.longest, self._has_tree, self._wants_nested is not False, self.further.types)
         labels = self.labels + sorted(set(gold.first.values()).difference(self.labels))
         # A structure needs a label, even if every span is too long for it.
@@ -225,6 +234,8 @@ class EntityRecognizer(ReadingModel):
 
     def predict(self, inputs: Iterable[Any], threshold: float | None = None) -> Predictions:
         """For each text, a dict of its "text" and "entities", each with its type, text, start, end and probability.
+
+        If training had values, synonyms, roles or groups, an entity also has a "value", and any "role" and "group".
 
         Args:
             inputs: texts, or dicts with a `text`, whose other fields are carried along. Or a file or folder of them.
@@ -309,6 +320,7 @@ class EntityRecognizer(ReadingModel):
             {"type": kind, "text": text[start:end], "start": start, "end": end, "probability": rounded(probability)}
             for (start, end, kind), probability in found.items()
         ]
+        self.details.add_to(entities, text)
         return Prediction({**document.fields, "text": text, "entities": entities})
 
     def _candidates(
@@ -396,6 +408,10 @@ class EntityRecognizer(ReadingModel):
         return isinstance(self.structure, Nested)
 
     @property
+    def _types(self) -> list[str]:
+        return sorted({kind for label in self.labels for kind in label}.union(self.further.types))
+
+    @property
     def _names(self) -> list[str]:
         return ["+".join(label) for label in self.labels]
 
@@ -414,10 +430,11 @@ class EntityRecognizer(ReadingModel):
         self._require_training()
         return {
             "task": self.task,
-            "types": sorted({kind for label in self.labels for kind in label}.union(self.further.types)),
+            "types": self._types,
             "nested": self.is_nested,
             "longest_entity": self.longest,
             **self.further.describe(),
+            **self.details.describe(),
             "threshold": self.calibration.threshold,
             **self.reader.describe(),
             "training": asdict(self.training) | self._cost_settings(),
@@ -435,7 +452,8 @@ class EntityRecognizer(ReadingModel):
             "calibration": self.calibration,
             "training": asdict(self.training),
         }
-        saved = self.further.added_to(self._with_reader(Saved(self.task, settings, to_arrays(self._tables()))))
+        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        saved = self.details.added_to(self.further.added_to(saved))
         return saved.holding("spans", self.span_features.to_saved()) if self.span_features else saved
 
     @classmethod
@@ -453,7 +471,7 @@ class EntityRecognizer(ReadingModel):
         model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"])), compounds), 1 + len(model.labels)
         model.structure = Nested() if settings["nested"] else Flat(saved_weights(saved, "transition", size, size))
         model._restore_reader(saved, model._heads, 1)
-        model.further = FurtherLayers.from_saved(saved, model.resources)
+        model.further, model.details = FurtherLayers.from_saved(saved, model.resources), SpanDetails.from_saved(saved)
         sample = model.resources.look_up(Words([[]], np.zeros(0, np.int64)))
         model.span_features = (
             None if model._encoding else WholeSpanFeatures.from_saved(saved.part("spans"), size - 1, sample)
@@ -466,6 +484,14 @@ def _read_gold(corpus: Documents, purpose: str, labels: Sequence[str]) -> list[D
     if not any(each.text.strip() for each in documents):
         raise InputError(f"there are no texts to {purpose}", source_name(corpus) if is_path(corpus) else None)
     return documents
+
+
+def _check_types(documents: Sequence[Document], known: Sequence[str]) -> None:
+    def fault(kind: str, cause: str) -> InputError:
+        having = (document for document in documents if any(composed(span.type) == kind for span in document.spans))
+        return next(having).place.fault(cause)
+
+    check_spellings(Counter(composed(span.type) for document in documents for span in document.spans), fault, known)
 
 
 def _read_inputs(inputs: Any) -> Iterator[Document]:

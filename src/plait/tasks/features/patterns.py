@@ -1,0 +1,76 @@
+"""A user's regular expressions, matched against the text that words came from."""
+
+import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from plait.formats.records import Place
+from plait.formats.tokens import Offsets
+from plait.learning.model_file import Saved
+from plait.tasks.features.words import LookedUp
+
+# For one pattern on one sentence. Only a pattern that backtracks without end comes near it.
+MOST_SECONDS = 1.0
+_BEGIN, _INSIDE, _END, _SINGLE, _PART = range(5)
+
+
+class SentenceText(NamedTuple):
+    """A sentence as it was typed, with the offsets of the words that are read."""
+
+    text: str
+    offsets: Offsets
+    place: Place
+
+
+class Patterns:
+    """Each name gives words an attribute: their place in a match of one of its patterns."""
+
+    def __init__(self, named: Mapping[str, Sequence[str]]) -> None:
+        self.named = {str(name): list(map(str, texts)) for name, texts in named.items()}
+        try:
+            self._compiled = [list(map(regex.compile, texts)) for texts in self.named.values()]
+        except regex.error as error:
+            raise ValueError(f"{error.pattern!r} is no regular expression: {error}") from None
+
+    @property
+    def attributes(self) -> list[str]:
+        return [f"@regex{number}" for number in range(1, len(self.named) + 1)]
+
+    def of(self, sentences: Iterable[SentenceText]) -> dict[str, LookedUp]:
+        by_sentence = [np.zeros((len(self.named), 0), np.int64), *map(self._roles, sentences)]
+        labels = ([f"{role}-{name}" for role in ("B", "I", "E", "S", "part")] for name in self.named)
+        return dict(zip(self.attributes, map(LookedUp, np.hstack(by_sentence), labels)))
+
+    def _roles(self, sentence: SentenceText) -> np.ndarray:
+        """(names, words), with -1 outside any match."""
+        starts, ends = [start for start, _ in sentence.offsets], [end for _, end in sentence.offsets]
+        roles = np.full((len(self.named), len(starts)), -1)
+        for row, patterns in zip(roles, self._compiled):
+            for start, end in (match for pattern in patterns for match in _matches(pattern, sentence)):
+                first, last = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end) - 1
+                if first > last or start == end:
+                    continue
+                if starts[first] < start or ends[last] > end:
+                    row[first : last + 1][row[first : last + 1] < 0] = _PART
+                else:
+                    row[first:last], row[last] = _INSIDE, _END
+                    row[first] = _SINGLE if first == last else _BEGIN
+        return roles
+
+    def to_saved(self) -> Saved:
+        return Saved("", {"named": list(self.named.items())}, {})
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Patterns":
+        return cls(dict(saved.settings["named"]))
+
+
+def _matches(pattern: regex.Pattern, sentence: SentenceText) -> Offsets:
+    try:
+        return [match.span() for match in pattern.finditer(sentence.text, timeout=MOST_SECONDS)]
+    except TimeoutError:
+        cause = f"the regex {pattern.pattern!r} takes over {MOST_SECONDS:g} s on this text"
+        raise sentence.place.fault(f"{cause}; write it so that it backtracks less, and train again") from None

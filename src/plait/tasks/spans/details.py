@@ -1,0 +1,196 @@
+"""What an answer says of a span beside its type: the value that it stands for, its role and its group.
+
+A role or a group is a class of the span, from its context: p(class | span) ∝ exp Σ_features weight[feature, class].
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.formats.metrics import composed
+from plait.formats.spans import AnnotatedSpan, Span
+from plait.formats.tokens import by_kind
+from plait.graph.variables import Variables
+from plait.kernels import Floats, Ints
+from plait.learning.likelihood import Lesson
+from plait.learning.model_file import Saved
+from plait.learning.training import learn
+from plait.learning.weights import Weights
+from plait.tasks.features.hashing import ABSENT, Hashes, Strings
+from plait.tasks.features.index import FeatureIndex
+from plait.tasks.features.normalizer import fold_case
+from plait.tasks.model import default_training
+from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
+
+_ATTRIBUTES = ("role", "group")
+# The class of a span that has no role, or no group; and the type of a synonym that holds for all.
+_NONE = ""
+# How far the features of a span look, in characters; and how far they count.
+_WINDOW, _MOST_COUNTED = 80, 9
+
+
+class LabelledText(NamedTuple):
+    text: str
+    spans: Sequence[AnnotatedSpan]
+    intent: str | None = None
+
+
+class SpanClassifier(NamedTuple):
+    """`options` has the classes that each type of span had in training."""
+
+    classes: list[str]
+    options: dict[str, list[str]]
+    index: FeatureIndex
+    weights: Weights
+
+    def trained(self, texts: Sequence[LabelledText], attribute: str, seed: int) -> "SpanClassifier":
+        labelled = [(composed(span.type), getattr(span, attribute) or _NONE) for text in texts for span in text.spans]
+        pairs = {*labelled, *((kind, name) for kind, names in self.options.items() for name in names)}
+        options = defaultdict(list)
+        for kind, name in sorted(pairs):
+            options[kind].append(name)
+        classes = self.classes + sorted({name for _, name in pairs}.difference(self.classes))
+        features = (names for text in texts for names in _features(*text))
+        examples = [(*pair, names) for pair, names in zip(labelled, features) if options[pair[0]] != [_NONE]]
+        if not examples:
+            return self
+        types, answers, names = zip(*examples)
+        hashes, weights = _hashed(names), widened(self.weights, len(self.index), len(classes))
+        index = FeatureIndex.of(hashes, MOST_WEIGHTS // len(classes)).joined(self.index, weights)
+        model = SpanClassifier(classes, dict(options), index, weights)
+        rows, forbidden, right = index.rows(hashes), model._forbidden(types), np.array([*map(classes.index, answers)])
+
+        def lesson(chosen: Ints) -> Lesson:
+            scorer = weights.select(rows[chosen])
+            variables = Variables(scorer.scores + forbidden[chosen])
+            return Lesson(variables, right[chosen], [(scorer, variables)])
+
+        learn([weights], lesson, len(rows), training=replace(default_training(len(rows), has_dev=False), seed=seed))
+        return model
+
+    def classify(self, types: Sequence[str], hashes: Hashes) -> list[str]:
+        scores = self.weights.select(self.index.rows(hashes)).scores + self._forbidden(types)
+        return [self.classes[best] for best in scores.argmax(axis=1)]
+
+    def _forbidden(self, types: Sequence[str]) -> Floats:
+        allowed = [[name in self.options.get(kind, [_NONE]) for name in self.classes] for kind in types]
+        return np.where(allowed, 0.0, -np.inf)
+
+    def to_saved(self) -> Saved:
+        arrays = {"features": self.index.keys, **to_arrays({"weights": self.weights})}
+        return Saved("", {"classes": self.classes, "options": self.options}, arrays)
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "SpanClassifier":
+        classes, index = saved.strings("classes"), FeatureIndex(saved.array("features", np.uint64))
+        options = {str(kind): list(map(str, names)) for kind, names in dict(saved.settings["options"]).items()}
+        return cls(classes, options, index, saved_weights(saved, "weights", len(index), len(classes)))
+
+
+class SpanDetails(NamedTuple):
+    """By default, that of a model whose training data has none. It adds nothing to an answer.
+
+    Attributes:
+        values: for each type, the value of each text in one letter case.
+        classifiers: for "role" and "group", if training had them.
+    """
+
+    values: Mapping[str, Mapping[str, str]] = {}
+    classifiers: Mapping[str, SpanClassifier] = {}
+
+    def trained(self, texts: Sequence[LabelledText], synonyms: Mapping[str, str], seed: int) -> "SpanDetails":
+        """With what these texts and synonyms add. A text with several values for one type takes the commonest."""
+        classifiers = dict(self.classifiers)
+        for attribute in _ATTRIBUTES:
+            if attribute in classifiers or any(getattr(span, attribute) for text in texts for span in text.spans):
+                untrained = SpanClassifier([_NONE], {}, FeatureIndex(np.zeros(0, np.uint64)), zeros(0, 0))
+                classifiers[attribute] = classifiers.get(attribute, untrained).trained(texts, attribute, seed)
+        given = [(text[span.start : span.end], span) for text, spans, _ in texts for span in spans if span.value]
+        if not (given or synonyms or classifiers):
+            return self
+        values = defaultdict(dict, {kind: dict(known) for kind, known in self.values.items()})
+        values[_NONE] |= {_key(text): value for text, value in synonyms.items()}
+        counts = Counter((composed(span.type), _key(text), span.value) for text, span in given if span.value != text)
+        for (kind, key, value), _ in reversed(counts.most_common()):
+            values[kind][key] = value
+        return SpanDetails(dict(values), classifiers)
+
+    def add_to(self, found: Sequence[dict[str, Any]], text: str, intent: str | None = None) -> None:
+        """Give each span of an answer its "value", and any "role" and "group" that it has."""
+        if not (self.values and found):
+            return
+        for span in found:
+            key, kind = _key(span["text"]), composed(span["type"])
+            span["value"] = self.values.get(kind, {}).get(key) or self.values.get(_NONE, {}).get(key, span["text"])
+        if not self.classifiers:
+            return
+        spans = [Span(span["start"], span["end"], composed(span["type"])) for span in found]
+        hashes = _hashed(_features(text, spans, intent))
+        for attribute, classifier in self.classifiers.items():
+            for span, name in zip(found, classifier.classify([span.type for span in spans], hashes)):
+                if name != _NONE:
+                    span[attribute] = name
+
+    def describe(self) -> dict[str, Any]:
+        classes = {f"{attribute}s": sorted(known.classes[1:]) for attribute, known in self.classifiers.items()}
+        return {"synonyms": sum(map(len, self.values.values())), **classes} if self.values else {}
+
+    def added_to(self, saved: Saved) -> Saved:
+        for attribute, classifier in self.classifiers.items():
+            saved = saved.holding(attribute, classifier.to_saved())
+        return saved._replace(settings=saved.settings | {"values": self.values})
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "SpanDetails":
+        values = {
+            str(kind): {str(key): str(value) for key, value in dict(known).items()}
+            for kind, known in dict(saved.settings.get("values", {})).items()
+        }
+        present = (attribute for attribute in _ATTRIBUTES if attribute in saved.settings)
+        return cls(values, {attribute: SpanClassifier.from_saved(saved.part(attribute)) for attribute in present})
+
+
+def _key(text: str) -> str:
+    return " ".join(composed(fold_case(composed(text))).replace("’", "'").split())
+
+
+def _words(text: str) -> list[str]:
+    """Without marks, which one person types and the next does not."""
+    return [_key(text[start:end]) for start, end in by_kind(text) if text[start].isalnum()]
+
+
+def _features(text: str, spans: Sequence[Span], intent: str | None) -> list[list[str]]:
+    """For each span. A model file holds their hashes, so what one means must never change."""
+    order = sorted(range(len(spans)), key=lambda number: spans[number][:3])
+    types = [_NONE, *(composed(spans[number].type) for number in order), _NONE]
+    totals, seen, features = Counter(types), Counter[str](), {}
+    for place, number in enumerate(order, 1):
+        (start, end, _), kind = spans[number], types[place]
+        seen[kind] += 1
+        before, after = _words(text[max(start - _WINDOW, 0) : start])[::-1], _words(text[end : end + _WINDOW])
+        rank, rank_from_end = min(seen[kind], _MOST_COUNTED), min(totals[kind] - seen[kind], _MOST_COUNTED)
+        of_type = ["", f"text={_key(text[start:end])}", f"intent={intent}", f"rank={rank}", f"last={rank_from_end}"]
+        shared = [*_of_context("before", before, types[place - 1]), *_of_context("after", after, types[place + 1])]
+        counts = (f"seen {other}={min(count, _MOST_COUNTED)}" for other, count in seen.items())
+        features[number] = [*(f"{kind} {name}" for name in of_type + shared), *shared, *counts]
+        features[number] += [f"word before={word}" for word in dict.fromkeys(before)]
+    return [features[number] for number in range(len(spans))]
+
+
+def _of_context(side: str, words: Sequence[str], next_type: str) -> Iterator[str]:
+    """`words` begin with the nearest."""
+    first, second, third = itertools.islice(itertools.chain(words, itertools.repeat("")), 3)
+    yield from (f"{side} 1={first}", f"{side} 2={second}", f"{side} 3={third}", f"{side} pair={first} {second}")
+    yield from (f"{side} near={first}", f"{side} near={second}", f"{side} span={next_type}")
+
+
+def _hashed(features: Sequence[Sequence[str]]) -> Hashes:
+    """(spans, the most features that one has)."""
+    counts = np.array([len(names) for names in features])
+    hashes = np.full((len(features), counts.max()), ABSENT, dtype=np.uint64)
+    hashes[np.arange(counts.max()) < counts[:, None]] = Strings.of(list(itertools.chain(*features))).whole()
+    return hashes
