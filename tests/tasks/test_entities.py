@@ -15,6 +15,7 @@ from plait.formats.spans import Span
 from plait.learning.likelihood import Derived, negative_log_likelihood
 from plait.tasks import EntityRecognizer
 from plait.tasks.entities.calibration import Platt
+from plait.tasks.entities.shortlist import shortlisted_scores
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_WORDS, Splitter, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
@@ -188,6 +189,35 @@ def test_the_gradient_of_training_matches_finite_differences(is_nested, rng):
     slope = sum((gradient * step).sum() for (_, gradient), step in zip(loss(words, whole).gradients, steps))
     ahead, behind = (loss(words + sign * steps[0], whole + sign * steps[1]).value for sign in (1, -1))
     assert slope == pytest.approx((ahead - behind) / 2, rel=1e-5)
+
+
+def test_a_shortlist_of_every_label_changes_no_gradient_and_a_shorter_one_has_its_own(rng, monkeypatch):
+    words, whole = (SimpleNamespace(scores=rng.normal(size=shape)) for shape in [(1, 2, 21), (1, 2, 2, 5)])
+    structure, lengths = Flat(plait.Weights(rng.normal(size=(6, 6)))), np.array([2])
+
+    def gradients(structure, spans, label):
+        lesson = structure.lesson(spans, lengths, np.array([[0], [0], [1], [label]]))
+        loss = negative_log_likelihood(lesson, plait.exact)
+        (_, of_words), (_, of_spans), (rows, of_rows) = loss.gradients
+        rows.by_row(of_rows).add_to(of_steps := np.zeros((6, 6)))
+        return np.hstack([loss.value, of_words.ravel(), of_spans.ravel(), of_steps.ravel()])
+
+    for rivals, count in [(5, 6), (2, 4)]:
+        monkeypatch.setattr("plait.tasks.entities.shortlist._RIVALS", rivals)
+        words.scores[..., 13:17] -= 5
+        spans, labels = shortlisted_scores(words, 0.0, whole, lengths, 2, np.array([4]))
+        assert len(labels) == count
+        others = np.where(np.isin(np.arange(21), [0, *np.add.outer(4 * labels[1:], range(-3, 1)).flat]), 0, -np.inf)
+        expected = gradients(structure, span_scores(words, others, whole, lengths, 2), 4)
+        assert_allclose(gradients(structure.among(labels), spans, list(labels).index(4)), expected, atol=1e-9)
+
+
+def test_many_types_are_told_apart():
+    names = ["".join(letters) for letters in itertools.product("BDFGK", "aeiou", "lmnrs")]
+    records = [{"text": f"We saw {name} today.", "entities": [[7, 10, f"type {name}"]]} for name in names]
+    model = EntityRecognizer(epochs=3).fit(records * 2, records[:1])
+    assert model.score(records) == 1
+    assert model.graph(["We saw Bal."])["spans"].transition.shape == (126, 126)
 
 
 def test_the_nested_likelihood_sums_to_one(rng):

@@ -24,7 +24,7 @@ class GoldSpans:
     """Its spans count the words of all sentences end to end.
 
     Attributes:
-        first, further: after `deal`, the labels of the spans that the model's own structure holds, and the other layers.
+        first, further: after `deal`, the label of each span that the model's structure holds, and the other layers.
     """
 
     def __init__(self, passages: Sequence[Passage], sentences: Sentences) -> None:

@@ -28,6 +28,7 @@ from plait.learning.likelihood import Derived, Lesson
 from plait.learning.model_file import Saved
 from plait.tasks.entities.calibration import Platt, best_f1
 from plait.tasks.entities.gold import GoldSpans, Label
+from plait.tasks.entities.shortlist import FEW_LABELS, shortlisted_scores
 from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_LENGTH, Passage, Sentences, Splitter, held_out, opens_text, tokens_of
@@ -54,6 +55,7 @@ _LEAST_MARGINAL = 0.01
 _ENOUGH_TO_CALIBRATE = 30
 # Further layers read no encoder. So with one, a tree is the better model where more than this share of spans overlap.
 _MUCH_NESTING = 0.1
+_NO_LABELS = np.zeros(0, dtype=np.int64)
 
 
 class Candidate(NamedTuple):
@@ -64,6 +66,14 @@ class Candidate(NamedTuple):
     probability: float
     # Whether it fits beside all of its layer that are likelier.
     fits: bool
+
+
+class Scored(NamedTuple):
+    """A batch's spans, under the labels that are worth considering for it."""
+
+    structure: Flat | Nested
+    spans: Derived
+    labels: Ints
 
 
 class EntityRecognizer(ReadingModel):
@@ -212,7 +222,9 @@ class EntityRecognizer(ReadingModel):
             own = [by_sentence[each] for each in batch.sentences]
             right = np.concatenate(own).T
             right[0] = np.repeat(np.arange(len(own)), list(map(len, own)))
-            return self.structure.lesson(score(batch, costs[batch.take(answers.codes)]), batch.lengths, right)
+            structure, spans, labels = score(batch, costs[batch.take(answers.codes)], right[3])
+            right[3] = np.searchsorted(labels, right[3])
+            return structure.lesson(spans, batch.lengths, right)
 
         tables = [*self._tables().values(), *([self.span_features.weights] if self.span_features else [])]
         self.is_trained, sizes = True, self._cells(words)[chosen] // 20
@@ -261,8 +273,9 @@ class EntityRecognizer(ReadingModel):
         self._require_training()
         passages = [each for document in _read_inputs(inputs) for each in self.splitter.passages(document)]
         check_words((words := Sentences.of(passages, self.normalizer).words).lengths.sum(), inputs)
-        scores = self._scoring(words, self.reader.read(words))(Batch.of(words, np.arange(len(passages))), 0.0).scores
-        structure = self.structure.build(scores, words.lengths)
+        score, every_label = self._scoring(words, self.reader.read(words)), np.arange(1, len(self.labels) + 1)
+        spans = score(Batch.of(words, np.arange(len(passages))), 0.0, every_label).spans
+        structure = self.structure.build(spans.scores, words.lengths)
         chains, labels = self.further.named("spans", words, opens_text(passages))
         graph = FactorGraph(structure, *chains.values())
         return graph._named({"spans": structure, **chains}, {"spans": [OUTSIDE, *self._names], **labels})
@@ -356,7 +369,8 @@ class EntityRecognizer(ReadingModel):
 
         def solve(group: Ints) -> list[list[Candidate]]:
             batch, found = Batch.of(words, group), [list[Candidate]() for _ in group]
-            marginals = self.structure.marginals(score(batch, 0.0).scores, batch.lengths)
+            structure, spans, labels = score(batch, 0.0, _NO_LABELS)
+            marginals = structure.marginals(spans.scores, batch.lengths)
             marginals[..., 0] = 0.0
             places = np.flatnonzero(marginals > _LEAST_MARGINAL)
             places = places[np.argsort(-marginals.flat[places], kind="stable")]
@@ -366,7 +380,7 @@ class EntityRecognizer(ReadingModel):
                 item,
                 offsets[word, 0],
                 offsets[word + more, 1],
-                label - 1,
+                labels[label] - 1,
                 own,
                 self.calibration.probabilities(own),
             )
@@ -375,7 +389,8 @@ class EntityRecognizer(ReadingModel):
                 found[number].append(Candidate(start, end, self.labels[kind], marginal, share, fits))
             return found
 
-        found = batches.map_by_size(solve, self._cells(words), _BATCH_CELLS)
+        # A shortlist is for one sentence, whose answer must not depend on its batch.
+        found = batches.map_by_size(solve, self._cells(words), -1 if len(self.labels) > FEW_LABELS else _BATCH_CELLS)
         for first, end, kind, marginal in self.further.find(words, opens_text(passages)):
             bounds = int(offsets[first, 0]), int(offsets[end - 1, 1])
             probability = float(self.calibration.probabilities(np.array(marginal)))
@@ -383,11 +398,18 @@ class EntityRecognizer(ReadingModel):
             found[sentence].append(Candidate(*bounds, (kind,), marginal, probability, True))
         return found
 
-    def _scoring(self, words: Words, by_word: Scoring) -> Callable[[Batch, Floats | float], Derived]:
+    def _scoring(self, words: Words, by_word: Scoring) -> Callable[[Batch, Floats | float, Ints], Scored]:
+        """The function takes the costs of training, and labels that must be considered."""
         whole = self.span_features.read(self.resources.look_up(words), self.longest) if self.span_features else None
-        return lambda batch, costs: span_scores(
-            by_word(batch)[0], costs, whole and whole(batch), batch.lengths, self.longest
-        )
+
+        def score(batch: Batch, costs: Floats | float, needed: Ints) -> Scored:
+            parts = by_word(batch)[0], costs, whole(batch) if whole else None, batch.lengths, self.longest
+            if len(self.labels) <= FEW_LABELS:
+                return Scored(self.structure, span_scores(*parts), np.arange(1 + len(self.labels)))
+            spans, labels = shortlisted_scores(*parts, needed)
+            return Scored(self.structure.among(labels), spans, labels)
+
+        return score
 
     def _cells(self, words: Words) -> Ints:
         """The size of each sentence's scores."""
@@ -424,7 +446,7 @@ class EntityRecognizer(ReadingModel):
         return [Head((tagset := self._tagset).states, groups=tagset.by_type)]
 
     def _tables(self) -> dict[str, Any]:
-        return self.structure._asdict() if isinstance(self.structure, Flat) else {}
+        return {"transition": self.structure.transition} if isinstance(self.structure, Flat) else {}
 
     def describe(self) -> dict[str, Any]:
         self._require_training()

@@ -106,7 +106,7 @@ def held_out(passage: Passage) -> Document:
 
 
 def _unbroken(documents: Sequence[Document]) -> set[str]:
-    """The stops inside names. Those inside long spans, or between the sentences of a quotation, still end a sentence."""
+    """The stops inside names. One inside a long span, or between the sentences of a quotation, still cuts."""
     spans = [(document.text, span) for document in documents for span in document.spans]
     lengths = [len(TOKEN_OR_ADDRESS.findall(text, span.start, span.end)) for text, span in spans]
     limit, counts, keys = length_limit(lengths), Counter(span.type for _, span in spans), defaultdict(set)

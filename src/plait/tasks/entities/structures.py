@@ -12,15 +12,20 @@ from plait.factors.spans.span_tree import SpanTree
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Derived, Lesson
 from plait.learning.weights import Weights
+from plait.tasks.entities.shortlist import shortlisted_steps
 
 
 class Flat(NamedTuple):
-    """A semi-Markov CRF (Sarawagi and Cohen 2004)."""
+    """A semi-Markov CRF (Sarawagi and Cohen 2004). With `steps`, over a shortlist of the labels."""
 
     transition: Weights
+    steps: Derived | None = None
+
+    def among(self, labels: Ints) -> "Flat":
+        return Flat(self.transition, shortlisted_steps(self.transition, labels))
 
     def build(self, scores: Floats, lengths: Ints) -> SemiMarkov:
-        return SemiMarkov(scores, self.transition.values, lengths)
+        return SemiMarkov(scores, self.steps.scores if self.steps else self.transition.values, lengths)
 
     def marginals(self, scores: Floats, lengths: Ints) -> Floats:
         return self.build(scores, lengths).sum_over(scores)[1]
@@ -34,7 +39,7 @@ class Flat(NamedTuple):
         opened[item, first + more + 1] -= 1
         labels[:, :, 0] = -opened.cumsum(axis=1)[:, :-1]
         labels[item, first, more] = label
-        return Lesson(structure, labels, [(spans, structure), (self.transition, structure, "transition")])
+        return Lesson(structure, labels, [(spans, structure), (self.steps or self.transition, structure, "transition")])
 
     @staticmethod
     def can_hold(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
@@ -44,6 +49,9 @@ class Flat(NamedTuple):
 
 class Nested:
     """A binary tree in which most nodes are no entity. Training sums over all that hold the gold (Fu et al. 2021)."""
+
+    def among(self, labels: Ints) -> "Nested":
+        return self
 
     def build(self, scores: Floats, lengths: Ints) -> SpanTree:
         return SpanTree(_as_chart(scores), lengths)

@@ -56,8 +56,8 @@ class FoundSpan(NamedTuple):
 def flat_part(spans: Collection[Span], later_types: Collection[str] = ()) -> tuple[list[Span], list[Span]]:
     """Spans of which no two overlap, and the rest.
 
-    The choice must be alike wherever the same types meet, or no layer could learn it. An outer span comes before an inner
-    one, and otherwise a common type before a rare one or one of `later_types`.
+    The choice must be alike wherever the same types meet, or no layer could learn it. An outer span comes before an
+    inner one, and otherwise a common type before a rare one or one of `later_types`.
     """
     counts = Counter(span.type for span in spans)
     rank = {kind: (kind in later_types, -count, kind) for kind, count in counts.items()}
