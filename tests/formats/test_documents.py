@@ -106,7 +106,7 @@ def test_what_no_annotator_accepted_is_counted():
         ([[2, "5", "PER"]], "character offsets"),
         ([{"start": 3, "end": 6, "type": "PER", "text": "Zoë"}], "'Zoë', but its offsets give 'oë ': .*UTF-16"),
         ([[3, 6, "PER"]], "UTF-16"),
-        ([[11, 19, "LOC"]], "past the end.*UTF-16"),
+        ([[11, 19, "LOC"]], "unlike those of .* 1, .*UTF-16"),
         ([{"start": 5, "end": 9, "type": "PER", "text": "Zoë"}], "count bytes"),
         ([{"start": 2, "end": 4, "type": "PER", "text": "Zoë"}], "one past the last"),
         ("PER", "must be a list"),

@@ -75,7 +75,13 @@ def test_faults_in_json(tmp_path, line, cause):
 def test_a_record_to_predict_is_read_for_its_text_alone(tmp_path, name):
     (tmp_path / name).write_text(json.dumps(QUERY | {"text": "to Los Angeles?"}))
     [query] = read_to_predict(tmp_path / name)
-    assert query[:5] == ("to Los Angeles?", None, None, (), None)
+    assert (query.text, query.offsets, query.tags, query.spans, query.intent) == (
+        "to Los Angeles?",
+        None,
+        None,
+        (),
+        None,
+    )
 
 
 def test_a_text_that_only_looks_like_json_is_a_text(tmp_path):

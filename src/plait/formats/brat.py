@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plait.errors import InputError, warn
-from plait.formats.files import read_lines, read_text
-from plait.formats.offsets import read_offsets, same_text
+from plait.formats.doc import Document
+from plait.formats.files import files_in, read_lines, read_text
+from plait.formats.offsets import GivenSpan, checked_spans, same_text
 from plait.formats.records import Place
 from plait.formats.spans import AnnotatedSpan
 
@@ -28,8 +29,16 @@ class _Mention(NamedTuple):
         return self.text is None or (same_text(self.text, own) and len(own.strip()) == len(self.text.strip()))
 
 
-def read_brat(paths: Iterable[Path]) -> Iterator[tuple[str, list[AnnotatedSpan], Place]]:
-    """The text and the spans of each .ann file."""
+def brat_files(path: Path) -> list[Path]:
+    """The .ann files of a folder, or that of either file of a pair. None if this is not brat's data."""
+    if path.is_dir():
+        return files_in(path, ".ann")
+    is_pair = path.suffix == ".ann" or (path.suffix == ".txt" and path.with_suffix(".ann").is_file())
+    return [path.with_suffix(".ann")] if is_pair else []
+
+
+def read_brat(paths: Iterable[Path]) -> Iterator[Document]:
+    """One for each .ann file."""
     broken: list[_Mention] = []
     for path in paths:
         if not (beside := path.with_suffix(".txt")).is_file():
@@ -42,9 +51,9 @@ def read_brat(paths: Iterable[Path]) -> Iterator[tuple[str, list[AnnotatedSpan],
             if any(text[a[1] : b[0]].strip() for a, b in itertools.pairwise(mention.fragments)):
                 broken.append(mention)
                 continue
-            record = {"spans": [{"start": start, "end": end, "type": mention.type, "text": mention.text}]}
-            spans.update(read_offsets(record, text, mention.place.fault, "span") or ())
-        yield text, sorted(spans), Place(path)
+            given = GivenSpan(AnnotatedSpan(start, end, mention.type), mention.text)
+            spans.update(checked_spans([given], text, mention.place, "span"))
+        yield Document(text, sorted(spans), Place(path))
     if broken:
         warn(broken[0].place.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
 
@@ -53,7 +62,10 @@ def _mentions(path: Path) -> Iterator[_Mention]:
     for number, line in enumerate(read_lines(path), 1):
         if match := _TEXT_BOUND.fullmatch(line.strip(" ")):
             fragments = sorted(tuple(map(int, each.split())) for each in match[2].split(";"))
-            yield _Mention(match[1], fragments, match[3] or None, Place(path, number))
+            # A tab within the span's length is part of its text. One after that starts a further field.
+            length, rest = sum(end - start + 1 for start, end in fragments) - 1, match[3] or ""
+            text = rest[:length] + rest[length:].partition("\t")[0]
+            yield _Mention(match[1], fragments, text or None, Place(path, number))
         elif line.strip() and not _OTHER_ANNOTATION.match(line):
             raise InputError("expected an ID, a tab, a type with its offsets, a tab and the text", path, number)
 

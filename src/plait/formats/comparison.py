@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,15 +11,16 @@ from plait.errors import InputError, warn
 from plait.formats import mistakes
 from plait.formats.conll import CONLLU_FIELDS, ConllFile, Sentence
 from plait.formats.dependencies import DEPREL, FORM, HEAD, AttachmentScorer, read_heads
-from plait.formats.documents import Document, read_annotated
-from plait.formats.entity_scores import EntityScorer
+from plait.formats.documents import Document, read_annotated, reader_for
+from plait.formats.entity_scores import SpanScorer, as_answer
 from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.links import Gold, links_in, score_links
-from plait.formats.metrics import Report, TagScorer, composed, confusion_matrix, percent
-from plait.formats.queries import holds_rasa, is_query_folder, read_labelled
-from plait.formats.records import Place, holds_records, opens_json, read_records, with_first_line
+from plait.formats.metrics import Report, TagScorer, composed
+from plait.formats.queries import with_intents
+from plait.formats.query_scores import QueryScorer
+from plait.formats.records import Place, holds_records, opens_json, with_first_line
 from plait.formats.running_text import as_analysed
-from plait.formats.spans import SCHEMES, Span, are_meant_as_spans
+from plait.formats.spans import SCHEMES, are_meant_as_spans
 from plait.formats.trees import BracketScorer, read_trees
 from plait.formats.ud_scores import score_analyses
 
@@ -42,13 +43,8 @@ def score(
         if str(path) == "-" or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())):
             raise InputError("this is read twice, so it must be a file and not a pipe", source_name(path))
     kinds = {_kind(gold), _kind(predicted)}
-    if kinds == {"queries"}:
-        return _score_queries(gold, predicted, confusion, errors)
-    if kinds & {"queries", "entities"}:
-        scorer = EntityScorer(errors)
-        for wanted, found in _by_text(read_annotated(gold, labels), read_annotated(predicted, labels), predicted):
-            scorer.add(wanted, [each._asdict() for each in _moved(found.spans, found.text, wanted.text)])
-        return scorer.report(confusion)
+    if "documents" in kinds:
+        return _score_documents(gold, predicted, confusion, errors, labels)
     if len(kinds) > 1:
         raise InputError(f"this holds {_kind(predicted)}, but the gold holds {_kind(gold)}", predicted)
     if kinds == {"columns"}:
@@ -66,15 +62,12 @@ def score(
 
 
 def _kind(path: PathLike) -> str:
-    if Path(path).is_dir() or holds_rasa(path):
-        return "queries" if is_query_folder(Path(path)) or holds_rasa(path) else "entities"
-    if Path(path).suffix in (".ann", ".txt") and Path(path).with_suffix(".ann").is_file():
-        return "entities"
+    if Path(path).is_dir() or reader_for(path):
+        return "documents"
     if not (first := with_first_line(path)[0]).strip():
         raise InputError("there is nothing to score", path)
     if holds_records(path) or opens_json(first):
-        records = (each for each, _ in read_records(path, "text") if isinstance(each, Mapping))
-        return "queries" if any("intent" in each for each in itertools.islice(records, 100)) else "entities"
+        return "documents"
     links = links_in(first)
     return "trees" if _OPENS_TREE.match(first) else "links" if links and links.possible else "columns"
 
@@ -94,43 +87,44 @@ def _check_words(gold: Sequence[str], found: Sequence[str], place: Place) -> Non
             raise place.fault(f"this sentence has {ours} where the gold has {theirs}")
 
 
-def _by_text(gold: Iterable[Any], predicted: Iterable[Any], name: object) -> Iterator[tuple[Any, Any]]:
-    waiting: dict[str, deque[Any]] = {}
-    for each in predicted:
-        waiting.setdefault("".join(each.text.split()), deque()).append(each)
-    for each in (each for each in gold if each.text.strip()):
-        if not (same := waiting.get("".join(each.text.split()))):
-            raise each.place.fault(f"{name} has no answer for this text")
-        yield each, same.popleft()
-    if left := [each for text, same in waiting.items() if text for each in same]:
+def _score_documents(
+    gold: PathLike, predicted: PathLike, confusion: bool, errors: bool, labels: Sequence[str]
+) -> Report:
+    """As queries if both have intents, and otherwise as entities."""
+    right, answers = (list(read_annotated(path, labels)) for path in (gold, predicted))
+    if not all(any(document.intent for document in side) for side in (right, answers)):
+        entities = SpanScorer(errors)
+        for wanted, found in _by_text(right, answers, predicted):
+            entities.add(wanted, _spans_onto(wanted.text, found))
+        return entities.report(confusion)
+    queries = QueryScorer(errors=errors)
+    for wanted, found in _by_text(with_intents(right), answers, predicted):
+        queries.add({"intent": found.intent or "", "slots": _spans_onto(wanted.text, found)}, wanted)
+    return queries.report(confusion)
+
+
+def _by_text(
+    gold: Iterable[Document], answers: Iterable[Document], name: object
+) -> Iterator[tuple[Document, Document]]:
+    waiting: dict[str, deque[Document]] = {}
+    for answer in answers:
+        waiting.setdefault("".join(answer.text.split()), deque()).append(answer)
+    for document in (document for document in gold if document.text.strip()):
+        if not (same := waiting.get("".join(document.text.split()))):
+            raise document.place.fault(f"{name} has no answer for this text")
+        yield document, same.popleft()
+    if left := [answer for text, same in waiting.items() if text for answer in same]:
         warn(left[0].place.fault(f"texts that the gold lacks are not scored: {len(left):,}, such as this"))
 
 
-def _moved(spans: Sequence[Span], text: str, other: str) -> Sequence[Span]:
-    """Onto the same text with other spacing."""
-    if text == other:
-        return spans
-    places = dict(zip(*([at for at, each in enumerate(own) if not each.isspace()] for own in (text, other))))
-    return [Span(places.get(start, 0), places.get(end - 1, 0) + 1, kind) for start, end, kind in spans]
-
-
-def _score_queries(gold: PathLike, predicted: PathLike, confusion: bool, errors: bool) -> Report:
-    slots, intents, all_right = EntityScorer(errors), Counter[tuple[str, str]](), 0
-    for wanted, found in _by_text(read_labelled(gold), read_labelled(predicted), predicted):
-        right, intent = composed(wanted.intent), composed(found.intent)
-        intents[right, intent] += 1
-        if slots.mistakes is not None:
-            slots.mistakes += mistakes.of_intent(wanted.text, intent, right, wanted.place)
-        spans = [each._asdict() for each in _moved(found.spans, found.text, wanted.text)]
-        all_right += slots.add(Document(wanted.text, wanted.spans, wanted.place), spans) and right == intent
-    report = slots.report(confusion)
-    return {
-        "queries": (total := report.pop("texts")),
-        "intent_accuracy": percent(sum(count for (a, b), count in intents.items() if a == b), total),
-        "joint_accuracy": percent(all_right, total),
-        **report,
-        **({"intent_confusion": confusion_matrix(intents)} if confusion else {}),
-    }
+def _spans_onto(text: str, answer: Document) -> list[dict[str, Any]]:
+    """`text` is that of the answer, but for its spacing."""
+    spans = answer.spans
+    if text != answer.text:
+        kept = ([at for at, character in enumerate(side) if not character.isspace()] for side in (answer.text, text))
+        places = dict(zip(*kept))
+        spans = [span.moved(places.get(span.start, 0), places.get(span.end - 1, 0) + 1) for span in spans]
+    return [as_answer(span) for span in spans]
 
 
 def _score_columns(gold: ConllFile, predicted: ConllFile, confusion: bool, errors: bool) -> Report:

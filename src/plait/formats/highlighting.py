@@ -1,5 +1,6 @@
 """Predictions as records that write themselves as JSON, or as HTML with spans shaded by their probability."""
 
+import heapq
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,16 +19,19 @@ _MOST_SHOWN = 200
 
 class Prediction(dict[str, Any]):
     def _repr_html_(self) -> str:
-        if "entities" in self:
-            marked = _with_entities(self["text"], self["entities"])
-            return f'<p dir="auto" style="{_LINE};white-space:pre-wrap">{marked}</p>\n'
-        lines = []
-        for name, layer in self.get("targets", {"": self}).items():
-            heading = f"{self['intent']} {self['intent_probability']:.2f}" if "intent" in self else name
-            heading += " (out of scope)" * (not self.get("in_scope", True))
-            pieces = [f'<bdi style="{_LABEL}">{escaped(heading)}:</bdi>'] * bool(heading)
-            lines.append(f'<p dir="auto" style="{_LINE}">{" ".join([*pieces, *_pieces(self["tokens"], layer)])}</p>\n')
-        return "".join(lines)
+        if "entities" in self or "slots" in self:
+            marked = _with_spans(self["text"], self["slots"] if "slots" in self else self["entities"])
+            return f'<p dir="auto" style="{_LINE};white-space:pre-wrap">{_heading(self._intent())}{marked}</p>\n'
+        return "".join(
+            f'<p dir="auto" style="{_LINE}">{_heading(name)}{" ".join(_pieces(self["tokens"], layer))}</p>\n'
+            for name, layer in self.get("targets", {"": self}).items()
+        )
+
+    def _intent(self) -> str:
+        if "intent_probability" not in self:
+            return ""
+        scope = "" if self.get("in_scope", True) else " (out of scope)"
+        return f"{self['intent']} {self['intent_probability']:.2f}{scope}"
 
 
 class Predictions(list[Prediction]):
@@ -48,8 +52,12 @@ def check_one_form(html: bool, as_json: bool, n_best: int) -> None:
         raise InputError("--html cannot go with --json or --n-best")
 
 
+def _heading(name: str) -> str:
+    return f'<bdi style="{_LABEL}">{escaped(name)}:</bdi> ' if name else ""
+
+
 def _pieces(tokens: list[str], layer: Mapping[str, Any]) -> Iterator[str]:
-    scored = layer.get("spans", layer.get("slots"))
+    scored = layer.get("spans")
     if scored is None:
         yield from map(_marked, tokens, layer["tags"], layer["tag_probabilities"])
         return
@@ -61,22 +69,28 @@ def _pieces(tokens: list[str], layer: Mapping[str, Any]) -> Iterator[str]:
     yield from map(escaped, tokens[done:])
 
 
-def _with_entities(text: str, entities: Iterable[Mapping[str, Any]]) -> str:
-    """They are in order, each before those inside it."""
+def _with_spans(text: str, spans: Iterable[Mapping[str, Any]]) -> str:
+    """Elements must nest, so a span that crosses the end of another is marked in two parts."""
+    waiting = sorted((span["start"], -span["end"], _label(span), span["probability"]) for span in spans)
     pieces, closing, done = [], list[tuple[int, str]](), 0
-    for entity in (*entities, None):
-        start = len(text) if entity is None else entity["start"]
-        while closing and closing[-1][0] <= start:
-            end, tags = closing.pop()
-            pieces += [_with_lines(text[done:end]), tags]
-            done = end
-        pieces.append(_with_lines(text[done:start]))
-        done = start
-        if entity is not None:
-            opening, tags = _mark(entity["type"], entity["probability"])
-            pieces.append(opening)
-            closing.append((entity["end"], tags))
-    return "".join(pieces)
+    while waiting or closing:
+        if closing and (not waiting or closing[-1][0] <= waiting[0][0]):
+            at, tags = closing.pop()
+        else:
+            at, minus_end, label, probability = heapq.heappop(waiting)
+            end = min(-minus_end, closing[-1][0]) if closing else -minus_end
+            if end < -minus_end:
+                heapq.heappush(waiting, (end, minus_end, label, probability))
+            tags, closing_tags = _mark(label, probability)
+            closing.append((end, closing_tags))
+        pieces += [_with_lines(text[done:at]), tags]
+        done = at
+    return "".join([*pieces, _with_lines(text[done:])])
+
+
+def _label(span: Mapping[str, Any]) -> str:
+    label = " ".join(str(span[key]) for key in ("type", "role", "group") if span.get(key))
+    return label if span.get("value") in (None, span.get("text")) else f"{label} = {span['value']}"
 
 
 def _with_lines(text: str) -> str:

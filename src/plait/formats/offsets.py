@@ -4,91 +4,144 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from plait.errors import InputError
 from plait.formats.metrics import composed
-from plait.formats.spans import AnnotatedSpan, Scheme
-from plait.formats.tokens import Offsets, over_characters
+from plait.formats.records import Place
+from plait.formats.spans import AnnotatedSpan, Scheme, is_span_tag
+from plait.formats.tokens import Offsets, are_strings, over_characters
 
 # What tools call a record's spans, and the start, the end and the type of one.
-SPAN_KEYS = ("slots", "entities", "spans", "label", "labels")
+SPAN_KEYS = ("slots", "entities", "ents", "spans", "label", "labels")
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("type", "entity", "label", "labels", "entity_group"))
 # Label Studio spells out a line break in a span's own text.
 _GAP = re.compile(r"\s+|\\n")
 _BEYOND_UTF16 = re.compile("[\U00010000-\U0010ffff]")
 _UTF16 = "the offsets count UTF-16 units, as JavaScript does, where an emoji is two; convert them to code points"
+# Records that fit only the other way of counting are slips of the mouse, if they are fewer than this share.
+_SLIPS = 0.1
 
-Fault = Callable[[str], InputError]
+
+class GivenSpan(NamedTuple):
+    """A span as its file has it, with the text that the file says it has, if it does."""
+
+    span: AnnotatedSpan
+    text: str | None = None
 
 
-def read_offsets(record: Mapping[str, Any], text: str, fault: Fault, noun: str) -> list[AnnotatedSpan] | None:
-    """In order, or None if the record has no field for spans. `noun` is what a message calls one."""
-    keys = [key for key in SPAN_KEYS if key in record and (key in SPAN_KEYS[:3] or _may_be_spans(record[key]))]
-    if not any(record[key] for key in keys):
-        # Label Studio's short export names them after the control of its interface.
-        for other, value in record.items():
-            if other != "tokens" and isinstance(value, list) and value and None not in _fields(value[0])[:2]:
+def given_spans(record: Mapping[str, Any], place: Place, noun: str) -> list[GivenSpan] | None:
+    """None if the record has no field for spans. `noun` is what a message calls one."""
+    if isinstance(groups := record.get("spans"), Mapping):
+        # spaCy keeps named groups of spans beside the entities. Its span categorizer's is "sc".
+        lists = [record.get("ents") or record.get("entities"), *([groups["sc"]] if "sc" in groups else groups.values())]
+        lists = [spans for spans in lists if not _are_tags(spans)]
+    else:
+        lists = [record[key] for key in SPAN_KEYS if key in record and _may_be_spans(key, record[key])]
+        lists = [spans for spans in lists if spans][:1] or lists
+    if not any(lists):
+        for key, value in record.items():
+            if key != "tokens" and isinstance(value, list) and value and _has_offsets(value[0]):
                 if not (isinstance(value[0], Mapping) and "labels" in value[0]):
-                    raise fault(f'"{other}" seems to hold {noun}s; name it "slots", "entities" or "spans"')
-                keys.append(other)
-    if not (key := next((key for key in keys if record[key]), None)):
-        return [] if keys else None
-    if not isinstance(record[key], list | tuple):
-        raise fault(f'"{key}" must be a list')
-    given = [each for span in record[key] for each in _checked(span, text, fault, noun)]
-    if _fits_only_utf16(given, text):
-        raise fault(f"a {noun} after an emoji begins or ends inside a word: {_UTF16}")
-    return sorted({trimmed(span, text) for span in given})
+                    raise place.fault(f'"{key}" seems to hold {noun}s; name it "slots", "entities" or "spans"')
+                lists.append(value)
+    if not all(isinstance(spans, list | tuple) for spans in lists if spans):
+        raise place.fault(f"the {noun}s must be a list")
+    return [given for spans in lists for span in spans or () for given in _parsed(span, place, noun)] if lists else None
+
+
+def checked_spans(spans: Iterable[GivenSpan], text: str, place: Place, noun: str) -> list[AnnotatedSpan]:
+    """In order, once each, and without the white space that a drag of the mouse takes in."""
+    distinct = {}
+    for given in spans:
+        if cause := _fault_in(given, text, noun):
+            raise place.fault(cause)
+        span = _trimmed(given.span, text)
+        distinct[span, span.role, span.group] = span
+    return sorted(distinct.values())
 
 
 def tagged_spans(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[AnnotatedSpan]:
     return [AnnotatedSpan(*span) for span in over_characters(tags, offsets, strict)]
 
 
-def trimmed(span: AnnotatedSpan, text: str) -> AnnotatedSpan:
-    """Without the white space that a drag of the mouse takes in."""
-    own = text[span.start : span.end]
-    return span.moved(span.end - len(own.lstrip()), span.start + len(own.rstrip()))
+def in_code_points(texts: Sequence[tuple[str, list[GivenSpan], Place]], is_doccano: bool) -> list[list[GivenSpan]]:
+    """The spans of each text of a file, which counts either code points or UTF-16 units throughout.
+
+    The two differ only after an emoji or the like, where the wrong count tends to cut words or to leave the text.
+    If it never does, the file counts as its tool does.
+    """
+    only_points, only_units = list[Place](), list[Place]()
+    for text, spans, place in texts:
+        if spans and _BEYOND_UTF16.search(text) and _fits(spans, text) != _fits(_from_units(spans, text), text):
+            (only_points if _fits(spans, text) else only_units).append(place)
+    fewer, more = sorted([len(only_points), len(only_units)])
+    if fewer > _SLIPS * more:
+        raise only_units[0].fault(f"unlike those of {only_points[0]}, {_UTF16}")
+    are_units = len(only_units) > len(only_points) if more else is_doccano
+    return [_from_units(spans, text) if are_units else spans for text, spans, _ in texts]
 
 
 def same_text(first: str, second: str) -> bool:
     return first == second or _GAP.sub("", first) == _GAP.sub("", second)
 
 
-def _may_be_spans(value: Any) -> bool:
-    """A "label" may also be the class of the whole text."""
-    return isinstance(value, list) and all(isinstance(each, Mapping | list | tuple) for each in value)
+def _may_be_spans(key: str, value: Any) -> bool:
+    """A "label" may also be the class of the whole text, and spaCy's "entities" may be tags."""
+    if key in ("label", "labels"):
+        return isinstance(value, list) and all(isinstance(span, Mapping | list | tuple) for span in value)
+    return not (key == "entities" and _are_tags(value))
+
+
+def _are_tags(value: Any) -> bool:
+    return are_strings(value) and any(map(is_span_tag, value))
 
 
 def _fields(span: Any) -> list[Any]:
+    """spaCy may add an ID in a knowledge base to a span's three."""
     if isinstance(span, Mapping):
         return [next((span[name] for name in names if name in span), None) for names in _FIELDS]
-    return list(span) if isinstance(span, list | tuple) and len(span) == 3 else [None] * 3
+    return list(span[:3]) if isinstance(span, list | tuple) and len(span) in (3, 4) else [None] * 3
 
 
-def _checked(span: Any, text: str, fault: Fault, noun: str) -> list[AnnotatedSpan]:
-    start, end, types = _fields(span)
+def _has_offsets(span: Any) -> bool:
+    start, end, span_type = _fields(span)
+    return start is not None and end is not None and (isinstance(span, Mapping) or isinstance(span_type, str))
+
+
+def _parsed(span: Any, place: Place, noun: str) -> list[GivenSpan]:
+    """One for each of its types. Label Studio's region may have none, and Prodigy's span may be rejected."""
+    (start, end, types), keys = _fields(span), span if isinstance(span, Mapping) else {}
     types = types if isinstance(types, list) else [types]
-    are_offsets = _is_whole(start) and _is_whole(end)
-    if not (are_offsets and types and all(isinstance(each, str) and each.strip() for each in types)):
-        raise fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
-    start, end, name = int(start), int(end), f"the {noun} from {start} to {end}"
-    claimed = span.get("text") if isinstance(span, Mapping) else None
+    if keys.get("answer") in ("reject", "ignore"):
+        return []
+    if not (_is_whole(start) and _is_whole(end) and are_strings(types) and all(map(str.strip, types))):
+        raise place.fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
+    details = [_as_string(keys.get(key)) for key in ("value", "role", "group")]
+    text = keys["text"] if isinstance(keys.get("text"), str) else None
+    return [GivenSpan(AnnotatedSpan(int(start), int(end), name.strip(), *details), text) for name in types]
+
+
+def _fault_in(given: GivenSpan, text: str, noun: str) -> str | None:
+    (start, end, _), claimed = given
+    name = f"the {noun} from {start} to {end}"
     if end < start:
-        raise fault(f"{name} is reversed: it ends before it starts")
-    if isinstance(claimed, str) and start >= 0 and not same_text(claimed, text[start:end]):
+        return f"{name} is reversed: it ends before it starts"
+    if claimed is not None and start >= 0 and not same_text(claimed, text[start:end]):
         cause = f"the {noun}'s text is {claimed!r}, but its offsets give {text[start:end]!r}"
-        raise fault(cause + _other_count(claimed, text, start, end))
+        return cause + _other_count(claimed, text, start, end)
     if end > len(text):
-        in_units = end <= len(_in_units(text)) // 2
-        raise fault(f"{name} goes past the end of a text of {len(text)} characters" + f"; perhaps {_UTF16}" * in_units)
+        hint = f"; perhaps {_UTF16}" if end <= len(_in_units(text)) // 2 else ""
+        return f"{name} goes past the end of a text of {len(text)} characters{hint}"
     if start < 0 or not text[start:end].strip():
-        raise fault(f"{name} covers no word of a text of {len(text)} characters")
-    details = [_as_string(span.get(key)) for key in ("value", "role", "group")] if isinstance(span, Mapping) else []
-    return [AnnotatedSpan(start, end, span_type.strip(), *details) for span_type in types]
+        return f"{name} covers no word of a text of {len(text)} characters"
+    return None
+
+
+def _trimmed(span: AnnotatedSpan, text: str) -> AnnotatedSpan:
+    covered = text[span.start : span.end]
+    return span.moved(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()))
 
 
 def _as_string(detail: Any) -> str | None:
@@ -122,16 +175,25 @@ def _other_count(claimed: str, text: str, start: int, end: int) -> str:
     return next((f": {cause}" for cause, reading in readings.items() if same_text(claimed, reading)), "")
 
 
-def _fits_only_utf16(spans: list[AnnotatedSpan], text: str) -> bool:
-    """Spans without a text of their own give themselves away by cutting words."""
+def _from_units(spans: list[GivenSpan], text: str) -> list[GivenSpan]:
+    """A span with a text of its own stays, to be checked against that. So does one that cannot count units."""
+    if not _BEYOND_UTF16.search(text):
+        return spans
+    units = itertools.accumulate((2 if character > "\uffff" else 1 for character in text), initial=0)
+    points = {unit: point for point, unit in enumerate(units)}
+    return [
+        GivenSpan(span.moved(points[span.start], points[span.end]))
+        if claimed is None and span.start in points and span.end in points
+        else GivenSpan(span, claimed)
+        for span, claimed in spans
+    ]
+
+
+def _fits(spans: list[GivenSpan], text: str) -> bool:
+    """Whether all lie in the text and cut no word. Scripts without case may have no spaces to tell that by."""
 
     def is_edge(at: int) -> bool:
         pair = text[max(at - 1, 0) : at + 1]
-        return len(pair) < 2 or not (pair.isalnum() and pair.upper() != pair.lower())
+        return len(pair) < 2 or not (pair.isalnum() and (pair.isdecimal() or pair.upper() != pair.lower()))
 
-    edges = [edge for span in spans for edge in span[:2]]
-    if all(map(is_edge, edges)) or not _BEYOND_UTF16.search(text, 0, max(edges)):
-        return False
-    units = itertools.accumulate((1 + (each > "\uffff") for each in text[: max(edges)]), initial=0)
-    as_points = {unit: point for point, unit in enumerate(units)}
-    return all(each in as_points and is_edge(as_points[each]) for each in edges)
+    return all(not _fault_in(given, text, "") and all(map(is_edge, _trimmed(given.span, text)[:2])) for given in spans)

@@ -1,48 +1,61 @@
-"""Scoring the answers to queries. A slot is right if it has the gold's type and the very same characters."""
+"""Scoring the answers to queries: their intents, their slots as any spans, and their tags if they have any."""
 
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from plait.formats import mistakes
+from plait.formats.doc import Document
+from plait.formats.entity_scores import SpanScorer, mistakes_in
 from plait.formats.metrics import Calibration, Report, TagScorer, composed, confusion_matrix, percent
-from plait.formats.queries import Query
-from plait.formats.spans import SCHEMES, Scheme, Span, write_tags
-from plait.formats.tokens import find_tokens, over_characters, over_tokens
+from plait.formats.offsets import tagged_spans
+from plait.formats.spans import SCHEMES, Scheme, write_tags
+from plait.formats.tokens import find_tokens, over_tokens
 
 
 class QueryScorer:
-    def __init__(self, scheme: Scheme | None, strict: bool = False, errors: bool = False) -> None:
-        self.mistakes: list[mistakes.Mistake] | None = [] if errors else None
-        self.scheme = scheme or SCHEMES["IOB2"]
-        self.slots, self.of_intents, self.all_right = TagScorer(self.scheme, strict), Calibration(), 0
+    def __init__(self, scheme: Scheme | None = None, strict: bool = False, errors: bool = False) -> None:
+        self.scheme, self.errors = scheme or SCHEMES["IOB2"], errors
+        self.slots, self.tags, self.of_intents = SpanScorer(), TagScorer(self.scheme, strict), Calibration()
         self.in_scope: list[bool] = []
-        self.intents: Counter[tuple[str, str]] = Counter()
+        self.intents: list[tuple[str, str]] = []
 
-    def add(self, record: Mapping[str, Any], gold: Query) -> None:
-        slots, tokens = gold.slots, find_tokens(gold.text, record["tokens"])
-        if gold.tags and gold.offsets:
-            slots = over_characters(gold.tags, gold.offsets, self.slots.strict)
-        are_right = self.slots.add(record, write_tags(over_tokens(slots, tokens), len(tokens), self.scheme), slots)
+    def add(self, record: Mapping[str, Any], gold: Document) -> None:
+        """`record` is as `predict` gives it, but needs only the "intent" and the "slots"."""
+        if self.tags.strict and gold.tags and gold.offsets:
+            gold = gold._replace(spans=tagged_spans(gold.tags, gold.offsets, self.tags.strict))
+        self.slots.add(gold, record["slots"])
         wanted, found = composed(gold.intent or ""), composed(record["intent"])
-        self.intents[wanted, found] += 1
-        self.in_scope += [record["in_scope"]] if "in_scope" in record else []
-        self.of_intents.add([record["intent_probability"]], [found == wanted])
-        self.all_right += are_right and found == wanted
-        if self.mistakes is not None:
-            ours = [Span(each["start"], each["end"], each["type"]) for each in record["slots"]]
-            self.mistakes += mistakes.of_intent(gold.text, found, wanted, gold.place)
-            self.mistakes += mistakes.of_spans(gold.text, ours, slots, gold.place)
+        self.intents.append((wanted, found))
+        if "intent_probability" in record:
+            self.of_intents.add([record["intent_probability"]], [found == wanted])
+        if "in_scope" in record:
+            self.in_scope.append(record["in_scope"])
+        if "tags" in record:
+            tokens = find_tokens(gold.text, record["tokens"])
+            outermost_first = sorted(gold.spans, key=lambda span: (span.start, -span.end))
+            tags = write_tags(over_tokens(outermost_first, tokens), len(tokens), self.scheme)
+            self.tags.add({key: record[key] for key in ("tags", "tag_probabilities") if key in record}, tags)
 
     def report(self, confusion: bool = False) -> Report:
-        total = self.intents.total()
+        """Where the answers have tags, slots are confused word by word, as a tagger's spans are."""
+        errors, all_right, total = [], 0, len(self.intents)
+        for (gold, _), (found, wanted), (right, intent) in zip(self.slots.answers, self.slots.compared(), self.intents):
+            if intent == right and set(found) == wanted:
+                all_right += 1
+            elif self.errors:
+                errors += mistakes.of_intent(gold.text, intent, right, gold.place) + mistakes_in(gold, found, wanted)
+        of_slots = self.slots.report(confusion)
+        del of_slots["texts"]
+        by_word = self.tags.report(confusion) if self.tags.pairs else {}
         return {
-            **mistakes.listed(self.mistakes),
+            **mistakes.listed(errors if self.errors else None),
             "queries": total,
-            "intent_accuracy": percent(sum(count for (a, b), count in self.intents.items() if a == b), total),
-            "joint_accuracy": percent(self.all_right, total),
+            "intent_accuracy": percent(sum(right == intent for right, intent in self.intents), total),
+            "joint_accuracy": percent(all_right, total),
             **({"in_scope": percent(sum(self.in_scope), total)} if self.in_scope else {}),
-            **self.slots.report(confusion),
+            **by_word,
+            **{key: figure for key, figure in of_slots.items() if key != "confusion" or not by_word},
             **self.of_intents.report("intent_calibration_error"),
-            **({"intent_confusion": confusion_matrix(self.intents)} if confusion else {}),
+            **({"intent_confusion": confusion_matrix(Counter(self.intents))} if confusion else {}),
         }

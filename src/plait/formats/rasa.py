@@ -170,7 +170,7 @@ def _unmarked(example: str, place: Place) -> dict[str, Any]:
         text, done = text + example[done : match.start()] + match[1], match.end()
         try:
             fields = {"entity": match[2], "value": match[3]} if match[2] else json.loads(match[4])
-            offsets = {"start": len(text) - len(match[1]), "end": len(text)}
+            offsets = {"start": len(text) - len(match[1]), "end": len(text), "text": match[1]}
             entities += [entity | offsets for entity in (fields if isinstance(fields, list) else [fields])]
         except (ValueError, TypeError, RecursionError):
             raise place.fault(f'{match[4]} is not JSON such as {{"entity": "city"}}') from None

@@ -1,4 +1,4 @@
-"""Records in JSON, a line each or in one array, and whether their annotator accepted them."""
+"""Records in JSON, a line each or in one array."""
 
 import itertools
 import json
@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from plait.errors import InputError, warn
-from plait.formats import label_studio
+from plait.errors import InputError
 from plait.formats.files import PathLike, extension, is_path, read_lines, source_name
 from plait.formats.given import as_inputs
 
@@ -75,20 +74,6 @@ def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
         is_first = False
 
 
-def accepted(records: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
-    """Without those that Prodigy or Label Studio marks as rejected, skipped or not yet annotated."""
-    first, skipped = Place(), 0
-    for record, place in records:
-        if isinstance(record, Mapping) and record.get("answer") in ("reject", "ignore"):
-            first, skipped = first if skipped else place, skipped + 1
-        else:
-            yield record, place
-    if skipped:
-        warn(
-            first.fault(f"records that were rejected, skipped or never annotated are left out: {skipped:,}, from here")
-        )
-
-
 def _texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
     for number, line in enumerate(lines, 1):
         try:
@@ -117,9 +102,7 @@ def _plain(record: Any) -> Any:
     """With its text and labels at the top, wherever its tool puts them."""
     if _is_pair(record):
         return {"text": record[0], **record[1]}
-    if not isinstance(record, Mapping) or "data" not in record or isinstance(record.get("text"), str):
-        return record
-    if isinstance(record["data"], str):
-        # Some versions of Doccano call the text so.
+    if isinstance(record, Mapping) and isinstance(record.get("data"), str) and "text" not in record:
+        # Some versions of doccano call the text so.
         return {("text" if key == "data" else key): value for key, value in record.items()}
-    return label_studio.read_task(record) if isinstance(record["data"], Mapping) else record
+    return record
