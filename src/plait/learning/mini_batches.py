@@ -2,34 +2,52 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from plait.kernels import Ints
+from plait.learning import batches
 from plait.learning.early_stopping import EarlyStopping
+from plait.learning.held_out import LatePart
 from plait.learning.settings import Progress
 
 
 def take_steps(
     step: Callable[[Ints, int, float], float],
-    batches_of: Callable[[int], list[Ints]],
+    sizes: Ints,
+    generator: Callable[[int], np.random.Generator],
     early_stopping: EarlyStopping,
+    late: LatePart | None = None,
     done: int = 0,
 ) -> Iterator[tuple[int, bool]]:
     """After each step, its number and whether it ends an epoch. The first `done` are skipped.
 
     Args:
         step: from a batch, the step's number and the share of training that it completes, to the batch's loss.
-        batches_of: from an epoch's number to its batches.
+        generator: from an epoch's number to the generator that orders its examples.
     """
-    epochs, number = early_stopping.training.epochs, 0
-    for epoch in range(epochs):
-        batches, total, seen = batches_of(epoch), 0.0, 0
-        for place, batch in enumerate(batches, 1):
+    training, everything, number = early_stopping.training, np.arange(len(sizes)), 0
+    missed = late.passes if late else 0
+
+    def shuffled(examples: Ints, rng: np.random.Generator) -> list[Ints]:
+        return [examples[batch] for batch in batches.shuffled(sizes[examples], training.batch_size, rng)]
+
+    for epoch in range(training.epochs):
+        rng, total, seen = generator(epoch), 0.0, 0
+        usual = shuffled(np.setdiff1d(everything, late.examples) if late and epoch < missed else everything, rng)
+        schedule = usual.copy()
+        if late and epoch + 1 == missed:
+            schedule += [batch for _ in range(missed) for batch in shuffled(late.examples, rng)]
+        for place, batch in enumerate(schedule, 1):
             if early_stopping.should_stop:
                 return
             if (number := number + 1) <= done:
                 continue
-            passes = epoch + place / len(batches)
-            total, seen = total + step(batch, number, passes / epochs), seen + len(batch)
-            early_stopping.report(Progress(passes, epochs, total / seen, None))
-            if place == len(batches):
-                early_stopping.end_epoch(epoch + 1, total / seen)
-            yield number, place == len(batches)
+            if late and place == len(usual) + 1:
+                late.join()
+            passes = epoch + place / len(schedule)
+            total, seen = total + step(batch, number, passes / training.epochs), seen + len(batch)
+            early_stopping.report(Progress(passes, training.epochs, total / seen, None))
+            if place == len(schedule):
+                # Weights that have not seen every example are not to be kept, however well they score.
+                early_stopping.end_epoch(epoch + 1, total / seen, check=epoch + 1 >= missed)
+            yield number, place == len(schedule)

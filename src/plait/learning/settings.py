@@ -1,6 +1,7 @@
 """What a user can choose about training, and what training reports back."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -51,3 +52,6 @@ class Progress(NamedTuple):
     dev_score: float | None  # set when one has just been taken
     ends_epoch: bool = False
     stage: str = "training"
+
+
+OnProgress = Callable[[Progress], None] | None

@@ -1,6 +1,7 @@
 """The learner: maximum conditional likelihood with a Gaussian prior, online or in batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +13,10 @@ from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
 from plait.learning.continuing import held_in_place
 from plait.learning.early_stopping import EarlyStopping
+from plait.learning.held_out import HeldOut, quick_run
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
 from plait.learning.mini_batches import take_steps
-from plait.learning.settings import Progress, Training
+from plait.learning.settings import OnProgress, Progress, Training
 from plait.learning.weights import Weights
 from plait.learning.whole_passes import minimise
 
@@ -30,6 +32,7 @@ def learn(
     training: Training | None = None,
     dev_score: Callable[[], float] | None = None,
     progress: Callable[[Progress], None] | None = None,
+    held_out: HeldOut | None = None,
 ) -> list[Progress]:
     """Fit `weights` in place, and return the state after each epoch.
 
@@ -39,6 +42,8 @@ def learn(
         inference: gives the expected counts. With an approximate algorithm, its estimate stands in for log Z.
         dev_score: rates the present weights, higher being better. Training stops when it no longer improves, and
             keeps the best weights.
+        held_out: a pair of a function and a count. The function is called with the numbers of examples that the present
+            weights have not seen, for calibration. The count is that of the answers in all of the examples.
 
     Raises:
         ValueError: there are no examples, or the model forbids what one of them observes.
@@ -59,6 +64,16 @@ def learn(
     if not len(sizes):
         raise ValueError("there are no examples to learn from")
 
+    held_out = held_out and HeldOut(*held_out)
+    if held_out and held_out.needs_own_runs(len(sizes), training):
+        for fold in held_out.folds(len(sizes), training.seed):
+            with _restored(weights):
+                rest = np.setdiff1d(np.arange(len(sizes)), fold)
+                quick = quick_run(training, dev_score is not None)
+                learn(weights, _among(rest, lesson), sizes[rest], inference, quick, progress=_in_passing(progress))
+                held_out.check(fold)
+        held_out = None
+
     def loss_of(batch: Ints) -> Loss:
         return negative_log_likelihood(lesson(batch), inference)
 
@@ -70,12 +85,32 @@ def learn(
 
     with held_in_place(weights, len(sizes)):
         if training.optimizer == "adagrad":
-            _online(weights, loss_of, sizes, training, early_stopping)
+            _online(weights, loss_of, sizes, training, early_stopping, held_out)
         else:
             minimise(weights, loss_of, batches.in_order(sizes), training, after)
     for each, best in zip(weights, early_stopping.finish()):
         each.values[...] = best
     return early_stopping.history
+
+
+def _among(examples: Ints, lesson: Callable[[Ints], Lesson]) -> Callable[[Ints], Lesson]:
+    """The lessons of some examples, numbered from 0."""
+    return lambda batch: lesson(examples[batch])
+
+
+def _in_passing(progress: OnProgress) -> OnProgress:
+    """A quick run shows that work goes on, but its epochs are not those of the model."""
+    return progress and (lambda state: progress(state._replace(stage="calibration", ends_epoch=False)))
+
+
+@contextmanager
+def _restored(weights: Sequence[Weights]) -> Iterator[None]:
+    before = [(table.values.copy(), table.squared_gradients) for table in weights]
+    try:
+        yield
+    finally:
+        for table, (values, squared_gradients) in zip(weights, before):
+            table.values[...], table.squared_gradients = values, squared_gradients
 
 
 def _online(
@@ -84,10 +119,12 @@ def _online(
     sizes: Ints,
     training: Training,
     early_stopping: EarlyStopping,
+    held_out: HeldOut | None,
 ) -> None:
     rng = np.random.default_rng(training.seed)
     decay = training.l2 / np.ceil(len(sizes) / training.batch_size)
-    optimisers = [AdaGrad(each, training.learning_rate, decay) for each in weights]
+    optimisers = [AdaGrad(table, training.learning_rate, decay) for table in weights]
+    late = held_out and held_out.late_part(len(sizes), training, early_stopping.dev_score is not None)
 
     def step(batch: Ints, *_: float) -> float:
         loss = loss_of(batch)
@@ -96,7 +133,7 @@ def _online(
         return loss.value
 
     try:
-        for _ in take_steps(step, lambda _: batches.shuffled(sizes, training.batch_size, rng), early_stopping):
+        for _ in take_steps(step, sizes, lambda _: rng, early_stopping, late):
             pass
     finally:
         for optimiser in optimisers:

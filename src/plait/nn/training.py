@@ -15,8 +15,8 @@ from torch import Tensor, distributed, nn
 from plait.errors import InputError
 from plait.formats.files import PathLike
 from plait.kernels import Ints
-from plait.learning import batches
 from plait.learning.early_stopping import EarlyStopping
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Inference, Lesson, negative_log_likelihood
 from plait.learning.mini_batches import take_steps
 from plait.learning.settings import Progress, Training
@@ -63,6 +63,7 @@ def learn_with(
     training: Training,
     dev_score: Callable[[], float] | None,
     progress: Callable[[Progress], None] | None,
+    held_out: HeldOut | None = None,
 ) -> None:
     """As `plait.learn`. Every step is seeded by its number, so a run that resumes from `checkpoint` ends the same."""
     if training.optimizer != "adamw":
@@ -103,13 +104,17 @@ def learn_with(
         objective.publish()
         return _sum_over_processes(loss * bool(len(own)))
 
-    def batches_of(epoch: int) -> list[Ints]:
-        return batches.shuffled(sizes, training.batch_size, np.random.default_rng([training.seed, epoch]))
+    def generator(epoch: int) -> np.random.Generator:
+        return np.random.default_rng([training.seed, epoch])
 
+    # A network's training is too long for runs of their own, and dev data can take the place of a held-out part.
+    late = held_out.late_part(len(sizes), training, has_dev=False) if held_out and not dev_score else None
     network.encoder.kept = {}
     try:
-        for step, ends_epoch in take_steps(take_step, batches_of, early_stopping, done):
-            if store and rank == 0 and (ends_epoch or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+        for step, ends_epoch in take_steps(take_step, sizes, generator, early_stopping, late, done):
+            is_due = ends_epoch or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+            # A run that resumed after the held-out part has joined could no longer check it.
+            if store and rank == 0 and is_due and not (late and late.has_joined):
                 store.write(step)
                 saved_at = time.monotonic()
         for parameter, best in zip(parameters, early_stopping.finish()):

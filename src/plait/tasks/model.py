@@ -10,6 +10,8 @@ from functools import partial
 from inspect import signature
 from typing import IO, Any, ClassVar, Self, TypeVar
 
+import numpy as np
+
 from plait.errors import InputError
 from plait.formats.files import PathLike, is_path, writing
 from plait.formats.metrics import Report
@@ -17,16 +19,19 @@ from plait.graph.factor_graph import FactorGraph
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
+from plait.kernels import Ints
 from plait.kernels.shards import stream
 from plait.learning import model_file
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Inference
 from plait.learning.model_file import Saved
-from plait.learning.settings import Progress, Training
+from plait.learning.settings import OnProgress, Training
+from plait.tasks.calibration import Calibration, Outcomes
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Resources, Vectors
-
-OnProgress = Callable[[Progress], None] | None
+from plait.tasks.features.vocabulary import KnownWords
+from plait.tasks.features.words import Words
 
 _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
@@ -41,6 +46,8 @@ class TaskModel(ABC):
     task: ClassVar[str]
     normalizer = Normalizer()
     resources = Resources()
+    calibrations = Calibration()
+    known_words = KnownWords.none()
     # The figures of a report that `score` may give: the first that it has.
     _main_measures: ClassVar[tuple[str, ...]] = ("f1", "joint_accuracy", "accuracy", "las", "many_to_one")
     _arguments: dict[str, Any]
@@ -140,13 +147,21 @@ class TaskModel(ABC):
     def _saved(self) -> Saved:
         """The task's own settings and arrays, with those that every task has."""
         saved = self._to_saved()
-        shared = {"normalizer": self.normalizer.to_json(), "examples": self._examples}
-        return self.resources.added_to(saved._replace(settings=saved.settings | shared))
+        shared = {
+            "normalizer": self.normalizer.to_json(),
+            "examples": self._examples,
+            "calibrations": self.calibrations,
+        }
+        arrays = saved.arrays | ({"known_words": self.known_words.keys} if self.known_words else {})
+        return self.resources.added_to(Saved(saved.task, saved.settings | shared, arrays))
 
     @classmethod
     def _restored(cls, saved: Saved) -> Self:
         model = cls._from_saved(saved)
         model.normalizer = Normalizer.from_json(saved.settings.get("normalizer", Normalizer().to_json()))
+        model.calibrations = Calibration.from_json(saved.settings.get("calibrations", {}))
+        if "known_words" in saved.arrays:
+            model.known_words = KnownWords(saved.array("known_words", np.uint64))
         model._arguments |= {name: each for name, each in model.resources._asdict().items() if each}
         if model._encoding and "freeze" in model._arguments:
             model._arguments |= {"encoder": model._encoding.name, "freeze": model._encoding.freeze}
@@ -191,6 +206,41 @@ class TaskModel(ABC):
             self.normalizer = fitted
         elif self.normalizer.marks is not None:
             self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
+
+    def _calibrating(
+        self, check: Callable[[Ints, Outcomes], None], answers: int, words: Words | None = None
+    ) -> HeldOut | None:
+        """For the learner. `check` adds how the uncalibrated answers to some training examples turn out.
+
+        With the examples' `words`, `known_words` has those of training, and during a check all but the held-out ones.
+        A model that goes on keeps its calibration, since a few more examples could not tell a better one.
+        """
+        earlier = self.known_words if self._continues else KnownWords.none()
+        self.known_words = every_word = earlier.with_words(words) if words else earlier
+        if self._continues:
+            return None
+        outcomes, self.calibrations = Outcomes(), Calibration()
+
+        def calibrate(examples: Ints) -> None:
+            self.calibrations, self.known_words = (
+                Calibration(),
+                earlier.with_words(words, examples) if words else earlier,
+            )
+            try:
+                check(examples, outcomes)
+            finally:
+                self.calibrations, self.known_words = Calibration.fit(outcomes), every_word
+
+        return HeldOut(calibrate, answers)
+
+    def _calibrate_on_dev(self, check: Callable[[Outcomes], None]) -> None:
+        """After training. `check` adds how the uncalibrated answers to the dev data turn out."""
+        outcomes, from_training, self.calibrations = Outcomes(), self.calibrations, Calibration()
+        try:
+            check(outcomes)
+        finally:
+            self.calibrations = from_training
+        self.calibrations = from_training.with_dev(outcomes)
 
     def _want_resources(self, vectors: Vectors, gazetteer: NameLists) -> None:
         if self._encoding and (vectors is not None or gazetteer):

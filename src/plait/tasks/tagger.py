@@ -93,12 +93,14 @@ class Tagger(ColumnModel, ReadingModel):
         inputs, targets = self._wanted
         chunk = self._read_training(train, partial(Columns.choose, inputs, targets))
         tagsets, gold = zip(*(self._answers(chunk, each, unknown, either) for each in range(len(self.columns.targets))))
-        words, dev_score, width = self._training_words(chunk), self._dev_score(dev, unknown), len(self.columns.inputs)
-        del chunk
+        words, dev_chunks = self._training_words(chunk), self._read_dev(dev, unknown)
         self._read_resources(words.inputs[0])
-        lesson, tables = self._set_up(tagsets, gold, words, width, dev is not None)
+        lesson, tables = self._set_up(tagsets, gold, words, len(self.columns.inputs), dev is not None)
+        held_out = self._held_out(chunk, words, Marks.for_training(unknown, either), gold)
+        arguments = lesson, words.lengths, self._infer(), self.training, self._dev_score(dev_chunks), progress, held_out
         self.is_trained = True
-        self.reader.learn(checkpoint, tables, lesson, words.lengths, self._infer(), self.training, dev_score, progress)
+        self.reader.learn(checkpoint, tables, *arguments)
+        self._calibrate_on_dev(partial(self._check_dev, dev_chunks))
         return self
 
     def _set_up(

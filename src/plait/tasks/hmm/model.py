@@ -102,7 +102,7 @@ class HMM(ColumnModel):
         )
         if dev is not None and self.states:
             raise InputError("dev data has no meaning for states that have no names")
-        dev_score, old_words = self._dev_score(dev, unknown), self.vocabulary if self._continues else []
+        dev_score, old_words = self._dev_score(self._read_dev(dev, unknown)), self.vocabulary if self._continues else []
         vocabulary = old_words + sorted(set(words.inputs[0]).difference(old_words))
         if len(vocabulary) * len(tagset) > MOST_WEIGHTS // 2:
             size = f"{len(vocabulary):,} words times {len(tagset):,} states"

@@ -286,6 +286,8 @@ class IntentModel(ReadingModel):
             kept = Answers.to_keep(tags, tagset, _fault(chunk))
             wanted = Answers.to_keep([[each.query.intent or "?"] for each in chunk], self.intents, _fault(chunk))
 
+        novelty = self.known_words.novelty(words)
+
         def decode(group: Ints) -> Iterator[dict[str, Any]]:
             batch = Batch.of(words, group)
             for_intents = np.where(wanted.allowed[wanted.codes[group, None]], 0.0, -np.inf) if wanted else 0
@@ -293,13 +295,14 @@ class IntentModel(ReadingModel):
             graph, intent, chain, _ = self._graph(batch, score, for_intents, for_slots)
             q = self._infer()(graph)
             by_intent = q.marginals(intent)[:, 0]
-            beliefs, intents = self._by_intent(chain, by_intent, n_best)
+            sure = self.calibrations["intents"](by_intent.max(axis=1), novelty[group])
+            beliefs, intents = self._by_intent(chain, by_intent, n_best, novelty[group])
             ranked = beliefs.ranked(tagset, n_best) if n_best else []
             for item, record in enumerate(beliefs.labelled(tagset, q.decode(chain))):
                 if ranked:
                     record["n_best"] = [{"intent": names[intents[row]], **each} for row, each in ranked[item]]
                 best = by_intent[item].argmax()
-                yield {"intent": names[best], "intent_probability": rounded(by_intent[item, best]), **record}
+                yield {"intent": names[best], "intent_probability": rounded(sure[item]), **record}
 
         readings = batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
         if self.scope:
@@ -309,12 +312,14 @@ class IntentModel(ReadingModel):
                 reading["typicality"] = share
         return readings
 
-    def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int) -> tuple[Beliefs, Ints]:
+    def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int, novelty: Floats) -> tuple[Beliefs, Ints]:
         """Given its intent, a query's slots are one exact chain. Returns their mixture, and each one's intent."""
         among_best = np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best
         items, intents = np.nonzero((by_intent > _UNLIKELY) | (among_best & (by_intent > 0)))
         scores = chain.variables.scores[items] + self.coupling.values[intents, None]
-        return Beliefs(Chain(scores, chain._steps, chain.lengths[items]), items, by_intent[items, intents]), intents
+        shares = by_intent[items, intents] / np.bincount(items, by_intent[items, intents])[items]
+        chains = Chain(scores, chain._steps, chain.lengths[items])
+        return Beliefs(chains, items, shares, self.calibrations, novelty), intents
 
     def _records(
         self,

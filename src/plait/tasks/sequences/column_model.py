@@ -19,6 +19,7 @@ from plait.formats.dependencies import MISC, with_note
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.given import FilePart
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
+from plait.formats.marks import Marks
 from plait.formats.metrics import Report, TagScorer, percent
 from plait.formats.records import Place
 from plait.formats.streaming import chunks
@@ -26,12 +27,14 @@ from plait.formats.tokens import with_offsets
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
+from plait.learning.held_out import HeldOut
+from plait.tasks.calibration import Outcomes
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import TaskModel, check_choice, check_words
 from plait.tasks.sequences.answers import Answers, warn_of_unread_spans
 from plait.tasks.sequences.columns import Columns, with_labels
-from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained_words, rounded
+from plait.tasks.sequences.confidence import Beliefs, add_outcomes, check_ranks, count_answers, explained_words, rounded
 from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
@@ -263,18 +266,22 @@ class ColumnModel(TaskModel):
             for target, tagset in enumerate(self.tagsets)
         ]
 
-        def records(tagset: Tagset, states: Ints, chain: Chain) -> list[dict[str, Any]]:
+        novelty = self.known_words.novelty(words) if probabilities else np.zeros(len(words.lengths))
+
+        def records(target: int, group: Ints, states: Ints, chain: Chain) -> list[dict[str, Any]]:
+            tagset = self.tagsets[target]
             if not probabilities:
                 return [{"tags": tags} for tags in tagset.tags(states, chain.lengths)]
-            found = Beliefs.of(chain).labelled(tagset, states)
-            for record, ranked in zip(found, Beliefs.of(chain).ranked(tagset, n_best) if n_best else ()):
-                record["n_best"] = [each for _, each in ranked]
+            beliefs = Beliefs.of(chain, self.calibrations.under(f"{target}."), novelty[group])
+            found = beliefs.labelled(tagset, states)
+            for record, ranked in zip(found, beliefs.ranked(tagset, n_best) if n_best else ()):
+                record["n_best"] = [tagging for _, tagging in ranked]
             return found
 
         def solve(group: Ints) -> Iterable[Sequence[dict[str, Any]]]:
             batch = Batch.of(words, group)
             decoded = decode(batch, [each and each.scores(batch) for each in kept])
-            return zip(*(records(tagset, *each) for tagset, each in zip(self.tagsets, decoded)))
+            return zip(*(records(target, group, states, chain) for target, (states, chain) in enumerate(decoded)))
 
         return batches.map_by_size(solve, words.lengths, _BATCH_WORDS)
 
@@ -309,18 +316,39 @@ class ColumnModel(TaskModel):
         sizes = {**mistakes.listed(found if errors else None), "sentences": sentences, "words": words}
         return {**sizes, "joint_accuracy": percent(all_right, words), "targets": targets}
 
-    def _dev_score(self, dev: Corpus | None, unknown: str | None) -> Callable[[], float] | None:
+    def _check(self, gold: Chunk, marks: Marks, outcomes: Outcomes) -> None:
+        """Add how the answers to some sentences turn out, wherever their labels are known."""
+        labelled = self._label(gold, Request.of(probabilities=True, n_best=1))
+        novelty = self.known_words.novelty(self._read(gold)[1]).tolist()
+        for target in range(len(self.tagsets)):
+            for layers, labels, share_new in zip(labelled, gold.labels(target), novelty):
+                known = [label if marks.options(label) == (label,) else None for label in labels]
+                add_outcomes(outcomes, layers[target], known, share_new, f"{target}.")
+
+    def _held_out(self, train: Chunk, words: Words, marks: Marks, gold: Sequence[Answers]) -> HeldOut | None:
+        def check(sentences: Ints, outcomes: Outcomes) -> None:
+            self._check(train._replace(sentences=[train.sentences[number] for number in sentences]), marks, outcomes)
+
+        return self._calibrating(check, min(map(count_answers, self.tagsets, gold)), words)
+
+    def _check_dev(self, dev: Sequence[Chunk], outcomes: Outcomes) -> None:
+        for chunk in dev:
+            self._check(chunk, Marks(), outcomes)
+
+    def _read_dev(self, dev: Corpus | None, unknown: str | None) -> list[Chunk]:
         held_out = [] if dev is None else list(self._with_gold(dev))
         for chunk, target in ((chunk, target) for chunk in held_out for target in range(len(self.columns.targets))):
             for number, labels in enumerate(chunk.labels(target)):
                 if unknown in labels:
                     raise chunk.fault(target, "an unknown label cannot be scored", number, labels.index(unknown))
+        return held_out
 
+    def _dev_score(self, dev: Sequence[Chunk]) -> Callable[[], float] | None:
         def score() -> float:
-            reports = self._score(held_out, Request.of())["targets"].values()
+            reports = self._score(dev, Request.of())["targets"].values()
             return float(np.mean([report.get("f1", report["accuracy"]) for report in reports]))
 
-        return score if held_out else None
+        return score if dev else None
 
     def _read_training(
         self, train: Corpus, choose: Callable[[int, bool, str], Columns], with_gold: bool = True
