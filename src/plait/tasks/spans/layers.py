@@ -19,6 +19,7 @@ from plait.kernels import Bools, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
 from plait.learning.model_file import Saved
+from plait.tasks.calibration import Calibration
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
 from plait.tasks.features.words import Batch, Words
@@ -42,6 +43,8 @@ _MOST_REPEATS, _SHARE_WITH_SPANS = 5, 0.1
 # Where spans cross sentences, an example is a run of sentences of about this many words.
 _RUN_WORDS = 100
 _BATCH_WORDS = 20_000
+# A marginal that was rounded up to 1 would pass for certain, and not be calibrated.
+_MOST_SURE = 0.99995
 
 
 class FoundSpan(NamedTuple):
@@ -50,7 +53,7 @@ class FoundSpan(NamedTuple):
     start: int
     end: int
     type: str
-    probability: float
+    marginal: float
 
 
 def flat_part(spans: Collection[Span], later_types: Collection[str] = ()) -> tuple[list[Span], list[Span]]:
@@ -106,10 +109,12 @@ class Layer(NamedTuple):
             has_spans = (self._chain(score, Batch.among(lengths, group, starts)).argmax > 0).any(axis=1)
             if has_spans.any():
                 chain = self._chain(score, Batch.among(lengths, group[has_spans], starts))
-                records = Beliefs.of(chain).labelled(self.tags.tagset, chain.argmax)
+                beliefs = Beliefs.of(chain, Calibration(), np.zeros(len(chain.lengths)))
+                records = beliefs.labelled(self.tags.tagset, chain.argmax)
                 for at, record in zip(starts[group[has_spans]].tolist(), records):
                     for span in record["spans"]:
-                        yield FoundSpan(at + span["start"], at + span["end"], span["type"], span["probability"])
+                        marginal = min(span["probability"], _MOST_SURE)
+                        yield FoundSpan(at + span["start"], at + span["end"], span["type"], marginal)
 
     def _chain(self, score: Scoring, batch: Batch) -> Chain:
         return self.tags.build(score(batch)[0], batch.lengths)[0]
