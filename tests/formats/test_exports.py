@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import warnings
 from xml.etree import ElementTree
 
 import pytest
@@ -287,3 +288,69 @@ def test_spans_that_cross_are_shown_with_the_text_once():
     page = ElementTree.fromstring(Prediction(text="a b c d", slots=slots)._repr_html_())
     assert "".join(page.itertext()).replace("x to 1.00", "") == "a b c d"
     assert len(page.findall(".//mark")) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "fields"),
+    [
+        ("a.csv", 'ID,Address\n7,"12 Elm St, Oslo"\n,\n8,Lima\n', {"ID": "7"}),
+        ("a.csv", "Sites\nid;Text;note\n7;12 Elm St, Oslo;by the sea\n8;Lima\n", {"id": "7", "note": "by the sea"}),
+        ("a.tsv", "7\t12 Elm St, Oslo\n8\tLima\n", {"column 1": "7"}),
+        ("a.csv", '"12 Elm St, Oslo"\nLima\n', {}),
+    ],
+)
+def test_a_spreadsheet_s_other_columns_are_not_text(name, rows, fields, tmp_path):
+    (tmp_path / name).write_text(rows)
+    for read in (read_texts, read_to_predict):
+        first, second = read(tmp_path / name)
+        assert (first.fields, second.text) == ({**fields, "text": "12 Elm St, Oslo"}, "Lima")
+
+
+def test_intents_in_a_spreadsheet(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Utterance,Intent\nfly me home,go\nhi,greet\n")
+    assert [(query.text, query.intent) for query in read_labelled(path)] == [("fly me home", "go"), ("hi", "greet")]
+    for rows, cause in [
+        ("subject,body\nmy trip,fly me home\n", "which column holds the text.*'subject', 'body'"),
+        ("text,intent\nhi,greet\nwell, hi,greet\n", "line 3: 3 cells"),
+    ]:
+        path.write_text(rows)
+        with pytest.raises(InputError, match=cause):
+            list(read_labelled(path))
+
+
+DAMAGE = [None, True, -1, 0, 5, 10**30, 0.5, float("nan"), "", "O", "\ud800", [], [[]], [0], ["?"], [{}], {}, {"?": 1}]
+
+
+def damaged(value, rng):
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.1:
+        return rng.choice(DAMAGE)
+    value, key = value.copy(), rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if rng.random() < 0.15:
+        del value[key]
+    else:
+        value[key] = damaged(value[key], rng)
+    return value
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        (tasks := [task(annotation([ADA, CITY]), annotation([ADA]), body=TEXT, source="mail"), task()]),
+        as_rows(tasks),
+        [{"text": "😀 " + TEXT, "entities": [[3, 6, "PER"]], "cats": ["go"], "_input_hash": 1}] * 2,
+        [[TEXT, {"spans": {"sc": [list(ADA)]}, "ents": [region(CITY) | {"role": "to"}], "cats": {"go": 1.0}}]],
+        [{"tokens": ["to", "Oslo"], "tags": ["O", "B-LOC"], "intent": "go"}],
+    ],
+)
+def test_damaged_records_are_read_or_refused(records):
+    warnings.simplefilter("ignore", InputWarning)
+    rng, refused = random.Random(0), 0
+    for _ in range(rounds := 200):
+        given = [damaged(record, rng) if rng.random() < 0.7 else record for record in records]
+        for read in (read_annotated, read_labelled, read_texts, lambda given: read_to_predict(given, keep=True)):
+            try:
+                for document in read(given):
+                    assert all(0 <= span.start <= span.end <= len(document.text) for span in document.spans)
+            except InputError:
+                refused += 1
+    assert 0 < refused < 4 * rounds

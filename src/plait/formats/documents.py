@@ -16,6 +16,7 @@ from plait.formats.files import PathLike, extension, files_in, is_path, read_lin
 from plait.formats.query_folder import is_query_folder, read_query_folder
 from plait.formats.rasa import rasa_files, read_rasa
 from plait.formats.records import Place, holds_records, opens_json, parse_json, read_records, with_first_line
+from plait.formats.sheets import is_sheet, read_sheet
 from plait.formats.tagged_columns import from_columns, texts_in_columns
 from plait.formats.tokens import are_strings
 
@@ -57,6 +58,8 @@ def read_documents(source: Documents, options: ReadOptions) -> Iterator[Document
     if path.is_dir():
         wanted = "seq.in, seq.out and label" if options.of_queries else ".ann files of brat"
         raise InputError(f"the folder has no {wanted}, nor data of Rasa; for any other format, name a file", path)
+    if options.of_queries and is_sheet(path):
+        return from_records(read_sheet(path), options)
     (first, lines), name = with_first_line(source), source_name(source)
     if options.of_queries or holds_records(source) or opens_json(first):
         tag_names = options.tag_names or _names_beside(path)
@@ -75,6 +78,8 @@ def read_inputs(source: Documents, options: ReadOptions) -> Iterator[Document]:
         yield from to_predict(read_rasa(source).examples, options)
     elif Path(source).is_dir():
         raise InputError(f"the folder has no {'data of Rasa' if options.of_queries else '.txt files'}", source)
+    elif is_sheet(Path(source)):
+        yield from to_predict(read_sheet(Path(source)), options)
     elif extension(source) in _COLUMN_FILES:
         yield from texts_in_columns(read_columns(read_lines(source), name := source_name(source)), name)
     else:

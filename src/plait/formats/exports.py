@@ -45,10 +45,10 @@ def from_records(records: Records, options: ReadOptions) -> Iterator[Document]:
 def to_predict(records: Records, options: ReadOptions) -> Iterator[Document]:
     """One document for each record or text, as it comes. Its labels are read only if they are `to_keep`."""
     for record, place in label_studio.texts_of(records):
-        if isinstance(record, Document):
+        if isinstance(record, str):
+            yield Document(record, (), place)
+        elif isinstance(record, Document):
             yield record
-        elif isinstance(record, str):
-            yield Document(record, place=place)
         elif options.to_keep:
             [document] = _with_labels([_annotation(record, place, 0, options)], options)
             yield document._replace(intent=document.intent or "?")

@@ -67,9 +67,11 @@ def annotations_of(records: Sequence[tuple[Any, Place]]) -> Iterator[tuple[Any, 
 def texts_of(records: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
     """In place of each task or row, its imported fields with the "text". They are read ahead only to find that."""
     for record, place in (records := iter(records)):
-        task = _tasks([(record, place)]).get(0)
-        if task is None or isinstance(task.data.get(_TEXT), str):
-            yield (task.data if task and _is_task(record) else record), place
+        if isinstance(record, str) or not (_is_task(record) or (_is_row(record) and _TEXT not in record)):
+            yield record, place
+            continue
+        if _is_task(record) and isinstance(record["data"].get(_TEXT), str):
+            yield record["data"], place
             continue
         tasks = _tasks(rest := [(record, place), *records])
         field = _text_field(list(tasks.values()))
