@@ -92,10 +92,11 @@ def _trained(folder: Path) -> Iterator[Any]:
 def _predict(model: Any, folder: Path) -> None:
     import numpy as np
 
+    from plait.formats.numbers import Reading
     from plait.graph.variables import Kind
 
     if hasattr(model, "n_features_in_"):
-        model.columns, model.series, width = None, None, model.n_features_in_
+        model.columns, model.series, model.reading, width = None, None, Reading(), model.n_features_in_
     else:
         width = model.columns.width - 1 if hasattr(model, "columns") else 1
     is_treebank = getattr(getattr(model, "columns", None), "is_conllu", False)

@@ -140,7 +140,11 @@ def hmm(
 @_task("JSON or JSON Lines with offsets or tags, a folder of brat files, or columns.")
 def entities(
     nested: Annotated[
-        bool | None, Option(help="Whether an entity may lie inside another. By default the data decides.")
+        bool | None,
+        Option(
+            help="Put entities that nest in one span tree; --no-nested leaves overlapping ones out. "
+            "By default they are learnt in layers."
+        ),
     ] = None,
     miss_cost: options.MissCost = None,
     encoder: options.Encoder = None,

@@ -34,7 +34,13 @@ _CLOCK = re.compile(
     r"(?P<zone> ?(Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hours>[0-9]{2}):?(?P<zone_minutes>[0-9]{2})?))?$",
     re.IGNORECASE,
 )
-_DIGITS = {"%Y": 4, "%Y%m": 6, "%Y%m%d": 8}
+# Plain digits are a date only within these years.
+_DIGITS = {
+    "%Y": re.compile(r"(1[0-9]|2[01])[0-9]{2}"),
+    "%Y%m": re.compile(r"(1[89]|2[01])[0-9]{4}"),
+    "%Y%m%d": re.compile(r"(1[89]|2[01])[0-9]{6}"),
+}
+_OTHER_NUMBER = re.compile(r"[+-]?[0-9]*[.,][0-9]+|[+-]?[0-9]{1,3}")
 DAY = 86_400_000_000
 _EPOCH = date(1970, 1, 1)
 
@@ -66,7 +72,7 @@ def _day(text: str, form: str) -> int | None:
     """Counted from 1970."""
     if not form:
         return None if text else 0
-    if form in _DIGITS and not (len(text) == _DIGITS[form] and "1000" <= text[:4] < "2200"):
+    if form in _DIGITS and not _DIGITS[form].fullmatch(text):
         return None
     if "%q" in form:
         text, form = (
@@ -95,10 +101,14 @@ def _parts(text: str) -> tuple[str, int, int]:
 
 def forms_of(text: str) -> list[str]:
     """The spellings of a date or a time that this fits."""
-    if not 0 < len(text) < 60 or not any(map(str.isdigit, text)):
+    if not 0 < len(text) < 60 or _OTHER_NUMBER.fullmatch(text) or not any(map(str.isdigit, text)):
         return []
     day = _parts(text)[0]
-    return [form for form in _FORMS if form.count("\t") == day.count("\t") and _day(day, form) is not None]
+    return [
+        form
+        for form in (_DIGITS if day.isdecimal() else _FORMS)
+        if form.count("\t") == day.count("\t") and _day(day, form) is not None
+    ]
 
 
 def read_times(texts: Sequence[str], order: str | None, fault: Fault) -> Times:
@@ -122,7 +132,8 @@ def read_times(texts: Sequence[str], order: str | None, fault: Fault) -> Times:
     # A year of two digits comes first only if the user says so, or if nothing else fits.
     forms = [form for form in forms if _FORMS[form] != "ymd"] or forms
     if len(forms) > 1:
-        row, pair = next((row, pair) for row, pair in enumerate(zip(*map(readings.get, forms))) if len(set(pair)) > 1)  # type: ignore[arg-type]
+        pairs = zip(*(readings[form] for form in forms))
+        row, pair = next((row, pair) for row, pair in enumerate(pairs) if len(set(pair)) > 1)
         meanings = " or ".join(str(_EPOCH + timedelta(day)) for day in pair)
         flags = " or ".join(_FORMS[form] for form in forms)
         raise fault(f"{texts[row]!r} may be {meanings}; say --date-order {flags}", row)

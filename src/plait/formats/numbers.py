@@ -13,7 +13,8 @@ from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.number_files import NumberFile, read_number_file
 from plait.formats.timeline import EACH_ROW, Step, Timeline, lay_out
 
-_TIME_NAME = re.compile(r"(date|time|period|month|year)[\w ]*|yr|hour|datum|zeit|jahr|année|año|fecha|heure|hora", re.I)
+_DATE_NAME = re.compile(r"date|period|(year_?)?month|year|yr|datum|jahr|année|año|fecha", re.IGNORECASE)
+_TIME_NAME = re.compile(r"time(stamp|[ _]of[ _]day|[ _]\(?utc\)?)?|hour|(uhr)?zeit|heure|hora", re.IGNORECASE)
 _SAMPLE = 20
 
 
@@ -30,7 +31,9 @@ class Reading(NamedTuple):
     def updated(self, settings: Mapping[str, Any]) -> "Reading":
         if unknown := set(settings) - set(self._fields):
             raise InputError(f"a table has no setting {min(unknown)!r}; it has {', '.join(self._fields)}")
-        texts = {name: value if value is None or name == "header" else str(value) for name, value in settings.items()}
+        texts: dict[str, Any] = {
+            name: value if value is None or name == "header" else str(value) for name, value in settings.items()
+        }
         reading = self._replace(**texts)
         for name, choices in {"decimal": (".", ","), "date_order": ORDERS, "header": (True, False)}.items():
             if getattr(reading, name) not in (None, *choices):
@@ -151,9 +154,10 @@ def _kind_of_time(name: str, cells: Sequence[str], is_first: bool) -> str | None
     forms = [found[0] for found in map(forms_of, filled) if found] if any(map(forms_of, filled[:2])) else []
     if 2 * len(forms) <= len(filled):
         return None
-    is_named = _TIME_NAME.fullmatch(name)
+    # Times that were measured, as in a race, come in no order.
+    is_named = _DATE_NAME.fullmatch(name) or (_TIME_NAME.fullmatch(name) and sorted(filled) in (filled, filled[::-1]))
     if forms[0] == "":
-        return "clock" if is_named or is_first else None
+        return "clock" if is_first or _TIME_NAME.fullmatch(name) else None
     if forms[0] in ("%Y", "%Y%m") and not is_named:
         return None
     return "year" if forms[0] == "%Y" else "date"
@@ -218,14 +222,16 @@ def _from_frame(given: Any, request: _Request, lengths: Any) -> Measurements:
     if given.ndim == 1:
         request = request._replace(columns=None, series=None)
     names, parts = list(map(str, frame.columns)), [frame.iloc[:, at] for at in range(frame.shape[1])]
-    if hasattr(frame.index, "day_of_week") and str(frame.index.name) not in names:
-        names, parts = [*names, str(frame.index.name or "")], [*parts, frame.index.to_series()]
+    index_name = request.reading.time or "date"
+    if request.is_ordered and hasattr(frame.index, "day_of_week") and not {index_name, frame.index.name} & set(names):
+        names, parts = [*names, index_name], [*parts, frame.index.to_series()]
 
     def column(at: int, rows: int | None = None) -> list[str]:
         part = parts[at].iloc[:rows]
         return ["" if is_missing else str(value) for value, is_missing in zip(part.tolist(), part.isna())]
 
     roles = _roles(names, [column(at, _SAMPLE) for at in range(len(parts))], request, None)
+    roles = roles._replace(measured=[at for at in roles.measured if at < frame.shape[1]])
     if wrong := [names[at] for at in roles.measured if parts[at].dtype.kind not in "biufO"]:
         raise InputError(f"the column {wrong[0]!r} does not hold numbers; choose the others as columns")
     values = _as_array(frame.iloc[:, roles.measured])

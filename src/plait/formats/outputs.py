@@ -38,9 +38,9 @@ _TELLING = {
     for family in (
         "txt csv tsv json jsonl ndjson yaml yml xml html htm md conll conllu ann ptb mrg uai dot",
         "xls xlsx ods doc docx pdf parquet feather arrow sqlite db",
-        "svg svgz png jpg jpeg gif bmp tif tiff webp eps ps",
+        "svg svgz png jpg jpeg gif bmp tif tiff webp eps",
         "zip tar tgz bz2 xz zst 7z",
-        "plait safetensors pkl pickle joblib pt pth onnx h5 npy npz spacy crfsuite",
+        "plait safetensors pkl pickle joblib pth onnx h5 npy npz spacy crfsuite",
     )
     for ending in family.split()
 }

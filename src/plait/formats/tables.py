@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from plait.errors import InputError
+from plait.formats.decimals import is_number
 from plait.formats.files import PathLike, read_lines, source_name
 
 # In the order that settles a tie, since a comma may also be a decimal mark.
@@ -66,12 +67,16 @@ def _fit(lines: list[str], delimiter: str) -> tuple[int, int]:
     return (sum(len(row.cells) == width for row in rows), -_DELIMITERS.index(delimiter)) if width > 1 else (0, 0)
 
 
+def _has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
 def _could_be_names(row: Row) -> bool:
-    return all(any(map(str.isalpha, cell)) for cell in row.filled)
+    return all(_has_letter(cell) and not is_number(cell) for cell in row.filled)
 
 
 def _top_row(rows: list[Row]) -> Row:
-    """A title is one cell. Rows of several cells, or padded to the table's width, are titles only above a header."""
+    """A title is one cell, perhaps padded to the table's width. Several cells are a title only above a header."""
     width = _width(rows)
     first = next(row for row in rows if len(row.cells) == width)
     if width == 1:
@@ -79,9 +84,14 @@ def _top_row(rows: list[Row]) -> Row:
         return first if _could_be_names(first) else rows[0]
     full = next((row for row in rows if len(row.cells) == width and len(row.filled) > 1), first)
     above = rows[: rows.index(full)]
-    if _could_be_names(full) and all(any(map(str.isalpha, "".join(row.cells))) for row in above):
+    if _could_be_names(full) and all(len(row.cells) == 1 or _has_letter("".join(row.cells)) for row in above):
         return full
-    return next(row for row in rows if len(row.cells) > 1 or not _could_be_names(row))
+    return next((row for row in above if not _is_title(row)), full)
+
+
+def _is_title(row: Row) -> bool:
+    text = row.cells[0].strip()
+    return row.filled == [text] and _has_letter(text) and not is_number(text)
 
 
 def _is_header(comment: str, rows: list[Row], delimiter: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,13 +71,11 @@ class Timeline(NamedTuple):
         if not (self.step and self.times):
             return None
         places, time_at = self.scaled[series]
-        if self.step.scale != "months" and float(places[-1]) + self.step.size * count > 2**62:
-            return None
-        times = time_at(places[-1] + self.step.size * np.arange(1, count + 1))
-        try:
-            return [self.times.spelled(time, self.last_rows[series]) for time in times.tolist()]
-        except OverflowError:
-            raise InputError("the forecast would run past the year 9999") from None
+        if float(places[-1]) + self.step.size * count < 2**62:
+            times = time_at(places[-1] + self.step.size * np.arange(1, count + 1))
+            with suppress(OverflowError):
+                return [self.times.spelled(time, self.last_rows[series]) for time in times.tolist()]
+        raise InputError(f"{count:,} steps of {self.step} run past the last time that can be written")
 
 
 def lay_out(series: np.ndarray, times: Times | None, step: str | None, fault: Fault) -> Timeline:
@@ -129,7 +128,7 @@ def _past_midnight(clock: np.ndarray, series: np.ndarray) -> np.ndarray:
 
 def _on_scale(times: Times, groups: list[np.ndarray], step: Step | None, fault: Fault) -> tuple[Step, list[_Scaled]]:
     """The coarsest scale that all of the series lie on. The step has size 0 if that is yet to be found."""
-    scales = {"numbers": _by_clock}
+    scales: dict[str, Callable[[np.ndarray, np.ndarray], _Scaled]] = {"numbers": _by_clock}
     if times.form is not None:
         scales = {"months": _by_month, "business days": _by_business_day, "clock": _by_clock}
     for scale in [name for name in scales if step is None or name == step.scale]:

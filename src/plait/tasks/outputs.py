@@ -8,8 +8,7 @@ from plait.errors import InputError
 from plait.formats import outputs
 from plait.formats.files import PathLike, extension
 from plait.formats.outputs import Content, check_ending, check_not_input
-from plait.formats.queries import holds_rasa
-from plait.formats.records import holds_records, opens_json, with_first_line
+from plait.formats.records import opens_json, with_first_line
 
 _CONTENTS = {
     "intent": outputs.JSON_LINES,
@@ -69,6 +68,6 @@ def _holds_input(model: Any, content: Content, source: PathLike) -> bool:
         return False
     if task in ("intent", "entities"):
         # Only plain texts come back whole.
-        is_plain = Path(source).is_file() and not (holds_records(source) or holds_rasa(source))
+        is_plain = Path(source).is_file() and extension(source) in ("", ".txt")
         return is_plain and not opens_json(with_first_line(source)[0])
     return content is not outputs.JSON_LINES and (task != "pipeline" or extension(source) == ".conllu")
