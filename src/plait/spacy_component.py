@@ -1,17 +1,21 @@
 """A spaCy component that runs entities or a pipeline: `nlp.add_pipe("plait", config={"model": "names.plait"})`."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from spacy.language import Language
-from spacy.tokens import Doc, SpanGroup
+from spacy.scorer import Scorer, get_ner_prf
+from spacy.tokens import Doc, Span, SpanGroup, Token
+from spacy.training import Example
 from spacy.util import filter_spans, minibatch
 
 import plait
 from plait.errors import InputError
 from plait.formats.analysis import Analysis, Word
+from plait.formats.universal import valid_relation
 
 _FILE_NAME = "model.plait"
 # Where spaCy's own span categoriser puts its spans.
@@ -19,7 +23,7 @@ _USUAL_KEY = "sc"
 _SPACE = Word("", 0, 0, upos="SPACE", xpos="_SP", deprel="dep")
 
 
-class EntityComponent:
+class Component:
     """Sets `doc.ents`, keeping any that are there; or with `spans_key`, `doc.spans[spans_key]` with its "scores".
 
     A nested model sets both, and `doc.ents` then has the outermost. A span grows to spaCy's whole tokens.
@@ -40,6 +44,37 @@ class EntityComponent:
             raise InputError(f"the model's task is {model.task}, not entities or pipeline", self.path)
         return model
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The types of entities, or a pipeline's tags and relations. spaCy asks before a saved copy is in place too."""
+        if "_loaded" not in vars(self) and not self.path.is_file():
+            return ()
+        if (model := self._loaded).task == "entities":
+            return tuple(sorted({kind for label in model.labels for kind in label}))
+        tags = {tag for upos, xpos, _ in model.tags.written for tag in (upos, xpos)} - {"_"}
+        relations = set(map(valid_relation, model.syntax.labeller.labels)) - {"root"}
+        return (*sorted(tags), "ROOT", *sorted(relations))
+
+    @property
+    def _key(self) -> str | None:
+        return self.spans_key or (_USUAL_KEY if self._loaded.is_nested else None)
+
+    def score(self, examples: Iterable[Example], **_: Any) -> dict[str, Any]:
+        """For `nlp.evaluate`: the figures that spaCy's own components give for the same annotations."""
+        examples = list(examples)
+        if self._loaded.task == "pipeline":
+            return _pipeline_scores(examples)
+        scores = {} if self.spans_key else get_ner_prf(examples)
+        if key := self._key:
+            scores |= Scorer.score_spans(
+                examples,
+                f"spans_{key}",
+                getter=lambda doc, _: doc.spans.get(key, []),
+                has_annotation=lambda doc: key in doc.spans,
+                allow_overlap=True,
+            )
+        return scores
+
     def __call__(self, doc: Doc) -> Doc:
         return next(self.pipe([doc]))
 
@@ -48,7 +83,7 @@ class EntityComponent:
             for batch in minibatch(docs, batch_size):
                 yield from map(_as_doc, batch, self._loaded.predict([each.text for each in batch]))
             return
-        key = self.spans_key or (_USUAL_KEY if self._loaded.is_nested else None)
+        key = self._key
         for batch in minibatch(docs, batch_size):
             for doc, answer in zip(batch, self._loaded.stream([each.text for each in batch], self.threshold)):
                 found = answer["entities"]
@@ -75,7 +110,6 @@ class EntityComponent:
 
 
 def _as_doc(given: Doc, analysis: Analysis) -> Doc:
-    """Entities, categories and user data carry over."""
     text, pieces, places = analysis.text, list[tuple[int, int, Word, Word | None]](), dict[int, int]()
 
     def add_space(end: int, beside: Word | None) -> None:
@@ -101,7 +135,6 @@ def _as_doc(given: Doc, analysis: Analysis) -> Doc:
         given.vocab,
         words=[text[start:end] for start, end, _, _ in pieces],
         spaces=[own[1] < following for own, following in zip(pieces, [*(each[0] for each in pieces[1:]), len(text)])],
-        user_data=given.user_data,
         tags=column("xpos"),
         pos=column("upos"),
         morphs=column("feats"),
@@ -109,10 +142,48 @@ def _as_doc(given: Doc, analysis: Analysis) -> Doc:
         heads=[at if head is None else places[id(head)] for at, (*_, head) in enumerate(pieces)],
         deps=["ROOT" if head is None else word.deprel for _, _, word, head in pieces],
     )
-    spans = (doc.char_span(each.start_char, each.end_char, each.label, alignment_mode="expand") for each in given.ents)
-    doc.cats, doc._context = given.cats, given._context
-    doc.set_ents(filter_spans(spans), default="unmodified")
+    _carry_over(given, doc)
     return doc
+
+
+def _carry_over(given: Doc, doc: Doc) -> None:
+    """What earlier components set, unless plait has its own. A span grows to whole tokens."""
+
+    def moved(span: Span) -> Span:
+        grown = doc.char_span(span.start_char, span.end_char, alignment_mode="expand") or doc[:0]
+        return Span(doc, grown.start, grown.end, span.label, kb_id=span.kb_id, span_id=span.id)
+
+    for name in ("cats", "user_data", "user_hooks", "user_token_hooks", "user_span_hooks", "sentiment", "_context"):
+        setattr(doc, name, getattr(given, name))
+    doc.set_ents(
+        filter_spans(map(moved, given.ents)), default="outside" if given.has_annotation("ENT_IOB") else "unmodified"
+    )
+    for key, group in given.spans.items():
+        doc.spans[key] = SpanGroup(doc, name=group.name, attrs=group.attrs, spans=list(map(moved, group)))
+    starts = [token.idx for token in given]
+    earlier = [bisect_right(starts, token.idx) - 1 for token in doc]
+    if given.tensor.size:
+        doc.tensor = given.tensor[earlier]
+    for token, old in zip(doc, map(given.__getitem__, earlier)):
+        if (token.idx, token.text) == (old.idx, old.text):
+            token.norm_, token.tag, token.lemma = old.norm_, token.tag or old.tag, token.lemma or old.lemma
+            if not len(token.morph):
+                token.set_morph(old.morph)
+
+
+def _pipeline_scores(examples: list[Example]) -> dict[str, Any]:
+    def relation(token: Token, _: str) -> str:
+        return token.dep_.lower()
+
+    def features(token: Token, _: str) -> int:
+        return token.morph.key
+
+    scores = Scorer.score_spans(examples, "sents", has_annotation=lambda doc: doc.has_annotation("SENT_START"))
+    del scores["sents_per_type"]
+    for name in ("tag", "pos", "lemma"):
+        scores |= Scorer.score_token_attr(examples, name)
+    scores |= Scorer.score_token_attr(examples, "morph", getter=features)
+    return scores | Scorer.score_deps(examples, "dep", getter=relation, ignore_labels=("p", "punct"))
 
 
 def _depth(words: list[Word], word: Word) -> int:
@@ -120,7 +191,5 @@ def _depth(words: list[Word], word: Word) -> int:
 
 
 @Language.factory("plait", assigns=["doc.ents", "doc.spans"], default_config={"spans_key": None, "threshold": None})
-def make_component(
-    nlp: Language, name: str, model: str, spans_key: str | None, threshold: float | None
-) -> EntityComponent:
-    return EntityComponent(model, spans_key, threshold)
+def make_component(nlp: Language, name: str, model: str, spans_key: str | None, threshold: float | None) -> Component:
+    return Component(model, spans_key, threshold)

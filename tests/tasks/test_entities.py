@@ -256,6 +256,9 @@ def test_the_spacy_component(tmp_path):
         assert [(each.text, each.label_) for each in doc.ents] == [("Alan", "FRIEND"), ("Bank of Oslo", "ORG")]
         assert [each.text for each in doc.spans["sc"]] == ["Alan", "Bank of Oslo", "Oslo"]
         assert min(doc.spans["sc"].attrs["scores"]) > 0.5
+    assert {"ORG", "LOC"} <= set(loaded.pipe_labels["plait"])
+    scores = loaded.evaluate([spacy.training.Example(loaded.make_doc(text), doc)], per_component=True)["plait"]
+    assert (scores["ents_f"], scores["spans_sc_f"]) == (1, 1)
 
 
 def test_spacy_can_probe_a_component_before_its_file_is_in_place(tmp_path):

@@ -1,4 +1,5 @@
 import io
+import json
 import random
 import re
 import unicodedata
@@ -8,10 +9,13 @@ import pytest
 import spacy
 from corpora import as_people_save_it, clauses, conllu, treebank
 from numpy.testing import assert_allclose
+from spacy.tokens import Span, SpanGroup
+from spacy.training import Example
 from udtools import Validator, udeval
 
 import plait
 from plait.errors import InputWarning
+from plait.formats.analysis import Word
 from plait.formats.dependencies import read_treebank
 from plait.formats.running_text import as_analysed, text_of
 from plait.formats.ud_scores import score_analyses
@@ -21,7 +25,9 @@ from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.pipeline import segmenter
 from plait.tasks.pipeline.lattice import Lattice
+from plait.tasks.pipeline.lemmatizer import Lemmatizer
 from plait.tasks.pipeline.sparse import with_roots
+from plait.tasks.pipeline.typography import quotation_marks
 
 STORY = "The dogs walked du café. The fish lookedn't du birds?"
 AWKWARD = [
@@ -170,6 +176,70 @@ def test_several_texts_in_a_file(model, tmp_path):
         model.predict(STORY)
 
 
+def test_a_record_keeps_its_fields(model, tmp_path):
+    fields = {"id": "A7", "by": "Zoë", "seen": [1, None], "note": "two\u2028lines\n"}
+    records = [{**fields, "text": STORY}, {"id": 8, "text": ""}]
+    path = saved(tmp_path, "\n".join(map(json.dumps, records)), "in.jsonl")
+    assert predicted(model, path).split("\n")[:4] == [
+        "# newdoc id = A7", "# meta::by = Zoë", "# meta::seen = [1, null]", r'# meta::note = "two\u2028lines\n"',
+    ]  # fmt: skip
+    for inputs in (path, records):
+        assert [{**found.fields, "text": found.text} for found in model.predict(inputs)] == records
+    model.predict_file(path, tmp_path / "out.jsonl", as_json=True)
+    assert [json.loads(line)["document"] for line in (tmp_path / "out.jsonl").read_bytes().splitlines()] == [fields] * 2
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        ("“", "”", "—", "…"),
+        ("‘", "’", " – ", "…."),
+        ("« ", " »", "--", "..."),
+        ("„", "“", " -- ", "...."),
+        ("``", "''", "---", "…"),
+    ],
+)
+def test_the_style_of_quotes_dashes_and_ellipses_changes_nothing(model, marks):
+    def analysed(*marks):
+        text = "The dog walked. {0}The fish looked{2}the cat playedn't.{1} The birds{3} walked du {0}cat{1}."
+        return [
+            [(word.upos, word.head, word.deprel, word.arc_probability) for word in sentence.words]
+            for sentence in model(text.format(*marks)).sentences
+        ]
+
+    assert analysed(*marks) == analysed('"', '"', " - ", "...")
+
+
+def test_an_apostrophe_is_no_quotation_mark():
+    forms = ["the", "boys", "'", "don", "'", "t", "say", "'", "no", "'", "."]
+    is_spaced = [True, False, True, False, False, True, True, False, False, False, True]
+    assert list(quotation_marks(forms, is_spaced)) == [(7, True), (9, False)]
+
+
+@pytest.mark.parametrize("markers", [("-",) * 3, ("  *",) * 3, ("1.", "2.", "3.")])
+def test_a_heading_and_the_items_of_a_list_are_sentences(model, markers):
+    lines = ["## The dogs", *(f"{marker} the fish\n  looked du cat" for marker in markers)]
+    assert [sentence.text for sentence in model("\n".join(lines)).sentences] == list(map(str.strip, lines))
+
+
+@pytest.mark.parametrize("start", ["- the", "12. The", "#1"])
+def test_wrapped_prose_is_cut_as_one_line_is(model, start):
+    wrapped, whole = (model(f"The dog walked du{gap}{start} cat.").sentences for gap in "\n ")
+    assert [sentence.end for sentence in wrapped] == [sentence.end for sentence in whole]
+
+
+@pytest.mark.parametrize("address", ["alpha1.com", "a-b.co.uk/x?y=1", "ann.lee@x.hu", "https://xn--a.example/b...c"])
+def test_an_address_is_one_token(model, address):
+    assert [token.text for token in model(f"The dog walked du {address}.").tokens][4] == address
+    assert len(model(f"The dog walked du {address} cat").sentences) == 1
+
+
+def test_a_known_word_has_its_lemma_in_any_capitals():
+    lemmatizer = Lemmatizer.fit([Word("were", 0, 0, 0, "be", "AUX", "VBD")], 0, None)
+    lemmatizer.lemmatize(words := [Word("WERE", 0, 0, 0, "_", "AUX", "VBD"), Word("Were", 0, 0, 0, "_", "AUX", "VBP")])
+    assert [word.lemma for word in words] == ["be", "be"]
+
+
 def test_labels_that_are_not_universal_are_written_as_ones_that_are(tmp_path):
     text = treebank(8).replace("NOUN\tN", "nn\tN N").replace("nsubj", "SBJ").replace("Tense=Past", "past|Z=b|A=B")
     with pytest.warns(InputWarning, match="does not allow the"):
@@ -240,6 +310,24 @@ def test_in_spacy(model, tmp_path):
         ("dog", "NOUN", "walked"),
         ("walk", "VERB", "walked"),
     ]
+
+
+def test_in_spacy_what_earlier_components_set_is_kept_and_its_own_work_is_scored(model, tmp_path):
+    model.save(tmp_path / "model")
+    nlp = spacy.blank("en")
+    component = nlp.add_pipe("plait", config={"model": str(tmp_path / "model")})
+    given = nlp.make_doc(STORY)
+    given.spans["pets"] = SpanGroup(given, attrs={"scores": [0.5]}, spans=[Span(given, 0, 2, "PET", span_id="p")])
+    given.ents, given.tensor, given[1].norm_ = [Span(given, 1, 2, "DOG", kb_id="Q144")], np.eye(len(given)), "hounds"
+    doc = component(given)
+    assert [(span.text, span.label_, span.id_) for span in doc.spans["pets"]] == [("The dogs", "PET", "p")]
+    assert (doc.spans["pets"].attrs, doc.ents[0].kb_id_, doc[1].norm_) == ({"scores": [0.5]}, "Q144", "hounds")
+    assert len(doc.tensor) == len(doc)
+    assert {"NOUN", "nsubj", "ROOT"} <= set(nlp.pipe_labels["plait"])
+    doc[0].pos_ = "X"
+    scores = nlp.evaluate([Example(nlp.make_doc(STORY), doc)])
+    assert (scores["sents_f"], scores["dep_las"], scores["lemma_acc"]) == (1, 1, 1)
+    assert scores["pos_acc"] == pytest.approx(1 - 1 / len(doc))
 
 
 def test_a_parse_writes_itself_back(tmp_path):

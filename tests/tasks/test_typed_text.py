@@ -128,6 +128,18 @@ CORPORA = {
 }
 
 
+@pytest.mark.parametrize("name", ["tagger", "hmm", "parser", "constituency", "aligner"])
+def test_any_style_of_a_mark_gets_the_same_answers_in_its_own_characters(name, tmp_path):
+    task, text, options = CORPORA[name]
+    (tmp_path / "train").write_text(text := text.replace("dog", '"').replace("sees", "..."), "utf-8")
+    fitted, outputs = task().fit(tmp_path / "train"), []
+    for form in (text, text.replace('"', "«").replace("...", "…")):
+        (tmp_path / "input").write_text(form, "utf-8")
+        fitted.predict_file(tmp_path / "input", tmp_path / "output", **options)
+        outputs.append((tmp_path / "output").read_text("utf-8"))
+    assert outputs[1] == outputs[0].replace('"', "«").replace("...", "…")
+
+
 @pytest.mark.parametrize("name", CORPORA)
 def test_decomposed_text_gets_the_same_answers_in_its_own_characters(name, tmp_path):
     task, text, options = CORPORA[name]

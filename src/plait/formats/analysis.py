@@ -1,8 +1,10 @@
 """A text with its sentences, tokens and words, and how they are written as CoNLL-U."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from plait.formats.drawing import draw_arcs
 from plait.formats.universal import valid_text
@@ -49,7 +51,10 @@ class Token:
 
 @dataclass(slots=True)
 class AnalysedSentence:
-    """`comments` and `empty_nodes`, by the word that they follow, are lines of CoNLL-U that was given."""
+    """`comments` and `empty_nodes`, by the word that they follow, are lines of CoNLL-U that was given.
+
+    `document` has the other fields of the record that its text is from.
+    """
 
     tokens: list[Token]
     id: str = "1"
@@ -57,6 +62,7 @@ class AnalysedSentence:
     spaces_before: str = ""
     comments: list[str] = field(default_factory=list)
     empty_nodes: dict[int, list[str]] = field(default_factory=dict)
+    document: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def words(self) -> list[Word]:
@@ -127,10 +133,11 @@ class AnalysedSentence:
 
 @dataclass
 class Analysis:
-    """What a `Pipeline` says of one text. Offsets count its code points."""
+    """What a `Pipeline` says of one text. Offsets count its code points, and `fields` are the rest of its record."""
 
     text: str
     sentences: list[AnalysedSentence]
+    fields: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def tokens(self) -> list[Token]:
@@ -148,6 +155,17 @@ class Analysis:
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if self.sentences else None
+
+
+def document_comments(fields: Mapping[str, Any]) -> list[str]:
+    """The lines that open a document with these fields. What is not plain text on one line is written as JSON."""
+
+    def written(value: Any) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+        return text if text.isprintable() and text == valid_text(text) else json.dumps(value, default=str)
+
+    others = (f"# meta::{written(name)} = {written(value)}" for name, value in fields.items() if name != "id")
+    return [f"# newdoc id = {written(fields['id'])}", *others]
 
 
 def comment_key(line: str) -> str:

@@ -18,7 +18,7 @@ from plait.tasks.features.hashing import Hashes, Strings
 from plait.tasks.features.normalizer import Normalizer
 
 # What every aligner is trained with.
-COMPOSING = Normalizer(composes=True)
+COMPOSING = Normalizer(composes=True, folds_marks=True)
 _BATCH_CELLS = 30_000
 
 

@@ -3,17 +3,16 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from plait.errors import InputError, warn
-from plait.formats.analysis import AnalysedSentence, Word
+from plait.formats.analysis import AnalysedSentence, Word, document_comments
 from plait.formats.conll import Sentence, opens_conllu
 from plait.formats.dependencies import Treebank, read_given_heads, read_treebank, read_trees
-from plait.formats.documents import read_texts
+from plait.formats.documents import Document, read_texts
 from plait.formats.files import LONGEST_PIECE, PathLike, extension, is_path, read_pieces, source_name
 from plait.formats.given import as_inputs
 from plait.formats.running_text import as_analysed
@@ -27,12 +26,8 @@ _MOST_COMMENTS, _LONGEST_PATH = 1_000, 255
 
 def read_sentences(inputs: Any, segment: Segment) -> Iterator[list[tuple[int, AnalysedSentence]]]:
     """Chunks of sentences, each with the number of its text. `inputs` are as for `Pipeline.predict`."""
-    if not is_path(inputs):
-        yield from chunks(_of_texts(as_inputs(inputs, "texts"), segment), _size)
-    elif isinstance(inputs, str) and (len(inputs) > _LONGEST_PATH or " " in inputs) and not os.path.exists(inputs):  # noqa: PTH110
-        raise InputError(f"there is no file {inputs[:60]!r}; a text goes in a list, or in a call of the model itself")
-    elif Path(inputs).is_dir() or extension(inputs) in (".json", ".jsonl"):
-        yield from chunks(_as_documents(_of_texts((each.text for each in read_texts(inputs)), segment)), _size)
+    if holds_documents(inputs) or not is_path(inputs):
+        yield from chunks(_of_texts(as_texts(inputs), segment), _size)
     else:
         pieces, trees = _text_or_trees(inputs)
         if pieces is None:
@@ -43,6 +38,22 @@ def read_sentences(inputs: Any, segment: Segment) -> Iterator[list[tuple[int, An
             yield [(0, _with_id(each, next(ids))) for each in sentences]
 
 
+def holds_documents(inputs: Any) -> bool:
+    """Whether it is a folder or a file of several texts."""
+    if isinstance(inputs, str) and (len(inputs) > _LONGEST_PATH or " " in inputs) and not os.path.exists(inputs):  # noqa: PTH110
+        raise InputError(f"there is no file {inputs[:60]!r}; a text goes in a list, or in a call of the model itself")
+    return is_path(inputs) and (Path(inputs).is_dir() or extension(inputs) in (".json", ".jsonl"))
+
+
+def as_texts(inputs: Any) -> Iterator[Any]:
+    """Each a string, a `Document`, or a list of words."""
+    for text in read_texts(inputs) if is_path(inputs) else as_inputs(inputs, "texts"):
+        if isinstance(text, Mapping | Document):
+            [text] = read_texts([text])
+            text = text._replace(fields={name: value for name, value in text.fields.items() if name != "text"})
+        yield text
+
+
 def _blocks(pieces: Iterable[str], *source: PathLike) -> Iterator[str]:
     """A sentence at the edge of a block may be cut differently, so a string has the same blocks as its file."""
     return map("".join, chunks(pieces, lambda piece: len(piece) // 4, *source))
@@ -51,24 +62,27 @@ def _blocks(pieces: Iterable[str], *source: PathLike) -> Iterator[str]:
 def _of_texts(texts: Iterable[Any], segment: Segment) -> Iterator[tuple[int, AnalysedSentence]]:
     for number, text in enumerate(texts):
         if isinstance(text, str):
-            blocks = _blocks(iter(partial(io.StringIO(text).readline, LONGEST_PIECE), ""))
-            yield from (
-                (number, _with_id(each, at))
-                for at, each in enumerate(itertools.chain.from_iterable(segment(blocks)), 1)
-            )
+            sentences = _of_text(text, segment)
+        elif isinstance(text, Document):
+            sentences = _of_document(text, number + 1, segment)
         else:
-            yield from ((number, each) for each in _as_evidence(read_treebank([text]), f"sentence {number}"))
+            sentences = _as_evidence(read_treebank([text]), f"sentence {number}")
+        yield from ((number, sentence) for sentence in sentences)
 
 
-def _as_documents(sentences: Iterable[tuple[int, AnalysedSentence]]) -> Iterator[tuple[int, AnalysedSentence]]:
+def _of_text(text: str, segment: Segment) -> Iterator[AnalysedSentence]:
+    blocks = _blocks(iter(partial(io.StringIO(text).readline, LONGEST_PIECE), ""))
+    return map(_with_id, itertools.chain.from_iterable(segment(blocks)), itertools.count(1))
+
+
+def _of_document(document: Document, number: int, segment: Segment) -> Iterator[AnalysedSentence]:
     """For one file of several texts, in which each must end with a space and no ID may come twice."""
-    for number, group in itertools.groupby(sentences, itemgetter(0)):
-        own = [each for _, each in group]
-        own[0].comments, own[-1].tokens[-1].spaces_after = (
-            [f"# newdoc id = {number + 1}"],
-            own[-1].tokens[-1].spaces_after or " ",
-        )
-        yield from ((number, _with_id(each, f"{number + 1}-{each.id}")) for each in own)
+    if sentences := list(_of_text(document.text, segment)):
+        sentences[0].comments = document_comments({"id": number, **document.fields})
+        sentences[-1].tokens[-1].spaces_after = sentences[-1].tokens[-1].spaces_after or " "
+    for sentence in sentences:
+        sentence.document = document.fields
+        yield _with_id(sentence, f"{number}-{sentence.id}")
 
 
 def _with_id(sentence: AnalysedSentence, name: object) -> AnalysedSentence:

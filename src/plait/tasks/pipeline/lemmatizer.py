@@ -64,6 +64,8 @@ class Lemmatizer:
         self._by_ending: dict[tuple[str, str], list[Edit]] = {}
         for upos, edit in self.edits:
             self._by_ending.setdefault((upos, edit.ending), []).append(edit)
+        self._in_any_case = {(form.lower(), upos, tags): lemma for (form, upos, tags), lemma in self.known.items()}
+        self._with_any_tags = {(form, upos): lemma for (form, upos, _), lemma in self._in_any_case.items()}
         self._lemmas = Counter(self.known.values())
         self._pairs = Counter((form.lower(), lemma) for (form, _, _), lemma in self.known.items())
 
@@ -83,14 +85,20 @@ class Lemmatizer:
         """Fill the lemmas that are missing, unless training had none."""
         wanted = [(word, _key(word)) for word in words if word.lemma == "_" and self.known]
         options = {
-            key: self._options(key[0], key[1])
-            for key in dict.fromkeys(key for _, key in wanted)
-            if key not in self.known
+            key: self._options_of_new(*key) for key in dict.fromkeys(key for _, key in wanted) if key not in self.known
         }
         chosen = choose(self.weights, self._choices(options))
         new = {key: valid_text(list(own)[each]) for (key, own), each in zip(options.items(), chosen)}
         for word, key in wanted:
             word.lemma = new.get(key) or self.known[key]
+
+    def _options_of_new(self, form: str, upos: str, tags: str) -> dict[str, tuple[str, Edit]]:
+        """If training had the word in other capitals or with other features, at most the lemma's case is open."""
+        options, lower = self._options(form, upos), form.lower()
+        if not (lemma := self._in_any_case.get((lower, upos, tags)) or self._with_any_tags.get((lower, upos))):
+            return options
+        alike = {option: how for option, how in options.items() if option.lower() == lemma.lower()}
+        return alike or {lemma: ("keep", _COPY)}
 
     def _options(self, form: str, upos: str) -> dict[str, tuple[str, Edit]]:
         """For each lemma that the word may have, the letter case and the edit that give it."""

@@ -13,8 +13,8 @@ from plait.errors import InputError
 from plait.factors.table import Table
 from plait.formats.analysis import AnalysedSentence, Analysis, Word
 from plait.formats.dependencies import Treebank
+from plait.formats.documents import Document
 from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.given import as_inputs
 from plait.formats.metrics import Report
 from plait.formats.running_text import running_text
 from plait.formats.ud_scores import score_analyses
@@ -31,13 +31,14 @@ from plait.tasks.features.resources import NameLists, Resources, Vectors
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
 from plait.tasks.parser.sparse import SparseModels
-from plait.tasks.pipeline.inputs import read_gold, read_sentences, warn_of_invalid_labels
+from plait.tasks.pipeline.inputs import as_texts, holds_documents, read_gold, read_sentences, warn_of_invalid_labels
 from plait.tasks.pipeline.joint import Gold, JointGraph
 from plait.tasks.pipeline.lemmatizer import Lemmatizer
 from plait.tasks.pipeline.multiwords import Multiwords
 from plait.tasks.pipeline.segmenter import Layout, Segmenter
 from plait.tasks.pipeline.sparse import SparseSyntax
 from plait.tasks.pipeline.tags import Tags, written
+from plait.tasks.pipeline.typography import quotation_marks
 from plait.tasks.sequences.tagset import MOST_STATES
 
 _ITERATIONS, _BATCH_CELLS = 3, 20_000
@@ -123,20 +124,18 @@ class Pipeline(TaskModel):
         """An `Analysis` of each text.
 
         Args:
-            inputs: a list of texts, or a file as `plait predict` takes it. In place of a text, a list of words is one
-                sentence; a word is its form, or a dict of the CoNLL-U fields that are to be kept.
+            inputs: a list of texts, or a file as `plait predict` takes it. A text may be a dict with "text" and other
+                fields. A list of words is one sentence; a word is its form, or a dict of the CoNLL-U fields to keep.
             line_breaks: a line break always ends a sentence, as after a title.
             presegmented: each line is one sentence.
             tokenized: each line is one sentence, with spaces between its tokens.
         """
-        inputs = inputs if is_path(inputs) else list(as_inputs(inputs, "texts"))
+        inputs = list(as_texts(inputs)) if holds_documents(inputs) or not is_path(inputs) else inputs
         found = {number: list[AnalysedSentence]() for number in range(0 if is_path(inputs) else len(inputs))}
         for chunk in self._analysed(inputs, Layout(line_breaks, presegmented, tokenized)):
             for number, sentence in chunk:
                 found.setdefault(number, []).append(sentence)
-        given = {} if is_path(inputs) else {at: each for at, each in enumerate(inputs) if isinstance(each, str)}
-        texts = [found.get(number, []) for number in range(max(found, default=-1) + 1)]
-        return [Analysis(given[at] if at in given else _text_of(each), each) for at, each in enumerate(texts)]
+        return list(map(_analysis, [None] if is_path(inputs) else inputs, found.values()))
 
     def graph(
         self, inputs: Any, line_breaks: bool = False, presegmented: bool = False, tokenized: bool = False
@@ -251,8 +250,19 @@ class Pipeline(TaskModel):
         return with_heads, words.lengths
 
     def _words(self, sentences: Sequence[AnalysedSentence]) -> Words:
-        forms = [[word.form for word in sentence.words] for sentence in sentences]
-        return Words([self.normalizer.words(list(itertools.chain(*forms)))], np.array(list(map(len, forms))))
+        given = [[word.form for word in sentence.words] for sentence in sentences]
+        forms, first = list(self.normalizer.words(list(itertools.chain(*given)))), 0
+        for sentence, length in zip(sentences, lengths := list(map(len, given))):
+            if self.normalizer.folds_marks and "'" in (plain := forms[first : first + length]):
+                is_spaced = [
+                    bool(token.spaces_after) and word is token.words[-1]
+                    for token in sentence.tokens
+                    for word in token.words
+                ]
+                for at, _ in quotation_marks(plain, is_spaced):
+                    forms[first + at] = '"'
+            first += length
+        return Words([forms], np.array(lengths))
 
     def _infer(self) -> Inference:
         return engine("mean-field" if self.inference == "mean-field" else "bp", _ITERATIONS)
@@ -316,6 +326,12 @@ def _bare(sentence: AnalysedSentence) -> AnalysedSentence:
     )
 
 
+def _analysis(given: Any, sentences: list[AnalysedSentence]) -> Analysis:
+    if isinstance(given, Document):
+        return Analysis(given.text, sentences, given.fields)
+    return Analysis(given if isinstance(given, str) else _text_of(sentences), sentences)
+
+
 def _text_of(sentences: Sequence[AnalysedSentence]) -> str:
     """Between two sentences of CoNLL-U, offsets leave room for a blank line."""
     pieces, at = list[str](), 0
@@ -326,5 +342,6 @@ def _text_of(sentences: Sequence[AnalysedSentence]) -> str:
 
 
 def _as_json(sentence: AnalysedSentence) -> str:
-    record = {"id": sentence.id, "text": sentence.text, "start": sentence.start, "end": sentence.end}
+    record: dict[str, Any] = {"id": sentence.id, "text": sentence.text, "start": sentence.start, "end": sentence.end}
+    record |= {"document": sentence.document} if sentence.document else {}
     return json.dumps(record | {"words": list(map(asdict, sentence.words))}, ensure_ascii=False) + "\n"

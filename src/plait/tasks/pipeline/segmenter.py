@@ -21,7 +21,8 @@ from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch
 from plait.tasks.model import OnProgress, default_training
-from plait.tasks.pipeline.units import ATTRIBUTES, LINE, NOTHING, PARAGRAPH, KnownTokens, Units, bounds_of
+from plait.tasks.pipeline.typography import whole_tokens
+from plait.tasks.pipeline.units import ATTRIBUTES, LINE, NOTHING, PARAGRAPH, KnownTokens, Units, bounds_of, within
 from plait.tasks.sequences.readers import Head
 from plait.tasks.sequences.sparse_reader import SparseReader
 from plait.tasks.weights import saved_weights, to_arrays, zeros
@@ -161,11 +162,19 @@ class Segmenter:
         words = units.words(is_last, self.known)
         scores = self.reader.read(words)(Batch.of_words(np.arange(len(is_last))))[0].scores.astype(np.float64)
         keenness = scores[:, _STOPS].max(axis=1) - scores[:, ~_STOPS].max(axis=1)
+        whole = [] if layout.tokenized else whole_tokens(units.text)
+        ends_whole = np.isin(units.ends, [end for _, end in whole])
+        goes_on = np.array([units.text[start].islower() for start in np.roll(units.starts, -1)[ends_whole]], dtype=bool)
         for where, forbidden in [
             (is_last, ~_STOPS),
             (np.append(True, is_last[:-1]), ~_OPENS),
             (is_spaced & (layout.tokenized or not self.joins_spaces), ~_CLOSES),
             (~is_spaced & layout.tokenized, _CLOSES),
+            (within(units.starts, whole), _CLOSES),
+            (np.isin(units.starts, [start for start, _ in whole]), ~_OPENS),
+            (ends_whole, ~_CLOSES),
+            (np.flatnonzero(ends_whole)[goes_on & ~is_last[ends_whole]], _STOPS),
+            (~is_last & units.in_marker, _STOPS),
             (~is_last & (layout.presegmented or layout.tokenized), _STOPS),
         ]:
             scores[np.ix_(where, forbidden)] = -np.inf

@@ -12,14 +12,17 @@ import regex
 
 from plait.formats.tokens import LINE_BREAK, UNITS
 from plait.kernels import Bools, Ints
-from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.normalizer import STYLED_MARK, Normalizer
 from plait.tasks.features.words import LookedUp, Words
+from plait.tasks.pipeline.typography import markdown_blocks, quotation_marks
 
 # What follows a unit.
 NOTHING, SPACE, LINE, PARAGRAPH = range(4)
 ATTRIBUTES = ("@gap", "@kind", "@address", "@opens", "@closes", "@within", "@alone")
 _LONGEST_KNOWN = 8
 _ADDRESS = re.compile(r"(?<!\S)\S{0,64}?(?:://|www\.|@)\S{1,500}")
+# Between two numbers, an en dash is that of a range.
+_DASH = re.compile(r"(?<!-)-{2,3}(?!-)|[—―]|(?<!\d)–|–(?!\d)")
 _ENDS_SENTENCES = regex.compile(r"\p{STerm}")
 
 
@@ -29,15 +32,36 @@ class Units(NamedTuple):
     ends: Ints
     gaps: Ints  # after each; the end of the text is that of a paragraph
     forms: Sequence[str]
+    looks_spaced: Bools  # for features: the gaps as they would be in one style of quotes and dashes
+    in_marker: Bools  # of a heading or a list's item
 
     @classmethod
     def of(cls, text: str, rule: str, normalizer: Normalizer) -> "Units":
         spans = [match.span() for match in UNITS[rule].finditer(text)]
         starts, ends = np.array(spans, dtype=np.int64).reshape(-1, 2).T
+        if normalizer.folds_marks:
+            is_joined = within(starts, (match.span() for match in STYLED_MARK.finditer(text)))
+            starts, ends = starts[~np.roll(is_joined, 1)], ends[~is_joined]
         breaks = [each.start() for each in LINE_BREAK.finditer(text) for _ in range(1 + (each[0] in "\f\u2029"))]
-        lines, gaps = np.diff(np.searchsorted(breaks, starts)), np.full(len(spans), PARAGRAPH)
+        lines, gaps = np.diff(np.searchsorted(breaks, starts)), np.full(len(starts), PARAGRAPH)
         gaps[:-1] = np.where(lines > 0, np.minimum(SPACE + lines, PARAGRAPH), starts[1:] > ends[:-1])
-        return cls(text, starts, ends, gaps, normalizer.words([text[start:end] for start, end in spans]))
+        in_marker = np.zeros(len(starts), dtype=bool)
+        for first, last in np.searchsorted(starts, list(markdown_blocks(text))).tolist() if len(starts) else ():
+            gaps[first - 1], in_marker[first:last] = PARAGRAPH, True
+        forms = normalizer.words([text[start:end] for start, end in zip(starts.tolist(), ends.tolist())])
+        units = cls(text, starts, ends, gaps, forms, gaps > NOTHING, in_marker)
+        return units._in_one_style() if normalizer.folds_marks else units
+
+    def _in_one_style(self) -> "Units":
+        """A quotation is in double quotes with spaces outside and none inside, and a dash has a space on each side."""
+        forms, is_spaced, looks_spaced = list(self.forms), self.looks_spaced.tolist(), self.looks_spaced.copy()
+        for first, last in bounds_of(self.gaps == PARAGRAPH):
+            for place, opens in quotation_marks(forms[first:last], is_spaced[first:last]):
+                at = first + place
+                forms[at], looks_spaced[at - 1], looks_spaced[at] = '"', opens, not opens
+        for at in np.searchsorted(self.starts, [match.start() for match in _DASH.finditer(self.text)], "right") - 1:
+            looks_spaced[[at - 1, at]] = True
+        return self._replace(forms=forms, looks_spaced=looks_spaced | (self.gaps == PARAGRAPH))
 
     def words(self, is_last: Bools, known: "KnownTokens", token_ends: Bools | None = None) -> Words:
         """As sequences that end where `is_last`. In training, `token_ends` keeps a token from vouching for itself."""
@@ -47,13 +71,13 @@ class Units(NamedTuple):
             first, last = np.searchsorted(self.starts, match.span())
             in_address[first:last], in_address[last - 1] = 1, 2
         kinds = np.fromiter((_kind(form[0]) for form in self.forms), np.int64, len(self.forms))
-        values = self.gaps > NOTHING, kinds, in_address, *known.matches(self.keys(), token_ends)
+        values = self.looks_spaced, kinds, in_address, *known.matches(self.keys(), token_ends)
         words.looked_up |= {name: LookedUp(each.astype(np.int64)) for name, each in zip(ATTRIBUTES, values)}
         return words
 
     def keys(self) -> list[str]:
         """Each unit in lower case, with a space before it if the text has one."""
-        is_spaced = [False, *(self.gaps > NOTHING).tolist()]
+        is_spaced = [False, *self.looks_spaced.tolist()]
         return [" " + form.lower() if spaced else form.lower() for form, spaced in zip(self.forms, is_spaced)]
 
 
@@ -83,6 +107,14 @@ class KnownTokens:
                     closes[last - 1] = max(closes[last - 1], size)
                     within[first + 1 : last - 1] = [1] * (last - first - 2)
         return np.array(found, dtype=np.int64)
+
+
+def within(starts: Ints, spans: Iterable[tuple[int, int]]) -> Bools:
+    """Whether each unit starts in one of these spans of the text, and the next unit does too."""
+    is_within = np.zeros(len(starts), dtype=bool)
+    for first, last in np.searchsorted(starts, np.array(list(spans), dtype=np.int64).reshape(-1, 2)).tolist():
+        is_within[first : max(last - 1, 0)] = True
+    return is_within
 
 
 def bounds_of(is_last: Bools) -> list[tuple[int, int]]:
