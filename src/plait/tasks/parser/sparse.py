@@ -45,8 +45,7 @@ class SparseModels:
     @staticmethod
     def training(sentences: int, has_dev: bool) -> Training:
         defaults = default_training(sentences, has_dev, steps=800, fewest_epochs=3)
-        # A larger treebank takes more steps, and is best served by smaller ones.
-        return replace(defaults, learning_rate=0.05 if sentences < 3_000 else 0.025)
+        return replace(defaults, epochs=min(defaults.epochs, 16 if has_dev else 8), learning_rate=0.025)
 
     def fit(
         self,
@@ -73,7 +72,9 @@ class SparseModels:
         self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
         if not self.pruner:
             return None
-        gold.fit(self.pruner, None, brief, None, in_stage("pruner", progress))
+        # A pruner that knew its treebank by heart would leave no rivals to learn from, and prune right arcs later.
+        gentle = replace(brief, epochs=min(brief.epochs, 4), learning_rate=0.03, l2=3.0)
+        gold.fit(self.pruner, None, gentle, None, in_stage("pruner", progress))
         return gold.prune(self.pruner)
 
     def to_saved(self) -> Saved:
