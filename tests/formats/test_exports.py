@@ -180,6 +180,13 @@ def test_a_link_is_not_the_text(export, link, spans):
         marked(export([task(annotation(spans), text=link)]))
 
 
+@pytest.mark.parametrize("export", [list, as_rows])
+def test_answers_with_a_task_s_fields_are_not_taken_for_an_export(export):
+    [document] = read_texts(export([task(annotation([CITY]))]))
+    assert marked([{**document.fields, "entities": [ADA]}]) == [["Ada"]]
+    assert marked([{"id": 1, "annotation_id": 1, "text": TEXT, "entities": [ADA]}]) == [["Ada"]]
+
+
 def test_doccano_counts_utf16_units():
     chinese, ferry = "😀明天去北京开会", "😀 Ferry to Oslo today"
     assert marked([{"text": chinese, "label": [[5, 7, "LOC"]]}]) == [["北京"]]

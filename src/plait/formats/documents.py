@@ -75,7 +75,7 @@ def read_inputs(source: Documents, options: ReadOptions) -> Iterator[Document]:
         for path in paths:
             yield Document(read_text(path), place=Place(path), fields={"file": path.relative_to(source).as_posix()})
     elif rasa_files(source):
-        yield from to_predict(read_rasa(source).examples, options)
+        yield from (example._replace(fields={}) for example in to_predict(read_rasa(source).examples, options))
     elif Path(source).is_dir():
         raise InputError(f"the folder has no {'data of Rasa' if options.of_queries else '.txt files'}", source)
     elif is_sheet(Path(source)):

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
-from plait.formats.offsets import same_text
+from plait.formats.offsets import SPAN_KEYS, is_whole, same_text
 from plait.formats.records import Place
 from plait.formats.tokens import are_strings
 
@@ -67,11 +67,12 @@ def annotations_of(records: Sequence[tuple[Any, Place]]) -> Iterator[tuple[Any, 
 def texts_of(records: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
     """In place of each task or row, its imported fields with the "text". They are read ahead only to find that."""
     for record, place in (records := iter(records)):
-        if isinstance(record, str) or not (_is_task(record) or (_is_row(record) and _TEXT not in record)):
+        task = _tasks([(record, place)]).get(0) if _is_task(record) or _is_row(record) else None
+        if task is None:
             yield record, place
             continue
-        if _is_task(record) and isinstance(record["data"].get(_TEXT), str):
-            yield record["data"], place
+        if isinstance(task.data.get(_TEXT), str):
+            yield task.data, place
             continue
         tasks = _tasks(rest := [(record, place), *records])
         field = _text_field(list(tasks.values()))
@@ -91,6 +92,9 @@ def _tasks(records: Sequence[tuple[Any, Place]]) -> dict[int, _Task]:
     """By the number of their record."""
     tasks = {number: _from_task(record, number) for number, (record, _) in enumerate(records) if _is_task(record)}
     rows = {number: record for number, (record, _) in enumerate(records) if _is_row(record)}
+    are_exported = any("lead_time" in row or any(map(_has_regions, row.values())) for row in rows.values())
+    if not are_exported and any(isinstance(row.get(key), list) for row in rows.values() for key in SPAN_KEYS):
+        return tasks  # another tool may number its annotations too
     results = _result_fields(list(rows.values()))
     return tasks | {number: _from_row(row, results, number) for number, row in rows.items()}
 
@@ -160,9 +164,9 @@ def _regions(tasks: Iterable[_Task]) -> list[Mapping[str, Any]]:
 
 
 def _is_in(region: Mapping[str, Any], text: Any) -> bool:
-    start, end, claimed = (region.get(key) for key in ("start", "end", "text"))
-    are_given = isinstance(start, int) and isinstance(end, int) and are_strings([claimed, text])
-    return are_given and same_text(str(claimed), text[start:end])
+    if not (is_whole(region["start"]) and is_whole(region.get("end")) and are_strings([region.get("text"), text])):
+        return False
+    return same_text(region["text"], text[int(region["start"]) : int(region["end"])])
 
 
 def _text_field(tasks: Sequence[_Task]) -> str | None:

@@ -116,7 +116,7 @@ def _parsed(span: Any, place: Place, noun: str) -> list[GivenSpan]:
     types = types if isinstance(types, list) else [types]
     if keys.get("answer") in ("reject", "ignore"):
         return []
-    if not (_is_whole(start) and _is_whole(end) and are_strings(types) and all(map(str.strip, types))):
+    if not (is_whole(start) and is_whole(end) and are_strings(types) and all(map(str.strip, types))):
         raise place.fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
     details = [_as_string(keys.get(key)) for key in ("value", "role", "group")]
     text = keys["text"] if isinstance(keys.get("text"), str) else None
@@ -151,7 +151,7 @@ def _as_string(detail: Any) -> str | None:
     return (detail.strip() if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False, default=str)) or None
 
 
-def _is_whole(number: Any) -> bool:
+def is_whole(number: Any) -> bool:
     """A data frame with a gap in a column writes 3 as 3.0."""
     return isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0
 

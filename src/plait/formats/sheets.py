@@ -37,7 +37,7 @@ def read_sheet(path: Path) -> Iterator[tuple[dict[str, str], Place]]:
         if any(map(str.strip, cells[len(names) :])):
             cause = f"{len(cells)} cells, but the first row has {len(names)}; put a text with a comma in quotes"
             raise InputError(cause, path, line)
-        yield dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")), Place(path, line)
+        yield dict(itertools.zip_longest(names, map(str.strip, cells[: len(names)]), fillvalue="")), Place(path, line)
 
 
 def _has_header(columns: Sequence[Sequence[str]]) -> bool:
