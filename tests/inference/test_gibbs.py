@@ -52,3 +52,14 @@ def test_chains_frozen_in_one_wrong_mode_have_not_converged(chains):
 
 def test_one_chain_in_one_of_two_equal_modes_has_not_converged():
     assert not plait.gibbs(plait.Grid(np.zeros((8, 2, 2, 2)), 1e4), 20, chains=1).converged.any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("coupling", "states"), [(1.0, 2), (2.0, 2), (2.5, 3), (1e4, 3)])
+def test_one_chain_that_claims_convergence_is_right(seed, coupling, states):
+    """At a coupling of 2, each variable flickers, so no state goes unseen, but the grid as a whole keeps its mode."""
+    grid = plait.Grid(0.1 * np.random.default_rng(seed).normal(size=(16, 4, 4, states)), coupling)
+    sampled, truth = plait.gibbs(grid, chains=1, seed=seed), plait.exact(grid)
+    errors = np.abs(sampled.marginals(grid.variables) - truth.marginals(grid.variables)).max(axis=(1, 2, 3))
+    assert (errors[sampled.converged] < 0.25).all()
+    assert coupling > 1 or sampled.converged.mean() > 0.7

@@ -27,9 +27,11 @@ from plait.kernels.logspace import draw
 _AGREEMENT = 1.1
 # Noise of this size on the unary scores sends the chains' starts far apart, as the diagnostic needs.
 _SCATTER = 10.0
-# Sharper scores overrule that noise, and can leave every chain stuck in one mode. Scouts are short runs that look for
-# another: they start wherever noise of this size puts them, and have this many sweeps to settle and as many to count.
+# Sharp scores overrule that noise, and a few chains may start in one mode by chance. Scouts are runs that look for
+# another: they start wherever noise of this size puts them, and have this many sweeps to settle.
 _SCOUTS, _OVERWHELMING, _SCOUT_SWEEPS = 12, 1e8, 8
+# A scout is somewhere else while it takes some state this much more often than the chains did.
+_FAR = 0.5
 # A mode that scores this much less than the chains' samples changes no marginal that they could measure.
 _NEGLIGIBLE = 7.0
 # Nats of entropy for each state never taken, under which the chains have hardly moved.
@@ -39,7 +41,7 @@ _FROZEN = 0.01
 class Sampled(Posterior):
     """`r_hat` (B,) is the largest split R-hat of any state (Gelman and Rubin 1992). Under 1.1, it has `converged`.
 
-    It is inf if the chains agree but may all be stuck: a short run from elsewhere finds a mode that they missed, or
+    It is inf if the chains agree but may all be stuck: a run from elsewhere stays in a mode that they missed, or
     they have hardly moved and a bound leaves room for a much better configuration.
     """
 
@@ -92,7 +94,7 @@ def _sample(graph: FactorGraph, sweeps: int, chains: int, burn_in: int, seed: in
     between = (squares.flat - total.flat**2) * 2 * chains / (2 * chains - 1)
     ratios = total.like(np.sqrt(1 + np.maximum(between, 0) / within))
     r_hat = np.max([ratios.by_item(block).max(axis=(1, 2), initial=1.0) for block in graph.blocks], axis=0)
-    r_hat[_may_have_missed_a_mode(sampler, total, lowest, sampler.feasible & (r_hat < _AGREEMENT))] = np.inf
+    r_hat[_may_have_missed_a_mode(sampler, total, lowest, sampler.feasible & (r_hat < _AGREEMENT), half)] = np.inf
 
     def estimate(weights: Floats) -> Estimate:
         return Estimate(np.zeros(graph.items), sampler.gradients(weights, 2 * chains * half))
@@ -162,8 +164,11 @@ class _Sampler:
         return gradients
 
 
-def _may_have_missed_a_mode(sampler: _Sampler, marginals: Values, typical: Floats, items: Bools) -> Bools:
-    """Chains that are stuck in the same place agree. `typical` is the lowest score that one of them ended with."""
+def _may_have_missed_a_mode(sampler: _Sampler, marginals: Values, typical: Floats, items: Bools, sweeps: int) -> Bools:
+    """Chains that are stuck in the same place agree. `typical` is the lowest score that one of them ended with.
+
+    A scout has found another mode if it scores about as well and, over up to `sweeps`, never comes round to them.
+    """
     graph = sampler.graph
     is_live = np.concatenate([np.repeat(block.live, block.states) for block in graph.blocks])
     unseen = is_live & (marginals.flat == 0) & (graph.unary.flat > -np.inf)
@@ -181,13 +186,24 @@ def _may_have_missed_a_mode(sampler: _Sampler, marginals: Values, typical: Float
         entropy = -marginals.expect(marginals.like(np.log(np.maximum(marginals.flat, 1e-300))))
         missed = doubted & (entropy < _FROZEN * count(unseen)) & (best.bound > typical + entropy + _NEGLIGIBLE)
     for scout in range(_SCOUTS):
-        if not (doubted := doubted & ~missed).any():
+        if not (away := items & ~missed).any():
             break
-        sampler.restart(_OVERWHELMING * aims[scout] if scout < len(aims) else sampler.noise(_OVERWHELMING), doubted)
+        sampler.restart(_OVERWHELMING * aims[scout] if scout < len(aims) else sampler.noise(_OVERWHELMING), away)
         sampler.run(_SCOUT_SWEEPS, is_counted=False)
-        is_held = sampler.run(_SCOUT_SWEEPS, is_counted=False).flat == _SCOUT_SWEEPS
-        missed |= doubted & (count(is_held & unseen) > 0) & (sampler.score() > typical - _NEGLIGIBLE)
+        highest = np.full(graph.items, -np.inf)
+        for stretch in _doubling(_SCOUT_SWEEPS, sweeps):
+            frequencies = sampler.run(stretch, is_counted=False).flat / stretch
+            highest = np.maximum(highest, sampler.score())
+            away &= (count(frequencies > marginals.flat + _FAR) > 0) & (highest > typical - _NEGLIGIBLE)
+            if not away.any():
+                break
+        missed |= away
     return missed
+
+
+def _doubling(first: int, total: int) -> list[int]:
+    """Lengths that double from `first`, and add up to at most `total`, unless the first alone is more."""
+    return [first * 2**step for step in range(max(int(math.log2(total / first + 1)), 1))]
 
 
 @inline
