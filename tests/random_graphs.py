@@ -50,7 +50,7 @@ class Tables:
         return sum(array[item][used > 0].sum() for array, used in zip(self.arrays, self.indicators(y)))
 
     def decode(self, result):
-        return np.hstack([result.decode(block) for block in self.parts[:3]])
+        return np.hstack(result.decode(self.parts[:3]))
 
     @property
     def log_z(self):

@@ -35,8 +35,10 @@ class Leaves:
         self.tensors = [each for each, _ in leaves if each.requires_grad]
         self.ports = [port for each, port in leaves if each.requires_grad]
 
-    def tensor(self, array: Any) -> Tensor:
-        """Always a copy, since the array may be cached."""
+    def tensor(self, array: Any) -> Any:
+        """Always a copy, since the array may be cached. A list of arrays gives a list."""
+        if isinstance(array, list):
+            return list(map(self.tensor, array))
         tensor = torch.from_numpy(np.asarray(array))
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
 

@@ -59,10 +59,10 @@ class Factor(ABC):
                 delattr(twin, key)
         return twin
 
-    def _nudged(self, name: str, change: Floats) -> Self:
-        nudged = self._without_results()
-        setattr(nudged, name, getattr(self, name) + change)
-        return nudged
+    def _with_scores(self, name: str, scores: Floats) -> Self:
+        twin = self._without_results()
+        setattr(twin, name, scores)
+        return twin
 
     @property
     @abstractmethod

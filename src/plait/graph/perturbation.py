@@ -75,7 +75,9 @@ class Solved:
         graph.unary = graph.unary.like(graph.unary.flat + step * of_states.flat)
         for (factor, name), direction in of_factors.items():
             assert isinstance(factor, Factor)
-            stand_ins[factor] = stand_ins.get(factor, factor)._nudged(name, step * direction)
+            stand_ins[factor] = stand_ins.get(factor, factor)._with_scores(
+                name, getattr(factor, name) + step * direction
+            )
         graph._hold([stand_ins.get(factor, factor) for factor in graph.factors])
         return Solved(self.solver(graph, stand_ins), self.solver, stand_ins)
 

@@ -1,6 +1,7 @@
 """What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from plait.kernels import Bools, Floats, Ints
 
 # Whether each item has converged, or a function that finds out.
 Verdict = Bools | Callable[[], Bools]
+Parts = Sequence[Variables | Structure]
 
 
 class Estimate(NamedTuple):
@@ -80,9 +82,9 @@ class Assignment(Result):
         """(B,): the configuration's total score, or -inf if none was found."""
         return best_score(self._graph, self._values, self._feasible)
 
-    def decode(self, part: Variables | Structure) -> Ints:
-        """The state of each variable, or a structure's configuration; -1 in padding."""
-        return self._present(part, self._likeliest)
+    def decode(self, part: Any) -> Any:
+        """The state of each variable, or a structure's configuration; -1 in padding. For a list of parts, a list."""
+        return list(map(self.decode, part)) if isinstance(part, list | tuple) else self._present(part, self._likeliest)
 
 
 class Posterior(Result):
@@ -106,16 +108,15 @@ class Posterior(Result):
         iterations: Ints,
         estimate: Callable[[Floats], Estimate],
         log_z: Floats | None = None,
-        decoder: Callable[["Posterior", float], Assignment | None] | None = None,
+        decoder: Callable[["Posterior", Parts, float], Assignment | None] | None = None,
     ) -> None:
         """`estimate` takes a weight for each item, by which that item counts in the gradients.
 
-        `decoder` takes a threshold and decodes all variables together, or gives None if each block can go alone.
+        `decoder` takes the parts to decode and a threshold. It gives None if each block can go alone.
         """
         super().__init__(graph, marginals, feasible, converged, iterations)
         self._weighted_estimate, self._known_log_z = estimate, log_z
         self._decoder = decoder
-        self._decoded: dict[float, Assignment | None] = {}
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -196,20 +197,21 @@ class Posterior(Result):
             )
         return self._factorisation()
 
-    def decode(self, part: Variables | Structure, threshold: float = 0.5) -> Ints:
+    def decode(self, part: Any, threshold: float = 0.5) -> Any:
         """Minimum-risk states of variables, or a structure's configuration in the form of its `argmax`.
 
-        The structure that owns the variables gives its feasible configuration with the largest sum of marginals.
-        Variables with no single owner take their likeliest states. A Boolean is worth P(on) - `threshold`.
+        Of the answers that the graph allows, it is the one with the largest sum of these variables' marginals, where
+        a Boolean is worth P(on) - `threshold`. Some variables of a structure bring the rest of it into the sum. Other
+        variables need only have states that fit. An item with no such answer is -1.
 
-        Where that would break a hard constraint, a search finds an answer that obeys them all, across every part that
-        is decoded with this threshold. If it finds none, the item is -1.
+        For a list of parts it gives a list, whose arrays belong to one configuration.
         """
-        if threshold not in self._decoded:
-            self._decoded[threshold] = self._decoder(self, threshold) if self._decoder else None
-        if together := self._decoded[threshold]:
-            return together.decode(part)
-        return self._present(part, lambda block: self._least_risk(block, threshold))
+        parts = list(part) if isinstance(part, list | tuple) else [part]
+        if together := self._decoder and self._decoder(self, parts, threshold):
+            answers = list(map(together.decode, parts))
+        else:
+            answers = [self._present(asked, partial(self._least_risk, threshold=threshold)) for asked in parts]
+        return answers if isinstance(part, list | tuple) else answers[0]
 
     def _gains(self, view: Variables, threshold: float) -> Floats:
         """What each state is worth to a minimum-risk decoding, (..., K)."""

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from plait.caching import cached_property
@@ -107,10 +106,6 @@ class TensorPosterior(TensorResult):
             return self._solved.changes(scores_at(ports), self._leaves.ports, -weights)[1]
 
         return self._leaves.once(self._solved.posterior.entropy, gradients)
-
-    def sample(self, part: Any, count: int, seed: int | np.random.Generator | None = None) -> Any:
-        drawn = self._solved.posterior.sample(part, count, seed)
-        return list(map(self._leaves.tensor, drawn)) if isinstance(drawn, list) else self._leaves.tensor(drawn)
 
 
 def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, named: Any) -> TensorResult:

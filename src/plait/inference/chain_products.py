@@ -18,7 +18,7 @@ from plait.graph.arrays import sum_to_shape
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.ports import by_item
-from plait.graph.posterior import Assignment, Estimate, Posterior
+from plait.graph.posterior import Assignment, Estimate, Parts, Posterior
 from plait.kernels import Floats
 
 _LEAST = 1e-300
@@ -76,7 +76,7 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
             gradients[each] = {"transition": steps, **each._counts_at_ends(approximation.marginals, weights)}
         return Estimate(log_z, gradients)
 
-    def decode(q: Posterior, threshold: float) -> Assignment:
+    def decode(q: Posterior, parts: Parts, threshold: float) -> Assignment:
         one_hot, states = graph.unary.zeros(), approximation.min_risk_over_states(q._gains(view, threshold))
         one_hot.set(view, approximation._one_hot(states), experts[0].row_items)
         return Assignment(graph, one_hot, feasible, converged, iterations)

@@ -1,48 +1,52 @@
 """Minimum-risk decoding under hard constraints that share variables (Goodman 1996).
 
-    y* = argmax Σ_i q_i(y_i)        over the y that every factor allows
+    y* = argmax Σ_{i asked for} q_i(y_i)        over the y that every factor allows
 
-That is the best configuration of another graph, whose unary scores are the marginals and whose factors only forbid.
+That is the best configuration of another graph, whose unary scores are those marginals and whose factors only forbid.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from plait.factors.all_in_states import AllInStates
 from plait.factors.all_on import AllOn
 from plait.factors.table import Table
 from plait.graph.arrays import expectation
-from plait.graph.factor import Factor, Summary
+from plait.graph.factor import LocalFactor, Summary
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import Assignment, Posterior, assigned
+from plait.graph.posterior import Assignment, Parts, Posterior, assigned
 from plait.graph.structure import Structure
-from plait.graph.variables import Kind, Variables
+from plait.graph.values import Values
+from plait.graph.variables import Indicators, Kind, Variables
 from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.feasible import find_feasible
 from plait.kernels import Floats, Ints
 
 # If the maximiser falls back on a search, the gains guide it as scores. At this scale they are decisive.
 _SHARPNESS = 10.0
+_Forbidding = Table | AllOn | AllInStates
 
 
 def decode_together(
-    q: Posterior, threshold: float, maximise: Callable[[FactorGraph], Assignment] = dual_decomposition
+    q: Posterior, parts: Parts, threshold: float, maximise: Callable[[FactorGraph], Assignment] = dual_decomposition
 ) -> Assignment | None:
     """States for all variables that every factor allows, or None if decoding each block alone is sure to give them."""
     graph = q._graph
     if any(block.kind is not Kind.DISCRETE for block in graph.blocks):
         return None
-    tables = [each for each in graph.local_factors if isinstance(each, Table | AllOn) and _forbids(each)]
-    if not tables and len(graph.structures) == sum(len(q._owners(block)) for block in graph.blocks):
+    tables = [factor for factor in graph.local_factors if isinstance(factor, _Forbidding) and _forbids(factor)]
+    owners = [owner for block in graph.blocks for owner in q._owners(block)]
+    if not tables and len(owners) == len(graph.structures):
         return None
 
-    one_hot, gains = graph.unary.zeros(), graph.unary.zeros()
+    one_hot = graph.unary.zeros()
     for block in graph.blocks:
         one_hot[block][...] = q._least_risk(block, threshold)[:, None] == np.arange(block.states)
-        gains[block][...] = _SHARPNESS * q._gains(Variables.of(block), threshold).reshape(block.scores.shape)
     found = assigned(graph._with([*graph.structures, *tables]), one_hot, q._feasible).log_partition > -np.inf
 
     if (broken := q._feasible & ~found).any():
+        gains = _gains_of(q, parts, owners, threshold)
         gains.assign(-np.inf, ~broken)
         constraints = graph._with([*map(_Allowed, graph.structures), *map(_zeros_of, tables)], gains)
         if can_maximise(graph):
@@ -55,17 +59,29 @@ def decode_together(
     return Assignment(graph, one_hot, found, found, q.iterations)
 
 
+def _gains_of(q: Posterior, parts: Parts, owners: Sequence[Structure], threshold: float) -> Values:
+    """A variable that is not asked for gains nothing, or one that merely mirrors another would count it twice."""
+    graph, gains = q._graph, q._graph.unary.zeros()
+    is_asked = graph.marked(part.source if isinstance(part, Indicators) else part for part in parts)
+    for owner in owners:
+        if (is_asked & (is_owned := graph.marked([owner]))).any():
+            is_asked |= is_owned
+    for block, asked in graph.by_block(is_asked).items():
+        by_state = q._gains(Variables.of(block), threshold).reshape(block.scores.shape)
+        gains[block][...] = np.where(asked[:, None] | (by_state == -np.inf), _SHARPNESS * by_state, 0.0)
+    return gains
+
+
 def can_maximise(graph: FactorGraph) -> bool:
     return all(each._defines("max_over") for each in graph.structures)
 
 
-def _forbids(table: Table | AllOn) -> bool:
-    return bool(table.scores.min(initial=0.0) == -np.inf)
+def _forbids(factor: _Forbidding) -> bool:
+    return bool(factor.scores.min(initial=0.0) == -np.inf)
 
 
-def _zeros_of(table: Table | AllOn) -> Factor:
-    kind = AllOn if isinstance(table, AllOn) else Table
-    return kind(np.where(table.scores > -np.inf, 0.0, -np.inf), *table.scope)
+def _zeros_of(factor: _Forbidding) -> LocalFactor:
+    return factor._with_scores("scores", np.where(factor.scores > -np.inf, 0.0, -np.inf))
 
 
 class _Allowed(Structure):
@@ -74,6 +90,12 @@ class _Allowed(Structure):
     def __init__(self, structure: Structure) -> None:
         self.structure, self.all_variables, self.row_items = structure, structure.all_variables, structure.row_items
         self.made_variables = False
+
+    def _defines(self, method: str) -> bool:
+        return self.structure._defines(method) if method == "as_tables" else super()._defines(method)
+
+    def as_tables(self) -> dict[str, LocalFactor]:
+        return {name: _zeros_of(table) for name, table in self.structure.as_tables().items()}
 
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
         return self.structure.sum_over(scores)

@@ -8,13 +8,13 @@ Sums and maxima do not commute, so a junction tree must eliminate the query last
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Result
-from plait.graph.structure import Structure
 from plait.graph.values import Values
 from plait.graph.variables import Variables
 from plait.inference.conditioning import MOST_CASES
@@ -22,7 +22,7 @@ from plait.inference.exact import exact, untouched
 from plait.inference.expansion import with_tables
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.settings import TooLarge
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats
 
 
 class PartialAssignment(Result):
@@ -32,8 +32,10 @@ class PartialAssignment(Result):
         super().__init__(graph, one_hot, score > -np.inf, np.ones(graph.items, bool), np.ones(graph.items, np.int64))
         self.score = score
 
-    def decode(self, part: Variables | Structure) -> Ints:
+    def decode(self, part: Any) -> Any:
         """-1 for a variable that is not in the query."""
+        if isinstance(part, list | tuple):
+            return list(map(self.decode, part))
         return self._present(part, lambda block: self._values.states(Variables.of(block)).reshape(-1))
 
 

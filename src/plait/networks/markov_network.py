@@ -82,7 +82,8 @@ class MarkovNetwork(FactorGraph):
 
     def decode(self, result: Posterior | Assignment) -> dict[Name, Name]:
         """Each variable's state, or None if nothing feasible was found."""
-        states = self._layout.by_variable(self._blocks, result.decode)
+        blocks = list(self._blocks.values())
+        states = self._layout.by_variable(self._blocks, dict(zip(blocks, result.decode(blocks))).__getitem__)
         return {
             name: own[int(state)] if state >= 0 else None for (name, own), state in zip(self.states.items(), states)
         }
