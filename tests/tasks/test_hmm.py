@@ -68,3 +68,47 @@ def test_states_without_names_are_scored_by_their_commonest_label():
 def test_more_labels_add_to_the_counts():
     whole, in_parts = HMM().fit(TRAIN + TEST), HMM().fit(TRAIN).fit_more(TEST)
     assert in_parts.predict_details(RAW) == whole.predict_details(RAW)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "fit"),
+    [
+        ("vb", lambda **settings: HMM(2, **settings).fit(hidden(TRAIN, 0.9), unknown="?")),
+        ("vb", lambda **settings: HMM(2, **settings).fit(TEST).fit_more(RAW)),
+        ("em", lambda **settings: HMM(states=4, **settings).fit(RAW)),
+    ],
+)
+def test_the_default_estimator_suits_the_labels(estimator, fit):
+    other = "em" if estimator == "vb" else "vb"
+    assert fit().objectives == fit(estimator=estimator).objectives != fit(estimator=other).objectives
+
+
+def ambiguous_text(count, seed):
+    """Four tags in a noisy cycle. Words are rare, and their last letter tells the tag four times in five."""
+    rng = np.random.default_rng(seed)
+    tags = rng.choice([1, 1, 1, 1, 2, 3], size=(count, 8)).cumsum(axis=1) % 4
+    endings = np.where(rng.random(tags.shape) < 0.8, tags, rng.integers(4, size=tags.shape))
+    stems = rng.integers(300, size=tags.shape)
+    words = [[f"w{stem}{'abcd'[ending]}" for stem, ending in zip(*rows)] for rows in zip(stems, endings)]
+    return [list(zip(forms, ("ABCD"[tag] for tag in row))) for forms, row in zip(words, tags)]
+
+
+def test_unlabelled_sentences_do_not_draw_it_away_from_a_few_labelled_ones():
+    train, test = ambiguous_text(300, 0), ambiguous_text(200, 1)
+    alone = HMM().fit(train[:15]).evaluate(test)["accuracy"]
+    assert HMM().fit(train[:15] + hidden(train[15:], 1.0), unknown="?").evaluate(test)["accuracy"] > alone - 2
+
+
+@pytest.mark.parametrize("estimator", ["em", "vb"])
+def test_with_no_labels_every_seed_finds_the_classes(estimator):
+    """Eight classes follow each other in a cycle, and their words are as unevenly common as in real text."""
+    rng = np.random.default_rng(0)
+    classes = (rng.integers(8, size=(200, 1)) + np.arange(10)) % 8
+    text = [[(f"{chr(97 + tag)}{rng.zipf(1.5)}", f"C{tag}") for tag in row] for row in classes]
+    for seed in range(5):
+        assert HMM(states=8, estimator=estimator, seed=seed).fit(text).evaluate(text)["many_to_one"] > 98
+
+
+@pytest.mark.parametrize("text", [[["one"]], [["a", "b"], ["a"]]])
+def test_there_may_be_more_states_than_words(text):
+    assert np.isfinite(HMM(states=5).fit(text).objectives).all()

@@ -20,7 +20,7 @@ from plait.learning.settings import Training
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables, TrainingText, maximum_likelihood, variational
-from plait.tasks.hmm.start import given_scores, guessed_scores
+from plait.tasks.hmm.start import given_scores, guess_from_contexts, guess_from_labels, guessed_scores, labelled_counts
 from plait.tasks.model import OnProgress, check_choice
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.column_model import Chunk, ColumnModel, Corpus, Decoder
@@ -30,6 +30,9 @@ from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.weights import MOST_WEIGHTS
 
 _SETTINGS = ("epochs", "patience", "seed")
+# Given labels, the prior on an emission is `emission_prior` times (the first + the second times P(state | word)).
+_FLAT_PRIOR, _GUESSED_PRIOR = 0.1, 10.0
+_FEW_LABELS = 1_000
 
 
 class HMM(ColumnModel):
@@ -38,9 +41,10 @@ class HMM(ColumnModel):
     Args:
         targets, inputs: one column each, as for `Tagger`. By default the words are in the first.
         states: learn this many states, named by their numbers, and read no labels.
-        estimator: for labels that are missing: "em", or "vb" for variational Bayes.
+        estimator: for labels that are missing: "em", or "vb" for variational Bayes. "auto" is EM for `states` with
+            no names, and otherwise VB, which does not drift away from the labels.
         prior: the Dirichlet prior on each transition. It smooths them for prediction, whatever the estimator.
-        emission_prior: for variational Bayes, the prior on each emission.
+        emission_prior: for variational Bayes, the prior on each emission. Labels tilt it toward a word's likely states.
 
     Attributes:
         vocabulary: the words of training, in order.
@@ -56,7 +60,7 @@ class HMM(ColumnModel):
         targets: Column | Sequence[Column] = (),
         inputs: Column | Sequence[Column] = (),
         states: int | None = None,
-        estimator: str = "em",
+        estimator: str = "auto",
         prior: float = 0.1,
         emission_prior: float = 0.1,
         **training: Any,
@@ -69,7 +73,7 @@ class HMM(ColumnModel):
             raise InputError(f"states must be from 1 to {MOST_STATES:,}, not {states}")
         if not (1e-100 < prior < 1e9 and 1e-100 < emission_prior < 1e9):
             raise InputError("a Dirichlet prior must be above 0 and below 1e9")
-        self.states, self.estimator = states, check_choice("estimator", estimator, ("em", "vb"))
+        self.states, self.estimator = states, check_choice("estimator", estimator, ("auto", "em", "vb"))
         self.prior, self.emission_prior = prior, emission_prior
         self.objectives: list[float] = []
         # While training runs: the counts of earlier corpora, which it adds to.
@@ -80,7 +84,7 @@ class HMM(ColumnModel):
     def probabilities(self) -> Tables:
         """Unsmoothed: `first` (K,), `transition` (K, K) and `emission` (K, words). A row with no counts is uniform."""
         self._require_training()
-        rows = zip(self.counts, self._prior())
+        rows = zip(self.counts, self._prior(self.tagsets[0], len(self.vocabulary)))
         return Tables(*(np.where(own.any(axis=-1, keepdims=True), own, prior) for own, prior in rows)).normalised()
 
     def fit(
@@ -110,30 +114,53 @@ class HMM(ColumnModel):
         numbers = {word: number for number, word in enumerate(vocabulary)}
         types = np.fromiter(map(numbers.__getitem__, words.inputs[0]), np.int32)
         text, blank = TrainingText(words, types, answers, tagset), Tables.zeros(len(tagset), len(vocabulary))
-        training = self._settle_training(Training(epochs=1 if answers.is_whole else 30))
 
         known = self.counts.widened(blank) if self._continues else blank
         earlier = self._earlier.widened(blank) if self._earlier and self._continues else known
+        seen, prior = known.plus(labelled_counts(words, types, answers, blank)), self._prior(tagset, len(vocabulary))
+        training = self._settle_training(Training(epochs=self._default_epochs(answers, seen, dev is not None)))
         if init is not None:
             scores = given_scores(init, blank)
         elif answers.is_whole:
             scores = blank
         else:
-            scores = guessed_scores(known, vocabulary, types, answers, training.seed)
+            if seen.emission.any():
+                guess = guess_from_labels(vocabulary, seen.emission)
+                prior = prior._replace(emission=prior.emission * (_FLAT_PRIOR + _GUESSED_PRIOR * guess))
+            else:
+                guess = guess_from_contexts(types, len(tagset), training.seed)
+            occurrences = np.bincount(types, minlength=len(vocabulary)) + known.emission.sum(axis=0)
+            scores = guessed_scores(seen, guess, occurrences)
+        is_bayesian = self.estimator == "vb" or (self.estimator == "auto" and not (self.states or answers.is_whole))
+
         self.tagsets, self.vocabulary, self._earlier, self.counts = [tagset], vocabulary, earlier, known
-        self._iterate(
-            text, scores, earlier, EarlyStopping(lambda: list(self.counts), training, dev_score, progress), len(types)
-        )
+        early_stopping = EarlyStopping(lambda: list(self.counts), training, dev_score, progress)
+        self._iterate(text, scores, earlier, prior if is_bayesian else None, early_stopping, len(types))
         self._earlier = None
         return self
 
+    def _default_epochs(self, answers: Answers, seen: Tables, has_dev: bool) -> int:
+        """A likelier model need not tag better. The more labels there are, the sooner iterations begin to harm."""
+        if answers.is_whole:
+            return 1
+        if self.states or has_dev:
+            return 30
+        has_unlabelled_words = answers.allowed.all(axis=1).any()
+        return 3 if has_unlabelled_words and seen.emission.sum() >= _FEW_LABELS else 10
+
     def _iterate(
-        self, text: TrainingText, start: Tables, earlier: Tables, early_stopping: EarlyStopping, words: int
+        self,
+        text: TrainingText,
+        start: Tables,
+        earlier: Tables,
+        prior: Tables | None,
+        early_stopping: EarlyStopping,
+        words: int,
     ) -> None:
-        prior, self.objectives = self._prior(), []
-        estimate = partial(variational, prior=prior) if self.estimator == "vb" else maximum_likelihood
+        """By variational Bayes if there is a `prior`, and otherwise by EM."""
+        estimate, self.objectives = partial(variational, prior=prior) if prior else maximum_likelihood, []
         # The objective is defined only for scores that an estimate has made, or that are probabilities for EM.
-        is_defined = self.estimator == "em" and not earlier.emission.any() and start.emission.any()
+        is_defined = not prior and not earlier.emission.any() and start.emission.any()
         extra = 0.0 if is_defined else None
         iterations = text.iterations(start, lambda expected: estimate(expected.plus(earlier), earlier))
         for epoch, (expected, log_z, scores, after) in zip(range(self.training.epochs), iterations):
@@ -148,8 +175,8 @@ class HMM(ColumnModel):
                 break
         self.counts = Tables(*(early_stopping.finish() or self.counts))
 
-    def _prior(self) -> Tables:
-        tagset, emission = self.tagsets[0], np.full(self.counts.emission.shape, self.emission_prior)
+    def _prior(self, tagset: Tagset, words: int) -> Tables:
+        emission = np.full((len(tagset), words), self.emission_prior)
         return Tables(self.prior * np.exp(tagset.first), self.prior * np.exp(tagset.transition), emission)
 
     def _choose_columns(self, width: int, is_conllu: bool, source: str) -> Columns:
