@@ -6,6 +6,9 @@
 import harness  # isort: skip
 import json
 import os
+import random
+import time
+import zlib
 
 from harness import table
 
@@ -101,6 +104,45 @@ def chain_or_segments(data, scratch):
     table("Chain or segments: F1 on the dev data", ["", "Tagger, on the corpus's tokens", "Entities, from text"], rows)
 
 
+def with_surnames(path, share):
+    """Records in which this share of the directors have their last word marked too."""
+    records, rng = [], random.Random(0)
+    for document in read_annotated(path):
+        text, spans = document.text, list(document.spans)
+        for start, end, kind in document.spans:
+            if kind == "DIRECTOR" and " " in text[start:end] and rng.random() < share:
+                spans.append((text.rindex(" ", start, end) + 1, end, "SURNAME"))
+        records.append({"text": text, "entities": spans})
+    return records
+
+
+def layers_or_tree(data, scratch):
+    train, dev, _ = (data / "mit-movie" / name for name in CORPORA["mit-movie"])
+    rows = []
+    for name, share in {"None": 0, "One in 100": 0.01, "All": 1}.items():
+        models = (plait.tasks.EntityRecognizer(nested).fit(with_surnames(train, share)) for nested in (None, True))
+        rows.append([name, *(model.evaluate(with_surnames(dev, share))["f1"] for model in models)])
+    table("Nested entities in mit-movie: F1 on the dev data", ["Surnames marked", "Layers", "--nested"], rows)
+
+
+def many_types(data, scratch):
+    """On 3,000 records of mit-movie, where an entity's type is a hash of its text."""
+    documents, rows = list(read_annotated(data / "mit-movie" / CORPORA["mit-movie"][0]))[:3_000], []
+    plait.set_threads(1)
+    # The first run compiles the kernels.
+    for types in (4, 40, 400):
+        records = []
+        for text, spans in ((document.text, document.spans) for document in documents):
+            hashed = [(start, end, f"T{zlib.crc32(text[start:end].encode()) % types}") for start, end, _ in spans]
+            records.append({"text": text, "entities": hashed})
+        began = time.process_time()
+        model = plait.tasks.EntityRecognizer(epochs=1).fit(records, records[:1])
+        trained_at = time.process_time()
+        model.predict(records)
+        rows.append([types, trained_at - began, time.process_time() - trained_at])
+    table("Entities of many types", ["Types", "An epoch (s)", "Prediction (s)"], rows[1:])
+
+
 def memory(data, scratch):
     train, _, test = as_offsets(data, "wnut17", scratch)
     harness.plait("train", "entities", train, "-o", scratch / "model", "--epochs", 1)
@@ -129,4 +171,6 @@ def scope(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(with_vectors, with_encoder, against_spacy, chain_or_segments, memory, scope)
+    harness.main(
+        with_vectors, with_encoder, against_spacy, chain_or_segments, layers_or_tree, many_types, memory, scope
+    )

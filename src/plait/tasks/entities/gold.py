@@ -57,7 +57,9 @@ class GoldSpans:
     def deal(self, longest: int, in_tree: bool, may_overlap: bool, later_types: Collection[str]) -> None:
         spans = list(self._given) if may_overlap else self._without_overlaps()
         short = {span for span in spans if span.end - span.start <= longest and self._is_in_one_sentence(span)}
-        first, rest = _nested_part(short) if in_tree else flat_part(short, later_types)
+        # A model that goes on keeps each type in the layers that have it.
+        preferred = sorted({span.type for span in short}.difference(later_types)) if later_types else []
+        first, rest = _nested_part(short) if in_tree else flat_part(short, preferred)
         for start, end, kind in (span[:3] for span in sorted(first)):
             self.first[start, end] = (*self.first.get((start, end), ()), kind)
         self.further = deal([*rest, *(span for span in spans if span not in short)], self._fault)

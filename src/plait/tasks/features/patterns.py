@@ -1,12 +1,14 @@
 """A user's regular expressions, matched against the text that words came from."""
 
 import bisect
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
+from plait.errors import InputError
 from plait.formats.records import Place
 from plait.formats.tokens import Offsets
 from plait.learning.model_file import Saved
@@ -14,6 +16,9 @@ from plait.tasks.features.words import LookedUp
 
 # For one pattern on one sentence. Only a pattern that backtracks without end comes near it.
 MOST_SECONDS = 1.0
+# Compiling writes out each counted repeat, and has no time limit.
+_MOST_REPEATS = 10_000
+_COUNTED = regex.compile(r"([\w.\]])?\{\s*(\d[\d\s]*)[,}]")
 _BEGIN, _INSIDE, _END, _SINGLE, _PART = range(5)
 
 
@@ -30,10 +35,7 @@ class Patterns:
 
     def __init__(self, named: Mapping[str, Sequence[str]]) -> None:
         self.named = {str(name): list(map(str, texts)) for name, texts in named.items()}
-        try:
-            self._compiled = [list(map(regex.compile, texts)) for texts in self.named.values()]
-        except regex.error as error:
-            raise ValueError(f"{error.pattern!r} is no regular expression: {error}") from None
+        self._compiled = [list(map(_compiled, texts)) for texts in self.named.values()]
 
     @property
     def attributes(self) -> list[str]:
@@ -66,6 +68,19 @@ class Patterns:
     @classmethod
     def from_saved(cls, saved: Saved) -> "Patterns":
         return cls(dict(saved.settings["named"]))
+
+
+def _compiled(text: str) -> regex.Pattern:
+    counts = [(atom, int("".join(count.split())[:9])) for atom, count in _COUNTED.findall(text)]
+    of_groups = math.prod(max(count, 1) for atom, count in counts if not atom)
+    if of_groups * max([1, *(count for atom, count in counts if atom)]) > _MOST_REPEATS:
+        raise InputError(
+            f"the counted repeats of the regex {text!r} come to over {_MOST_REPEATS:,}, which is the limit"
+        )
+    try:
+        return regex.compile(text)
+    except regex.error as error:
+        raise InputError(f"{text!r} is no regular expression: {error}") from None
 
 
 def _matches(pattern: regex.Pattern, sentence: SentenceText) -> Offsets:

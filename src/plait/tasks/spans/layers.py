@@ -4,10 +4,12 @@ They are dealt into further layers, in each of which no two overlap. A layer is 
 that it has, so its cost does not grow with a span's length, and the first layer learns what it would without them.
 """
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from plait.kernels import Bools, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
 from plait.learning.model_file import Saved
+from plait.learning.weights import Linear
 from plait.tasks.calibration import Calibration
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
@@ -37,11 +40,15 @@ from plait.tasks.weights import to_arrays
 MOST_LAYERS = 16
 # Whether a span lies in another shows in a wider context than whether it is one.
 _CONTEXT = ["word[-3]", "word[3]", "word[1] word[2]", "word[-1] word[1]", "word[-2] word[-1] shape[0]"]
-_MARGIN, _MISS_COST = 1.0, 1.0
+_MARGIN, _MISS_COST, _EDGE_MARGINS = 1.0, 1.0, 5.0
 # A rare span is shown up to this many times in an epoch, until the examples with one are this share of all.
-_MOST_REPEATS, _SHARE_WITH_SPANS = 5, 0.1
+_MOST_REPEATS, _SHARE_WITH_SPANS = 8, 0.1
 # Where spans cross sentences, an example is a run of sentences of about this many words.
 _RUN_WORDS = 100
+# A repeat is varied, so that what is learnt is the context: the words of its spans are hidden, and the inner words of
+# one that is longer than this are swapped for others.
+_LONG = 10
+_SPELLS_WORD = re.compile(r"(?:form|word|pattern|prefix\d|suffix\d)\[(-?\d)\]")
 _BATCH_WORDS = 20_000
 # A marginal that was rounded up to 1 would pass for certain, and not be calibrated.
 _MOST_SURE = 0.99995
@@ -56,14 +63,17 @@ class FoundSpan(NamedTuple):
     marginal: float
 
 
-def flat_part(spans: Collection[Span], later_types: Collection[str] = ()) -> tuple[list[Span], list[Span]]:
+def flat_part(spans: Collection[Span], preferred: Sequence[str] = ()) -> tuple[list[Span], list[Span]]:
     """Spans of which no two overlap, and the rest.
 
     The choice must be alike wherever the same types meet, or no layer could learn it. An outer span comes before an
-    inner one, and otherwise a common type before a rare one or one of `later_types`.
+    inner one, and otherwise the `preferred` types in their order, and then a common type before a rare one.
     """
+    in_order = sorted(spans)
+    if all(before.end <= after.start for before, after in itertools.pairwise(in_order)):
+        return in_order, []
     counts = Counter(span.type for span in spans)
-    rank = {kind: (kind in later_types, -count, kind) for kind, count in counts.items()}
+    rank = {kind: ([*preferred, kind].index(kind), -count, kind) for kind, count in counts.items()}
     outer, inner, reach = list[Span](), list[Span](), 0
     for span in sorted(spans, key=lambda span: (span.start, -span.end, rank[span.type])):
         (outer if span.end > reach else inner).append(span)
@@ -211,6 +221,7 @@ def _trained(
     with_spans = np.flatnonzero(inside[starts + lengths] > inside[starts])
     examples = np.flatnonzero(lengths)
     repeats = int(np.clip(_SHARE_WITH_SPANS * len(examples) / len(with_spans), 1, _MOST_REPEATS))
+    unvaried = len(examples) + len(with_spans) * (repeats > 2)
     examples = np.append(examples, with_spans.repeat(repeats - 1))
     training = replace(default_training(len(examples), has_dev=False), seed=seed)
 
@@ -219,15 +230,38 @@ def _trained(
     tags = ChainScorer.for_training(tagset, earlier.tags if earlier else None)
     score = reader.prepare(_heads(tagset), words, training)
     costs = tag_costs(Answers(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
+    long_types = {span.type for span in spans if span.end - span.start > _LONG}
+    is_inner = np.isin(tagset.states, [f"I-{kind}" for kind in long_types])
+    is_edge = np.isin(tagset.states, [f"{role}-{kind}" for kind in long_types for role in "BE"])
+    # The inner words of a long span are like any others. They cannot win by a margin, so its edges must win by more.
+    costs[is_inner, 0] = costs[0, is_inner] = 0.0
+    costs[is_edge | is_edge[:, None]] *= _EDGE_MARGINS
+    templates, rng = reader.templates["words"], np.random.default_rng(seed)
 
     def lesson(chosen: Ints) -> Lesson:
         batch = Batch.among(lengths, examples[chosen], starts)
         right = batch.take(gold)
-        chain, sources = tags.build(score(batch)[0], batch.lengths, costs[right])
+        is_varied = (right > 0) & (chosen >= unvaried)[:, None]
+        elsewhere = (batch.positions + rng.integers(len(gold))) % len(gold)
+        [scorer] = score(batch._replace(positions=np.where(is_varied & is_inner[right], elsewhere, batch.positions)))
+        _hide_words(cast(Linear, scorer), templates, is_varied, is_varied & ~is_inner[right])
+        chain, sources = tags.build(scorer, batch.lengths, costs[right])
         return Lesson(chain, right, sources)
 
     reader.learn(None, [tags.transition], lesson, lengths[examples], exact, training, None, progress)
     return Layer(reader, tags, crosses)
+
+
+def _hide_words(scorer: Linear, templates: Templates, hidden: Bools, readers: Bools) -> None:
+    """Take from the words `readers` (B, T) the features that spell any of the words `hidden`."""
+    item, word = np.nonzero(readers)
+    if not len(item):
+        return
+    features, padded = scorer.features.reshape(*hidden.shape, -1), np.pad(hidden, [(0, 0), (9, 9)])
+    for column, text in enumerate(templates.texts):
+        for offset in _SPELLS_WORD.findall(text):
+            spells = padded[item, word + 9 + int(offset)]
+            features[item[spells], word[spells], column] = -1
 
 
 def _joined(lengths: Ints, opens: Bools) -> Ints:
