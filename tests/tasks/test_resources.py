@@ -96,3 +96,16 @@ def test_the_longest_name_matches_whatever_its_spelling(tmp_path):
     assert " ".join([*names.labels, "-"][each] for each in found) == (
         "- B-ORG I-ORG E-ORG B-towns E-towns - B-towns I-towns E-towns - S-GPE|towns - - - - B-towns E-towns"
     )
+
+
+@pytest.mark.parametrize("task", ["Tagger", "EntityRecognizer", "IntentModel"])
+def test_a_gazetteer_of_the_training_names_does_not_hide_other_names(task, tmp_path):
+    """Only what comes before a word says that it is a name, and the words that are none are just as new."""
+    rng = np.random.default_rng(1)
+    words = rng.choice(list("abcdefghijklmnop"), (240, 5)).view("U5").ravel().tolist()
+    texts = [(f"{'via' if number % 2 else 'get'} {word} now", number % 2) for number, word in enumerate(words)]
+    examples = [{"text": text, "intent": "go", "entities": [[4, 9, "city"]] * is_name} for text, is_name in texts]
+    if task == "Tagger":
+        examples = [list(zip(text.split(), ["O", "B-city" if is_name else "O", "O"])) for text, is_name in texts]
+    path = write(tmp_path / "city", "\n".join(words[1:200:2]))
+    assert getattr(plait.tasks, task)(gazetteer=path, epochs=5).fit(examples[:200]).evaluate(examples[200:])["f1"] == 100

@@ -42,10 +42,12 @@ class HeldOut(NamedTuple):
     Attributes:
         check: is called with the numbers of examples that the present weights have not been trained on.
         answers: how many answers all the examples hold, of the kind that is scarcest.
+        classes: if given, each example's class, which every fold has its share of. One of class -1 is never held out.
     """
 
     check: Callable[[Ints], None]
     answers: int
+    classes: Ints | None = None
 
     def late_part(self, examples: int, training: Training, has_dev: bool) -> "LatePart | None":
         """One fold, unless that says too little. With dev data, a run has twice the passes that it usually needs."""
@@ -61,8 +63,11 @@ class HeldOut(NamedTuple):
             return []
         parts = min(max(self.answers // _PLENTY, _FOLDS), _MOST_FOLDS, examples)
         wanted = min(math.ceil(_PLENTY * parts / self.answers), parts, max(_BUDGET // examples, 1))
-        folds = np.array_split(np.random.default_rng(seed).permutation(examples), parts)
-        return [np.sort(fold) for fold in folds[:wanted]]
+        order = np.random.default_rng(seed).permutation(examples)
+        if self.classes is not None:
+            order = order[self.classes[order] >= 0]
+            order = order[np.argsort(self.classes[order], kind="stable")]
+        return [np.sort(order[fold::parts]) for fold in range(wanted)]
 
     def needs_own_runs(self, examples: int, training: Training) -> bool:
         return training.optimizer == "lbfgs" or examples < _LARGE or self.answers < _FOLDS * _ENOUGH

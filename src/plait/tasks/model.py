@@ -32,12 +32,13 @@ from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Resources, Vectors
 from plait.tasks.features.vocabulary import KnownWords
 from plait.tasks.features.words import Words
+from plait.tasks.outputs import options_for_output
 
 _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
 
 _LBFGS = {"epochs": 100, "l2": 0.5}
-_BATCHES = 250
+_BATCHES, MOST_EPOCHS = 250, 30
 
 
 class TaskModel(ABC):
@@ -135,8 +136,12 @@ class TaskModel(ABC):
         return self.is_trained
 
     def predict_file(self, source: PathLike, output: PathLike = "-", **options: Any) -> None:
-        """Stream a file through the model. `output` is replaced only once it is complete, so it may be `source`."""
+        """Stream a file through the model. `output` is replaced only once it is complete.
+
+        It may be `source` if it will hold all of that.
+        """
         self._require_training()
+        options = options_for_output(self, source, output, options)
         with writing(output) as out:
             self._write_predictions(source, out, **options)
 
@@ -208,7 +213,7 @@ class TaskModel(ABC):
             self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
 
     def _calibrating(
-        self, check: Callable[[Ints, Outcomes], None], answers: int, words: Words | None = None
+        self, check: Callable[[Ints, Outcomes], None], answers: int, words: Words | None = None, classes: Ints | None = None
     ) -> HeldOut | None:
         """For the learner. `check` adds how the uncalibrated answers to some training examples turn out.
 
@@ -231,7 +236,7 @@ class TaskModel(ABC):
             finally:
                 self.calibrations, self.known_words = Calibration.fit(outcomes), every_word
 
-        return HeldOut(calibrate, answers)
+        return HeldOut(calibrate, answers, classes)
 
     def _calibrate_on_dev(self, check: Callable[[Outcomes], None]) -> None:
         """After training. `check` adds how the uncalibrated answers to the dev data turn out."""
@@ -276,10 +281,10 @@ class TaskModel(ABC):
         return self.training
 
 
-def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5) -> Training:
+def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5, most_epochs: int = MOST_EPOCHS) -> Training:
     """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
     batch_size = min(max(examples // _BATCHES, 2), 16)
-    epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), 30)
+    epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), most_epochs)
     return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
 
 

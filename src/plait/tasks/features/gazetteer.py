@@ -17,6 +17,8 @@ from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.normalizer import fold_case
 
 _MOST_WORDS = 20
+# Shares of the matches that training hides.
+_HIDDEN, _MOST_HIDDEN = 0.15, 0.9
 
 
 class Gazetteer(NamedTuple):
@@ -54,6 +56,25 @@ class Gazetteer(NamedTuple):
 
     def of(self, words: Sequence[str], lengths: Ints) -> Ints:
         """For each word, which of `labels` it has in the longest name that holds it, or -1."""
+        return self._match(words, lengths)[0]
+
+    def in_training(self, words: Sequence[str], lengths: Ints) -> Ints:
+        """As `of`, with some matches hidden, so that a model also learns to find names that the list lacks.
+
+        A name that occurs once stands for those of new text. The more of the list that training holds, the likelier it
+        was made from that data, and then few new names will be on it.
+        """
+        labels, rows = self._match(words, lengths)
+        starts = np.flatnonzero((labels >= 0) & np.isin(labels % 4, (0, 3)))
+        names, name, counts = np.unique(rows[starts], return_inverse=True, return_counts=True)
+        if_once = np.clip(len(names) / (self.kinds >= 0).sum(), _HIDDEN, _MOST_HIDDEN)
+        is_hidden = np.random.default_rng(0).random(len(starts)) < np.where(counts[name] == 1, if_once, _HIDDEN)
+        matched = np.flatnonzero(labels >= 0)
+        labels[matched[is_hidden[np.searchsorted(starts, matched, "right") - 1]]] = -1
+        return labels
+
+    def _match(self, words: Sequence[str], lengths: Ints) -> tuple[Ints, Ints]:
+        """Also the row of `names` that each match has, at its first word."""
         keys = {word: _key(word) for word in set(words)}
         text = Strings.of(list(map(keys.__getitem__, words)))
         return _longest_matches(text.codes, np.append(0, text.ends), lengths, self.names.keys, self.kinds)
@@ -78,8 +99,8 @@ def _key(text: str) -> str:
 
 
 @kernel
-def _longest_matches(codes: Ints, bounds: Ints, lengths: Ints, keys: Hashes, kinds: Ints) -> Ints:
-    labels, sentence_end = np.full(len(bounds) - 1, -1), 0
+def _longest_matches(codes: Ints, bounds: Ints, lengths: Ints, keys: Hashes, kinds: Ints) -> tuple[Ints, Ints]:
+    labels, rows, sentence_end = np.full(len(bounds) - 1, -1), np.full(len(bounds) - 1, -1), 0
     for length in lengths:
         first, sentence_end = sentence_end, sentence_end + length
         while first < sentence_end:
@@ -91,9 +112,9 @@ def _longest_matches(codes: Ints, bounds: Ints, lengths: Ints, keys: Hashes, kin
                 if row == len(keys) or keys[row] != state:
                     break
                 if kinds[row] >= 0 and bounds[word] < bounds[word + 1]:
-                    last, kind = word, kinds[row]
+                    last, kind, rows[first] = word, kinds[row], row
             if kind >= 0:
                 labels[first:last], labels[last] = 4 * kind + 1, 4 * kind + 2
                 labels[first] = 4 * kind + 3 * (first == last)
             first = last + 1
-    return labels
+    return labels, rows

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.caching import cached_property
 from plait.kernels import Ints, inline, kernel
 
 Hashes = NDArray[np.uint64]
@@ -12,6 +13,8 @@ Hashes = NDArray[np.uint64]
 # An attribute that a word does not have, such as the fourth letter of "the". A feature that uses it does not fire.
 ABSENT = np.uint64(0)
 ODD = np.uint64(0x9E3779B97F4A7C15)
+# A longer word is read only so far, so that it does not widen the features of all others.
+_MOST_GRAMS = 16
 
 
 @inline
@@ -73,6 +76,17 @@ class Strings:
         """The first `size` characters, or the last if it is negative. A shorter string has none, unless `or_whole`."""
         return _hash(self.codes, self.ends, size, False, or_whole)
 
+    def grams(self, size: int) -> Hashes:
+        """(strings, runs): each run of `size` characters, with a space at either end of the string."""
+        return _hash_grams(self.codes, self.ends, size, self.count_grams(size))
+
+    def count_grams(self, size: int) -> int:
+        return min(max(self._longest + 3 - size, 0), _MOST_GRAMS)
+
+    @cached_property
+    def _longest(self) -> int:
+        return int((self.ends[1:] - self.ends[:-1]).max(initial=self.ends[0] if len(self.ends) else 0))
+
 
 @kernel
 def _hash(codes: Ints, ends: Ints, size: int, skip_repeats: bool, or_whole: bool) -> Hashes:
@@ -85,5 +99,18 @@ def _hash(codes: Ints, ends: Ints, size: int, skip_repeats: bool, or_whole: bool
                 if not (skip_repeats and i > first and codes[i] == codes[i - 1]):
                     state = mix(state, np.uint64(codes[i]))
             hashes[word] = state
+        start = end
+    return hashes
+
+
+@kernel
+def _hash_grams(codes: Ints, ends: Ints, size: int, most: int) -> Hashes:
+    hashes, start = np.zeros((len(ends), most), dtype=np.uint64), 0
+    for word, end in enumerate(ends):
+        for gram in range(min(end - start + 3 - size, most)):
+            state = mix(ODD, np.uint64(size))
+            for i in range(start + gram - 1, start + gram - 1 + size):
+                state = mix(state, np.uint64(codes[i]) if start <= i < end else np.uint64(32))
+            hashes[word, gram] = state
         start = end
     return hashes

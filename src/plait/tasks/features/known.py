@@ -58,14 +58,19 @@ class Found(NamedTuple):
         hashes = templates.hashes(words)
         return cls(templates, words, own, hashes if own is None else np.hstack([hashes, own.hashes()]))
 
+    @property
+    def _built_in(self) -> int:
+        """How many columns the templates give."""
+        return self.hashes.shape[1] - (0 if self.own is None else self.own.numbers.shape[1])
+
     def strengths(self) -> Floats | None:
-        before = [(0, 0), (len(self.templates.texts), 0)]
+        before = [(0, 0), (self._built_in, 0)]
         return None if self.own is None else np.pad(self.own.strengths, before, constant_values=1.0)
 
     def spelled(self, word: int, column: int) -> str:
-        if self.own is None or column < len(self.templates.texts):
+        if self.own is None or column < self._built_in:
             return self.templates.spelled(column, self.words, word)
-        return self.own.names[self.own.numbers[word, column - len(self.templates.texts)]]
+        return self.own.names[self.own.numbers[word, column - self._built_in]]
 
     def names(self, keys: Hashes) -> dict[str, str]:
         """The text of those of these sorted hashes that occur, under each in hexadecimal."""

@@ -31,12 +31,13 @@ class Resources(NamedTuple):
         """The attributes that the vectors give, from the coarsest to the finest."""
         return [f"class{number + 1}" for number in range(self.vectors.classes.shape[1] if self.vectors else 0)]
 
-    def look_up(self, words: Words) -> Words:
+    def look_up(self, words: Words, in_training: bool = False) -> Words:
         """Give the words the attributes `classes`, and "name"."""
         if self.vectors and self.classes[0] not in words.looked_up:
             words.looked_up |= dict(zip(self.classes, map(LookedUp, self.vectors.of(words.inputs[0]).T)))
         if self.gazetteer and "name" not in words.looked_up:
-            words.looked_up["name"] = LookedUp(self.gazetteer.of(words.inputs[0], words.lengths), self.gazetteer.labels)
+            match = self.gazetteer.in_training if in_training else self.gazetteer.of
+            words.looked_up["name"] = LookedUp(match(words.inputs[0], words.lengths), self.gazetteer.labels)
         return words
 
     def tagging_templates(self) -> list[str]:

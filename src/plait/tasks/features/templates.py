@@ -16,33 +16,45 @@ from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
 _ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+"
 _TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
+_GRAMS = re.compile(r"grams([2-9])")
 
 
 class Templates:
-    """The empty template is the bias, which fires at every word. A task supplies the attributes that start with @."""
+    """The empty template is the bias, which fires at every word. A task supplies the attributes that start with @.
+
+    A template such as "grams3" gives a feature for each run of that many characters in the word, its edges counted.
+    """
 
     def __init__(self, texts: Sequence[str], inputs: int = 1) -> None:
         self.texts = list(texts)
-        terms = [[_parse(term, inputs) for term in text.split()] for text in self.texts]
+        self._plain = [text for text in self.texts if not _GRAMS.fullmatch(text)]
+        self._gram_sizes = [int(match[1]) for text in self.texts if (match := _GRAMS.fullmatch(text))]
+        terms = [[_parse(term, inputs) for term in text.split()] for text in self._plain]
         self._names = sorted({"word", *(name for each in terms for name, _ in each)})
         self._terms = np.array(
             [(self._names.index(name), at) for each in terms for name, at in each], np.int64
         ).reshape(-1, 2)
         self._ends = np.cumsum([len(each) for each in terms], dtype=np.int64)
-        self._seeds = np.array([zlib.crc32(text.encode()) for text in self.texts], dtype=np.uint64)
+        self._seeds = np.array([zlib.crc32(text.encode()) for text in self._plain], dtype=np.uint64)
 
     def hashes(self, words: Words) -> Hashes:
-        """(words, templates)."""
+        """(words, features): one for each template, and then the runs of characters."""
         attributes = np.array([words.attribute(name) for name in self._names])
-        return _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
+        plain = _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
+        return np.hstack([plain, *map(words.folded.grams, self._gram_sizes)]) if self._gram_sizes else plain
 
     def check(self, looked_up: Sequence[str]) -> None:
         if missing := {name for name in self._names if name.startswith(("name", "class", "@"))} - set(looked_up):
             raise ValueError(f"unknown attribute {min(missing)!r}")
 
-    def spelled(self, template: int, words: Words, word: int) -> str:
+    def spelled(self, column: int, words: Words, word: int) -> str:
         """A word's feature as text, such as "word[-1]=the word[0]=dog"."""
-        terms = [(term, *_parse(term, len(words.inputs))) for term in self.texts[template].split()]
+        if (start := column - len(self._plain)) >= 0:
+            for size in self._gram_sizes:
+                if start < words.folded.count_grams(size):
+                    return f"grams{size}={f'_{words.folded[word]}_'[start : start + size]}"
+                start -= words.folded.count_grams(size)
+        terms = [(term, *_parse(term, len(words.inputs))) for term in self._plain[column].split()]
         return " ".join(f"{term}={words.spelled(name, word, at)}" for term, name, at in terms) or "bias"
 
 

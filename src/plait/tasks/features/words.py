@@ -41,7 +41,7 @@ class Words:
         return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
 
     @cached_property
-    def _folded(self) -> Strings:
+    def folded(self) -> Strings:
         return self._forms.folded()
 
     @cached_property
@@ -92,13 +92,13 @@ class Words:
             case "form":
                 return self._forms, 0
             case "word":
-                return self._folded, 0
+                return self.folded, 0
             case "shape" | "pattern":
                 return self._shaped, 0
             case "prefix" | "start":
-                return self._folded, int(name[len(kind) :])
+                return self.folded, int(name[len(kind) :])
             case "suffix" | "end":
-                return self._folded, -int(name[len(kind) :])
+                return self.folded, -int(name[len(kind) :])
             case _:
                 raise ValueError(f"unknown attribute {name!r}")
 

@@ -27,17 +27,19 @@ from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.tasks.calibration import Outcomes
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
+from plait.tasks.intent.names import with_names
 from plait.tasks.intent.scope import THRESHOLD, Scope
 from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
-from plait.tasks.model import OnProgress, check_choice, check_share, check_words, engine
+from plait.tasks.model import MOST_EPOCHS, OnProgress, check_choice, check_share, check_words, engine
 from plait.tasks.sequences.answers import Answers, Fault
 from plait.tasks.sequences.chain_scorer import ChainScorer
-from plait.tasks.sequences.confidence import Beliefs, check_ranks, explained, explained_words, rounded
+from plait.tasks.sequences.confidence import Beliefs, add_outcomes, check_ranks, count_answers, explained, explained_words, rounded
 from plait.tasks.sequences.margins import class_costs
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
@@ -48,8 +50,9 @@ from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 # Beside those of any tagger.
 _SLOT_TEMPLATES = ["word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]
 # Each fires at every word, and the intent's score is their sum over the query.
-_INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "start4[0]", "word[-1] word[1]"]
-_ITERATIONS = 2
+_INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "word[-1] word[1]", "start3[0]", "start4[0]", "start5[0]"]
+_INTENT_TEMPLATES += ["grams3", "grams4"]
+_ITERATIONS, _EPOCHS_WITHOUT_SLOTS = 2, 10
 _BATCH_WORDS = 1_000
 # The slots' probabilities leave out an intent that is less likely than this.
 _UNLIKELY = 1e-4
@@ -128,17 +131,26 @@ class IntentModel(ReadingModel):
         ]
         for_slots = list(dict.fromkeys([*self._templates([tagset], [gold], words), *_SLOT_TEMPLATES]))
         templates = {"words": Templates(for_slots), "query": Templates(for_intents)}
-        score = self._prepare(_heads(tagset, intents), templates, words, has_dev=dev is not None)
-        self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
         if self.scope or not self._continues:
             earlier = self.scope if self._continues else None
             self.scope = Scope.fit(words, gold.allowed[gold.codes, 0], right.allowed[right.codes], earlier)
+        [slot_costs] = self._costs([tagset], [gold], words)
+        words, gold, right = with_names(words, gold, right, intents.states, len(old_intents or ()), self.normalizer)
+        most_epochs = MOST_EPOCHS if len(tagset) > 1 else _EPOCHS_WITHOUT_SLOTS
+        classes = np.where(right.allowed.sum(axis=1) == 1, right.allowed.argmax(axis=1), -1)[right.codes]
+        score = self._prepare(_heads(tagset, intents, classes), templates, words, dev is not None, most_epochs)
+        self.intents, self.slots = intents, ChainScorer.for_training(tagset, old_slots)
         self.coupling = widened(coupling, len(intents), len(tagset))
-        [slot_costs], intent_costs = self._costs([tagset], [gold], words), class_costs(right) * (self.miss_cost != 0)
+        slot_costs = np.pad(slot_costs, [(0, len(gold.allowed) - len(slot_costs)), (0, 0)])
+        intent_costs = class_costs(right) * (self.miss_cost != 0)
 
         def lesson(chosen: Ints) -> Lesson:
             batch = Batch.of(words, chosen)
             of_query, of_words = right.codes[chosen, None], batch.take(gold.codes)
+            if len(tagset) == 1:
+                # With no slots there is nothing to couple, and this is a plain classifier.
+                intent = Variables((bag := score(batch)[1]).scores + intent_costs[of_query])
+                return Lesson(FactorGraph(intent), {intent: right.given(of_query)}, [(bag, intent)])
             graph, intent, chain, sources = self._graph(batch, score, intent_costs[of_query], slot_costs[of_words])
             return Lesson(graph, {intent: right.given(of_query), chain.variables: gold.given(of_words)}, sources)
 
@@ -146,10 +158,34 @@ class IntentModel(ReadingModel):
             report = self._score(held_out or [])
             return (report["intent_accuracy"] + report["f1"]) / 2
 
+        def check(examples: Ints, outcomes: Outcomes) -> None:
+            self._check([queries[number] for number in examples], marks, outcomes)
+
+        slots = count_answers(tagset, gold)
+        of_queries = np.where(np.arange(len(classes)) < len(queries), classes, -1)
+        calibrating = self._calibrating(check, min(len(queries), slots or len(queries)), words, of_queries)
         arguments = lesson, words.lengths, self._infer(), self.training, dev_score if held_out else None, progress
         self.is_trained = True
-        self.reader.learn(checkpoint, list(self._tables().values()), *arguments)
+        self.reader.learn(checkpoint, list(self._tables().values()), *arguments, calibrating)
+        self._calibrate_on_dev(partial(self._check, held_out or [], Marks()))
         return self
+
+    def _check(self, gold: Sequence[Query], marks: Marks, outcomes: Outcomes) -> None:
+        """Add how the answers to some queries turn out, wherever their labels are known."""
+        labelled = [self._tokenize(query) for query in gold]
+        if not labelled:
+            return
+        texts = [read._replace(query=read.query._replace(intent=None, tags=None)) for read in labelled]
+        novelty = self.known_words.novelty(_words(texts)).tolist()
+        for read, reading, share_new in zip(labelled, self._understand(texts, n_best=1), novelty):
+            tags = [tag if marks.options(tag) == (tag,) else None for tag in read.word_tags(marks)]
+            [best] = reading.pop("n_best")
+            add_outcomes(outcomes, reading, tags, share_new)
+            if marks.options(intent := read.query.intent or "") == (intent,):
+                outcomes.add("intents", [reading["intent_probability"]], [reading["intent"] == intent], share_new)
+                if None not in tags:
+                    is_right = (best["intent"], best["tags"]) == (intent, tags)
+                    outcomes.add("taggings", [best["probability"]], [is_right], share_new)
 
     def _fit_normalizer(self, queries: Sequence[Query]) -> Normalizer:
         """People type queries in any case. Only what knows more than the training data can gain by reading it."""
@@ -419,8 +455,8 @@ def _fault(corpus: Sequence[Tokenized]) -> Fault:
     return lambda cause, query, _: corpus[query].query.fault(cause)
 
 
-def _heads(slots: Tagset, intents: Tagset) -> list[Head]:
+def _heads(slots: Tagset, intents: Tagset, classes: Ints | None = None) -> list[Head]:
     return [
         Head(slots.states, groups=slots.by_type, is_choice=True),
-        Head(intents.states, "query", pooled=True, is_choice=True),
+        Head(intents.states, "query", pooled=True, is_choice=True, classes=classes),
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plait.errors import InputError
 from plait.formats.files import PathLike
-from plait.kernels import Bools, Floats
+from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Scorer
 from plait.learning.model_file import Saved
 from plait.learning.settings import Training
@@ -26,6 +26,7 @@ class Head(NamedTuple):
 
     The rest is for a sparse reader: `view` names its templates, and the labels of each of `groups` (G, labels) share
     part of their weights. With `is_choice`, exactly one label counts at each place, so only differences matter.
+    A pooled head that is given each training sentence's label, as `classes`, weighs its features by TF-IDF.
     """
 
     labels: Sequence[str]
@@ -33,6 +34,7 @@ class Head(NamedTuple):
     pooled: bool = False
     groups: Bools | None = None
     is_choice: bool = False
+    classes: Ints | None = None
 
 
 class Reader(ABC):

@@ -12,7 +12,7 @@ from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
 from plait.tasks.features.words import Words
-from plait.tasks.model import TaskModel, default_training
+from plait.tasks.model import MOST_EPOCHS, TaskModel, default_training
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.margins import check_cost, miss_cost_by_new_words, miss_cost_by_rarity, tag_costs
 from plait.tasks.sequences.readers import Head, NeuralReader, Reader, Scoring
@@ -60,10 +60,10 @@ class ReadingModel(TaskModel):
         return miss_cost_by_rarity(answers) if by_rarity else miss_cost_by_new_words(answers, words)
 
     def _prepare(
-        self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool
+        self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool, most_epochs: int = MOST_EPOCHS
     ) -> Scoring:
         count, encoding = self._count_in(new := len(words.lengths)), self._encoding
-        self._settle_training(encoding.training(count, new) if encoding else default_training(count, has_dev))
+        self._settle_training(encoding.training(count, new) if encoding else default_training(count, has_dev, most_epochs=most_epochs))
         if not self._continues:
             self.reader = (
                 NeuralReader(encoding) if encoding else SparseReader(templates, self.resources, self._function)

@@ -20,6 +20,7 @@ from plait.tasks.features.index import FeatureIndex, by_first_use
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
+from plait.tasks.features.tf_idf import TfIdf
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.readers import Head, Reader, Reasons, Scoring
 from plait.tasks.weights import (
@@ -46,6 +47,7 @@ class SparseReader(Reader):
         self.fingerprint: Fingerprint | None = None
         self.indexes = {view: FeatureIndex(np.zeros(0, dtype=np.uint64)) for view in templates}
         self.weights: list[Weights] = []
+        self.tf_idf: dict[str, TfIdf] = {}
         self.names: dict[str, str] = {}
         self._in_training: dict[str, Found] = {}
         # Only while training runs. After it, each group's weights are added into those of its members.
@@ -67,6 +69,9 @@ class SparseReader(Reader):
             reader.fingerprint = Fingerprint.from_json(fields)
         reader.names = {f"{int(key, 16):x}": str(name) for key, name in saved.settings["names"].items()}
         reader.indexes = {view: FeatureIndex(saved.array(f"features.{view}", np.uint64)) for view in reader.templates}
+        for view, index in reader.indexes.items():
+            if f"rarity.{view}" in saved.arrays:
+                reader.tf_idf[view] = TfIdf.from_saved(saved, f"rarity.{view}", len(index))
         sizes = [(len(reader.indexes[head.view]), len(head.labels)) for head in heads]
         reader.weights = [saved_weights(saved, f"head.{number}", *each) for number, each in enumerate(sizes)]
         return reader
@@ -74,6 +79,7 @@ class SparseReader(Reader):
     def to_saved(self) -> Saved:
         arrays = {f"features.{view}": index.keys for view, index in self.indexes.items()}
         arrays |= to_arrays({f"head.{number}": each for number, each in enumerate(self.weights)})
+        arrays |= {f"rarity.{view}": tf_idf.rarity for view, tf_idf in self.tf_idf.items()}
         templates = {view: each.texts for view, each in self.templates.items()}
         function = {"function": self.function_name, "fingerprint": self.fingerprint and self.fingerprint._asdict()}
         return Saved("", {"templates": templates, "names": self.names, **function}, arrays)
@@ -94,7 +100,8 @@ class SparseReader(Reader):
 
     def prepare(self, heads: Sequence[Head], words: Words, training: Training, fewest: int = 1) -> Scoring:
         """A feature must occur `fewest` times."""
-        self._in_training, self.heads = self._find(words), heads
+        self.resources.look_up(words, in_training=True)
+        self._in_training, self.heads, is_new = self._find(words), heads, not self.weights
         if self.function is not None:
             self.fingerprint = self.fingerprint or Fingerprint.of(self.function, words)
         earlier = zip(heads, self.weights or [zeros(0, 0)] * len(heads))
@@ -106,8 +113,15 @@ class SparseReader(Reader):
         for view, found in self._in_training.items():
             most = MOST_WEIGHTS // sum(each.values.shape[1] for each in self._weights_of(view))
             index = FeatureIndex.of(found.hashes, most, fewest)
-            self.indexes[view] = index.joined(self.indexes[view], *self._weights_of(view))
+            index = index.joined(self.indexes[view], *self._weights_of(view))
+            if view in self.tf_idf:
+                self.tf_idf[view] = self.tf_idf[view].extended(self.indexes[view], index)
+            self.indexes[view] = index
         rows = self._rows(self._in_training)
+        for head in heads:
+            if is_new and head.classes is not None:
+                by_word = head.classes.repeat(words.lengths)
+                self.tf_idf[head.view] = TfIdf.fit(rows[head.view], by_word, len(self.indexes[head.view]))
         for view, own in rows.items():
             self._places[view] = places = by_first_use(own.reshape(-1), len(self.indexes[view]))
             for each in self._weights_of(view):
@@ -165,8 +179,9 @@ class SparseReader(Reader):
 
     def reasons(self, words: Words, head: int) -> list[Reasons]:
         found = self._find(words)[view := self.heads[head].view]
-        strengths, reasons = found.strengths(), []
-        for word, rows in enumerate(self.indexes[view].rows(found.hashes)):
+        by_word = self.indexes[view].rows(found.hashes)
+        strengths, reasons = self._strengths(view, found, by_word), []
+        for word, rows in enumerate(by_word):
             known = np.flatnonzero(rows >= 0)
             added = self.weights[head].values[rows[known]] * (1 if strengths is None else strengths[word, known, None])
             reasons.append(([found.spelled(word, column) for column in known.tolist()], added))
@@ -187,9 +202,16 @@ class SparseReader(Reader):
     def _rows(self, found: Mapping[str, Found]) -> dict[str, Ints]:
         return {view: self.indexes[view].rows(each.hashes) for view, each in found.items()}
 
+    def _strengths(self, view: str, found: Found, rows: Ints) -> Floats | None:
+        given = found.strengths()
+        if view not in self.tf_idf:
+            return given
+        by_rarity = self.tf_idf[view].strengths(found.hashes, rows, found.words.lengths)
+        return by_rarity if given is None else by_rarity * given
+
     def _scoring(self, found: Mapping[str, Found], known: Mapping[str, Ints]) -> Scoring:
         placed = {view: self._places[view][rows] if self._places else rows for view, rows in known.items()}
-        columns = {view: (placed[view], each.strengths()) for view, each in found.items()}
+        columns = {view: (placed[view], self._strengths(view, found[view], known[view])) for view in found}
 
         def select(batch: Batch, head: Head, weights: Weights) -> Scorer:
             rows, *strengths = (batch.take(each) for each in columns[head.view] if each is not None)
