@@ -108,4 +108,6 @@ def test_a_gazetteer_of_the_training_names_does_not_hide_other_names(task, tmp_p
     if task == "Tagger":
         examples = [list(zip(text.split(), ["O", "B-city" if is_name else "O", "O"])) for text, is_name in texts]
     path = write(tmp_path / "city", "\n".join(words[1:200:2]))
-    assert getattr(plait.tasks, task)(gazetteer=path, epochs=5).fit(examples[:200]).evaluate(examples[200:])["f1"] == 100
+    assert (
+        getattr(plait.tasks, task)(gazetteer=path, epochs=5).fit(examples[:200]).evaluate(examples[200:])["f1"] == 100
+    )

@@ -20,7 +20,6 @@ from plait.errors import InputError
 from plait.formats import outputs
 from plait.formats.files import source_name, writing
 from plait.formats.label_studio import write_tasks
-from plait.tasks.outputs import options_for_output
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -95,7 +94,7 @@ def predict(
         document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets, scores=scores,
         links_out=links_out, forecast=forecast,
     )  # fmt: skip
-    loaded.predict_file(source, output, **options_for_output(loaded, source, output, flags))
+    loaded.predict_file(source, output, **flags)
 
 
 @app.command()

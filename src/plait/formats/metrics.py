@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from plait.formats.spans import OUTSIDE, Scheme, Span, parse_tag, read_spans
+from plait.formats.spans import OUTSIDE, Scheme, parse_tag, read_spans
 
 Report = dict[str, Any]
 
@@ -86,24 +86,18 @@ class TagScorer:
         self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
         self.pairs: Counter[tuple[str, str]] = Counter()
 
-    def add(self, record: Mapping[str, Any], gold: Sequence[str], slots: Iterable[Span] | None = None) -> bool:
-        """A prediction's tags, and any probabilities of them and of its spans. Returns whether all of it is right.
-
-        Gold `slots` count characters, and are then what the record's own slots are compared with.
-        """
+    def add(self, record: Mapping[str, Any], gold: Sequence[str]) -> bool:
+        """A prediction's tags, and any probabilities of them and of its spans. Returns whether all of it is right."""
         tags, gold = (list(map(composed, each)) for each in (record["tags"], gold))
         self.pairs.update(zip(gold, tags))
         self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, tags, gold))
         found: list[Any]
-        if slots is not None:
-            found = [(each["start"], each["end"], composed(each["type"])) for each in record["slots"]]
-            wanted = {(start, end, composed(slot_type)) for start, end, slot_type in slots}
-        elif self.scheme:
+        if self.scheme:
             found, wanted = read_spans(tags), set(read_spans(gold, self.strict))
         else:
             found, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
         self.counts.add(found, wanted)
-        shares = (span["probability"] for span in record.get("spans", record.get("slots", ())))
+        shares = (span["probability"] for span in record.get("spans", ()))
         self.of_spans.add(shares, map(wanted.__contains__, found))
         return set(found) == wanted
 

@@ -213,7 +213,11 @@ class TaskModel(ABC):
             self.normalizer = self.normalizer._replace(marks=self.normalizer.marks.union(fitted.marks or ()))
 
     def _calibrating(
-        self, check: Callable[[Ints, Outcomes], None], answers: int, words: Words | None = None, classes: Ints | None = None
+        self,
+        check: Callable[[Ints, Outcomes], None],
+        answers: int,
+        words: Words | None = None,
+        classes: Ints | None = None,
     ) -> HeldOut | None:
         """For the learner. `check` adds how the uncalibrated answers to some training examples turn out.
 
@@ -281,7 +285,9 @@ class TaskModel(ABC):
         return self.training
 
 
-def default_training(examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5, most_epochs: int = MOST_EPOCHS) -> Training:
+def default_training(
+    examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5, most_epochs: int = MOST_EPOCHS
+) -> Training:
     """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
     batch_size = min(max(examples // _BATCHES, 2), 16)
     epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), most_epochs)

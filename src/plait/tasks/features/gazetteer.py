@@ -67,7 +67,7 @@ class Gazetteer(NamedTuple):
         labels, rows = self._match(words, lengths)
         starts = np.flatnonzero((labels >= 0) & np.isin(labels % 4, (0, 3)))
         names, name, counts = np.unique(rows[starts], return_inverse=True, return_counts=True)
-        if_once = np.clip(len(names) / (self.kinds >= 0).sum(), _HIDDEN, _MOST_HIDDEN)
+        if_once = np.clip((len(names) / (self.kinds >= 0).sum()) ** 3, _HIDDEN, _MOST_HIDDEN)
         is_hidden = np.random.default_rng(0).random(len(starts)) < np.where(counts[name] == 1, if_once, _HIDDEN)
         matched = np.flatnonzero(labels >= 0)
         labels[matched[is_hidden[np.searchsorted(starts, matched, "right") - 1]]] = -1

@@ -39,7 +39,15 @@ from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachab
 from plait.tasks.model import MOST_EPOCHS, OnProgress, check_choice, check_share, check_words, engine
 from plait.tasks.sequences.answers import Answers, Fault
 from plait.tasks.sequences.chain_scorer import ChainScorer
-from plait.tasks.sequences.confidence import Beliefs, add_outcomes, check_ranks, count_answers, explained, explained_words, rounded
+from plait.tasks.sequences.confidence import (
+    Beliefs,
+    add_outcomes,
+    check_ranks,
+    count_answers,
+    explained,
+    explained_words,
+    rounded,
+)
 from plait.tasks.sequences.margins import class_costs
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel

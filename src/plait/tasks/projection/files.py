@@ -15,6 +15,7 @@ from plait.formats.dependencies import FORM, MISC, UPOS
 from plait.formats.documents import read_annotated
 from plait.formats.files import PathLike, extension, read_lines, source_name, writing
 from plait.formats.links import read_weighted_links
+from plait.formats.outputs import check_ending, check_not_input, projected
 from plait.formats.records import holds_records
 from plait.formats.spans import are_meant_as_spans, detect_scheme
 from plait.kernels import Floats
@@ -67,6 +68,8 @@ def project(
     Raises:
         InputError: the files differ in their numbers of sentences, or a link is out of range.
     """
+    check_not_input(output, labelled, target_text, links, aligner)
+    check_ending(output, projected(labelled, target_text))
     if links is not None and aligner is not None:
         raise InputError("give links or an aligner, not both")
     linked = _Links(links, link_base, loaded(aligner, Aligner), (source_name(labelled), source_name(target_text)))

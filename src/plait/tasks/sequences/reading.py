@@ -60,10 +60,17 @@ class ReadingModel(TaskModel):
         return miss_cost_by_rarity(answers) if by_rarity else miss_cost_by_new_words(answers, words)
 
     def _prepare(
-        self, heads: Sequence[Head], templates: Mapping[str, Templates], words: Words, has_dev: bool, most_epochs: int = MOST_EPOCHS
+        self,
+        heads: Sequence[Head],
+        templates: Mapping[str, Templates],
+        words: Words,
+        has_dev: bool,
+        most_epochs: int = MOST_EPOCHS,
     ) -> Scoring:
         count, encoding = self._count_in(new := len(words.lengths)), self._encoding
-        self._settle_training(encoding.training(count, new) if encoding else default_training(count, has_dev, most_epochs=most_epochs))
+        self._settle_training(
+            encoding.training(count, new) if encoding else default_training(count, has_dev, most_epochs=most_epochs)
+        )
         if not self._continues:
             self.reader = (
                 NeuralReader(encoding) if encoding else SparseReader(templates, self.resources, self._function)
