@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import plait
 from plait.kernels import shards
-from plait.learning import model_file
+from plait.store import model_file
 
 TRAIN = clauses(300)
 

@@ -13,7 +13,7 @@ import pytest
 from corpora import FIXTURES, saved_model
 from PIL import Image
 
-from plait.learning import model_file
+from plait.store import model_file
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 12))
 PIECES = [

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from tiny_encoder import save_tiny_encoder
 
 import plait
-from plait.learning import model_file
 from plait.nn.pretrained import Pretrained
+from plait.store import model_file
 from plait.tasks import Aligner, IntentModel, Parser, Tagger
 
 TRAIN, TEST = clauses(40), clauses(10, seed=1)

@@ -13,10 +13,10 @@ from tiny_encoder import save_tiny_encoder
 from torch.testing import assert_close
 
 from plait.errors import InputError
-from plait.learning.model_file import Saved
 from plait.nn import CRF
 from plait.nn.modules import arrays_of, restored
 from plait.nn.pretrained import Pretrained
+from plait.store.model_file import ModelState
 
 SIZES = {"vocab_size": 99, "d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 8}
 
@@ -112,7 +112,7 @@ def test_other_architectures_work_and_load_again(folder, build):
     build().save_pretrained(folder)
     encoder, words = Pretrained.named(str(folder)).eval(), ["the", "dog"]
     shutil.rmtree(folder)
-    loaded = restored(lambda: Pretrained(encoder.settings), Saved("", {}, arrays_of(encoder))).cpu()
+    loaded = restored(lambda: Pretrained(encoder.settings), ModelState("", {}, arrays_of(encoder))).cpu()
     assert_close(loaded([words, words * 3])[0], encoder([words])[0])
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 import plait
 from plait.formats.spans import SCHEMES, read_spans, write_tags
-from plait.learning import model_file
+from plait.store import model_file
 from plait.tasks import Tagger
 
 TRAIN, TEST = clauses(60), clauses(20, seed=1)

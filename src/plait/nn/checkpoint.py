@@ -9,9 +9,9 @@ from torch import nn
 
 from plait.errors import InputError
 from plait.formats.files import PathLike
-from plait.learning import model_file
 from plait.learning.early_stopping import EarlyStopping
-from plait.learning.model_file import CHECKPOINT, Saved
+from plait.store import model_file
+from plait.store.model_file import CHECKPOINT, ModelState
 
 
 class Checkpoint:
@@ -42,7 +42,7 @@ class Checkpoint:
             "best_score": self.early_stopping.best_score,
             "checks_since_best": self.early_stopping.checks_since_best,
         }
-        model_file.write(self.path, Saved(CHECKPOINT, {"run": self.run, "steps": steps, **stopping}, arrays))
+        model_file.write(self.path, ModelState(CHECKPOINT, {"run": self.run, "steps": steps, **stopping}, arrays))
 
     def resume(self) -> int:
         """The number of steps done, which is 0 if there is no file."""

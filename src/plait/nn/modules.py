@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -38,7 +38,7 @@ def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
     return {name: each.contiguous().numpy(force=True) for name, each in _tensors(module).items()}
 
 
-def restored(build: Callable[[], _Module], saved: Saved) -> _Module:
+def restored(build: Callable[[], _Module], saved: ModelState) -> _Module:
     """The module is built with no storage, so the sizes that a file claims cost nothing until its arrays agree."""
     with torch.device("meta"):
         module = build()

@@ -60,7 +60,7 @@ def __getattr__(name: str) -> Any:
 
 def load(path: PathLike, features: Any = None) -> "TaskModel":
     """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again."""
-    from plait.learning import model_file
+    from plait.store import model_file
 
     saved = model_file.read(path)
     if saved.task == model_file.CHECKPOINT:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from plait.errors import InputError
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
+from plait.store.model_file import ModelState
 
 
 class Encoding(NamedTuple):
@@ -43,13 +43,13 @@ class Encoding(NamedTuple):
             return build(Encoder.untrained(self.name, self.freeze, training.dropout, columns)).to(best_device()).eval()
 
 
-def network_to_saved(network: Any) -> Saved:
+def network_to_saved(network: Any) -> ModelState:
     from plait.nn.modules import arrays_of
 
-    return Saved("", network.encoder.settings, arrays_of(network))
+    return ModelState("", network.encoder.settings, arrays_of(network))
 
 
-def network_from_saved(build: Callable[[Any], Any], saved: Saved) -> tuple[Encoding, Any]:
+def network_from_saved(build: Callable[[Any], Any], saved: ModelState) -> tuple[Encoding, Any]:
     from plait.nn.encoder import Encoder
     from plait.nn.modules import restored
 

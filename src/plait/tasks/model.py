@@ -21,11 +21,11 @@ from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
 from plait.kernels import Ints
 from plait.kernels.shards import stream
-from plait.learning import model_file
 from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Inference
-from plait.learning.model_file import Saved
 from plait.learning.settings import OnProgress, Training
+from plait.store import model_file
+from plait.store.model_file import ModelState
 from plait.tasks.calibration import Calibration, Outcomes
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
@@ -149,7 +149,7 @@ class TaskModel(ABC):
         self._require_training()
         model_file.write(path, self._saved())
 
-    def _saved(self) -> Saved:
+    def _saved(self) -> ModelState:
         """The task's own settings and arrays, with those that every task has."""
         saved = self._to_saved()
         shared = {
@@ -158,10 +158,10 @@ class TaskModel(ABC):
             "calibrations": self.calibrations,
         }
         arrays = saved.arrays | ({"known_words": self.known_words.keys} if self.known_words else {})
-        return self.resources.added_to(Saved(saved.task, saved.settings | shared, arrays))
+        return self.resources.added_to(ModelState(saved.task, saved.settings | shared, arrays))
 
     @classmethod
-    def _restored(cls, saved: Saved) -> Self:
+    def _restored(cls, saved: ModelState) -> Self:
         model = cls._from_saved(saved)
         model.normalizer = Normalizer.from_json(saved.settings.get("normalizer", Normalizer().to_json()))
         model.calibrations = Calibration.from_json(saved.settings.get("calibrations", {}))
@@ -180,10 +180,10 @@ class TaskModel(ABC):
 
     @classmethod
     @abstractmethod
-    def _from_saved(cls, saved: Saved) -> Self: ...
+    def _from_saved(cls, saved: ModelState) -> Self: ...
 
     @abstractmethod
-    def _to_saved(self) -> Saved: ...
+    def _to_saved(self) -> ModelState: ...
 
     @abstractmethod
     def _write_predictions(self, source: PathLike, out: IO[str]) -> None: ...

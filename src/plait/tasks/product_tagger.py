@@ -17,8 +17,8 @@ from plait.graph.factor_graph import FactorGraph
 from plait.inference.expectation_propagation import expectation_propagation
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Lesson, Source
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
@@ -147,13 +147,13 @@ class ProductTagger(Tagger):
         own = {"inputs": inputs, "targets": {target: self.tagsets[0].describe()}, "experts": self.experts}
         return {"task": self.task, **own, **self.reader.describe(), "training": asdict(self.training)}
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         return (saved := super()._to_saved())._replace(
             settings=saved.settings | {"experts": self.experts, "miss_costs": []}
         )
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings, columns = saved.settings, Columns.from_json(saved.settings["columns"])
         inputs, [target] = ([each + 1 for each in part] for part in columns[:2])
         model = cls(target, inputs, settings["experts"], settings["miss_cost"], **settings["training"])

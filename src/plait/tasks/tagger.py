@@ -17,8 +17,8 @@ from plait.graph.factor_graph import FactorGraph
 from plait.inference.dual_decomposition import dual_decomposition
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Lesson, Source
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
@@ -210,17 +210,17 @@ class Tagger(ColumnModel, ReadingModel):
             },
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {
             "columns": self.columns._asdict(),
             "inference": self.inference,
             "tagsets": [tagset.to_json() for tagset in self.tagsets],
             "training": asdict(self.training),
         }
-        return self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        return self._with_reader(ModelState(self.task, settings, to_arrays(self._tables())))
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings, columns = saved.settings, Columns.from_json(saved.settings["columns"])
         inputs, targets = ([each + 1 for each in part] for part in columns[:2])
         model = cls(targets, inputs, settings["inference"], settings["miss_cost"], **settings["training"])

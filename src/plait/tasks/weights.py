@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from plait.kernels import Bools, Floats, Ints
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 
 # Rare features are left out until the weights fit. Training keeps up to three copies of them.
 MOST_WEIGHTS = 60_000_000
@@ -35,7 +35,7 @@ def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
+def saved_weights(saved: ModelState, name: str, *shape: int) -> Weights:
     weights = Weights(saved.numbers(name, shape))
     if f"{name}.squares" in saved.arrays:
         squares = np.append(_LEAST_SQUARES * (2 ** (np.arange(255) / _STEPS) - 1), np.inf).astype(np.float32)
@@ -45,7 +45,7 @@ def saved_weights(saved: Saved, name: str, *shape: int) -> Weights:
     return weights
 
 
-def hashed_weights(saved: Saved, name: str, *row_shape: int) -> Weights:
+def hashed_weights(saved: ModelState, name: str, *row_shape: int) -> Weights:
     """Weights with a power of 2 of rows."""
     return saved_weights(saved, name, 2 ** (len(saved.arrays[name]).bit_length() - 1), *row_shape)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from plait.kernels import Floats, inline, kernel
 from plait.kernels.compiler.memory import prefetch
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ODD, Hashes
 
 _FULLEST = 0.7
@@ -18,7 +18,7 @@ class Counts:
         self._slots, self._used = np.zeros((1024, 1 + width), dtype=np.uint64), 0
 
     @classmethod
-    def from_saved(cls, saved: Saved, name: str, width: int = 1) -> "Counts":
+    def from_saved(cls, saved: ModelState, name: str, width: int = 1) -> "Counts":
         counts, keys = cls(width), saved.array(f"{name}.keys", np.uint64)
         counts.add(keys, saved.amounts(f"{name}.counts", (len(keys), width)))
         return counts

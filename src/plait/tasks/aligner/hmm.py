@@ -18,8 +18,8 @@ from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
-from plait.learning.model_file import Saved
 from plait.learning.settings import Progress
+from plait.store.model_file import ModelState
 from plait.tasks.aligner.lexicon import BatchCounts, ExpectedCounts, Lexicon
 from plait.tasks.aligner.text import Corpus, PairBatch
 from plait.tasks.model import OnProgress
@@ -87,7 +87,7 @@ class Hmm(NamedTuple):
         return model._improved(text, Progress(0, passes, 0.0, None, stage="HMM"), progress)
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Hmm":
+    def from_saved(cls, saved: ModelState) -> "Hmm":
         return cls(Lexicon.from_saved(saved), saved.amounts("jumps", (2, 2 * _WIDEST + 1)))
 
     def arrays(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.aligner.counts import Counts
 from plait.tasks.aligner.text import Corpus, PairBatch
 from plait.tasks.features.hashing import ODD, Hashes
@@ -38,7 +38,7 @@ class Lexicon(NamedTuple):
         return ExpectedCounts(corpus).lexicon()
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Lexicon":
+    def from_saved(cls, saved: ModelState) -> "Lexicon":
         words = tuple(Counts.from_saved(saved, side, 3) for side in ("source", "target"))
         return cls(Counts.from_saved(saved, "pairs"), words, saved.amounts("totals", (2, 3)))
 

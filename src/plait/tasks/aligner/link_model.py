@@ -17,10 +17,10 @@ from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Inference, Lesson, Source
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.aligner import bispans, decoding
 from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, LinkFeatures, overlap
 from plait.tasks.model import OnProgress
@@ -42,7 +42,7 @@ class LinkModel(NamedTuple):
         return cls(structure, zeros(2**LINK_BITS), zeros(2**FERTILITY_BITS, _FERTILITIES))
 
     @classmethod
-    def from_saved(cls, saved: Saved, structure: str) -> "LinkModel":
+    def from_saved(cls, saved: ModelState, structure: str) -> "LinkModel":
         fertility = saved_weights(saved, "fertility", 2**FERTILITY_BITS, _FERTILITIES)
         return cls(structure, saved_weights(saved, "links", 2**LINK_BITS), fertility)
 

@@ -18,8 +18,8 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
+from plait.store.model_file import ModelState
 from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of
 from plait.tasks.aligner.decoding import best_threshold, choose_links
 from plait.tasks.aligner.features import LinkFeatures
@@ -300,13 +300,15 @@ class Aligner(TaskModel):
         sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
         return {"task": self.task, "supervised": bool(self.link_model), **sizes, **with_gold}
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {key: value for key, value in self.describe().items() if key != "task"}
-        saved = Saved(self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {}))
+        saved = ModelState(
+            self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {})
+        )
         return saved.holding("similarity", self._similarity.to_saved()) if self._similarity else saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings = saved.settings
         model = cls(settings["structure"], **settings["training"]) if saved.flag("supervised") else cls()
         model.hmm, model.threshold, model.is_trained = Hmm.from_saved(saved), float(settings["threshold"]), True

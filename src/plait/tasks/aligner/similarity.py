@@ -8,9 +8,9 @@ import torch
 
 from plait.formats.bitext import Pair
 from plait.kernels import Floats
-from plait.learning.model_file import Saved
 from plait.nn.modules import arrays_of, best_device, restored
 from plait.nn.pretrained import Pretrained
+from plait.store.model_file import ModelState
 from plait.tasks.features.normalizer import Normalizer
 
 # The layers two thirds of the way up are the most alike across languages.
@@ -27,11 +27,11 @@ class Similarity:
         return cls(Pretrained.named(name).to(best_device()).eval())
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def from_saved(cls, saved: ModelState) -> Self:
         return cls(restored(lambda: Pretrained(saved.settings), saved))
 
-    def to_saved(self) -> Saved:
-        return Saved("", self.encoder.settings, arrays_of(self.encoder))
+    def to_saved(self) -> ModelState:
+        return ModelState("", self.encoder.settings, arrays_of(self.encoder))
 
     @torch.no_grad()
     def __call__(self, pairs: Sequence[Pair], normalizer: Normalizer) -> list[Floats]:

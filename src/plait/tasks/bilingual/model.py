@@ -21,9 +21,9 @@ from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
+from plait.store.model_file import ModelState
 from plait.tasks.aligner import Aligner
 from plait.tasks.aligner.alignment import Alignment, as_line
 from plait.tasks.aligner.decoding import choose_links, gold_states
@@ -343,15 +343,15 @@ class BilingualParser(TaskModel):
         parts = {name: part.describe() for name, part in self._parts().items()}
         return {"task": self.task, "inference": self.inference, "training": asdict(self.training), **parts}
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {"inference": self.inference, "training": asdict(self.training)}
-        saved = Saved(self.task, settings, {"weights": self.weights.values})
+        saved = ModelState(self.task, settings, {"weights": self.weights.values})
         for name, part in self._parts().items():
             saved = saved.holding(name, part._saved())
         return saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model = cls(saved.settings["inference"], **saved.settings["training"])
         model.source_parser, model.target_parser = (Parser._restored(saved.part(side)) for side in ("source", "target"))
         model.aligner = Aligner._restored(saved.part("aligner"))

@@ -16,7 +16,7 @@ from plait.formats.trees import BracketScorer, Node, Tree, Trees, read_trees
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
 from plait.tasks.constituency.labels import PhraseLabels
 from plait.tasks.constituency.scorer import SpanScorer
@@ -142,7 +142,7 @@ class ConstituencyParser(TaskModel):
             "training": asdict(self.training),
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {
             "chains": self.labels.chains,
             "wrapper": self.wrapper,
@@ -150,10 +150,10 @@ class ConstituencyParser(TaskModel):
             "span_templates": self.scorer.templates.spans.texts,
             "training": asdict(self.training),
         }
-        return Saved(self.task, settings, self.scorer.arrays())
+        return ModelState(self.task, settings, self.scorer.arrays())
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model = cls(**saved.settings["training"])
         model.labels, model.wrapper = PhraseLabels(saved.settings["chains"]), saved.settings["wrapper"]
         if not isinstance(model.wrapper, str | None):

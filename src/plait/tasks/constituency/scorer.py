@@ -9,10 +9,10 @@ from plait.factors.spans.span_tree import SpanTree
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Linear, Weights
+from plait.store.model_file import ModelState
 from plait.tasks.constituency.features import EncodedTrees, SpanTemplates
 from plait.tasks.constituency.labels import gold_labels
 from plait.tasks.features.index import FeatureIndex
@@ -50,7 +50,7 @@ class SpanScorer(NamedTuple):
         return cls(templates, indexes, [zeros(len(index), labels) for index in indexes])
 
     @classmethod
-    def from_saved(cls, saved: Saved, labels: int) -> "SpanScorer":
+    def from_saved(cls, saved: ModelState, labels: int) -> "SpanScorer":
         templates = SpanTemplates(saved.strings("word_templates"), saved.strings("span_templates"))
         indexes = [FeatureIndex(saved.array(f"{part}.features", np.uint64)) for part in _PARTS]
         weights = [saved_weights(saved, f"{part}.weights", len(index), labels) for part, index in zip(_PARTS, indexes)]

@@ -12,7 +12,7 @@ from plait.formats.numbers import Measurements
 from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.continuous.components import spreads
 from plait.tasks.continuous.model import ContinuousModel, Sums, check_count
 from plait.tasks.continuous.rows import Shard, by_row, in_shards
@@ -152,7 +152,7 @@ class LinearSystem(ContinuousModel):
         return (saved := super()._to_saved())._replace(settings=saved.settings | own)
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model = super()._from_saved(saved)
         model._forecasts_every_series = bool(saved.settings.get("forecasts_every_series", False))
         return model

@@ -17,8 +17,8 @@ from plait.formats.plots import Plot
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
-from plait.learning.model_file import Saved
 from plait.learning.settings import Progress, Training
+from plait.store.model_file import ModelState
 from plait.tasks.continuous.rows import Shard, in_shards
 from plait.tasks.model import OnProgress, TaskModel
 
@@ -174,16 +174,16 @@ class ContinuousModel(TaskModel):
     def _arrays(self) -> dict[str, Floats]:
         return {name: getattr(self.parameters, name) for name in self._shapes()}
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         own = {name: np.asarray(self._arguments[name]).tolist() for name in self._settings}
         shared: dict[str, Any] = {"columns": self.columns, "series": self.series, "width": self.n_features_in_}
         shared["reading"] = {name: value for name, value in self.reading._asdict().items() if value is not None}
-        return Saved(
+        return ModelState(
             self.task, own | shared | {"iterations": self.n_iter_, "converged": self.converged_}, self._arrays()
         )
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model = cls(**{name: saved.settings[name] for name in cls._settings}, reading=saved.settings.get("reading", {}))
         model.columns = None if saved.settings["columns"] is None else saved.strings("columns")
         model.series = model._arguments["series"] = saved.settings["series"] and str(saved.settings["series"])

@@ -25,7 +25,7 @@ from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Derived, Lesson
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.entities.calibration import Platt, best_f1
 from plait.tasks.entities.gold import GoldSpans, Label
 from plait.tasks.entities.shortlist import FEW_LABELS, shortlisted_scores
@@ -463,7 +463,7 @@ class EntityRecognizer(ReadingModel):
             "strongest_features": self.reader.strongest(0),
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {
             "nested": self._has_tree,
             "drops_overlaps": self._wants_nested is False,
@@ -474,12 +474,12 @@ class EntityRecognizer(ReadingModel):
             "calibration": self.calibration,
             "training": asdict(self.training),
         }
-        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        saved = self._with_reader(ModelState(self.task, settings, to_arrays(self._tables())))
         saved = self.details.added_to(self.further.added_to(saved))
         return saved.holding("spans", self.span_features.to_saved()) if self.span_features else saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings = saved.settings
         nested = saved.flag("nested") or (False if settings.get("drops_overlaps", False) else None)
         model = cls(nested, settings["miss_cost"], **settings["training"])

@@ -11,8 +11,8 @@ import numpy as np
 
 from plait.kernels import Ints, kernel
 from plait.learning import batches
-from plait.learning.model_file import Saved
 from plait.learning.weights import Linear
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ODD, Hashes, mix
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.resources import Resources
@@ -67,13 +67,13 @@ class WholeSpanFeatures:
 
         return hashes_of
 
-    def to_saved(self) -> Saved:
-        return Saved(
+    def to_saved(self) -> ModelState:
+        return ModelState(
             "", {"templates": self.texts}, {"features": self.index.keys, **to_arrays({"weights": self.weights})}
         )
 
     @classmethod
-    def from_saved(cls, saved: Saved, labels: int, sample: Words) -> "WholeSpanFeatures":
+    def from_saved(cls, saved: ModelState, labels: int, sample: Words) -> "WholeSpanFeatures":
         features = cls(saved.strings("templates"))
         features.index = FeatureIndex(saved.array("features", np.uint64))
         features.weights = saved_weights(saved, "weights", len(features.index), labels)

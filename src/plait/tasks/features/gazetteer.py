@@ -11,7 +11,7 @@ from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.metrics import composed
 from plait.formats.tokens import by_kind
 from plait.kernels import Ints, kernel
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ODD, Hashes, Strings, mix
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.normalizer import fold_case
@@ -79,11 +79,11 @@ class Gazetteer(NamedTuple):
         text = Strings.of(list(map(keys.__getitem__, words)))
         return _longest_matches(text.codes, np.append(0, text.ends), lengths, self.names.keys, self.kinds)
 
-    def to_saved(self) -> Saved:
-        return Saved("", {"types": self.types}, {"names": self.names.keys, "kinds": self.kinds})
+    def to_saved(self) -> ModelState:
+        return ModelState("", {"types": self.types}, {"names": self.names.keys, "kinds": self.kinds})
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Gazetteer":
+    def from_saved(cls, saved: ModelState) -> "Gazetteer":
         index, types = FeatureIndex(saved.array("names", np.uint64)), saved.strings("types")
         if (kinds := saved.array("kinds", np.int32, (len(index),))).max() >= len(types):
             raise ValueError("a name has no type")

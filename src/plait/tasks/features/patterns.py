@@ -11,7 +11,7 @@ import regex
 from plait.errors import InputError
 from plait.formats.records import Place
 from plait.formats.tokens import Offsets
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.words import LookedUp
 
 # For one pattern on one sentence. Only a pattern that backtracks without end comes near it.
@@ -62,11 +62,11 @@ class Patterns:
                     row[first] = _SINGLE if first == last else _BEGIN
         return roles
 
-    def to_saved(self) -> Saved:
-        return Saved("", {"named": list(self.named.items())}, {})
+    def to_saved(self) -> ModelState:
+        return ModelState("", {"named": list(self.named.items())}, {})
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Patterns":
+    def from_saved(cls, saved: ModelState) -> "Patterns":
         return cls(dict(saved.settings["named"]))
 
 

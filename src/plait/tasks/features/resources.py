@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from plait.formats.files import PathLike, is_path
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.gazetteer import Gazetteer
 from plait.tasks.features.word_classes import WordClasses
 from plait.tasks.features.words import LookedUp, Words
@@ -49,12 +49,12 @@ class Resources(NamedTuple):
         sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
 
-    def added_to(self, saved: Saved) -> Saved:
+    def added_to(self, saved: ModelState) -> ModelState:
         for name, each in self._asdict().items():
             saved = saved.holding(name, each.to_saved()) if each else saved
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Resources":
+    def from_saved(cls, saved: ModelState) -> "Resources":
         vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in saved.settings else None
         return cls(vectors, Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in saved.settings else None)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ABSENT, Hashes
 from plait.tasks.features.index import FeatureIndex
 
@@ -43,7 +43,7 @@ class TfIdf(NamedTuple):
         return _normalised(self.rarity, hashes, rows, lengths, _NORM)
 
     @classmethod
-    def from_saved(cls, saved: Saved, name: str, features: int) -> "TfIdf":
+    def from_saved(cls, saved: ModelState, name: str, features: int) -> "TfIdf":
         return cls(saved.numbers(name, (features + 1,), least=0.0))
 
 

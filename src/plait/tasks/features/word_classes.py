@@ -11,7 +11,7 @@ from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import composed
 from plait.formats.word_vectors import read_vectors
 from plait.kernels import Floats, Ints
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import Strings
 from plait.tasks.features.index import FeatureIndex
 
@@ -43,11 +43,11 @@ class WordClasses(NamedTuple):
         rows = rows[np.arange(len(rows)), (rows >= 0).argmax(axis=1)]
         return np.where(rows[:, None] >= 0, self.classes[rows], -1)[list(map(numbers.__getitem__, words))]
 
-    def to_saved(self) -> Saved:
-        return Saved("", {}, {"words": self.words.keys, "classes": self.classes})
+    def to_saved(self) -> ModelState:
+        return ModelState("", {}, {"words": self.words.keys, "classes": self.classes})
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "WordClasses":
+    def from_saved(cls, saved: ModelState) -> "WordClasses":
         index = FeatureIndex(saved.array("words", np.uint64))
         return cls(index, saved.array("classes", np.int16, (max(len(index), 1), saved.arrays["classes"].shape[-1])))
 

@@ -15,8 +15,8 @@ from plait.formats.metrics import Report, percent
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning.early_stopping import EarlyStopping
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
+from plait.store.model_file import ModelState
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables, TrainingText, maximum_likelihood, variational
@@ -273,14 +273,14 @@ class HMM(ColumnModel):
         training = {name: value for name, value in asdict(self.training).items() if name in _SETTINGS}
         return {name: getattr(self, name) for name in ("states", "estimator", "prior", "emission_prior")} | training
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {"columns": self.columns._asdict(), "tagset": self.tagsets[0].to_json(), "hmm": self._settings()}
         tables = {"": self.counts} | ({"earlier.": self._earlier} if self._earlier else {})
         arrays = {at + name: np.ascontiguousarray(each) for at in tables for name, each in tables[at]._asdict().items()}
-        return Saved(self.task, settings | {"vocabulary": self.vocabulary}, arrays)
+        return ModelState(self.task, settings | {"vocabulary": self.vocabulary}, arrays)
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         columns = Columns.from_json(saved.settings["columns"])
         model = cls(
             [each + 1 for each in columns.targets], [each + 1 for each in columns.inputs], **saved.settings["hmm"]

@@ -25,8 +25,8 @@ from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.normalizer import Normalizer
@@ -418,7 +418,7 @@ class IntentModel(ReadingModel):
             "strongest_transitions": self.slots.tagset.strongest(self.slots.transition.values),
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {
             "inference": self.inference,
             "intents": self.intents.states,
@@ -427,11 +427,11 @@ class IntentModel(ReadingModel):
             "threshold": self.threshold,
             "training": asdict(self.training),
         }
-        saved = self._with_reader(Saved(self.task, settings, to_arrays(self._tables())))
+        saved = self._with_reader(ModelState(self.task, settings, to_arrays(self._tables())))
         return saved.holding("scope", self.scope.to_saved()) if self.scope else saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings, tagset = saved.settings, Tagset(**saved.settings["tagset"])
         if not tagset.scheme:
             raise ValueError("slots need a scheme of span tags")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels import Bools, Floats, Ints
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ODD, Hashes
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.valued import conjoin
@@ -120,11 +120,11 @@ class Scope(NamedTuple):
         rows = self.terms.rows(_keys(hashes, intents))
         return np.where(rows >= 0, self.counts[rows], 0).astype(float)
 
-    def to_saved(self) -> Saved:
-        return Saved("", {}, self._asdict() | {"terms": self.terms.keys})
+    def to_saved(self) -> ModelState:
+        return ModelState("", {}, self._asdict() | {"terms": self.terms.keys})
 
     @classmethod
-    def from_saved(cls, saved: Saved, intents: int) -> "Scope":
+    def from_saved(cls, saved: ModelState, intents: int) -> "Scope":
         index = FeatureIndex(saved.array("terms", np.uint64))
         counts = saved.amounts("counts", (max(len(index), 1),)), saved.amounts("by_intent", (intents,))
         return cls(index, *counts, saved.amounts("scales", (_SIGNS,)), saved.numbers("quantiles", (_QUANTILES,)))

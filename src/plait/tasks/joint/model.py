@@ -19,9 +19,9 @@ from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
+from plait.store.model_file import ModelState
 from plait.tasks.aligner import Aligner, bispans
 from plait.tasks.aligner.decoding import gold_states
 from plait.tasks.aligner.jackknife import fit_aligner, link_probabilities
@@ -244,19 +244,19 @@ class JointModel(TaskModel):
         parts = {name: part.describe() for name, part in zip((*_SIDES, "aligner"), (*self.parsers, self.aligner))}
         return {"task": self.task, "inference": self.inference, "training": asdict(self.training), **parts}
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {
             "inference": self.inference,
             "aligner_reads_tags": self.aligner_reads_tags,
             "training": asdict(self.training),
         }
-        saved = Saved(self.task, settings, {"weights": self.weights.values})
+        saved = ModelState(self.task, settings, {"weights": self.weights.values})
         for name, part in zip((*_SIDES, "aligner"), (*self.parsers, self.aligner)):
             saved = saved.holding(name, part._saved())
         return saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model = cls(saved.settings["inference"], **saved.settings["training"])
         model.parsers = [ConstituencyParser._restored(saved.part(side)) for side in _SIDES]
         model.aligner, model.aligner_reads_tags = (

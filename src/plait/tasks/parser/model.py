@@ -27,7 +27,7 @@ from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Resources, Vectors
@@ -300,13 +300,13 @@ class Parser(TaskModel):
             "training": asdict(self.training),
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {key: value for key, value in self.describe().items() if key not in ("task", *Resources._fields)}
-        saved = Saved(self.task, settings, {"usage": self.models.labeller.usage})
+        saved = ModelState(self.task, settings, {"usage": self.models.labeller.usage})
         return saved.holding("scorers", self.models.to_saved())
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         settings, labels = saved.settings, saved.strings("labels")
         model = cls(settings["order"], saved.flag("projective"), saved.strings("inputs"), **settings["training"])
         model.fields, model.projective = settings["inputs"], settings["projective"]

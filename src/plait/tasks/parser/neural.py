@@ -12,10 +12,10 @@ from plait.graph.variables import Variables
 from plait.inference.belief_propagation import belief_propagation
 from plait.kernels import Ints
 from plait.learning.likelihood import Lesson, Scorer
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.nn.heads import ParsingNetwork
 from plait.nn.training import learn_with
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
@@ -48,11 +48,11 @@ class NeuralModel(ArcScorer, BaseLabeller):
         return cls(encoding, encoding.network(build, columns, training), labels)
 
     @classmethod
-    def from_saved(cls, saved: Saved, order: int, labels: list[str], tags: int = 0) -> Self:
+    def from_saved(cls, saved: ModelState, order: int, labels: list[str], tags: int = 0) -> Self:
         build = partial(ParsingNetwork, labels=len(labels), order=order, tags=tags)
         return cls(*network_from_saved(build, saved), labels)
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         return network_to_saved(self.network)
 
     @property

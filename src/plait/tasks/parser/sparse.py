@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from plait.kernels import Ints
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.parts import attributes_in
 from plait.tasks.features.resources import Resources
@@ -77,14 +77,14 @@ class SparseModels:
         gold.fit(self.pruner, None, gentle, None, in_stage("pruner", progress))
         return gold.prune(self.pruner)
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         pruner = self.pruner.weights if self.pruner else zeros(1)
         arrays = to_arrays({"arcs": self.scorer.weights, "pruner": pruner, "labels.weights": self.labeller.weights})
         arrays["labels.features"] = self.labeller.index.keys
-        return Saved("", {"templates": self.templates}, arrays)
+        return ModelState("", {"templates": self.templates}, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved, order: int, labels: list[str]) -> Self:
+    def from_saved(cls, saved: ModelState, order: int, labels: list[str]) -> Self:
         weights = hashed_weights(saved, "arcs"), hashed_weights(saved, "pruner")
         models = cls(saved.settings["templates"], order, labels, *weights)
         models.labeller.index = FeatureIndex(saved.array("labels.features", np.uint64))

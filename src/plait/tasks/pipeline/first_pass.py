@@ -11,9 +11,9 @@ from plait.kernels import Ints
 from plait.kernels.threads import ordered_map
 from plait.learning import batches
 from plait.learning.likelihood import Lesson, Source, scattered
-from plait.learning.model_file import Saved
 from plait.learning.training import learn
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.parts import PartTemplates, attributes_in
 from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress, default_training
@@ -102,9 +102,9 @@ class FirstPass:
         chain = own.chain(batch.lengths)
         return chain, own, [(of_words, chain), (of_steps, chain, "transition")]
 
-    def to_saved(self) -> Saved:
-        return Saved("", {"templates": self.templates}, to_arrays({"weights": self.weights}))
+    def to_saved(self) -> ModelState:
+        return ModelState("", {"templates": self.templates}, to_arrays({"weights": self.weights}))
 
     @classmethod
-    def from_saved(cls, saved: Saved, tags: Tags) -> Self:
+    def from_saved(cls, saved: ModelState, tags: Tags) -> Self:
         return cls(tags, saved.settings["templates"], hashed_weights(saved, "weights"))

@@ -9,8 +9,8 @@ import numpy as np
 
 from plait.formats.analysis import Word
 from plait.formats.universal import valid_text
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress
@@ -131,13 +131,13 @@ class Lemmatizer:
         general = features[:, : len(_FOR_ALL)]
         return Choices.of((features, edits), (features[:, :6], cases), (general, familiar), (general[:, :2], endings))
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         known = [[*key, lemma] for key, lemma in self.known.items()]
         settings = {"known": known, "edits": self.edits, "templates": self.templates.texts}
-        return Saved("", settings, to_arrays({"weights": self.weights}))
+        return ModelState("", settings, to_arrays({"weights": self.weights}))
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def from_saved(cls, saved: ModelState) -> Self:
         known = {(str(a), str(b), str(c)): valid_text(lemma) for a, b, c, lemma in saved.settings["known"]}
         edits = [(str(upos), Edit(*map(str, edit))) for upos, edit in saved.settings["edits"]]
         model = cls(known, edits, saved.strings("templates"), hashed_weights(saved, "weights"))

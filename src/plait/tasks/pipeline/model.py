@@ -24,7 +24,7 @@ from plait.graph.variables import Variables
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import NameLists, Resources, Vectors
@@ -284,15 +284,15 @@ class Pipeline(TaskModel):
             "training": asdict(self.training),
         }
 
-    def _to_saved(self) -> Saved:
+    def _to_saved(self) -> ModelState:
         settings = {key: self.describe()[key] for key in ("inference", "projective", "labels", "training")}
-        saved = Saved(self.task, settings | {"tags": self.tags.triples}, {"usage": self.syntax.labeller.usage})
+        saved = ModelState(self.task, settings | {"tags": self.tags.triples}, {"usage": self.syntax.labeller.usage})
         for name in ("segmenter", "multiwords", "lemmatizer", "syntax"):
             saved = saved.holding(name, getattr(self, name).to_saved())
         return saved
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: ModelState) -> Self:
         model, labels = cls(saved.settings["inference"], **saved.settings["training"]), saved.strings("labels")
         model.tags = Tags([(str(upos), str(xpos), str(feats)) for upos, xpos, feats in saved.settings["tags"]])
         model.segmenter = Segmenter.from_saved(saved.part("segmenter"))

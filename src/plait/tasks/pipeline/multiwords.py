@@ -10,8 +10,8 @@ import numpy as np
 from plait.formats.analysis import AnalysedSentence, Token, Word
 from plait.formats.running_text import place_words
 from plait.formats.universal import valid_text
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Words
@@ -92,11 +92,13 @@ class Multiwords:
         rules = (rule for each in (key, *around) for rule in self._by_token.get(each, ()))
         return [] if " " in key else list(itertools.islice(rules, _MOST_CANDIDATES))
 
-    def to_saved(self) -> Saved:
-        return Saved("", {"rules": self.rules, "templates": self.templates.texts}, to_arrays({"weights": self.weights}))
+    def to_saved(self) -> ModelState:
+        return ModelState(
+            "", {"rules": self.rules, "templates": self.templates.texts}, to_arrays({"weights": self.weights})
+        )
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def from_saved(cls, saved: ModelState) -> Self:
         rules = [Rule(str(token), tuple(map(str, words))) for token, words in saved.settings["rules"]]
         if any(len(each.words) < 2 for each in rules):
             raise ValueError("a multiword token needs several words")

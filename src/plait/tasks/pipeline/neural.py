@@ -11,10 +11,10 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Derived, Inference, Lesson, Scorer, Source
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.nn.training import learn_with
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress
@@ -123,11 +123,11 @@ class NeuralSyntax:
             graph, model.tree, chain, lattice, sources, lambda heads, _: self.parser.predict(batch, heads)
         )
 
-    def to_saved(self) -> Saved:
-        return Saved("", {}, to_arrays(self.tables)).holding("network", self.parser.to_saved())
+    def to_saved(self) -> ModelState:
+        return ModelState("", {}, to_arrays(self.tables)).holding("network", self.parser.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved, tags: Tags, labels: list[str], inference: str) -> Self:
+    def from_saved(cls, saved: ModelState, tags: Tags, labels: list[str], inference: str) -> Self:
         parser = NeuralModel.from_saved(saved.part("network"), _order(inference), labels, len(tags.atoms))
         model = cls(tags, parser, inference)
         model.tables = {name: saved_weights(saved, name, *each.values.shape) for name, each in model.tables.items()}

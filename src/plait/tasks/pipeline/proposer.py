@@ -14,8 +14,8 @@ from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.likelihood import Derived, Lesson, Scorer
-from plait.learning.model_file import Saved
 from plait.learning.training import learn
+from plait.store.model_file import ModelState
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
@@ -111,12 +111,12 @@ class Proposer:
         found, logs = zip(*ordered_map(solve, np.array_split(np.arange(len(places)), len(places) // _BLOCK_WORDS + 1)))
         return np.concatenate(found), np.concatenate(logs)
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         arrays = {"words": self.lexicon.index.keys, "entries": self.lexicon.entries}
-        return Saved("", {}, arrays).holding("reader", self.reader.to_saved())
+        return ModelState("", {}, arrays).holding("reader", self.reader.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved, tags: Tags, resources: Resources) -> Self:
+    def from_saved(cls, saved: ModelState, tags: Tags, resources: Resources) -> Self:
         index = FeatureIndex(saved.array("words", np.uint64))
         reader = SparseReader.from_saved(saved.part("reader"), [Head(tags.atoms)], 1, resources, _ATTRIBUTES)
         return cls(tags, Lexicon(index, saved.array("entries", np.int32, (len(index), 2))), reader)

@@ -15,7 +15,7 @@ from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates
@@ -187,12 +187,14 @@ class Segmenter:
         _cut_long_sentences(closes, stops, keenness)
         return closes, stops
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         settings = {"units": self.rule, "joins_spaces": self.joins_spaces, "known": self.known.counts}
-        return Saved("", settings, to_arrays({"transition": self.transition})).holding("reader", self.reader.to_saved())
+        return ModelState("", settings, to_arrays({"transition": self.transition})).holding(
+            "reader", self.reader.to_saved()
+        )
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> Self:
+    def from_saved(cls, saved: ModelState) -> Self:
         if (rule := saved.settings["units"]) not in UNITS:
             raise ValueError(f"unknown units {rule!r}")
         known = KnownTokens({token: min(max(int(count), 0), 3) for token, count in saved.settings["known"].items()})

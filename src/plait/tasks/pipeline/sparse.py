@@ -8,9 +8,9 @@ import numpy as np
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Derived, Inference, Lesson, Scorer, scattered
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
+from plait.store.model_file import ModelState
 from plait.tasks.features.parts import PartTemplates
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.words import Words
@@ -132,12 +132,12 @@ class SparseSyntax:
         sources = [*model.sources, (of_words, chain), source]
         return JointGraph(FactorGraph(model.graph, chain, table), model.tree, chain, lattice, sources, label)
 
-    def to_saved(self) -> Saved:
-        saved = Saved("", {}, {}).holding("proposer", self.proposer.to_saved())
+    def to_saved(self) -> ModelState:
+        saved = ModelState("", {}, {}).holding("proposer", self.proposer.to_saved())
         return saved.holding("first_pass", self.first_pass.to_saved()).holding("parser", self.parser.to_saved())
 
     @classmethod
-    def from_saved(cls, saved: Saved, tags: Tags, labels: list[str], inference: str, resources: Resources) -> Self:
+    def from_saved(cls, saved: ModelState, tags: Tags, labels: list[str], inference: str, resources: Resources) -> Self:
         proposer = Proposer.from_saved(saved.part("proposer"), tags, resources)
         parser = SparseModels.from_saved(saved.part("parser"), 2, labels)
         return cls(proposer, FirstPass.from_saved(saved.part("first_pass"), tags), parser, inference)

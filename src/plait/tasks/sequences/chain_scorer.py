@@ -5,8 +5,8 @@ from typing import NamedTuple
 from plait.factors.chain import Chain
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Scorer, Source
-from plait.learning.model_file import Saved
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.weights import saved_weights, widened, zeros
 
@@ -20,7 +20,7 @@ class ChainScorer(NamedTuple):
         return cls(tagset, widened(earlier.transition if earlier else zeros(0, 0), len(tagset), len(tagset)))
 
     @classmethod
-    def from_saved(cls, tagset: Tagset, saved: Saved, name: str) -> "ChainScorer":
+    def from_saved(cls, tagset: Tagset, saved: ModelState, name: str) -> "ChainScorer":
         return cls(tagset, saved_weights(saved, name, len(tagset), len(tagset)))
 
     def build(self, words: Scorer, lengths: Ints, added: Floats | int | None = None) -> tuple[Chain, list[Source]]:

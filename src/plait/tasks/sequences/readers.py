@@ -9,9 +9,9 @@ from plait.errors import InputError
 from plait.formats.files import PathLike
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Scorer
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.features.words import Batch, Words
 
@@ -56,7 +56,7 @@ class Reader(ABC):
     def describe(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def to_saved(self) -> Saved: ...
+    def to_saved(self) -> ModelState: ...
 
     def strongest(self, head: int) -> Mapping[str, Any]:
         return {}
@@ -72,7 +72,7 @@ class NeuralReader(Reader):
         self.encoding, self.network, self.heads = encoding, network, heads
 
     @classmethod
-    def from_saved(cls, saved: Saved, heads: Sequence[Head]) -> "NeuralReader":
+    def from_saved(cls, saved: ModelState, heads: Sequence[Head]) -> "NeuralReader":
         return cls(*network_from_saved(partial(_network, heads), saved), heads)
 
     def prepare(self, heads: Sequence[Head], words: Words, training: Training) -> Scoring:
@@ -93,7 +93,7 @@ class NeuralReader(Reader):
     def describe(self) -> dict[str, Any]:
         return {"encoder": self.encoding._asdict()}
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         return network_to_saved(self.network)
 
 

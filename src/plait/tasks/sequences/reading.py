@@ -6,7 +6,7 @@ from typing import Any
 from plait.errors import InputError
 from plait.formats.files import PathLike
 from plait.kernels import Floats
-from plait.learning.model_file import Saved
+from plait.store.model_file import ModelState
 from plait.tasks.encoding import Encoding
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import Resources
@@ -80,10 +80,10 @@ class ReadingModel(TaskModel):
     def _cost_settings(self) -> dict[str, Any]:
         return {"miss_cost": self.miss_cost, "miss_costs": list(self._miss_costs)}
 
-    def _with_reader(self, saved: Saved) -> Saved:
+    def _with_reader(self, saved: ModelState) -> ModelState:
         return saved._replace(settings=saved.settings | self._cost_settings()).holding("reader", self.reader.to_saved())
 
-    def _restore_reader(self, saved: Saved, heads: Sequence[Head], inputs: int) -> None:
+    def _restore_reader(self, saved: ModelState, heads: Sequence[Head], inputs: int) -> None:
         self._miss_costs = [check_cost(float(each)) or 0.0 for each in saved.settings.get("miss_costs", ())]
         if len(self._miss_costs) not in (0, sum(not head.pooled for head in heads)):
             raise ValueError("there must be one miss cost for each chain")

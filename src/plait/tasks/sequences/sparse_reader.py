@@ -11,10 +11,10 @@ from plait.errors import InputError, InputWarning
 from plait.formats.files import PathLike
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Scorer
-from plait.learning.model_file import Saved
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import TiedLinear, Weights, untied
+from plait.store.model_file import ModelState
 from plait.tasks.features.fingerprint import Fingerprint
 from plait.tasks.features.index import FeatureIndex, by_first_use
 from plait.tasks.features.known import FeatureFunction, Found, OwnFeatures
@@ -57,7 +57,7 @@ class SparseReader(Reader):
 
     @classmethod
     def from_saved(
-        cls, saved: Saved, heads: Sequence[Head], inputs: int, resources: Resources, supplied: Sequence[str] = ()
+        cls, saved: ModelState, heads: Sequence[Head], inputs: int, resources: Resources, supplied: Sequence[str] = ()
     ) -> "SparseReader":
         reader = cls({view: Templates(texts, inputs) for view, texts in saved.settings["templates"].items()}, resources)
         # Fails now, and not in the middle of a file, if a template asks for something that the file lacks.
@@ -76,13 +76,13 @@ class SparseReader(Reader):
         reader.weights = [saved_weights(saved, f"head.{number}", *each) for number, each in enumerate(sizes)]
         return reader
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         arrays = {f"features.{view}": index.keys for view, index in self.indexes.items()}
         arrays |= to_arrays({f"head.{number}": each for number, each in enumerate(self.weights)})
         arrays |= {f"rarity.{view}": tf_idf.rarity for view, tf_idf in self.tf_idf.items()}
         templates = {view: each.texts for view, each in self.templates.items()}
         function = {"function": self.function_name, "fingerprint": self.fingerprint and self.fingerprint._asdict()}
-        return Saved("", {"templates": templates, "names": self.names, **function}, arrays)
+        return ModelState("", {"templates": templates, "names": self.names, **function}, arrays)
 
     def use(self, function: FeatureFunction) -> None:
         """Give a loaded model its feature function back."""

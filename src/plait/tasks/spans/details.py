@@ -17,9 +17,9 @@ from plait.formats.tokens import by_kind
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Lesson
-from plait.learning.model_file import Saved
 from plait.learning.training import learn
 from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
 from plait.tasks.features.hashing import ABSENT, Hashes, Strings
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.normalizer import fold_case
@@ -80,12 +80,12 @@ class SpanClassifier(NamedTuple):
         allowed = [[name in self.options.get(kind, [_NONE]) for name in self.classes] for kind in types]
         return np.where(allowed, 0.0, -np.inf)
 
-    def to_saved(self) -> Saved:
+    def to_saved(self) -> ModelState:
         arrays = {"features": self.index.keys, **to_arrays({"weights": self.weights})}
-        return Saved("", {"classes": self.classes, "options": self.options}, arrays)
+        return ModelState("", {"classes": self.classes, "options": self.options}, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "SpanClassifier":
+    def from_saved(cls, saved: ModelState) -> "SpanClassifier":
         classes, index = saved.strings("classes"), FeatureIndex(saved.array("features", np.uint64))
         options = {str(kind): list(map(str, names)) for kind, names in dict(saved.settings["options"]).items()}
         return cls(classes, options, index, saved_weights(saved, "weights", len(index), len(classes)))
@@ -139,13 +139,13 @@ class SpanDetails(NamedTuple):
         classes = {f"{attribute}s": sorted(known.classes[1:]) for attribute, known in self.classifiers.items()}
         return {"synonyms": sum(map(len, self.values.values())), **classes} if self.values else {}
 
-    def added_to(self, saved: Saved) -> Saved:
+    def added_to(self, saved: ModelState) -> ModelState:
         for attribute, classifier in self.classifiers.items():
             saved = saved.holding(attribute, classifier.to_saved())
         return saved._replace(settings=saved.settings | {"values": self.values})
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "SpanDetails":
+    def from_saved(cls, saved: ModelState) -> "SpanDetails":
         values = {
             str(kind): {str(key): str(value) for key, value in dict(known).items()}
             for kind, known in dict(saved.settings.get("values", {})).items()

@@ -20,8 +20,8 @@ from plait.inference.exact import exact
 from plait.kernels import Bools, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
-from plait.learning.model_file import Saved
 from plait.learning.weights import Linear
+from plait.store.model_file import ModelState
 from plait.tasks.calibration import Calibration
 from plait.tasks.features.resources import Resources
 from plait.tasks.features.templates import Templates, tagging_templates
@@ -176,15 +176,17 @@ class FurtherLayers(NamedTuple):
         types = [layer.tags.tagset.describe()["labels"] for layer in self.layers]
         return {"further_layers": types} if types else {}
 
-    def added_to(self, saved: Saved) -> Saved:
+    def added_to(self, saved: ModelState) -> ModelState:
         for number, (reader, tags, crosses) in enumerate(self.layers):
             settings = {"states": tags.tagset.states, "crosses": crosses}
-            part = Saved("", settings, to_arrays({"transition": tags.transition})).holding("reader", reader.to_saved())
+            part = ModelState("", settings, to_arrays({"transition": tags.transition})).holding(
+                "reader", reader.to_saved()
+            )
             saved = saved.holding(f"layer {number}", part)
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved, resources: Resources) -> "FurtherLayers":
+    def from_saved(cls, saved: ModelState, resources: Resources) -> "FurtherLayers":
         layers = list[Layer]()
         while (name := f"layer {len(layers)}") in saved.settings:
             part = saved.part(name)

@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
-from plait.learning.packing import pack, unpack
+from plait.store.packing import pack, unpack
 
 FORMAT_VERSION = 4
 _SETTINGS = "settings.json"
@@ -26,7 +26,7 @@ CHECKPOINT = "checkpoint"
 _LARGEST = 1e12
 
 
-class Saved(NamedTuple):
+class ModelState(NamedTuple):
     task: str
     settings: dict[str, Any]
     arrays: Mapping[str, np.ndarray]
@@ -38,14 +38,14 @@ class Saved(NamedTuple):
             raise ValueError(f"array {name} has the wrong type or shape")
         return array
 
-    def part(self, name: str) -> "Saved":
+    def part(self, name: str) -> "ModelState":
         """A model that this one holds, by `holding`."""
         arrays = {key.removeprefix(f"{name}/"): each for key, each in self.arrays.items() if key.startswith(f"{name}/")}
-        return Saved(self.task, self.settings[name], arrays)
+        return ModelState(self.task, self.settings[name], arrays)
 
-    def holding(self, name: str, part: "Saved") -> "Saved":
+    def holding(self, name: str, part: "ModelState") -> "ModelState":
         arrays = {f"{name}/{key}": each for key, each in part.arrays.items()}
-        return Saved(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
+        return ModelState(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
 
     def amounts(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
         return self.numbers(name, shape, dtype, least=0.0)
@@ -70,7 +70,7 @@ class Saved(NamedTuple):
         return values
 
 
-def write(path: PathLike, saved: Saved) -> None:
+def write(path: PathLike, saved: ModelState) -> None:
     arrays, packed = pack({name: np.asarray(each, order="C") for name, each in saved.arrays.items()})
     arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
     header = json.dumps(
@@ -80,7 +80,7 @@ def write(path: PathLike, saved: Saved) -> None:
         file.write(safetensors.numpy.save(arrays, metadata={"plait": header}))
 
 
-def read(path: PathLike) -> Saved:
+def read(path: PathLike) -> ModelState:
     # safetensors would report a folder or a missing file as a fault of its own.
     Path(path).open("rb").close()
     try:
@@ -91,12 +91,12 @@ def read(path: PathLike) -> Saved:
                 raise InputError(f"{cause}; upgrade plait", path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if version == 1:
-            return Saved(str(header["task"]), header["settings"], arrays)
+            return ModelState(str(header["task"]), header["settings"], arrays)
         if header["crc32"] != _checksum(arrays):
             raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
         settings = json.loads(arrays.pop(_SETTINGS).tobytes())
         try:
-            return Saved(str(header["task"]), settings, unpack(arrays, dict(header.get("packed", {}))))
+            return ModelState(str(header["task"]), settings, unpack(arrays, dict(header.get("packed", {}))))
         except (ValueError, zlib.error) as error:
             raise InputError(f"the model file is damaged ({error})", path) from None
     except safetensors.SafetensorError as error:

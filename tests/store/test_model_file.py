@@ -8,7 +8,7 @@ import safetensors.numpy
 from corpora import clauses
 
 import plait
-from plait.learning import model_file, packing
+from plait.store import model_file, packing
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_sparse_weights_are_packed_without_loss(tmp_path):
     rng = np.random.default_rng(0)
     sparse = (rng.integers(-99, 99, (999, 7)) * (rng.random((999, 7)) < 0.1) / 64).astype(np.float32)
     for weights, is_small in [(sparse, True), (sparse / np.float32(3), False)]:
-        model_file.write(tmp_path / "model", model_file.Saved("any", {}, {"weights": weights}))
+        model_file.write(tmp_path / "model", model_file.ModelState("any", {}, {"weights": weights}))
         assert ((tmp_path / "model").stat().st_size < weights.nbytes / 8) == is_small
         np.testing.assert_array_equal(model_file.read(tmp_path / "model").arrays["weights"], weights)
     with pytest.raises(ValueError, match="wrong length"):
