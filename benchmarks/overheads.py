@@ -175,7 +175,7 @@ def peak(data, scratch):
         chain = plait.Chain(rng.normal(size=(32, 50, states)), rng.normal(size=(states, states)))
         # Forwards, backwards and the counts are each a multiply and an add for every pair of states.
         works[f"Chain, K={states}"] = (
-            partial(chain.sum_over_states, chain.state_scores, np.ones(32)),
+            partial(chain.solve, chain.state_scores, np.ones(32)),
             6 * 32 * 49 * states**2,
         )
     # A binary edge takes 20 operations with its damping. Any other takes two products.

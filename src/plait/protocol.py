@@ -4,7 +4,7 @@ from plait.graph.arrays import as_integers, as_lengths, as_scores, require_range
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.outputs import output, output_method
-from plait.graph.structure import Solution, Structure
+from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.elementary import exp, log
@@ -20,6 +20,7 @@ __all__ = [
     "Structure",
     "Summary",
     "Variables",
+    "Wanted",
     "as_integers",
     "as_lengths",
     "as_scores",

@@ -87,7 +87,7 @@ def test_log_marginals_of_pruned_sharp_trees_keep_their_digits(seed, kind, scale
     assert_allclose(tree.log_partition, logsumexp(totals), rtol=1e-12, atol=1e-10)
     assert_allclose(tree.max_over(scores)[0], totals.max(), rtol=1e-12, atol=1e-10)
     if totals.max() > -np.inf:
-        logs = tree.log_marginals_over_states(tree.state_scores, tree.row_items)[0]
+        logs = tree.solve(tree.state_scores, np.ones(1), "log_marginals").marginals[0]
         log_z = logsumexp(totals)
         for head, word in itertools.product(range(7), range(1, 7)):
             has_arc = heads[:, word - 1] == head

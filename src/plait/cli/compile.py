@@ -119,4 +119,4 @@ def _predict(model: Any, folder: Path) -> None:
         for each in sharp.structures:
             alone = each._under(noise.get(each.all_variables))
             alone.solution, q.decode(each), q.log_partition
-            alone.log_marginals_over_states(alone.state_scores, alone.row_items)
+            alone.solve(alone.state_scores, np.ones(len(alone.row_items)), "log_marginals")

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from plait.caching import cached_property
 from plait.factors.chain import Chain
 from plait.graph.arrays import expectation
-from plait.graph.structure import Solution, Structure
+from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.variables import Variables
 from plait.kernels import Floats
 
@@ -27,7 +27,7 @@ class LatentChain(Structure):
     """
 
     parameter_names = ("latent_scores", "transition")
-    declares_all_scores = True
+    has_exact_messages = declares_all_scores = True
     latent_scores: Floats
     transition: Floats
 
@@ -53,11 +53,11 @@ class LatentChain(Structure):
     def visible(self, marginals: Floats) -> Floats:
         return marginals.reshape(*marginals.shape[:2], self.variables.states, self.substates).sum(axis=3).clip(max=1)
 
-    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
-        return self.sum_over_states(scores, np.ones(len(scores)))[:2]
-
-    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        log_z, marginals, counts = self._chain.sum_over_states(self.refined(incoming), weights)
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
+        if wanted == "log_marginals":
+            log_z, logs, _ = self._chain.solve(self.refined(incoming), weights, wanted)
+            return Solution(log_z, np.logaddexp.reduce(logs.reshape(*incoming.shape, self.substates), axis=3), {})
+        log_z, marginals, counts = self._chain.solve(self.refined(incoming), weights)
         return Solution(log_z, self.visible(marginals), counts | {"latent_scores": marginals * weights[:, None, None]})
 
     def expected_inner_score(self, parameters: dict[str, Floats]) -> Floats:  # type: ignore[override]

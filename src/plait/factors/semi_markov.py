@@ -19,7 +19,6 @@ from plait.protocol import (
     Ints,
     Structure,
     Summary,
-    Variables,
     as_integers,
     as_lengths,
     exp,
@@ -57,9 +56,7 @@ class SemiMarkov(Structure):
     transition: Floats
 
     def __init__(self, scores: Booleans | ArrayLike, transition: ArrayLike, lengths: ArrayLike | None = None) -> None:
-        if isinstance(scores, Variables) and not isinstance(scores, Booleans):
-            raise TypeError("SemiMarkov takes scores or Booleans, not categorical Variables")
-        shape = scores.shape if isinstance(scores, Booleans) else tuple(np.shape(scores))
+        shape = tuple(np.shape(scores))
         if len(shape) != 4 or shape[3] == 0 or shape[2] == 0 < shape[1]:
             raise ValueError(f"a SemiMarkov's scores must have shape (B, T, D, K), not {shape}")
         ends = np.arange(shape[1])[:, None] + np.arange(1, shape[2] + 1)
@@ -69,9 +66,6 @@ class SemiMarkov(Structure):
         live = np.broadcast_to((ends <= self.lengths[:, None, None])[..., None], shape)
         super().__init__(scores, live, transition=transition)
         require_shape(self.transition, "transition", (shape[3], shape[3]))
-
-    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
-        return self.count_over(scores)[:2]
 
     def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
         log_z, marginals, counts = _sums(self._live(scores), np.ascontiguousarray(self.transition), self.lengths)

@@ -96,6 +96,8 @@ class Factor(ABC):
 class LocalFactor(Factor):
     """Rows over a few variables each, one from every view of the scope. The views broadcast against each other."""
 
+    scores: Floats  # unless its variables are continuous
+
     def __init__(self, scope: tuple[Variables, ...]) -> None:
         name = type(self).__name__
         if not scope or not all(isinstance(view, Variables) for view in scope):

@@ -224,7 +224,7 @@ class Posterior(Result):
         states = self._likeliest(block, threshold)
         for owner in self._owners(block):
             view = owner.all_variables
-            chosen = owner.min_risk_over_states(self._gains(view, threshold))
+            chosen = owner.min_risk(self._gains(view, threshold))
             chosen[~self._feasible] = -1
             states[view.rows[view.mask]] = chosen[view.mask]
         return states
@@ -235,7 +235,7 @@ class Posterior(Result):
         if not owners:
             shared = self._graph.count_touches(structures)[block] > 1
             owners = [each for each in structures if not each.all_variables.take(shared).any()]
-        return [each for each in owners if each._defines("max_over")]
+        return [each for each in owners if each._can_maximise]
 
 
 def best_score(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Floats:

@@ -50,7 +50,7 @@ class SolvedAlone:
                 return list(map(structure._hand_over, results))
             marginals = [getattr(structure, each) for each in results]
             return [each * weights[0] if is_uniform else by_item(each, weights) for each in marginals]
-        _, by_state, counts = structure.sum_over_states(self._scores, weights)
+        _, by_state, counts = structure.solve(self._scores, weights)
         return self._by_port(ports, by_item(by_state, weights), counts)
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
@@ -63,7 +63,7 @@ class SolvedAlone:
             # The states settle a parameter's counts, so log Z is linear in it.
             slopes = _by_conditioning(structure, self._scores, direction, weights)
             for item, alone in enumerate(np.eye(len(weights)) if of_parameters else ()):
-                counts = structure.sum_over_states(self._scores, alone).gradients
+                counts = structure.solve(self._scores, alone).gradients
                 slopes.log_z[item] += sum((counts[name] * each).sum() for name, each in of_parameters.items())
         return slopes.log_z, self._by_port(ports, slopes.marginals, slopes.counts)
 
@@ -92,9 +92,7 @@ class LogProbability:
         if len(known) < np.count_nonzero(view.mask) or not len(known):
             return list(map(np.subtract, self.given.gradients(ports, weights), self.free.gradients(ports, weights)))
         is_uniform = bool((weights == weights[0]).all())
-        _, marginals, expected = (
-            structure.solution if is_uniform else structure.sum_over_states(structure.state_scores, weights)
-        )
+        _, marginals, expected = structure.solution if is_uniform else structure.solve(structure.state_scores, weights)
         excess = np.ascontiguousarray(marginals * -weights[0] if is_uniform else by_item(marginals, -weights))
         excess.reshape(-1)[known * view.states + states[known]] += weights[known // self.states[0].size]
         observed, share = structure.inner_score(self.states, weights).gradients, weights[0] if is_uniform else 1.0
@@ -140,17 +138,17 @@ def _by_conditioning(structure: "Structure", scores: Floats, of_states: Floats, 
 
     A variable's indicators add up to 1, so v may be shifted until its likeliest state does not move.
     """
-    alone = structure.sum_over_states(scores, np.ones(len(weights)))
+    alone = structure.solve(scores, np.ones(len(weights)))
     flat_shape = (*structure.scope_rows[0].shape, scores.shape[-1])
     marginals, direction = alone.marginals.reshape(flat_shape), of_states.reshape(flat_shape)
     pulls = marginals * (direction - np.take_along_axis(direction, marginals.argmax(axis=2)[..., None], axis=2))
     pulls *= weights[:, None, None]
-    before = structure.sum_over_states(scores, pulls.sum(axis=(1, 2))).gradients
+    before = structure.solve(scores, pulls.sum(axis=(1, 2))).gradients
     change, counts = np.zeros(flat_shape), {name: -each for name, each in before.items()}
     for variable, state in np.argwhere(pulls.any(axis=0)):
         pull, given = pulls[:, variable, state], scores.reshape(flat_shape).copy()
         given[np.ix_(pull != 0, [variable], np.arange(flat_shape[2]) != state)] = -np.inf
-        solution = structure.sum_over_states(given.reshape(scores.shape), pull)
+        solution = structure.solve(given.reshape(scores.shape), pull)
         change += pull[:, None, None] * (solution.marginals.reshape(flat_shape) - marginals)
         counts = {name: each + solution.gradients[name] for name, each in counts.items()}
     return Slopes((marginals * direction).sum(axis=(1, 2)), change.reshape(scores.shape), counts)

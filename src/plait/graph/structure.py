@@ -1,10 +1,9 @@
 """A structure: a factor over all of an item's variables, summed over by a dynamic program."""
 
 import copy
-from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +26,9 @@ from plait.kernels import Bools, Floats, Ints
 # Marginals are multiplied by this for minimum-risk decoding, so that a structure's inner scores only break ties.
 _OVERWHELMING = 2.0**36
 
+# How much of a `Solution` an algorithm reads. Only "counts" has gradients, and "log_marginals" has logs for marginals.
+Wanted = Literal["log_z", "marginals", "log_marginals", "counts"]
+
 
 class Solution(NamedTuple):
     """All that a structure knows under some scores."""
@@ -39,12 +41,10 @@ class Solution(NamedTuple):
 class Structure(Factor):
     """Base class for structures. Alone, a structure is an exact distribution; in a graph, it is a factor.
 
-    A subclass defines `sum_over`. Every other method of the protocol has a default in terms of that and `max_over`,
-    and is there to be replaced by something faster or more precise. The manual's "Writing a structure" lists them.
+    A subclass defines `sum_over`, and perhaps `max_over`. The manual's "Writing a structure" lists what else it may.
 
-    Methods named `..._over` take scores as a user gives them: (B, ..., K), or log-odds (B, ...) if `boolean`. Those
-    named `..._over_states` are what the algorithms call. They take `incoming` scores for every state, so a Boolean is
-    an (off, on) pair, and can be certainly on.
+    The algorithms ask through `solve` and `maximise`, which check the answers and turn log-odds into (off, on) pairs.
+    A structure whose kernels need neither defines those two instead, and gets `sum_over` and `max_over` from them.
 
     Args:
         variables: `Variables`, `Booleans`, or raw scores, from which the structure makes its own.
@@ -57,7 +57,7 @@ class Structure(Factor):
             gets an attribute `<name>_marginals` with its expected counts.
         declares_all_scores: a promise that a feasible configuration scores nothing but its variables' scores and the
             parameters. It spares `entropy` a search for others.
-        has_exact_messages: `log_marginals_over_states` keeps its precision however sharp the distribution.
+        has_exact_messages: the log marginals from `solve` keep their precision however sharp the distribution.
         all_variables: what the algorithms see. A subclass with two kinds of variable narrows `variables` to one.
     """
 
@@ -90,6 +90,8 @@ class Structure(Factor):
             variables = variables.where(np.asarray(mask, dtype=bool))
         if variables.block.kind is not Kind.DISCRETE:
             raise TypeError(f"{type(self).__name__} takes discrete variables")
+        if self.boolean and not variables.block.boolean:
+            raise TypeError(f"{type(self).__name__} takes scores or Booleans, not categorical Variables")
         if not variables.is_whole:
             _check_view(variables, type(self).__name__)
         self.all_variables = variables
@@ -113,6 +115,10 @@ class Structure(Factor):
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Structure, method)
+
+    @property
+    def _can_maximise(self) -> bool:
+        return self._defines("max_over") or self._defines("maximise")
 
     @cached_property
     def _has_tensors(self) -> bool:
@@ -151,13 +157,22 @@ class Structure(Factor):
     def scope(self) -> tuple[Variables, ...]:
         return (self.all_variables,)
 
-    @abstractmethod
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
         """log Z (B,) and the marginals, in the shape of `scores`, when the variables have these scores."""
+        if self._defines("solve"):
+            log_z, marginals, _ = self.solve(self._as_incoming(scores), np.ones(len(scores)), "marginals")
+            return log_z, self.all_variables.present(marginals)
+        if self._defines("count_over"):
+            return self.count_over(scores)[:2]
+        raise NotImplementedError(f"{type(self).__name__} must define sum_over")
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
         """The best score (B,), and the configuration that has it: a state for each variable."""
-        raise NotImplementedError(f"{type(self).__name__} does not define max_over, so it has no best configuration")
+        if not self._defines("maximise"):
+            name = type(self).__name__
+            raise NotImplementedError(f"{name} does not define max_over, so it has no best configuration")
+        best, states = self.maximise(self._as_incoming(scores))
+        return best, self.configuration_of(states)
 
     def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
         """`sum_over`, and each item's expected counts for each parameter. A structure with parameters defines this.
@@ -179,7 +194,7 @@ class Structure(Factor):
             live &= np.isin(self.scope_rows[0], self.variables.rows)
 
         def best_of(flat_scores: Floats) -> tuple[Floats, Ints]:
-            best, states = self.max_over_states(flat_scores.reshape(shape))
+            best, states = self.maximise(flat_scores.reshape(shape))
             return best, states.reshape(live.shape)
 
         states, totals = k_best(best_of, self._by_state(scores).reshape(*live.shape, shape[-1]), live, k)
@@ -220,7 +235,7 @@ class Structure(Factor):
     @output
     def argmax(self) -> Ints:
         """The most probable configuration."""
-        return self.configuration_of(self.max_over_states(self.state_scores)[1])
+        return self.configuration_of(self.maximise(self.state_scores)[1])
 
     @output
     def entropy(self) -> Floats:
@@ -316,30 +331,35 @@ class Structure(Factor):
     def _by_state(self, scores: Floats) -> Floats:
         return np.stack([np.zeros(scores.shape), scores], axis=-1) if self.all_variables.block.boolean else scores
 
+    def _as_incoming(self, scores: ArrayLike) -> Floats:
+        view = self.all_variables
+        require_shape(np.asarray(scores), "scores", view.present(self.state_scores).shape)
+        return self._by_state(as_scores(scores, "scores", view.mask))
+
     @property
     def _flat_scores(self) -> Floats:
         return self.state_scores.reshape(*self.scope_rows[0].shape, self.all_variables.states)
 
     def _flat_marginals(self, flat_scores: Floats) -> Floats:
         incoming = flat_scores.reshape(self.state_scores.shape)
-        return self.marginals_over_states(incoming, self.row_items)[1].reshape(flat_scores.shape)
+        return self.solve(incoming, np.ones(len(incoming)), "marginals").marginals.reshape(flat_scores.shape)
 
     @cached_property
     def _has_hidden_scores(self) -> bool:
         def unexplained(held: Floats) -> Floats:
-            log_z, _, counts = self._count_over_states(held.reshape(self.state_scores.shape))
+            log_z, _, counts = self._checked_counts(held.reshape(self.state_scores.shape))
             return log_z - _score_of(counts, self._parameters)
 
         return not self.declares_all_scores and has_hidden_scores(self._flat_marginals, unexplained, self._flat_scores)
 
     @cached_property
     def solution(self) -> Solution:
-        """`sum_over_states` under the structure's own scores, in NumPy."""
-        return self.sum_over_states(self.state_scores, np.ones(len(self.row_items)))
+        """`solve` under the structure's own scores, in NumPy."""
+        return self.solve(self.state_scores, np.ones(len(self.row_items)))
 
     def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats | float:
         """(B,): each item's expected counts times these arrays, which have the names and shapes of the parameters."""
-        return _score_of(self._count_over_states(self.state_scores)[2], parameters) if parameters else 0.0
+        return _score_of(self._checked_counts(self.state_scores)[2], parameters) if parameters else 0.0
 
     def configuration_of(self, states: Ints) -> Ints:
         """A state for each variable, in the form that users see. `states_of` is the inverse."""
@@ -361,7 +381,7 @@ class Structure(Factor):
         )
         return scores
 
-    def _count_over_states(self, incoming: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
+    def _checked_counts(self, incoming: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
         """`count_over`, with its answer checked, since a subclass may be anyone's."""
         source = f"{type(self).__name__}.{'count_over' if self.parameter_names else 'sum_over'}"
         counts: dict[str, Floats] = {}
@@ -387,35 +407,26 @@ class Structure(Factor):
         log_z, marginals = sum_over_pairs(checked, scores) if self.all_variables.block.boolean else checked(scores)
         return log_z, marginals * self.all_variables.mask[..., None], counts
 
-    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        """Everything about the distribution. Each item's counts are times its weight, and with 0 it may be skipped."""
-        log_z, marginals, counts = self._count_over_states(incoming)
-        weighted = {name: (each.T * (weights * (log_z > -np.inf))).T for name, each in counts.items()}
-        return Solution(
-            log_z, marginals, {n: sum_to_shape(each, getattr(self, n).shape) for n, each in weighted.items()}
-        )
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
+        """The distribution under `incoming` (B, ..., K), in which a Boolean is an (off, on) pair.
 
-    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        """log Z alone. Here and below, only the listed items of the result are read."""
-        return self.sum_over_states(incoming, np.ones(len(incoming))).log_z
+        Each item's counts are times its weight, and an item of weight 0 may be skipped. A log marginal is -inf only
+        for a state that no configuration has.
+        """
+        log_z, marginals, counts = self._checked_counts(incoming)
+        if wanted == "log_marginals":
+            # A marginal of 0 may be an underflow, and 1 - P(on) may be rounding noise. A small floor leaves the state
+            # alive, so a later round can correct the message when other factors favour it.
+            marginals = np.maximum(marginals, 1e-300)
+            if self.all_variables.block.boolean:
+                marginals[..., 0][marginals[..., 0] < 1e-9] = 1e-13
+            marginals = np.log(marginals)
+            marginals[log_z == -np.inf] = -np.inf
+        weights = np.where(log_z > -np.inf, weights, 0.0)
+        gradients = {name: sum_to_shape((counts[name].T * weights).T, getattr(self, name).shape) for name in counts}
+        return Solution(log_z, marginals, gradients)
 
-    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
-        """log Z and the marginals, without the counts."""
-        return self.sum_over_states(incoming, np.ones(len(incoming)))[:2]
-
-    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        """The logs of the marginals, which are -inf only for a state that no configuration has."""
-        log_z, marginals = self.marginals_over_states(incoming, items)
-        # A marginal of 0 may be an underflow, and 1 - P(on) may be rounding noise. A small floor leaves the state
-        # alive, so a later round can correct the message when other factors favour it.
-        marginals = np.maximum(marginals, 1e-300)
-        if self.all_variables.block.boolean:
-            marginals[..., 0][marginals[..., 0] < 1e-9] = 1e-13
-        logs = np.log(marginals)
-        logs[log_z == -np.inf] = -np.inf
-        return logs
-
-    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         """The best score, and a state for each variable: -1 in padding and where nothing is feasible."""
 
         def best_states(scores: Floats) -> tuple[Floats, Ints]:
@@ -435,7 +446,7 @@ class Structure(Factor):
             own = scores[:, place].copy()
             for state in np.flatnonzero((own > -np.inf).any(axis=0)):
                 scores[:, place] = np.where((np.arange(own.shape[1]) == state) | ~live[:, place, None], own, -np.inf)
-                best[:, place, state] = self.max_over_states(scores.reshape(incoming.shape))[0]
+                best[:, place, state] = self.maximise(scores.reshape(incoming.shape))[0]
             scores[:, place] = own
         return best
 
@@ -466,13 +477,13 @@ class Structure(Factor):
             scores[:, place][(np.arange(self.all_variables.states) != drawn[:, None]) & live[:, place, None]] = -np.inf
         return states.reshape(self.all_variables.shape)
 
-    def min_risk_over_states(self, gains: Floats) -> Ints:
+    def min_risk(self, gains: Floats) -> Ints:
         """The feasible states with the largest sum of `gains`, whatever the structure's inner scores."""
-        return self.max_over_states(gains * _OVERWHELMING)[1]
+        return self.maximise(gains * _OVERWHELMING)[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         """What the structure itself adds to the score of these states, or -inf, and the counts of its parameters."""
-        solution = self.sum_over_states(np.where(self._one_hot(states) > 0, 0.0, -np.inf), weights)
+        solution = self.solve(np.where(self._one_hot(states) > 0, 0.0, -np.inf), weights)
         return Summary(solution.log_z, solution.gradients)
 
     @cached_property
@@ -488,19 +499,24 @@ class Structure(Factor):
         divide_out(beliefs[self.all_variables.block], self.scope_rows[0], messages, items, incoming)
         return incoming.reshape(*self.all_variables.shape, self.all_variables.states)
 
+    def _weights_of(self, items: Ints) -> Floats:
+        weights = np.zeros(len(self.row_items))
+        weights[items] = 1.0
+        return weights
+
     def send(
         self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float, maximise: bool = False
     ) -> None:
-        incoming = self._incoming(source, messages, rows)
-        log_marginals = self._max_marginals(incoming) if maximise else self.log_marginals_over_states(incoming, rows)
-        log_marginals = log_marginals.reshape(messages.shape)
-        own_beliefs = beliefs[self.all_variables.block]
-        absorb(
-            own_beliefs, self.scope_rows[0], messages, rows, incoming.reshape(messages.shape), log_marginals, damping
-        )
+        incoming, shape = self._incoming(source, messages, rows), messages.shape
+        if maximise:
+            logs = self._max_marginals(incoming)
+        else:
+            logs = self.solve(incoming, self._weights_of(rows), "log_marginals").marginals
+        targets = beliefs[self.all_variables.block]
+        absorb(targets, self.scope_rows[0], messages, rows, incoming.reshape(shape), logs.reshape(shape), damping)
 
     def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
-        solution = self.sum_over_states(self._incoming(beliefs, messages, self.row_items), weights)
+        solution = self.solve(self._incoming(beliefs, messages, self.row_items), weights)
         return Summary(solution.log_z, solution.gradients)
 
     def score_terms(self, one_hot: Values, weights: Floats) -> Summary:

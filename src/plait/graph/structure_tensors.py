@@ -52,7 +52,7 @@ class LoneStructure:
         def solve() -> Derivatives:
             given = SolvedAlone(self.arrays, self.arrays.states_of(configuration))
             is_whole = self.arrays.variables is self.arrays.all_variables
-            return given if is_whole else SolvedAlone(self.arrays, self.arrays.max_over_states(given._scores)[1])
+            return given if is_whole else SolvedAlone(self.arrays, self.arrays.maximise(given._scores)[1])
 
         return solve
 
@@ -92,7 +92,7 @@ def divergence_of(first: "Structure", second: "Structure", less_entropy: bool) -
     def gradients(weights: Floats) -> list[Floats]:
         weights = weights * (p.arrays.solution.log_z > -np.inf)
         directions = [(port, less_entropy * own - other) for (port, own), (_, other) in zip(p.scores(), q.scores())]
-        _, by_state, counts = p.arrays.sum_over_states(p.arrays.state_scores, weights)
+        _, by_state, counts = p.arrays.solve(p.arrays.state_scores, weights)
         of_p = q.solved._by_port(q.leaves.ports, by_item(by_state, weights), counts)
         return [
             *p.covariances(directions, weights),

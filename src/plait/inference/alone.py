@@ -14,12 +14,12 @@ class Alone:
         self.graph, self.structure, self.scores = graph, structure, scores
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
-        solution = self.structure.sum_over_states(self.scores, weights)
+        solution = self.structure.solve(self.scores, weights)
         marginals.set(self.structure.all_variables, solution.marginals, self.structure.row_items)
         return Estimate(solution.log_z, {self.structure: solution.gradients})
 
     def maximise(self, one_hot: Values) -> Floats:
-        best, states = self.structure.max_over_states(self.scores)
+        best, states = self.structure.maximise(self.scores)
         one_hot.set(self.structure.all_variables, self.structure._one_hot(states), self.structure.row_items)
         return best
 

@@ -77,7 +77,7 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
         return Estimate(log_z, gradients)
 
     def decode(q: Posterior, parts: Parts, threshold: float) -> Assignment:
-        one_hot, states = graph.unary.zeros(), approximation.min_risk_over_states(q._gains(view, threshold))
+        one_hot, states = graph.unary.zeros(), approximation.min_risk(q._gains(view, threshold))
         one_hot.set(view, approximation._one_hot(states), experts[0].row_items)
         return Assignment(graph, one_hot, feasible, converged, iterations)
 

@@ -96,9 +96,9 @@ class Conditioning:
 
     def _case_log_z(self, case: int) -> Floats:
         _, incoming, total = self._settled(case)
-        return np.where(
-            total > -np.inf, total + self.inner.log_z_over_states(incoming, np.flatnonzero(total > -np.inf)), -np.inf
-        )
+        is_possible = total > -np.inf
+        log_z = self.inner.solve(incoming, is_possible.astype(np.float64), "log_z").log_z
+        return np.where(is_possible, total + log_z, -np.inf)
 
     def maximise(self, one_hot: Values) -> Floats:
         best = np.full(self.graph.items, -np.inf)
@@ -109,7 +109,7 @@ class Conditioning:
                 for each in self.others
                 if isinstance(each, Structure)
             )
-            own, states = self.inner.max_over_states(incoming)
+            own, states = self.inner.maximise(incoming)
             within.set(self.inner.all_variables, self.inner._one_hot(states), self.inner.row_items)
             better, best = total + own > best, np.maximum(total + own, best)
             for block in {self.inner.all_variables.block, *self.held}:
@@ -151,7 +151,7 @@ class Conditioning:
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
             share = shares[case]
             within, incoming, _ = self.as_array(case, share > 0)
-            solution = self.inner.sum_over_states(incoming, share * weights)
+            solution = self.inner.solve(incoming, share * weights)
             within.set(self.inner.all_variables, solution.marginals, self.inner.row_items)
             for block in {self.inner.all_variables.block, *self.held}:
                 total = marginals.by_item(block)

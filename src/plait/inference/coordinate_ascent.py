@@ -80,10 +80,10 @@ class CoordinateAscent:
         structure, chosen = component.structure, np.flatnonzero(items)
         incoming = self.fields.get(structure.all_variables)
         if self.hard:
-            total, states = structure.max_over_states(incoming)
+            total, states = structure.maximise(incoming)
             marginals = structure._one_hot(states)
         else:
-            total, marginals = structure.marginals_over_states(incoming, chosen)
+            total, marginals, _ = structure.solve(incoming, items.astype(np.float64), "marginals")
         self.marginals.set(structure.all_variables, marginals, chosen)
         return total
 

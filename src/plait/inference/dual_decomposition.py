@@ -100,7 +100,7 @@ class _Dual(FlatPassing):
             messages, at_home = self.messages[structure], self.at_home[structure]
             beliefs = self.beliefs.get(structure.all_variables).reshape(messages.shape)
             scores = np.where(at_home[..., None] | (beliefs == -np.inf), beliefs, -messages)
-            best, chosen = structure.max_over_states(
+            best, chosen = structure.maximise(
                 scores.reshape(*structure.all_variables.shape, structure.all_variables.states)
             )
             self.choices[structure] = chosen = chosen.reshape(numbers.shape)

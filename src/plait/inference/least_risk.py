@@ -9,14 +9,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from plait.factors.all_in_states import AllInStates
-from plait.factors.all_on import AllOn
-from plait.factors.table import Table
 from plait.graph.arrays import expectation
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Assignment, Parts, Posterior, assigned
-from plait.graph.structure import Structure
+from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.values import Values
 from plait.graph.variables import Indicators, Kind, Variables
 from plait.inference.dual_decomposition import dual_decomposition
@@ -25,7 +22,6 @@ from plait.kernels import Floats, Ints
 
 # If the maximiser falls back on a search, the gains guide it as scores. At this scale they are decisive.
 _SHARPNESS = 10.0
-_Forbidding = Table | AllOn | AllInStates
 
 
 def decode_together(
@@ -35,7 +31,7 @@ def decode_together(
     graph = q._graph
     if any(block.kind is not Kind.DISCRETE for block in graph.blocks):
         return None
-    tables = [factor for factor in graph.local_factors if isinstance(factor, _Forbidding) and _forbids(factor)]
+    tables = [factor for factor in graph.local_factors if _forbids(factor)]
     owners = [owner for block in graph.blocks for owner in q._owners(block)]
     if not tables and len(owners) == len(graph.structures):
         return None
@@ -73,14 +69,14 @@ def _gains_of(q: Posterior, parts: Parts, owners: Sequence[Structure], threshold
 
 
 def can_maximise(graph: FactorGraph) -> bool:
-    return all(each._defines("max_over") for each in graph.structures)
+    return all(each._can_maximise for each in graph.structures)
 
 
-def _forbids(factor: _Forbidding) -> bool:
+def _forbids(factor: LocalFactor) -> bool:
     return bool(factor.scores.min(initial=0.0) == -np.inf)
 
 
-def _zeros_of(factor: _Forbidding) -> LocalFactor:
+def _zeros_of(factor: LocalFactor) -> LocalFactor:
     return factor._with_scores("scores", np.where(factor.scores > -np.inf, 0.0, -np.inf))
 
 
@@ -97,14 +93,11 @@ class _Allowed(Structure):
     def as_tables(self) -> dict[str, LocalFactor]:
         return {name: _zeros_of(table) for name, table in self.structure.as_tables().items()}
 
-    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
-        return self.structure.sum_over(scores)
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
+        return self.structure.solve(incoming, weights, wanted)
 
-    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        return self.structure.log_marginals_over_states(incoming, items)
-
-    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
-        states = self.structure.min_risk_over_states(incoming)
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
+        states = self.structure.min_risk(incoming)
         is_stuck = (self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))
         return np.where(is_stuck, -np.inf, expectation(self._one_hot(states), incoming)), states
 

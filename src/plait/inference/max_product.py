@@ -60,8 +60,8 @@ def _states_of_structures(state: FlatPassing) -> Ints:
     states = np.full(state.graph.variable_count, -1)
     for structure in state.graph.structures:
         numbers = state.graph.numbers(structure).reshape(structure.all_variables.shape)
-        chosen = structure.max_over_states(
-            structure._incoming(state.beliefs, state.messages[structure], structure.row_items)
-        )[1]
+        chosen = structure.maximise(structure._incoming(state.beliefs, state.messages[structure], structure.row_items))[
+            1
+        ]
         states[numbers[numbers >= 0]] = chosen[numbers >= 0]
     return states

@@ -122,6 +122,6 @@ def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
         elif structure is None:
             total += fields.normalise(members, out=added)
         else:
-            solution = structure.sum_over_states(fields.get(structure.all_variables), weights)
+            solution = structure.solve(fields.get(structure.all_variables), weights)
             terms[structure] = Summary(solution.log_z, solution.gradients)
     return Estimate.from_terms(total, terms)

@@ -24,22 +24,19 @@ def send_precisely(
 ) -> None:
     """As `Structure.send`. `shared` marks the rows of its block that another factor touches: no others matter."""
     view, rows = structure.all_variables, structure.scope_rows[0]
-    incoming = structure._incoming(source, messages, items)
-    scores, logs = (
-        incoming.reshape(messages.shape),
-        structure.log_marginals_over_states(incoming, items).reshape(messages.shape),
-    )
+    incoming, weights = structure._incoming(source, messages, items), structure._weights_of(items)
+    log_z, logs, _ = structure.solve(incoming, weights, "log_marginals")
+    scores, logs = incoming.reshape(messages.shape), logs.reshape(messages.shape)
 
     least = np.log([_LEAST_OFF, _LEAST_MARGINAL] if view.block.boolean else _LEAST_MARGINAL)
     doubtful = np.zeros(messages.shape, dtype=bool)
     doubtful[items] = ((logs < least) & (logs + scores > -np.inf) & (shared[rows] & (rows >= 0))[..., None])[items]
-    if doubtful.any():
-        log_z = structure.log_z_over_states(incoming, items)
-        for _ in range(min(doubtful.sum(axis=(1, 2)).max(), _MOST_RUNS)):
-            asked = np.flatnonzero(doubtful.any(axis=(1, 2)))
-            places, states = np.divmod(doubtful[asked].reshape(len(asked), -1).argmax(axis=1), view.states)
-            held, entry = scores.copy(), (asked, places, states)
-            held[asked, places] = -np.inf
-            held[entry], doubtful[entry] = scores[entry], False
-            logs[entry] = structure.log_z_over_states(held.reshape(incoming.shape), asked)[asked] - log_z[asked]
+    for _ in range(min(doubtful.sum(axis=(1, 2)).max(initial=0), _MOST_RUNS)):
+        asked = np.flatnonzero(doubtful.any(axis=(1, 2)))
+        places, states = np.divmod(doubtful[asked].reshape(len(asked), -1).argmax(axis=1), view.states)
+        held, entry = scores.copy(), (asked, places, states)
+        held[asked, places] = -np.inf
+        held[entry], doubtful[entry] = scores[entry], False
+        held_log_z = structure.solve(held.reshape(incoming.shape), structure._weights_of(asked), "log_z").log_z
+        logs[entry] = held_log_z[asked] - log_z[asked]
     absorb(beliefs[view.block], rows, messages, items, scores, logs, damping)

@@ -100,7 +100,7 @@ def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
 def excess_counts(structure: Structure, states: Ints, weights: Floats) -> tuple[Floats, dict[str, Floats]]:
     """Each item's loss (B,) when all `states` are known, and by name the gradients of their sum times `weights`."""
     view, scores = structure.variables, structure.state_scores
-    log_z, excess, counts = structure.sum_over_states(scores, weights)
+    log_z, excess, counts = structure.solve(scores, weights)
     inner, excess = structure.inner_score(states, weights), np.ascontiguousarray(excess)
     by_item = (len(states), states[:1].size, view.states)
     score = _take_off(states.reshape(by_item[:2]), scores.reshape(by_item), weights, excess.reshape(by_item))

@@ -9,11 +9,11 @@ from plait.caching import cached_property
 from plait.factors.chain import forward_backward, paths
 from plait.factors.chain.transitions import Transitions
 from plait.factors.table import Table
-from plait.graph.arrays import as_lengths, as_scores, expectation, require_shape
+from plait.graph.arrays import as_lengths, expectation
 from plait.graph.circuit import Circuit
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.outputs import output
-from plait.graph.structure import Solution, Structure
+from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.compiler.products import ROWS
@@ -137,12 +137,6 @@ class Chain(Structure):
             raise AttributeError(f"this Chain was given no {name} scores")
         return self.solution.gradients[name]
 
-    def sum_over(self, scores: ArrayLike) -> tuple[Floats, Floats]:
-        return self.marginals_over_states(self._checked(scores), self.row_items)
-
-    def max_over(self, scores: ArrayLike) -> tuple[Floats, Ints]:
-        return self.max_over_states(self._checked(scores))
-
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         uniforms = rng.random((len(self.lengths), count, self.variables.shape[1]))
         tags = np.full(uniforms.shape, -1)
@@ -183,17 +177,14 @@ class Chain(Structure):
 
     def _steps_back(self, tags: Ints) -> Floats:
         """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
-        steps, filtered = np.zeros(tags.shape), self._sum(self.state_scores, self.row_items, True, filtering=True)[1]
+        filtered = self.solve(self.state_scores, np.ones(len(tags)), "log_marginals", filtering=True).marginals
+        steps = np.zeros(tags.shape)
         forward_backward.steps_back(filtered, self.lengths, self._steps.stack, self._strides, tags, steps)
         return steps
 
     @cached_property
     def _steps(self) -> Transitions:
         return Transitions(self.transition)
-
-    def _checked(self, scores: ArrayLike) -> Floats:
-        require_shape(np.asarray(scores), "scores", self.state_scores.shape)
-        return as_scores(scores, "scores", self.variables.mask)
 
     def _run(self, incoming: Floats, items: Ints, weights: Floats, logs: bool, filtering: bool, *out: Floats) -> None:
         """`out` is log Z, the marginals and the counts."""
@@ -205,35 +196,20 @@ class Chain(Structure):
         if len(unsafe := items[np.isnan(out[0][items])]):
             forward_backward.in_log_space(*model, unsafe, weights, logs, filtering, *out)
 
-    def _sum(self, incoming: Floats, items: Ints, logs: bool | None, filtering: bool = False) -> tuple[Floats, Floats]:
-        """log Z, and the marginals or their logs, unless `logs` is None."""
-        log_z, incoming, ones = np.zeros(len(incoming)), self._with_ends(incoming), np.ones(len(incoming))
-        if len(items) > 1 and (items[1:] <= items[:-1]).any():
-            # A schedule may list an item twice, and it must not go in step with itself.
-            items = np.unique(items)
-        out = log_z, _NOT_WANTED if logs is None else _room(incoming, items), _NOT_WANTED
-        spread(lambda shard: self._run(incoming, shard, ones, bool(logs), filtering, *out), items, self._item_cost / 2)
-        return out[:2]
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts", filtering: bool = False) -> Solution:
+        """With `filtering`, each position's marginals are given only the scores up to it."""
+        items, incoming, log_z = weights.nonzero()[0], self._with_ends(incoming), np.zeros(len(incoming))
+        # The kernels write all of an item's marginals, each on its own thread.
+        new_array = np.empty if len(items) == len(incoming) else np.zeros
+        marginals = _NOT_WANTED if wanted == "log_z" else new_array(incoming.shape)
 
-    def log_z_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        return self._sum(incoming, items, logs=None)[0]
+        def run(shard: Ints, counts: Floats = _NOT_WANTED) -> None:
+            self._run(incoming, shard, weights, wanted == "log_marginals", filtering, log_z, marginals, counts)
 
-    def marginals_over_states(self, incoming: Floats, items: Ints) -> tuple[Floats, Floats]:
-        return self._sum(incoming, items, logs=False)
-
-    def log_marginals_over_states(self, incoming: Floats, items: Ints) -> Floats:
-        return self._sum(incoming, items, logs=True)[1]
-
-    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        items, incoming = weights.nonzero()[0], self._with_ends(incoming)
-        log_z, marginals = np.zeros(len(incoming)), _room(incoming, items)
-        counts = spread_sum(
-            lambda shard, counts: self._run(incoming, shard, weights, False, False, log_z, marginals, counts),
-            items,
-            self._item_cost,
-            self._steps.stack.shape,
-            shared=self._strides[0] == 0,
-        )
+        if wanted != "counts":
+            spread(run, items, self._item_cost / 2)
+            return Solution(log_z, marginals, {})
+        counts = spread_sum(run, items, self._item_cost, self._steps.stack.shape, shared=self._strides[0] == 0)
         of_ends = self._counts_at_ends(marginals, weights)
         return Solution(log_z, marginals, {"transition": counts.reshape(self.transition.shape), **of_ends})
 
@@ -259,10 +235,10 @@ class Chain(Structure):
         spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
         return best, tags
 
-    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         return self._viterbi(self._with_ends(incoming), self._steps.transposed)
 
-    def min_risk_over_states(self, gains: Floats) -> Ints:
+    def min_risk(self, gains: Floats) -> Ints:
         return self._viterbi(self._with_ends(gains, only_forbidding=True), self._steps.allowed)[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
@@ -274,8 +250,3 @@ class Chain(Structure):
             score[items] += np.where(tags < 0, 0.0, own[items, tags] if own.ndim == 2 else own[tags])
             gradients[name] = self._end_counts(name, tags[:, None] == np.arange(own.shape[-1]), weights)
         return Summary(score, gradients)
-
-
-def _room(incoming: Floats, items: Ints) -> Floats:
-    """For marginals. The kernels write all of an item's, each on its own thread."""
-    return (np.empty if len(items) == len(incoming) else np.zeros)(incoming.shape)

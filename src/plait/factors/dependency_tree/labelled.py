@@ -37,7 +37,7 @@ class LabelledDependencyTree(Structure):
         projective: bool = False,
         single_root: bool = True,
     ) -> None:
-        shape = scores.shape if isinstance(scores, Booleans) else tuple(np.shape(scores))
+        shape = tuple(np.shape(scores))
         if shape[1] != shape[2] or not shape[1] or not shape[3]:
             raise ValueError(f"a DependencyTree's labelled scores must have shape (B, n + 1, n + 1, L), not {shape}")
         positions = np.arange(shape[1])

@@ -11,16 +11,16 @@ from plait.factors.dependency_tree import batch, circuits
 from plait.factors.dependency_tree.labelled import LabelledDependencyTree
 from plait.formats.drawing import draw_arcs
 from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
-from plait.graph.boolean_structure import BooleanStructure
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.outputs import output, output_method
-from plait.graph.variables import Booleans
+from plait.graph.structure import Solution, Structure, Wanted
+from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
 
 
-class DependencyTree(BooleanStructure):
+class DependencyTree(Structure):
     """A Boolean for each arc, on condition that the arcs that are on form a tree (Smith and Eisner 2008).
 
     A configuration is (B, n + 1) heads, with -1 at position 0 and in the padding.
@@ -43,6 +43,8 @@ class DependencyTree(BooleanStructure):
         array([9.])
     """
 
+    boolean = has_exact_messages = declares_all_scores = True
+
     def __init__(
         self,
         scores: Booleans | ArrayLike,
@@ -51,7 +53,7 @@ class DependencyTree(BooleanStructure):
         single_root: bool = True,
     ) -> None:
         scores = self.as_array("scores", scores)
-        shape = scores.shape if isinstance(scores, Booleans) else np.shape(scores)
+        shape = np.shape(scores)
         if len(shape) != 3 or shape[1] != shape[2] or shape[1] == 0:
             raise ValueError(
                 f"a DependencyTree's scores must have shape (B, n + 1, n + 1), or one axis more, not {shape}"
@@ -63,16 +65,17 @@ class DependencyTree(BooleanStructure):
         self.projective, self.single_root = bool(projective), bool(single_root)
         present = np.arange(size) <= self.lengths[:, None]
         live = present[:, :, None] & present[:, None, :]
-        if not isinstance(scores, Booleans):
+        if not isinstance(scores, Variables):
             scores = np.array(scores, dtype=np.result_type(np.asarray(scores), np.float32), order="C")
             scores[:, :, 0] = scores.reshape(items, size * size)[:, :: size + 1] = -np.inf
         super().__init__(scores, live)
+        self._has_gaps = not self.made_variables and not np.array_equal(live, self.variables.mask)
         self._item_cost = size * size * (size + 40)
 
     @wraps(__init__, assigned=())  # type: ignore[misc]
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
         scores = arguments[0] if arguments else named.get("scores", ())
-        if cls is DependencyTree and len(scores.shape if isinstance(scores, Booleans) else np.shape(scores)) == 4:
+        if cls is DependencyTree and len(np.shape(scores)) == 4:
             return LabelledDependencyTree(cls, *arguments, **named)
         return super().__new__(cls)
 
@@ -81,7 +84,7 @@ class DependencyTree(BooleanStructure):
         items, size, _ = self.variables.shape
         uniforms, heads = rng.random((items, count, 2 * size)), np.full((items, count, size), -1)
         draw = batch.sample_projective if self.projective else batch.sample_spanning
-        model = (self._masked(self._as_pairs(scores)), self.lengths, self.single_root)
+        model = (self._masked(self._as_incoming(scores)), self.lengths, self.single_root)
         if count:
             spread(lambda shard: draw(*model, shard, uniforms, heads), self.row_items, count * self._item_cost)
         return heads
@@ -114,9 +117,13 @@ class DependencyTree(BooleanStructure):
         """The most probable tree."""
         return self._best_heads(self.state_scores)[1]
 
-    def _sum(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats]:
-        log_z, out = np.zeros(len(incoming)), np.zeros(incoming.shape)
-        model = (incoming, self.lengths, self.single_root)
+    def _masked(self, incoming: Floats) -> Floats:
+        """An arc that the user's own mask takes out is off."""
+        return self.with_padding_fixed(incoming) if self._has_gaps else incoming
+
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
+        log_z, out, logs = np.zeros(len(incoming)), np.zeros(incoming.shape), wanted == "log_marginals"
+        model = (self._masked(incoming), self.lengths, self.single_root)
 
         def run(shard: Ints) -> None:
             if self.projective:
@@ -127,8 +134,10 @@ class DependencyTree(BooleanStructure):
             if len(shard):
                 batch.sum_carefully(*model, shard, logs, log_z, out)
 
-        spread(run, items, self._item_cost)
-        return log_z, out
+        spread(run, weights.nonzero()[0], self._item_cost)
+        if self._has_gaps and not logs:
+            out[~self.variables.mask] = 0.0
+        return Solution(log_z, out, {})
 
     def _best_heads(self, incoming: Floats) -> tuple[Floats, Ints]:
         best, heads = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
@@ -137,10 +146,13 @@ class DependencyTree(BooleanStructure):
         spread(lambda shard: search(*model, shard, best, heads), self.row_items, self._item_cost // 2)
         return best, heads
 
-    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         best, heads = self._best_heads(incoming)
         chosen = np.arange(heads.shape[1])[:, None] == heads[:, None, :]
         return best, np.where(self.variables.mask & (best > -np.inf)[:, None, None], chosen, -1)
+
+    def min_risk(self, gains: Floats) -> Ints:
+        return self.maximise(gains)[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         return Summary(batch.feasibility(states, self.lengths, self.projective, self.single_root), {})

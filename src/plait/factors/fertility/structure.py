@@ -10,16 +10,15 @@ from numpy.typing import ArrayLike
 from plait.caching import cached_property
 from plait.factors.fertility import counting
 from plait.graph.arrays import expectation, sum_to_shape
-from plait.graph.boolean_structure import BooleanStructure
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
-from plait.graph.structure import Solution
+from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.variables import Booleans
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
 
 
-class Fertility(BooleanStructure):
+class Fertility(Structure):
     """Scores each *line* of Booleans along `axis` by how many are on, in time linear in its length.
 
     Padding is left out of a line, and a line that is all padding is absent. A configuration is 0 or 1 for each Boolean.
@@ -38,6 +37,7 @@ class Fertility(BooleanStructure):
         array([7.])
     """
 
+    boolean = has_exact_messages = declares_all_scores = True
     parameter_names = ("counts",)
     counts: Floats
     counts_marginals: Floats
@@ -45,11 +45,11 @@ class Fertility(BooleanStructure):
     def __init__(
         self, links: Booleans | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
     ) -> None:
-        shape = links.shape if isinstance(links, Booleans) else tuple(np.shape(links))
+        shape = tuple(np.shape(links))
         self.axis, self.open_ended = normalize_axis_index(axis, len(shape)), bool(open_ended)
         if self.axis == 0:
             raise ValueError(f"axis 0 is the batch, and {type(self).__name__} cannot join two items")
-        super().__init__(links, links.mask if isinstance(links, Booleans) else np.ones(shape, dtype=bool))
+        super().__init__(links)
         present, given = np.asarray(self.variables.mask.any(axis=self.axis)), tuple(np.shape(counts))
         leading = given[:-1] or (1,) * present.ndim
         if (
@@ -100,16 +100,13 @@ class Fertility(BooleanStructure):
         )
         return log_z, out.reshape(incoming.shape), by_count
 
-    def _sum(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats]:
-        return self._run(incoming, items, logs)[:2]
-
     def _gradients(self, by_count: Floats, weights: Floats) -> dict[str, Floats]:
         weighted = by_count * weights[:, None, None, None]
         return {"counts": sum_to_shape(weighted.reshape(self._by_line), self.counts.shape)}
 
-    def sum_over_states(self, incoming: Floats, weights: Floats) -> Solution:
-        log_z, marginals, by_count = self._run(incoming, np.flatnonzero(weights), logs=False)
-        return Solution(log_z, marginals, self._gradients(by_count, weights))
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
+        log_z, marginals, by_count = self._run(incoming, weights.nonzero()[0], logs=wanted == "log_marginals")
+        return Solution(log_z, marginals, self._gradients(by_count, weights) if wanted == "counts" else {})
 
     def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats:
         by_count = self._run(self.state_scores, self.row_items, logs=False)[2]
@@ -140,10 +137,10 @@ class Fertility(BooleanStructure):
         spread(lambda shard: counting.best(pairs, lines, shard, best, states), self.row_items, self._item_cost)
         return best, states.reshape(self.variables.shape)
 
-    def max_over_states(self, incoming: Floats) -> tuple[Floats, Ints]:
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         return self._search(incoming, self._lines)
 
-    def min_risk_over_states(self, gains: Floats) -> Ints:
+    def min_risk(self, gains: Floats) -> Ints:
         return self._search(gains, self._lines._replace(scores=np.where(self._lines.scores > -np.inf, 0.0, -np.inf)))[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:

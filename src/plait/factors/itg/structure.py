@@ -56,7 +56,7 @@ class ITG(Structure):
         normal_form: bool | None = None,
     ) -> None:
         scores, bispan_scores = self.as_array("scores", scores), self.as_array("bispan_scores", bispan_scores)
-        shape = scores.shape if isinstance(scores, Variables) else np.shape(scores)
+        shape = np.shape(scores)
         if len(shape) != 3:
             raise ValueError(f"an ITG's scores must have shape (B, n, m), not {shape}")
         if isinstance(scores, Variables) and (bispans is not None or not scores.block.boolean):
@@ -139,7 +139,7 @@ class ITG(Structure):
         states = self.states_of(configuration)
         require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, 1)
         given = np.where((states[..., None] == np.arange(2)) | (states[..., None] < 0), self.state_scores, -np.inf)
-        return np.minimum(self.log_z_over_states(given, self.row_items) - self.log_partition, 0.0)
+        return np.minimum(self.solve(given, np.ones(len(given)), "log_z").log_z - self.log_partition, 0.0)
 
     @output_method
     def to_svg(self, source: Sequence[str] | None = None, target: Sequence[str] | None = None, item: int = 0) -> str:
@@ -204,9 +204,9 @@ class ITG(Structure):
             self.all_variables.mask[:, None], states.reshape(*states.shape[:2], *self.all_variables.shape[1:]), -1
         )
 
-    def min_risk_over_states(self, gains: Floats) -> Ints:
+    def min_risk(self, gains: Floats) -> Ints:
         """The risk is that of the links. The bispans only choose among their derivations."""
-        return super().min_risk_over_states(
+        return super().min_risk(
             gains
             * np.where(np.arange(self._flat_shape[1]) < self._links, 1.0, 1e-7).reshape(
                 *self.all_variables.shape[1:], 1

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from plait.factors.lattices.paths import ABSENT, Lattice
 from plait.factors.lattices.structure import PathStructure
-from plait.protocol import Booleans, Floats, Ints, Variables, as_integers, kernel, require_range, require_shape
+from plait.protocol import Booleans, Floats, Ints, as_integers, kernel, require_range, require_shape
 
 _MATCH, _DELETE, _INSERT = range(3)
 _STEPS = np.array([[2, 1], [1, 1], [1, 0]])
@@ -47,9 +47,7 @@ class EditAlignment(PathStructure):
     def __init__(
         self, match: Booleans | ArrayLike, delete: ArrayLike, insert: ArrayLike, lengths: ArrayLike | None = None
     ) -> None:
-        if isinstance(match, Variables) and not isinstance(match, Booleans):
-            raise TypeError("EditAlignment takes scores or Booleans, not categorical Variables")
-        shape = match.shape if isinstance(match, Booleans) else tuple(np.shape(match))
+        shape = tuple(np.shape(match))
         if len(shape) != 3:
             raise ValueError(f"an EditAlignment's match must have shape (B, n, m), not {shape}")
         if lengths is None:

@@ -30,9 +30,6 @@ class PathStructure(Structure):
             scores = np.where(view.mask, scores, -np.inf)
         return paths.with_constants(np.asarray(scores, float), *(getattr(self, name) for name in self.parameter_names))
 
-    def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
-        return self.count_over(scores)[:2]
-
     def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
         flat = self._flat(scores)
         log_z, counts = np.zeros(len(flat)), np.zeros(flat.shape)

@@ -26,13 +26,11 @@ class Bracketing(Structure):
 
     def __init__(self, scores: Booleans | ArrayLike, lengths: ArrayLike | None) -> None:
         scores = self.as_array("scores", scores)
-        name, self._shape = type(self).__name__, scores.shape if isinstance(scores, Variables) else np.shape(scores)
+        name, self._shape = type(self).__name__, np.shape(scores)
         if len(self._shape) != 4 or self._shape[1] != self._shape[2] or self._shape[3] == 0:
             raise ValueError(f"a {name}'s scores must have shape (B, n, n, L), not {self._shape}")
         items, size = self._shape[:2]
         if isinstance(scores, Variables):
-            if not scores.block.boolean:
-                raise TypeError(f"{name} takes scores or Booleans, not categorical Variables")
             ends = scores.mask.any(axis=(1, 3)) * np.arange(1, size + 1)
             self.lengths: Ints = as_lengths(ends.max(axis=1, initial=0) if lengths is None else lengths, items, size)
             super().__init__(scores, self._live)

@@ -145,8 +145,8 @@ class _Solve(Function):
         view = structure.all_variables
         scores = incoming.masked_fill(is_forbidden(incoming), -np.inf).numpy().reshape(*view.shape, view.states)
         scores = np.where(view.mask[..., None], scores, 0.0)
-        log_z, _marginals, counts = structure.sum_over_states(scores, feasible)
-        logs = structure.log_marginals_over_states(scores, structure.row_items)
+        log_z, _marginals, counts = structure.solve(scores, feasible)
+        logs = structure.solve(scores, np.ones(len(scores)), "log_marginals").marginals
         logs = np.where(view.mask[..., None] & (scores > -np.inf), logs, -np.inf)
         context.state = structure, scores, logs, feasible
         results = log_z, logs.reshape(incoming.shape), *(counts[name] for name in structure.parameter_names)
@@ -161,6 +161,6 @@ class _Solve(Function):
         moved = {name: each.numpy() for name, each in zip(names, of_counts)}
         slopes = hessian_product(structure._under(scores), direction, moved, feasible)
         weights = of_log_z.numpy() * feasible
-        _, marginals, counts = structure.sum_over_states(scores, weights)
+        _, marginals, counts = structure.solve(scores, weights)
         of_incoming = torch.tensor(slopes.marginals + by_item(marginals, weights)).reshape(of_logs.shape)
         return None, None, of_incoming, *(torch.tensor(slopes.counts[name] + counts[name]) for name in names)

@@ -57,7 +57,7 @@ class Beliefs(NamedTuple):
 
     def _marginals(self) -> Floats:
         """`chain.marginals` would count the transitions too."""
-        return self.chain.marginals_over_states(self.chain.state_scores, self.chain.row_items)[1]
+        return self.chain.solve(self.chain.state_scores, np.ones(len(self.chain.lengths)), "marginals").marginals
 
     def ranked(self, tagset: Tagset, count: int) -> list[list[tuple[int, dict[str, Any]]]]:
         """For each sentence, its likeliest taggings, each with the row that it is from."""
