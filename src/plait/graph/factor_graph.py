@@ -11,6 +11,7 @@ from plait.caching import cached_property
 from plait.formats.drawing import draw_factor_graph
 from plait.graph.arrays import as_integers, require_range, require_shape
 from plait.graph.factor import Factor, LocalFactor
+from plait.graph.ports import Port
 from plait.graph.structure import Structure
 from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values, of_items
@@ -41,6 +42,9 @@ class FactorGraph:
 
     parts: Mapping[str, Variables | Structure] = {}
     labels: Mapping[str, list[str]] = {}
+    # From `_expanded`: the graph that results answer for, and the tables that stand for its structures' parameters.
+    _original: "FactorGraph | None" = None
+    _stand_ins: Mapping[Port, Port] = {}
 
     def __init__(self, *parts: "Factor | Variables | FactorGraph") -> None:
         if not parts or not all(isinstance(part, Factor | Variables | FactorGraph) for part in parts):
@@ -106,6 +110,31 @@ class FactorGraph:
         other._hold(list(factors))
         other.blocks, other.items, other.unary, other.has_tensors = self.blocks, self.items, unary or self.unary, False
         return other
+
+    def _expanded(self, structures: Iterable[Structure]) -> "FactorGraph":
+        """With these structures written out as their tables, for an algorithm that cannot take them whole."""
+        if not (tables := {structure: structure.as_tables() for structure in structures}):
+            return self
+        groups = (tables[factor].values() if factor in tables else [factor] for factor in self.factors)
+        other = self._with([factor for group in groups for factor in group])
+        ports = {Port(whole, name): Port(table) for whole in tables for name, table in tables[whole].items()}
+        other._original, other._stand_ins = self._original or self, {**self._stand_ins, **ports}
+        return other
+
+    def _untangled(self, also: Iterable[Structure] = ()) -> "FactorGraph":
+        """With tables for each chain that shares a variable with another structure, or that a factor touches twice."""
+        found = list(also)
+        for structure in (structure for structure in self.structures if structure._defines("as_tables")):
+            block, rows = structure.all_variables.block, structure.scope_rows[0]
+            is_member = np.zeros(block.live.size, dtype=bool)
+            is_member[rows[rows >= 0]] = True
+            touches = [self.count_touches(self.structures)[block][is_member]]
+            for factor in self.local_factors:
+                slots = [is_member[rows] for view, rows in zip(factor.scope, factor.members) if view.block is block]
+                touches += [np.count_nonzero(slots, axis=0)] if len(slots) > 1 else []
+            if any((counts > 1).any() for counts in touches):
+                found.append(structure)
+        return self._expanded(dict.fromkeys(found))
 
     def to_svg(self, beliefs: Any = None, item: int = 0) -> str:
         """A picture of one item. `beliefs` is the result of an algorithm, and shows as a pie for each variable."""

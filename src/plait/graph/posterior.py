@@ -1,6 +1,6 @@
 """What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from plait.caching import cached_property
 from plait.graph.arrays import entropy_terms, sum_by_item
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.ports import Port, Unrolled
+from plait.graph.ports import Unrolled
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
 from plait.graph.variables import Block, Kind, Variables
@@ -52,7 +52,7 @@ class Result:
         values.assign(0.0, ~feasible)
         self._converged = converged
         self.iterations = iterations
-        self._graph = graph
+        self._graph, self._stand_ins = graph._original or graph, graph._stand_ins
         self._values = values
         self._feasible = feasible
 
@@ -91,13 +91,6 @@ class Posterior(Result):
     """A distribution over the variables of a graph. log Z and the factors' marginals are computed when first read."""
 
     is_differentiable = True
-    # From BP and mean field: the scores under which a structure alone is what the algorithm believes of it.
-    _incoming: Callable[[Structure], Floats]
-    # If it is one distribution: the variables that are independent one by one, and the other parts.
-    _factorisation: Callable[[], tuple[Selection, Sequence[Part]]] | None = None
-    # If its rounds can be differentiated; and the tables that stood for structures in them.
-    _unroll: Callable[[], Unrolled] | None = None
-    _stand_ins: Mapping[Port, Port] = {}
 
     def __init__(
         self,
@@ -107,16 +100,42 @@ class Posterior(Result):
         converged: Verdict,
         iterations: Ints,
         estimate: Callable[[Floats], Estimate],
+        *,
         log_z: Floats | None = None,
         decoder: Callable[["Posterior", Parts, float], Assignment | None] | None = None,
+        incoming: Callable[[Structure], Floats] | None = None,
+        factorisation: Callable[[], tuple[Selection, Sequence[Part]]] | None = None,
+        unroll: Callable[[], Unrolled] | None = None,
     ) -> None:
-        """`estimate` takes a weight for each item, by which that item counts in the gradients.
+        """An algorithm gives as much as it has.
 
-        `decoder` takes the parts to decode and a threshold. It gives None if each block can go alone.
+        Args:
+            estimate: takes a weight for each item, by which that item counts in the gradients.
+            decoder: takes the parts to decode and a threshold. It gives None if each block can go alone.
+            incoming: the scores under which a structure alone is what the algorithm believes of it.
+            factorisation: of one distribution, the variables that are independent one by one, and the other parts.
+            unroll: the algorithm's rounds, in a form that can be differentiated.
         """
         super().__init__(graph, marginals, feasible, converged, iterations)
-        self._weighted_estimate, self._known_log_z = estimate, log_z
-        self._decoder = decoder
+        self._estimator, self._known_log_z, self._decoder = estimate, log_z, decoder
+        self._incoming_to, self._factorisation, self._unroll = incoming, factorisation, unroll
+
+    def _incoming(self, structure: Structure) -> Floats:
+        assert self._incoming_to, "only belief propagation and mean field keep what comes in to a structure"
+        return self._incoming_to(structure)
+
+    def _weighted_estimate(self, weights: Floats) -> Estimate:
+        """A structure that was solved as tables gets their gradients."""
+        estimate = self._estimator(weights)
+        if not self._stand_ins:
+            return estimate
+        gradients: dict[Any, dict[str, Floats]] = {
+            factor: dict(estimate.gradients.get(factor, {})) for factor in self._graph.factors
+        }
+        for (structure, name), (table, _) in self._stand_ins.items():
+            assert isinstance(table, Factor)
+            gradients[structure][name] = estimate.gradients[table]["scores"].reshape(getattr(structure, name).shape)
+        return Estimate(estimate.log_z, gradients)
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -240,8 +259,8 @@ class Posterior(Result):
 
 def best_score(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Floats:
     """(B,): the score of one configuration an item, by one derivation of it."""
-    ambiguous = (each for each in graph.structures if each._defines("log_derivations"))
-    ways = sum(each.log_derivations(one_hot.states(each.all_variables)) for each in ambiguous)
+    ambiguous = (structure for structure in graph.structures if structure._defines("log_derivations"))
+    ways = sum(structure.log_derivations(one_hot.states(structure.all_variables)) for structure in ambiguous)
     return assigned(graph, one_hot, feasible).log_partition - ways
 
 

@@ -8,7 +8,6 @@ of the Bethe free energy (Yedidia, Freeman and Weiss 2005).
 """
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -20,8 +19,7 @@ from plait.graph.ports import Unrolled
 from plait.graph.posterior import Estimate, Posterior, Verdict
 from plait.inference import odds
 from plait.inference.least_risk import decode_together
-from plait.inference.message_passing import MessagePassing
-from plait.inference.schedules import SCHEDULES
+from plait.inference.schedules import SCHEDULES, Sequential
 from plait.inference.settings import check_damping, check_stopping, periods
 from plait.inference.tree_schedule import solve_trees
 from plait.kernels import Bools, Floats, Ints
@@ -69,73 +67,70 @@ def belief_propagation(
     if schedule not in SCHEDULES:
         raise ValueError(f'schedule must be "sequential", "parallel" or "residual", not {schedule!r}')
     period = periods(graph, every)
+    order = SCHEDULES[schedule](graph, period, damping, max_iterations)
+    state, is_tree = order.state, solve_trees(order.state)
+    converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
+    iterations = converged.astype(np.int64)
+    if not converged.all() and schedule != "residual" and set(period.values()) == {1} and odds.suits(graph):
+        is_done, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
+        verdict: Verdict = converged | is_done
+        iterations += used
+    else:
+        verdict = _iterate(order, is_tree, converged, iterations, tolerance)
 
-    q = _propagate(graph, max_iterations, tolerance, damping, schedule, period)
+    # log Z ≈ Σ_f log Z_f(what comes in to f) + Σ_i (1 - degree of i) log Z_i(belief)
+    marginals, copies = graph.unary.zeros(), {block: 1 - degrees for block, degrees in graph.degrees.items()}
+    variable_terms = state.beliefs.normalise(graph.live, marginals, copies)
+    feasible = variable_terms > -np.inf
+
+    def bethe(weights: Floats) -> Estimate:
+        terms = {factor: factor.bethe_terms(state.beliefs, state.messages[factor], weights) for factor in graph.factors}
+        return Estimate.from_terms(variable_terms, terms)
+
+    def has_converged() -> Bools:
+        nonlocal verdict
+        verdict = verdict() if callable(verdict) else verdict
+        return feasible & verdict
 
     def unroll() -> Unrolled:
         from plait.inference.unrolled.belief_propagation import MessageRounds
 
         return MessageRounds(graph, marginals, iterations, damping, schedule == "parallel", period)
 
-    marginals, iterations, q._unroll = q._values, q.iterations, None if schedule == "residual" else unroll
-    return q
+    if mean := order.mean_marginals():
+        marginals.assign(mean, feasible & ~has_converged())
+    return Posterior(
+        graph,
+        marginals,
+        feasible,
+        has_converged,
+        iterations,
+        bethe,
+        decoder=decode_together,
+        incoming=state.incoming,
+        unroll=None if schedule == "residual" else unroll,
+    )
 
 
-def _propagate(
-    graph: FactorGraph,
-    max_iterations: int,
-    tolerance: float,
-    damping: float,
-    schedule: Schedule,
-    period: Mapping[Factor, int],
-) -> Posterior:
-    state, is_steady = MessagePassing(graph), all(each == 1 for each in period.values())
-    is_tree = solve_trees(state)
-    converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
-    iterations = converged.astype(np.int64)
-    if not converged.all() and schedule != "residual" and is_steady and odds.suits(graph):
-        is_done, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
-        return _bethe(state, converged | is_done, iterations + used)
-
-    order = SCHEDULES[schedule](state, period, damping, max_iterations)
+def _iterate(order: Sequential, is_tree: Bools, converged: Bools, iterations: Ints, tolerance: float) -> Verdict:
+    """Sweep until the items converge, adding to their `iterations`."""
+    state, graph = order.state, order.graph
     # Structures speak first, so that the other factors start from sensible beliefs.
     state.sweep(graph.structures, ~is_tree)
     state.largest_rise(~converged)
 
-    def settled(iteration: int) -> Bools:
+    def settled() -> Bools:
         is_still = ~converged & (state.largest_rise(~converged) <= tolerance)
-        if not is_still.any() or len(order.due(iteration)) < len(graph.factors):
+        if not is_still.any() or len(order.due()) < len(graph.factors):
             return converged
         return converged | (is_still & (state.disagreement(order.in_doubt(), is_still) <= tolerance))
 
-    for iteration in state.count(max_iterations):
-        if converged.all():
-            break
-        order.sweep(iteration, ~converged)
+    while not converged.all():
+        order.sweep(~converged)
         iterations += ~converged
-        if iteration + 1 < max_iterations:
-            converged = settled(iteration)
-    # The last check costs as much as an iteration, and a learner never reads it.
-    q = _bethe(state, converged if converged.all() else partial(settled, max_iterations - 1), iterations)
-    if mean := order.mean_marginals():
-        q._values.assign(mean, ~q.converged & q._feasible)
-    return q
-
-
-def _bethe(state: MessagePassing, converged: Verdict, iterations: Ints) -> Posterior:
-    """log Z ≈ Σ_f log Z_f(what comes in to f) + Σ_i (1 - degree of i) log Z_i(belief)."""
-    graph, beliefs, messages = state.graph, state.beliefs, state.messages
-    marginals, copies = beliefs.zeros(), {block: 1 - degrees for block, degrees in graph.degrees.items()}
-    variable_terms = beliefs.normalise(graph.live, marginals, copies)
-    feasible = variable_terms > -np.inf
-
-    def estimate(weights: Floats) -> Estimate:
-        terms = {factor: factor.bethe_terms(beliefs, messages[factor], weights) for factor in graph.factors}
-        return Estimate.from_terms(variable_terms, terms)
-
-    def verdict() -> Bools:
-        return feasible & (converged() if callable(converged) else converged)
-
-    q = Posterior(graph, marginals, feasible, verdict, iterations, estimate, decoder=decode_together)
-    q._incoming = lambda structure: structure._incoming(beliefs, messages[structure], structure.row_items)
-    return q
+        if state.iteration + 1 >= order.max_iterations:
+            # The last check costs as much as an iteration, and a learner never reads it.
+            return settled
+        converged = settled()
+        state.iteration += 1
+    return converged

@@ -8,7 +8,7 @@ So each step runs one expert over its own K L states, where the exact product of
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,9 @@ class _Scores(NamedTuple):
 class ProductPosterior(Posterior):
     """`chain` is the approximation itself, with its `argmax`, `top_k`, `sample` and `entropy`."""
 
-    chain: Chain
+    def __init__(self, chain: Chain, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.chain = chain
 
 
 def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> ProductPosterior:
@@ -81,14 +83,10 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
         one_hot.set(view, approximation._one_hot(states), experts[0].row_items)
         return Assignment(graph, one_hot, feasible, converged, iterations)
 
-    values, feasible = (
-        graph.unary.zeros(),
-        (approximation.log_partition > -np.inf) & (last.any(axis=(1, 2)) | (lengths == 0)),
-    )
+    feasible = (approximation.log_partition > -np.inf) & (last.any(axis=(1, 2)) | (lengths == 0))
+    values, progress = graph.unary.zeros(), (feasible, converged & feasible, iterations)
     values.set(view, approximation.marginals, experts[0].row_items)
-    q = ProductPosterior(graph, values, feasible, converged & feasible, iterations, estimate, decoder=decode)
-    q.chain = approximation
-    return q
+    return ProductPosterior(approximation, graph, values, *progress, estimate, decoder=decode)
 
 
 def _parts(graph: FactorGraph) -> tuple[list[LatentChain], list[Chain]]:

@@ -16,8 +16,9 @@ from plait.graph.posterior import Assignment
 from plait.graph.structure import Structure
 from plait.graph.values import Selection
 from plait.inference import flat_tables
-from plait.inference.flat_passing import FlatPassing
 from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
+from plait.inference.incumbent import Incumbent
+from plait.inference.message_passing import MessagePassing
 from plait.inference.settings import check_stopping
 from plait.kernels import Bools, Floats, Ints, kernel
 
@@ -29,8 +30,10 @@ _SHRINK = 0.85
 class BoundedAssignment(Assignment):
     """No configuration scores more than `bound` (B,). Where the two meet, the item is `certified`, or `converged`."""
 
-    bound: Floats
-    certified: Bools
+    def __init__(self, graph: FactorGraph, best: Incumbent, bound: Floats, tolerance: float, iterations: Ints) -> None:
+        feasible = best.score > -np.inf
+        self.bound, self.certified = np.maximum(bound, best.score), feasible & (bound <= best.score + tolerance)
+        super().__init__(graph, best.one_hot, feasible, self.certified, iterations)
 
 
 @algorithm
@@ -61,25 +64,22 @@ def dual_decomposition(graph: FactorGraph, max_iterations: int = 200, tolerance:
         present, disagreements = state.solve(active)
         bound[active] = np.minimum(bound, present)[active]
         iterations += active
-        active &= bound > state.best_score + tolerance
+        active &= bound > state.best.score + tolerance
         if not active.any():
             break
         # Polyak's step aims at the best score so far. That is too low an aim, so each rise of the bound shortens it.
         rate[present > last] *= _SHRINK
-        gap = np.subtract(present, state.best_score, out=disagreements / 2, where=state.best_score > -np.inf)
-        state.step(np.where(active, rate * gap / np.maximum(disagreements, 1), 0.0))
+        gap = np.subtract(present, state.best.score, out=disagreements / 2, where=state.best.score > -np.inf)
+        state.follow_subgradient(np.where(active, rate * gap / np.maximum(disagreements, 1), 0.0))
         last = present
-    state.settle()
-    feasible = state.best_score > -np.inf
-    certified = feasible & (bound <= state.best_score + tolerance)
-    result = BoundedAssignment(graph, state.best, feasible, certified, iterations)
-    result.bound, result.certified = np.maximum(bound, state.best_score), certified
-    return result
+    state.best.settle()
+    return BoundedAssignment(graph, state.best, bound, tolerance, iterations)
 
 
-class _Dual(FlatPassing):
+class _Dual(MessagePassing):
     def __init__(self, graph: FactorGraph) -> None:
-        super().__init__(graph)
+        super().__init__(graph, flattened=graph.local_factors)
+        self.best = Incumbent(self)
         self.numbers = {each: graph.numbers(each) for each in graph.structures}
         self.is_homed = np.zeros(graph.variable_count + 1, dtype=bool)
         self.at_home: dict[Structure, Bools] = {}
@@ -108,10 +108,10 @@ class _Dual(FlatPassing):
             bound += best
             disagreements += ((chosen != self.states[numbers]) & (numbers >= 0)).sum(axis=1)
         _choose(*flat, self.states, self.slot_choices, bound, disagreements, self.work)
-        self.offer(self.states, items & (bound > -np.inf))
+        self.best.offer(self.states, items & (bound > -np.inf))
         return bound, disagreements
 
-    def step(self, sizes: Floats) -> None:
+    def follow_subgradient(self, sizes: Floats) -> None:
         """Each home is paid to take the other factor's choice, and the factor to take the home's."""
         net, beliefs = self.net, self.beliefs.flat
         home, size = self.states[net.slot_variables], sizes[net.row_items[net.slot_rows]]

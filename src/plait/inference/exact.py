@@ -1,27 +1,23 @@
 """Exact inference: each connected part of the graph goes to the method that suits it."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Assignment, Estimate, Posterior, Result
+from plait.graph.posterior import Assignment, Estimate, Posterior
 from plait.graph.structure import Structure
 from plait.graph.values import Selection, Values
 from plait.inference.alone import Alone
 from plait.inference.conditioning import Conditioning
-from plait.inference.expansion import with_tables
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.least_risk import decode_together
 from plait.inference.settings import TooLarge
 from plait.kernels import Floats
 
 _Solver = Alone | Conditioning | JunctionTree
-_Result = TypeVar("_Result", bound=Result)
 
 
 @algorithm
@@ -40,10 +36,8 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
         >>> plait.exact(pair).marginals(y)[0, :, 0].round(2)
         array([0.7, 0.4])
     """
-    return _with_solvers(as_graph(graph), memory_limit, partial(_sum, memory_limit=memory_limit))
+    graph, solvers = _solvers(as_graph(graph), memory_limit)
 
-
-def _sum(graph: FactorGraph, solvers: list[_Solver], memory_limit: int) -> Posterior:
     def solve(weights: Floats) -> tuple[Values, Estimate]:
         marginals, gradients = graph.unary.zeros(), {}
         log_z = graph.unary.normalise(untouched(graph), marginals)
@@ -61,10 +55,10 @@ def _sum(graph: FactorGraph, solvers: list[_Solver], memory_limit: int) -> Poste
         return estimate if (weights == 1).all() else Estimate(estimate.log_z, solve(weights)[1].gradients)
 
     decoder = partial(decode_together, maximise=partial(exact_map, memory_limit=memory_limit))
-    converged, iterations = np.ones_like(feasible), np.ones(graph.items, np.int64)
-    q = Posterior(graph, marginals, feasible, converged, iterations, final_estimate, decoder=decoder)
-    q._factorisation = lambda: (untouched(graph), solvers)
-    return q
+    progress = feasible, np.ones_like(feasible), np.ones(graph.items, np.int64)
+    return Posterior(
+        graph, marginals, *progress, final_estimate, decoder=decoder, factorisation=lambda: (untouched(graph), solvers)
+    )
 
 
 @algorithm
@@ -83,10 +77,7 @@ def exact_map(graph: FactorGraph, memory_limit: int = 2**30) -> Assignment:
         >>> plait.exact_map(pair).decode(y)
         array([[0, 1]])
     """
-    return _with_solvers(as_graph(graph), memory_limit, _maximise)
-
-
-def _maximise(graph: FactorGraph, solvers: list[_Solver]) -> Assignment:
+    graph, solvers = _solvers(as_graph(graph), memory_limit)
     one_hot = graph.unary.zeros()
     best = sum(solver.maximise(one_hot) for solver in solvers) + graph.unary.maximise(untouched(graph), one_hot)
     return Assignment(graph, one_hot, best > -np.inf, np.ones(graph.items, bool), np.ones(graph.items, np.int64))
@@ -96,9 +87,8 @@ def untouched(graph: FactorGraph) -> Selection:
     return {block: np.flatnonzero(block.live & (graph.degrees[block] == 0)) for block in graph.blocks}
 
 
-def _with_solvers(
-    graph: FactorGraph, memory_limit: int, run: Callable[[FactorGraph, list[_Solver]], _Result]
-) -> _Result:
+def _solvers(graph: FactorGraph, memory_limit: int) -> tuple[FactorGraph, list[_Solver]]:
+    """The graph, with chains as tables where conditioning would cost too much, and a solver for each of its parts."""
     solvers = []
     for part in _connected_parts(graph):
         try:
@@ -107,8 +97,8 @@ def _with_solvers(
             structures = [each for each in part if isinstance(each, Structure)]
             if not structures or not all(each._defines("as_tables") for each in structures):
                 raise
-            return with_tables(graph, structures, partial(_with_solvers, memory_limit=memory_limit, run=run))
-    return run(graph, solvers)
+            return _solvers(graph._expanded(structures), memory_limit)
+    return graph, solvers
 
 
 def _solver(graph: FactorGraph, factors: tuple[Factor, ...], memory_limit: int) -> _Solver:

@@ -74,10 +74,6 @@ def by_factor(factors: Sequence[LocalFactor], by_row: np.ndarray, widths: Sequen
     return [part.reshape(-1, width) for part, width in zip(np.split(by_row, ends), widths)]
 
 
-def message_widths(factors: Sequence[LocalFactor]) -> list[int]:
-    return [sum(view.states for view in factor.scope) for factor in factors]
-
-
 class Scratch(NamedTuple):
     """For one row: what comes in and goes out, laid out as its messages are, and the score of each joint state."""
 

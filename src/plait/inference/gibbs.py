@@ -17,7 +17,6 @@ from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.components import components
 from plait.inference.dual_decomposition import dual_decomposition
-from plait.inference.expansion import entangled, with_tables
 from plait.inference.feasible import find_feasible
 from plait.inference.flat_tables import FlatTables, slots_of
 from plait.inference.least_risk import can_maximise, decode_together
@@ -45,8 +44,15 @@ class Sampled(Posterior):
     they have hardly moved and a bound leaves room for a much better configuration.
     """
 
-    r_hat: Floats
     is_differentiable = False
+
+    def __init__(self, sampler: "_Sampler", marginals: Values, r_hat: Floats, sweeps: int, samples: int) -> None:
+        def estimate(weights: Floats) -> Estimate:
+            return Estimate(np.zeros(len(r_hat)), sampler.gradients(weights, samples))
+
+        progress = sampler.feasible, sampler.feasible & (r_hat < _AGREEMENT), np.full(len(r_hat), sweeps)
+        super().__init__(sampler.graph, marginals, *progress, estimate, decoder=decode_together)
+        self.r_hat = r_hat
 
     @property
     def log_partition(self) -> Floats:
@@ -71,13 +77,9 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
         >>> plait.gibbs(pair, seed=0).marginals(y)[0, :, 0].round(1)
         array([0.7, 0.4])
     """
-    graph = as_graph(graph)
+    graph = as_graph(graph)._untangled()
     if sweeps < 4 or chains < 1 or burn_in < 0:
         raise ValueError("gibbs needs at least 4 sweeps, at least 1 chain, and a burn_in from 0 up")
-    return with_tables(graph, entangled(graph), lambda own: _sample(own, sweeps, chains, burn_in, seed))
-
-
-def _sample(graph: FactorGraph, sweeps: int, chains: int, burn_in: int, seed: int) -> Sampled:
     sampler, half = _Sampler(graph, np.random.default_rng(seed)), sweeps // 2
     total, squares = graph.unary.zeros(), graph.unary.zeros()
     lowest = np.full(graph.items, np.inf)
@@ -95,16 +97,8 @@ def _sample(graph: FactorGraph, sweeps: int, chains: int, burn_in: int, seed: in
     ratios = total.like(np.sqrt(1 + np.maximum(between, 0) / within))
     r_hat = np.max([ratios.by_item(block).max(axis=(1, 2), initial=1.0) for block in graph.blocks], axis=0)
     r_hat[_may_have_missed_a_mode(sampler, total, lowest, sampler.feasible & (r_hat < _AGREEMENT), half)] = np.inf
-
-    def estimate(weights: Floats) -> Estimate:
-        return Estimate(np.zeros(graph.items), sampler.gradients(weights, 2 * chains * half))
-
     np.minimum(total.flat, 1.0, out=total.flat)
-    feasible = sampler.feasible
-    converged, iterations = feasible & (r_hat < _AGREEMENT), np.full(graph.items, sweeps)
-    result = Sampled(graph, total, feasible, converged, iterations, estimate, decoder=decode_together)
-    result.r_hat = r_hat
-    return result
+    return Sampled(sampler, total, r_hat, sweeps, 2 * chains * half)
 
 
 class _Sampler:

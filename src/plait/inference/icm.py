@@ -9,7 +9,6 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
-from plait.inference.expansion import entangled, with_tables
 from plait.inference.settings import check_stopping, periods, refuse_dense
 
 
@@ -33,13 +32,9 @@ def icm(graph: FactorGraph, init: Start = None, max_iterations: int = 100) -> As
         >>> plait.icm(pair).decode(y)
         array([[0, 1]])
     """
-    graph = as_graph(graph)
+    graph = as_graph(graph)._untangled()
     check_stopping(max_iterations, 0.0)
     refuse_dense(graph.factors)
-    return with_tables(graph, entangled(graph), lambda own: _ascend(own, init, max_iterations))
-
-
-def _ascend(graph: FactorGraph, init: Start, max_iterations: int) -> Assignment:
     state = CoordinateAscent(graph, hard=True, init=init)
     state.run(max_iterations, 0.0, periods(graph, None))
     return Assignment(graph, state.marginals, state.feasible, state.converged, state.iterations)

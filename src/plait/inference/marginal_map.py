@@ -19,7 +19,6 @@ from plait.graph.values import Values
 from plait.graph.variables import Variables
 from plait.inference.conditioning import MOST_CASES
 from plait.inference.exact import exact, untouched
-from plait.inference.expansion import with_tables
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.settings import TooLarge
 from plait.kernels import Bools, Floats
@@ -60,7 +59,7 @@ def marginal_map(
     graph = as_graph(graph)
     is_asked = graph.marked([query] if isinstance(query, Variables) else query)
     if all(each._defines("as_tables") for each in graph.structures):
-        return with_tables(graph, graph.structures, lambda own: _by_elimination(own, is_asked, memory_limit))
+        return _by_elimination(graph._expanded(graph.structures), is_asked, memory_limit)
     return _by_trying_each(graph, is_asked, memory_limit)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
-from plait.inference.flat_passing import FlatPassing
+from plait.inference.incumbent import Incumbent
+from plait.inference.message_passing import MessagePassing
 from plait.inference.settings import check_damping, check_stopping
 from plait.kernels import Ints
 
@@ -39,29 +40,22 @@ def max_product(
     graph = as_graph(graph)
     check_stopping(max_iterations, tolerance)
     check_damping(damping)
-    state, active = FlatPassing(graph), np.ones(graph.items, dtype=bool)
-    iterations = np.zeros(graph.items, dtype=np.int64)
-    for iteration in range(max_iterations):
-        state.sweep_tables(active, iteration, damping, maximise=True)
-        for structure in graph.structures:
-            own = state.messages[structure]
-            structure.send(state.beliefs, state.beliefs, own, np.flatnonzero(active), 0.0, maximise=True)
-        state.offer(_states_of_structures(state), active)
+    state, active = MessagePassing(graph, flattened=graph.local_factors), np.ones(graph.items, dtype=bool)
+    best, iterations = Incumbent(state), np.zeros(graph.items, dtype=np.int64)
+    while active.any() and state.iteration < max_iterations:
+        converged = state.step(active, damping, tolerance, maximise=True)
+        best.offer(_states_of_structures(state), active)
         iterations += active
-        active &= ~state.has_converged(active, tolerance, maximise=True)
-        if not active.any():
-            break
-    state.settle()
-    feasible = state.best_score > -np.inf
-    return Assignment(graph, state.best, feasible, ~active & feasible, iterations)
+        active &= ~converged
+    best.settle()
+    feasible = best.score > -np.inf
+    return Assignment(graph, best.one_hot, feasible, ~active & feasible, iterations)
 
 
-def _states_of_structures(state: FlatPassing) -> Ints:
+def _states_of_structures(state: MessagePassing) -> Ints:
     states = np.full(state.graph.variable_count, -1)
     for structure in state.graph.structures:
         numbers = state.graph.numbers(structure).reshape(structure.all_variables.shape)
-        chosen = structure.maximise(structure._incoming(state.beliefs, state.messages[structure], structure.row_items))[
-            1
-        ]
+        chosen = structure.maximise(state.incoming(structure))[1]
         states[numbers[numbers >= 0]] = chosen[numbers >= 0]
     return states

@@ -5,7 +5,7 @@
 Each step maximises the ELBO, E_q[score] + Σ_c H(q_c), over one component, so the ELBO never falls.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -20,10 +20,9 @@ from plait.graph.variables import Kind
 from plait.inference.alone import Alone
 from plait.inference.clusters import Clusters, read_clusters, with_joint_rows
 from plait.inference.coordinate_ascent import CoordinateAscent, Start
-from plait.inference.expansion import entangled, with_tables
 from plait.inference.least_risk import decode_together
 from plait.inference.settings import check_stopping, periods
-from plait.kernels import Bools, Floats
+from plait.kernels import Floats
 
 
 @algorithm
@@ -64,43 +63,41 @@ def mean_field(
     check_stopping(max_iterations, tolerance)
     period = periods(graph, every)
     marks, split = read_clusters(graph, clusters)
-    expanded = dict.fromkeys([*entangled(graph), *split])
-    return with_tables(graph, expanded, lambda own: _ascend(own, max_iterations, tolerance, init, period, marks))
+    graph = graph._untangled(also=split)
+    state = CoordinateAscent(graph, False, init, marks)
+    state.run(max_iterations, tolerance, period)
 
-
-def _ascend(
-    graph: FactorGraph,
-    max_iterations: int,
-    tolerance: float,
-    init: Start,
-    period: Mapping[Factor, int],
-    clusters: Sequence[Bools],
-) -> Posterior:
     def unroll() -> Unrolled:
         from plait.inference.unrolled.mean_field import MeanFieldRounds
 
         return MeanFieldRounds(state, init, period)
 
-    state = CoordinateAscent(graph, False, init, clusters)
-    state.run(max_iterations, tolerance, period)
-    progress = state.feasible, state.converged, state.iterations
-    q = Posterior(graph, state.marginals, *progress, partial(_elbo, state), decoder=decode_together)
-    q._incoming = lambda structure: state.fields.get(structure.all_variables)
-    if all(block.kind is Kind.DISCRETE for block in graph.blocks):
-        q._factorisation, q._unroll = partial(_factorisation, state), unroll
-    return q
+    is_discrete = all(block.kind is Kind.DISCRETE for block in graph.blocks)
+    return Posterior(
+        graph,
+        state.marginals,
+        state.feasible,
+        state.converged,
+        state.iterations,
+        partial(_elbo, state),
+        decoder=decode_together,
+        incoming=lambda structure: state.fields.get(structure.all_variables),
+        factorisation=partial(_factorisation, state) if is_discrete else None,
+        unroll=unroll if is_discrete else None,
+    )
 
 
 def _factorisation(state: CoordinateAscent) -> tuple[Selection, list[Part]]:
-    graph, fields, singles = state.graph, state.fields, list[Selection]()
-    parts: list[Part] = [Alone(graph, each, fields.get(each.all_variables)) for each in graph.structures]
-    for each in state.components[len(parts) :]:
-        singles.append(each.cluster.singles if each.cluster else each.members)
-        parts += [each.cluster.tree.under(fields)] if each.cluster else []
-    none = np.zeros(0, dtype=np.int64)
-    return {
-        block: np.concatenate([none, *(each.get(block, none) for each in singles)]) for block in graph.blocks
-    }, parts
+    graph, fields, is_single = state.graph, state.fields, np.zeros(state.graph.variable_count, dtype=bool)
+    parts, marks = list[Part](), graph.by_block(is_single)
+    for structure, members, _, cluster in state.components:
+        if structure:
+            parts.append(Alone(graph, structure, fields.get(structure.all_variables)))
+            continue
+        parts += [cluster.tree.under(fields)] if cluster else []
+        for block, rows in (cluster.singles if cluster else members).items():
+            marks[block][rows] = True
+    return {block: np.flatnonzero(marks[block]) for block in graph.blocks}, parts
 
 
 def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:

@@ -7,15 +7,17 @@ item whose beliefs have stopped has each factor asked once more. It has converge
 probability of any state. Messages that can only fall go on falling, so they cannot overturn the likely states later.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from plait.factors.all_on import AllOn
-from plait.graph.factor import Factor
+from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.structure import Structure
 from plait.graph.values import Values
+from plait.inference import flat_tables
+from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
 from plait.inference.sharp_messages import send_precisely
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
@@ -26,20 +28,22 @@ _PATIENCE = 10
 
 
 class MessagePassing:
-    """Each factor's messages, and each variable's log belief: its unary scores plus all messages to it."""
+    """Each factor's messages, and each variable's log belief: its unary scores plus all messages to it.
 
-    def __init__(self, graph: FactorGraph, senders: Iterable[Factor] | None = None) -> None:
-        self.graph = graph
-        self.beliefs = graph.unary.copy()
-        self.messages = {factor: factor.new_messages() for factor in (graph.factors if senders is None else senders)}
-        self.iteration = 0
-        self._last_log_marginals = graph.unary.zeros()
+    An algorithm that visits rows in an order of its own has their factors `flattened` into one `net`. Their `messages`
+    then have the form of a table's, and are views into `flat_messages`. Beliefs count each row's message by its share.
+    """
 
-    def count(self, max_iterations: int) -> Iterator[int]:
-        """The iterations of a loop that runs to a fixed point."""
-        for iteration in range(max_iterations):
-            self.iteration = iteration
-            yield iteration
+    def __init__(self, graph: FactorGraph, flattened: Sequence[LocalFactor] | None = None) -> None:
+        self.graph, self.flattened, self.iteration = graph, set(flattened or ()), 0
+        self.beliefs, self._last_log_marginals = graph.unary.copy(), graph.unary.zeros()
+        self.messages = {factor: factor.new_messages() for factor in graph.factors if factor not in self.flattened}
+        if flattened is not None:
+            self.net = flat_tables.flatten(graph, flattened)
+            self.flat_messages, self.shares = np.zeros(self.net.message_starts[-1]), np.ones(len(self.net.row_items))
+            self.work = flat_tables.scratch_for(self.net)
+            widths = [sum(view.states for view in factor.scope) for factor in flattened]
+            self.messages.update(zip(flattened, flat_tables.by_factor(flattened, self.flat_messages, widths)))
 
     def sweep(self, factors: Iterable[Factor], items: Bools, damping: float = 0.0, parallel: bool = False) -> None:
         source = self.beliefs.copy() if parallel else self.beliefs
@@ -48,10 +52,39 @@ class MessagePassing:
             if len(rows):
                 self._send(factor, source, self.beliefs, self.messages[factor], rows, damping)
 
+    def step(self, items: Bools, damping: float, tolerance: float, maximise: bool) -> Bools:
+        """One iteration over the flattened rows and then the structures. It returns the items at a fixed point.
+
+        The rows go forward and backward by turns, so that news crosses a chain in either direction at once.
+        """
+        if self.iteration == 0:
+            self.largest_rise(items)
+        rows = np.arange(len(self.shares))[:: -1 if self.iteration % 2 else 1].copy()
+        state = self.beliefs.flat, self.flat_messages, self.shares
+        flat_tables.sweep(self.net, rows, items, *state, damping, maximise, self.work)
+        for structure in self.graph.structures:
+            self._send(
+                structure, self.beliefs, self.beliefs, self.messages[structure], items.nonzero()[0], 0.0, maximise
+            )
+        is_still = items & (self.largest_rise(items) <= tolerance)
+        if is_still.any():
+            is_still &= self.disagreement(self.overtaken_structures(), is_still, maximise) <= tolerance
+        self.iteration += 1
+        return is_still
+
     def _send(
-        self, factor: Factor, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float
+        self,
+        factor: Factor,
+        source: Values,
+        beliefs: Values,
+        messages: Floats,
+        rows: Ints,
+        damping: float,
+        maximise: bool = False,
     ) -> None:
-        if isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
+        if isinstance(factor, Structure) and maximise:
+            factor.send(source, beliefs, messages, rows, damping, maximise)
+        elif isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
             shared = self.graph.degrees[factor.all_variables.block] > 1
             send_precisely(factor, shared, source, beliefs, messages, rows, damping)
         else:
@@ -65,17 +98,20 @@ class MessagePassing:
             messages[factor.rows_of(items)] = 0.0
 
     def disagreement(self, factors: Iterable[Factor], items: Bools, maximise: bool = False) -> Floats:
-        """(B,): the most that one new, undamped message of these factors would raise a log marginal. None is sent."""
+        """(B,): the most that one new, undamped message of these factors or a flattened one would raise a log marginal.
+
+        None is sent.
+        """
         rise, unused = np.zeros(self.graph.items), self.beliefs.zeros()
+        if self.flattened:
+            state = self.beliefs.flat, self.flat_messages, self.shares
+            _track_proposals(self.net, items, *state, maximise, self.work, rise)
         for factor in factors:
             rows, messages = factor.rows_of(items), self.messages[factor]
-            if not len(rows):
+            if factor in self.flattened or not len(rows):
                 continue
             trial = messages.copy()
-            if maximise and isinstance(factor, Structure):
-                factor.send(self.beliefs, unused, trial, rows, 0.0, maximise)
-            else:
-                self._send(factor, self.beliefs, unused, trial, rows, 0.0)
+            self._send(factor, self.beliefs, unused, trial, rows, 0.0, maximise)
             changes = trial[rows] - messages[rows]
             for view, members, change in zip(factor.scope, factor.scope_rows, _by_view(factor, changes)):
                 _track_changes(self.beliefs[view.block], members[rows], change, factor.row_items[rows], rise)
@@ -100,6 +136,10 @@ class MessagePassing:
             _track_rise(self.beliefs.by_item(block), live, items, self._last_log_marginals.by_item(block), rise)
         return rise
 
+    def incoming(self, structure: Structure) -> Floats:
+        """The beliefs of its variables, less its own messages."""
+        return structure._incoming(self.beliefs, self.messages[structure], structure.row_items)
+
     def marginals(self) -> Values:
         marginals = self.beliefs.zeros()
         self.beliefs.normalise(self.graph.live, marginals)
@@ -118,7 +158,7 @@ def _by_view(factor: Factor, messages: Floats) -> Iterator[Floats]:
 
 
 @inline
-def rise_from(belief: Floats, change: Floats) -> float:
+def _rise_from(belief: Floats, change: Floats) -> float:
     """The most that the log probability of a state grows when `change` is added to a variable's log `belief`."""
     most = old_top = new_top = -np.inf
     for k in range(len(belief)):
@@ -138,7 +178,29 @@ def _track_changes(beliefs: Floats, members: Ints, changes: Floats, items: Ints,
     for row, item in enumerate(items):
         for place, member in enumerate(members[row]):
             if member >= 0:
-                rise[item] = max(rise[item], rise_from(beliefs[member], changes[row, place]))
+                rise[item] = max(rise[item], _rise_from(beliefs[member], changes[row, place]))
+
+
+@kernel
+def _track_proposals(
+    net: FlatTables,
+    items: Bools,
+    beliefs: Floats,
+    messages: Floats,
+    shares: Floats,
+    maximise: bool,
+    work: Scratch,
+    rise: Floats,
+) -> None:
+    for row, item in enumerate(net.row_items):
+        if items[item]:
+            flat_tables.propose(net, row, beliefs, messages, 1.0 / shares[row], maximise, work)
+            for slot in slots_of(net, row):
+                place, state, size = place_of(net, slot), first_state(net, slot), size_of(net, slot)
+                change = work.outgoing[place : place + size]
+                for k in range(size):
+                    change[k] -= messages[net.message_starts[slot] + k]
+                rise[item] = max(rise[item], _rise_from(beliefs[state : state + size], change))
 
 
 @kernel

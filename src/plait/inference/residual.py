@@ -1,14 +1,9 @@
 """The residual schedule: always update the table whose messages would change most (Elidan, McGraw and Koller 2006)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from plait.graph.factor import Factor, LocalFactor
-from plait.graph.factor_graph import FactorGraph
-from plait.graph.values import Values
-from plait.inference import flat_tables
 from plait.inference.flat_tables import FlatTables, Scratch, accept, first_state, place_of, propose, size_of, slots_of
+from plait.inference.message_passing import MessagePassing
 from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.elementary import exp
 
@@ -16,22 +11,14 @@ from plait.kernels.elementary import exp
 _SMALL = 1e-7
 
 
-class Residual:
-    """It takes over these tables' `messages`, which become views into one array."""
-
-    def __init__(self, graph: FactorGraph, tables: Sequence[LocalFactor], messages: dict[Factor, Floats]) -> None:
-        self.net = flat_tables.flatten(graph, tables)
-        self.messages = np.concatenate([messages[table].reshape(-1) for table in tables])
-        messages.update(zip(tables, flat_tables.by_factor(tables, self.messages, flat_tables.message_widths(tables))))
-        order = np.argsort(self.net.row_items, kind="stable")
-        self.rows = np.split(order, np.searchsorted(self.net.row_items[order], np.arange(1, graph.items)))
-
-    def sweep(self, beliefs: Values, items: Bools, damping: float) -> None:
-        """As many updates as there are rows."""
-        work, places = flat_tables.scratch_for(self.net), np.empty(len(self.net.row_items), dtype=np.int64)
-        for item in np.flatnonzero(items):
-            if len(self.rows[item]):
-                _sweep(self.net, self.rows[item], places, beliefs.flat, self.messages, damping, work)
+def sweep(state: MessagePassing, items: Bools, damping: float) -> None:
+    """Over the flattened rows, as many updates as there are rows."""
+    net, places = state.net, np.empty(len(state.net.row_items), dtype=np.int64)
+    order = np.argsort(net.row_items, kind="stable")
+    starts = np.searchsorted(net.row_items[order], np.arange(len(items) + 1))
+    for item in np.flatnonzero(items & (np.diff(starts) > 0)):
+        rows = order[starts[item] : starts[item + 1]]
+        _sweep(net, rows, places, state.beliefs.flat, state.flat_messages, damping, state.work)
 
 
 @kernel

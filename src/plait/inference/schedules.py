@@ -4,69 +4,74 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.factors.table import Table
 from plait.graph.factor import Factor
+from plait.graph.factor_graph import FactorGraph
 from plait.graph.values import Values
+from plait.inference import residual
 from plait.inference.message_passing import MessagePassing
-from plait.inference.residual import Residual
 from plait.kernels import Bools
 
 
-class InTurn:
+class Sequential:
     """Each message uses the ones just sent. Structures speak last, so that the final beliefs obey them."""
 
-    def __init__(
-        self, state: MessagePassing, periods: Mapping[Factor, int], damping: float, max_iterations: int
-    ) -> None:
-        self.state, self.periods, self.damping, self.max_iterations = state, periods, damping, max_iterations
+    def __init__(self, graph: FactorGraph, periods: Mapping[Factor, int], damping: float, max_iterations: int) -> None:
+        self.graph, self.periods, self.damping, self.max_iterations = graph, periods, damping, max_iterations
 
-    def due(self, iteration: int) -> list[Factor]:
-        graph = self.state.graph
-        return [each for each in (*graph.local_factors, *graph.structures) if iteration % self.periods[each] == 0]
+    @cached_property
+    def state(self) -> MessagePassing:
+        return MessagePassing(self.graph)
 
-    def sweep(self, iteration: int, items: Bools) -> None:
-        self.state.sweep(self.due(iteration), items, self.damping)
+    def due(self) -> list[Factor]:
+        factors = (*self.graph.local_factors, *self.graph.structures)
+        return [factor for factor in factors if self.state.iteration % self.periods[factor] == 0]
+
+    def sweep(self, items: Bools) -> None:
+        self.state.sweep(self.due(), items, self.damping)
 
     def in_doubt(self) -> list[Factor]:
         """The factors that may disagree with the beliefs after a full sweep."""
-        graph = self.state.graph
-        return [*graph.local_factors, *(graph.structures if self.damping else self.state.overtaken_structures())]
+        structures = self.graph.structures if self.damping else self.state.overtaken_structures()
+        return [*self.graph.local_factors, *structures]
 
     def mean_marginals(self) -> Values | None:
         """What an item that has not converged reports, if not its last marginals."""
         return None
 
 
-class AtOnce(InTurn):
+class Parallel(Sequential):
     """Each message uses only those of the last iteration."""
 
-    def sweep(self, iteration: int, items: Bools) -> None:
-        self.state.sweep(self.due(iteration), items, self.damping, parallel=True)
+    def sweep(self, items: Bools) -> None:
+        self.state.sweep(self.due(), items, self.damping, parallel=True)
 
     def in_doubt(self) -> list[Factor]:
-        return list(self.state.graph.factors)
+        return list(self.graph.factors)
 
 
-class ByResidual(InTurn):
+class Residual(Sequential):
     """The table whose messages would change most goes next. Other kinds of factor follow in turn."""
 
-    def __init__(
-        self, state: MessagePassing, periods: Mapping[Factor, int], damping: float, max_iterations: int
-    ) -> None:
-        super().__init__(state, periods, damping, max_iterations)
-        self.tables = [each for each in state.graph.local_factors if isinstance(each, Table) and periods[each] == 1]
-        self.queue = Residual(state.graph, self.tables, state.messages) if self.tables else None
-        self.mean = state.beliefs.zeros()
+    @cached_property
+    def state(self) -> MessagePassing:
+        tables = [factor for factor in self.graph.local_factors if isinstance(factor, Table)]
+        return MessagePassing(self.graph, flattened=[table for table in tables if self.periods[table] == 1])
 
-    def sweep(self, iteration: int, items: Bools) -> None:
-        if self.queue:
-            self.queue.sweep(self.state.beliefs, items, self.damping)
-        self.state.sweep([each for each in self.due(iteration) if each not in self.tables], items, self.damping)
-        if iteration >= (skipped := self.max_iterations // 2):
-            self.mean.flat += self.state.marginals().flat / (self.max_iterations - skipped)
+    @cached_property
+    def _mean(self) -> Values:
+        return self.graph.unary.zeros()
+
+    def sweep(self, items: Bools) -> None:
+        state, skipped = self.state, self.max_iterations // 2
+        residual.sweep(state, items, self.damping)
+        state.sweep([factor for factor in self.due() if factor not in state.flattened], items, self.damping)
+        if state.iteration >= skipped:
+            self._mean.flat += state.marginals().flat / (self.max_iterations - skipped)
 
     def mean_marginals(self) -> Values | None:
-        return self.mean.like(np.minimum(self.mean.flat, 1.0)) if self.queue else None
+        return self._mean.like(np.minimum(self._mean.flat, 1.0)) if self.state.flattened else None
 
 
-SCHEDULES: dict[str, type[InTurn]] = {"sequential": InTurn, "parallel": AtOnce, "residual": ByResidual}
+SCHEDULES: dict[str, type[Sequential]] = {"sequential": Sequential, "parallel": Parallel, "residual": Residual}

@@ -17,12 +17,10 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Estimate, Posterior
-from plait.inference import flat_tables
 from plait.inference.belief_propagation import belief_propagation
-from plait.inference.expansion import entangled, with_tables
-from plait.inference.flat_passing import FlatPassing
 from plait.inference.flat_tables import FlatTables, slots_of
 from plait.inference.least_risk import decode_together
+from plait.inference.message_passing import MessagePassing
 from plait.inference.settings import check_damping, check_stopping
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 
@@ -50,24 +48,16 @@ def tree_reweighted(
         >>> plait.tree_reweighted(pair).marginals(y)[0, :, 0].round(2)
         array([0.7, 0.4])
     """
-    graph = as_graph(graph)
+    graph = as_graph(graph)._untangled()
     check_stopping(max_iterations, tolerance)
     check_damping(damping)
-    return with_tables(graph, entangled(graph), lambda own: _bound(own, max_iterations, tolerance, damping))
-
-
-def _bound(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> Posterior:
-    state, active = FlatPassing(graph), np.ones(graph.items, dtype=bool)
+    state, active = MessagePassing(graph, flattened=graph.local_factors), np.ones(graph.items, dtype=bool)
     forests, counts = _forests(graph, state.net)
     state.shares = np.sum(forests, axis=0) / counts[state.net.row_items]
     iterations = np.zeros(graph.items, dtype=np.int64)
-    for iteration in state.count(max_iterations):
-        state.sweep_tables(active, iteration, damping, maximise=False)
-        state.sweep(graph.structures, active)
+    while active.any() and state.iteration < max_iterations:
         iterations += active
-        active &= ~state.has_converged(active, tolerance, maximise=False)
-        if not active.any():
-            break
+        active &= ~state.step(active, damping, tolerance, maximise=False)
 
     def solutions() -> Iterator[tuple[Floats, Posterior, dict[Factor, tuple[Table, Ints]]]]:
         for number, rows in enumerate(forests):
@@ -94,9 +84,8 @@ def _bound(graph: FactorGraph, max_iterations: int, tolerance: float, damping: f
         return Estimate(bound, gradients)
 
     np.minimum(marginals.flat, 1.0, out=marginals.flat)
-    return Posterior(
-        graph, marginals, bound > -np.inf, ~active & (bound > -np.inf), iterations, estimate, bound, decode_together
-    )
+    progress = bound > -np.inf, ~active & (bound > -np.inf), iterations
+    return Posterior(graph, marginals, *progress, estimate, log_z=bound, decoder=decode_together)
 
 
 def _first_row(graph: FactorGraph, factor: Factor) -> int:
@@ -130,20 +119,18 @@ def _forests(graph: FactorGraph, net: FlatTables) -> tuple[list[Bools], Ints]:
     return forests, counts
 
 
-def _forest_graph(state: FlatPassing, in_forest: Bools) -> tuple[FactorGraph, dict[Factor, tuple[Table, Ints]]]:
+def _forest_graph(state: MessagePassing, in_forest: Bools) -> tuple[FactorGraph, dict[Factor, tuple[Table, Ints]]]:
     """A forest's variables have their beliefs less the messages from within it, and its tables are scaled up."""
     graph, unary = state.graph, state.beliefs.copy()
     tables: dict[Factor, tuple[Table, Ints]] = {}
-    messages = flat_tables.by_factor(
-        graph.local_factors, state.flat_messages, flat_tables.message_widths(graph.local_factors)
-    )
     for structure in graph.structures:
-        incoming = structure._incoming(unary, state.messages[structure], structure.row_items)
-        unary.set(structure.all_variables, incoming, structure.row_items)
-    for factor, own in zip(graph.local_factors, messages):
+        unary.set(structure.all_variables, state.incoming(structure), structure.row_items)
+    for factor in graph.local_factors:
         first, shape = _first_row(graph, factor), [view.states for view in factor.scope]
-        rows, (scores, used) = np.flatnonzero(in_forest[first : first + len(own)]), factor.tables()
-        for view, members, part in zip(factor.scope, factor.members, np.split(own, np.cumsum(shape), axis=1)):
+        rows, (scores, used) = np.flatnonzero(in_forest[first : first + len(factor.row_items)]), factor.tables()
+        for view, members, part in zip(
+            factor.scope, factor.members, np.split(state.messages[factor], np.cumsum(shape), axis=1)
+        ):
             np.subtract.at(unary[view.block], members[rows], part[rows])
         scaled = scores[used[rows]].reshape(len(rows), math.prod(shape)) / state.shares[first + rows, None]
         views = (view._select(members[rows]) for view, members in zip(factor.scope, factor.members))
