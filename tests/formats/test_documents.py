@@ -189,7 +189,7 @@ def test_rasa(tmp_path):
         tmp_path / "data",
         *(each for each in as_people_save_it(RASA, tmp_path, "nlu.yml") if "tab-" not in each.name),
     ]:
-        assert [(each.intent, each.text, each.slots) for each in read_labelled(path)] == wanted
+        assert [(each.intent, each.text, each.spans) for each in read_labelled(path)] == wanted
 
 
 def test_faults_in_rasa(tmp_path):

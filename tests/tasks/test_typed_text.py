@@ -9,7 +9,7 @@ import pytest
 from corpora import bitext, bracketed, clauses, columns, conllu, translations
 
 import plait
-from plait.errors import InputError, InputWarning
+from plait.errors import InputError
 from plait.tasks import HMM, Aligner, ConstituencyParser, IntentModel, Parser, Tagger
 
 decomposed = partial(unicodedata.normalize, "NFD")
@@ -75,11 +75,9 @@ def test_a_mark_that_ends_a_slot_in_training_is_kept():
     assert [record["slots"][0]["text"] for record in found] == ["Washington D.C.", "Lyon"]
 
 
-def test_a_slot_that_no_prediction_can_equal_is_reported_and_counts_as_a_miss():
+def test_a_slot_may_end_inside_a_word():
     queries = [query("go", "{city}ban", city=each) for each in ("budapest", "pécs")]
-    with pytest.warns(InputWarning, match="2 of 2 slots begin or end inside a word"):
-        fitted = IntentModel().fit(queries)
-    assert fitted.evaluate(queries)["f1"] == 0
+    assert IntentModel().fit(queries).evaluate(queries)["f1"] == 100
 
 
 def test_evaluate_never_sees_the_gold_tokens(model):

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from plait.errors import InputError
 from plait.formats.marks import Marks
 from plait.formats.records import Place
 from plait.formats.spans import AnnotatedSpan
@@ -32,13 +31,6 @@ class Document(NamedTuple):
     @property
     def tokens(self) -> list[str]:
         return [self.text[start:end] for start, end in self.offsets or ()]
-
-    @property
-    def slots(self) -> Sequence[AnnotatedSpan]:
-        return self.spans
-
-    def fault(self, cause: str) -> InputError:
-        return self.place.fault(cause)
 
 
 class ReadOptions(NamedTuple):

@@ -8,9 +8,6 @@ from plait.formats.documents import READERS, Documents, read_documents, read_inp
 from plait.formats.files import PathLike
 from plait.formats.marks import Marks
 
-Query = Document
-Queries = Documents
-
 _NO_MARKS = Marks()
 _NEEDS_INTENT = (
     'a query needs a string "intent", such as {"text": …, "intent": …}; of several choices in Label Studio, name one so'

@@ -12,9 +12,10 @@ from typing import IO, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from plait.errors import InputError
+from plait.errors import InputError, warn
 from plait.formats.files import PathLike, is_path, writing
 from plait.formats.metrics import Report
+from plait.formats.rasa import Lexicon
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
@@ -167,7 +168,9 @@ class TaskModel(ABC):
         model.calibrations = Calibration.from_json(saved.settings.get("calibrations", {}))
         if "known_words" in saved.arrays:
             model.known_words = KnownWords(saved.array("known_words", np.uint64))
-        model._arguments |= {name: each for name, each in model.resources._asdict().items() if each}
+        model._arguments |= {
+            name: each for name, each in model.resources._asdict().items() if each and name != "patterns"
+        }
         if model._encoding and "freeze" in model._arguments:
             model._arguments |= {"encoder": model._encoding.name, "freeze": model._encoding.freeze}
         # Format 1 has no count, but its batch size was chosen from one.
@@ -255,10 +258,14 @@ class TaskModel(ABC):
         if self._encoding and (vectors is not None or gazetteer):
             raise InputError("vectors and gazetteers add to the sparse features, so they cannot go with an encoder")
 
-    def _read_resources(self, training: Sequence[str]) -> None:
+    def _read_resources(self, training: Sequence[str], lexicon: Lexicon | None = None) -> None:
         """A model that goes on keeps those that it has."""
         if not self._continues:
-            self.resources = Resources.read(self._arguments["vectors"], self._arguments["gazetteer"], training)
+            self.resources = Resources.read(self._arguments["vectors"], self._arguments["gazetteer"], training, lexicon)
+        if lexicon and not self.resources.holds(lexicon):
+            warn(InputError("a trained model keeps its lists of names and its regexes; train afresh to add to them"))
+        elif lexicon and self._encoding and (lexicon.lookups or lexicon.regexes):
+            warn(InputError("lookups and regexes add to the sparse features, which an encoder does not read"))
 
     def _use_features(self, function: Any) -> None:
         raise InputError("this model was trained without a feature function")

@@ -138,9 +138,10 @@ class EntityRecognizer(ReadingModel):
         self.splitter = (self.splitter if self._continues else Splitter()).having_seen(documents)
         passages = [passage for document in documents for passage in self.splitter.passages(document)]
         self._learn_spelling(tokens_of(passages))
-        gold = GoldSpans(passages, Sentences.of(passages, self.normalizer))
+        gold = GoldSpans(passages, sentences := Sentences.of(passages, self.normalizer))
         self._design_for(gold, source_name(train))
-        self._read_resources(gold.words.inputs[0])
+        self._read_resources(gold.words.inputs[0], lexicon)
+        self.resources.matched(gold.words, sentences.texts(passages))
         if tuning:
             self._learn(gold, np.arange(len(passages)), lambda: self._calibrate(tuning), progress, checkpoint)
         else:
@@ -272,7 +273,7 @@ class EntityRecognizer(ReadingModel):
         """
         self._require_training()
         passages = [each for document in _read_inputs(inputs) for each in self.splitter.passages(document)]
-        check_words((words := Sentences.of(passages, self.normalizer).words).lengths.sum(), inputs)
+        check_words((words := self._read(passages).words).lengths.sum(), inputs)
         score, every_label = self._scoring(words, self.reader.read(words)), np.arange(1, len(self.labels) + 1)
         spans = score(Batch.of(words, np.arange(len(passages))), 0.0, every_label).spans
         structure = self.structure.build(spans.scores, words.lengths)
@@ -363,8 +364,13 @@ class EntityRecognizer(ReadingModel):
         texts = chunks(map(list, by_text), lambda text: sum(len(passage.offsets) for passage in text), source)
         return (list(itertools.chain.from_iterable(chunk)) for chunk in texts)
 
+    def _read(self, passages: list[Passage]) -> Sentences:
+        sentences = Sentences.of(passages, self.normalizer)
+        self.resources.matched(sentences.words, sentences.texts(passages))
+        return sentences
+
     def _find(self, passages: list[Passage]) -> list[list[Candidate]]:
-        words, offsets = Sentences.of(passages, self.normalizer)
+        words, offsets = self._read(passages)
         score = self._scoring(words, self.reader.read(words))
 
         def solve(group: Ints) -> list[list[Candidate]]:

@@ -25,7 +25,7 @@ TEMPLATES = ["length", "all.shape", "all.word", "before.word after.word", "befor
 
 
 def span_templates(resources: Resources) -> list[str]:
-    return TEMPLATES + ["all.name"] * bool(resources.gazetteer)
+    return TEMPLATES + [f"all.{match}" for match in resources.matches]
 
 
 class WholeSpanFeatures:

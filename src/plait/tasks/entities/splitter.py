@@ -10,10 +10,10 @@ import numpy as np
 import regex
 
 from plait.formats.documents import Document
-from plait.formats.spans import Span
 from plait.formats.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
 from plait.kernels import Bools, Ints
 from plait.tasks.features.normalizer import Normalizer
+from plait.tasks.features.patterns import SentenceText
 from plait.tasks.features.words import Words
 from plait.tasks.spans.compounds import Compounds
 
@@ -81,6 +81,11 @@ class Sentences(NamedTuple):
             forms, offsets = list(filter(None, forms)), offsets[is_read]
         return cls(Words([forms], lengths), offsets)
 
+    def texts(self, passages: Sequence[Passage]) -> Iterator[SentenceText]:
+        for passage, read in zip(passages, np.split(self.offsets, self.words.starts[1:])):
+            start, end = (passage.offsets[0][0], passage.offsets[-1][1]) if passage.offsets else (0, 0)
+            yield SentenceText(passage.document.text[start:end], (read - start).tolist(), passage.document.place)
+
 
 def length_limit(lengths: Sequence[int]) -> int:
     """In words, for spans of these lengths. The few that are far longer than the rest are past it."""
@@ -101,7 +106,7 @@ def held_out(passage: Passage) -> Document:
     text, spans = document.text, document.spans
     start, end = (offsets[0][0], offsets[-1][1]) if offsets else (0, 0)
     own = spans[bisect.bisect_left(spans, (start,)) : bisect.bisect_left(spans, (end,))]
-    moved = [Span(span.start - start, span.end - start, span.type) for span in own]
+    moved = [span.moved(span.start - start, span.end - start) for span in own]
     return Document(text[start:end], spans=moved, place=document.place)
 
 
@@ -109,7 +114,8 @@ def _unbroken(documents: Sequence[Document]) -> set[str]:
     """The stops inside names. One inside a long span, or between the sentences of a quotation, still cuts."""
     spans = [(document.text, span) for document in documents for span in document.spans]
     lengths = [len(TOKEN_OR_ADDRESS.findall(text, span.start, span.end)) for text, span in spans]
-    limit, counts, keys = length_limit(lengths), Counter(span.type for _, span in spans), defaultdict(set)
+    limit, counts = length_limit(lengths), Counter(span.type for _, span in spans)
+    keys = defaultdict[str, set[str]](set)
     for (text, span), length in zip(spans, lengths):
         if length <= limit:
             inside = _breaks(text, span.start, min(span.end + 1, len(text)))

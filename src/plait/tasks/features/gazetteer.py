@@ -1,6 +1,6 @@
 """Lists of names, matched against the words of a sentence whatever their letter case, punctuation and tokenisation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +29,12 @@ class Gazetteer(NamedTuple):
     types: list[str]  # of each kind. A name in several lists has all their types, joined
 
     @classmethod
-    def read(cls, paths: Iterable[PathLike]) -> "Gazetteer":
-        """A name a line. Its type follows a tab, or is the name of the file."""
+    def read(cls, paths: Iterable[PathLike], tables: Mapping[str, Sequence[str]] = {}) -> "Gazetteer":
+        """A name a line. Its type follows a tab, or is the name of the file. `tables` has more names, by type."""
         listed: dict[str, set[str]] = {}
+        for kind, names in tables.items():
+            for key in map(_key, names):
+                listed.setdefault(key, set()).add(kind)
         for path in paths:
             count, stem = 0, Path(path).name.partition(".")[0]
             for number, line in enumerate(read_lines(path), 1):
@@ -53,6 +56,10 @@ class Gazetteer(NamedTuple):
     @property
     def labels(self) -> list[str]:
         return [f"{role}-{each}" for each in self.types for role in "BIES"]
+
+    def holds(self, names: Iterable[str]) -> bool:
+        rows = self.names.rows(Strings.of(list(map(_key, names))).whole())
+        return bool((rows >= 0).all() and (self.kinds[rows] >= 0).all())
 
     def of(self, words: Sequence[str], lengths: Ints) -> Ints:
         """For each word, which of `labels` it has in the longest name that holds it, or -1."""

@@ -11,6 +11,7 @@ import regex
 from plait.errors import InputError
 from plait.formats.records import Place
 from plait.formats.tokens import Offsets
+from plait.kernels import Ints
 from plait.store.model_file import ModelState
 from plait.tasks.features.words import LookedUp
 
@@ -41,15 +42,18 @@ class Patterns:
     def attributes(self) -> list[str]:
         return [f"@regex{number}" for number in range(1, len(self.named) + 1)]
 
-    def of(self, sentences: Iterable[SentenceText]) -> dict[str, LookedUp]:
-        by_sentence = [np.zeros((len(self.named), 0), np.int64), *map(self._roles, sentences)]
+    def of(self, sentences: Iterable[SentenceText], words: int) -> dict[str, LookedUp]:
+        """For this many words. Any that follow those of the sentences match nothing."""
+        roles, done = np.full((len(self.named), words), -1), 0
+        for sentence in sentences:
+            self._mark(sentence, roles[:, done : done + len(sentence.offsets)])
+            done += len(sentence.offsets)
         labels = ([f"{role}-{name}" for role in ("B", "I", "E", "S", "part")] for name in self.named)
-        return dict(zip(self.attributes, map(LookedUp, np.hstack(by_sentence), labels)))
+        return dict(zip(self.attributes, map(LookedUp, roles, labels)))
 
-    def _roles(self, sentence: SentenceText) -> np.ndarray:
-        """(names, words), with -1 outside any match."""
+    def _mark(self, sentence: SentenceText, roles: Ints) -> None:
+        """Fill in `roles` (names, words)."""
         starts, ends = [start for start, _ in sentence.offsets], [end for _, end in sentence.offsets]
-        roles = np.full((len(self.named), len(starts)), -1)
         for row, patterns in zip(roles, self._compiled):
             for start, end in (match for pattern in patterns for match in _matches(pattern, sentence)):
                 first, last = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end) - 1
@@ -60,7 +64,6 @@ class Patterns:
                 else:
                     row[first:last], row[last] = _INSIDE, _END
                     row[first] = _SINGLE if first == last else _BEGIN
-        return roles
 
     def to_saved(self) -> ModelState:
         return ModelState("", {"named": list(self.named.items())}, {})

@@ -1,11 +1,13 @@
-"""What a model knows of words from outside its training data: their vectors' classes, and lists of names."""
+"""What a model knows of words from outside its training data: their vectors' classes, lists of names, regexes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from plait.formats.files import PathLike, is_path
+from plait.formats.rasa import Lexicon
 from plait.store.model_file import ModelState
 from plait.tasks.features.gazetteer import Gazetteer
+from plait.tasks.features.patterns import Patterns, SentenceText
 from plait.tasks.features.word_classes import WordClasses
 from plait.tasks.features.words import LookedUp, Words
 
@@ -17,14 +19,42 @@ NameLists = PathLike | Sequence[PathLike] | Gazetteer | None
 class Resources(NamedTuple):
     vectors: WordClasses | None = None
     gazetteer: Gazetteer | None = None
+    patterns: Patterns | None = None
 
     @classmethod
-    def read(cls, vectors: Vectors, gazetteer: NameLists, training: Sequence[str]) -> "Resources":
-        if gazetteer and not isinstance(gazetteer, Gazetteer):
-            gazetteer = Gazetteer.read([gazetteer] if is_path(gazetteer) else gazetteer)  # type: ignore[arg-type]
+    def read(
+        cls, vectors: Vectors, gazetteer: NameLists, training: Sequence[str], lexicon: Lexicon | None = None
+    ) -> "Resources":
+        """The lookups of a `lexicon` join the lists of names."""
+        lookups, regexes = (lexicon.lookups, lexicon.regexes) if lexicon else ({}, {})
+        if (gazetteer or lookups) and not isinstance(gazetteer, Gazetteer):
+            paths: Any = [gazetteer] if is_path(gazetteer) else gazetteer or []
+            gazetteer = Gazetteer.read(paths, lookups)
         if vectors is not None and not isinstance(vectors, WordClasses):
             vectors = WordClasses.read(vectors, training)
-        return cls(vectors, gazetteer if isinstance(gazetteer, Gazetteer) else None)
+        names = gazetteer if isinstance(gazetteer, Gazetteer) else None
+        return cls(vectors, names, Patterns(regexes) if regexes else None)
+
+    def holds(self, lexicon: Lexicon) -> bool:
+        """Whether it has all of these lookups and regexes."""
+        names, known = [name for table in lexicon.lookups.values() for name in table], self._regexes
+        has_names = not names or (self.gazetteer is not None and self.gazetteer.holds(names))
+        return has_names and all(set(texts) <= set(known.get(name, ())) for name, texts in lexicon.regexes.items())
+
+    @property
+    def _regexes(self) -> dict[str, list[str]]:
+        return self.patterns.named if self.patterns else {}
+
+    @property
+    def matches(self) -> list[str]:
+        """The attributes that give a word's place in a listed name, or in the match of a regex."""
+        return ["name"] * bool(self.gazetteer) + (self.patterns.attributes if self.patterns else [])
+
+    def matched(self, words: Words, sentences: Iterable[SentenceText]) -> Words:
+        """Give the words the attributes of the regexes, which need the text that they came from."""
+        if self.patterns:
+            words.looked_up |= self.patterns.of(sentences, len(words.inputs[0]))
+        return words
 
     @property
     def classes(self) -> list[str]:
@@ -33,6 +63,8 @@ class Resources(NamedTuple):
 
     def look_up(self, words: Words, in_training: bool = False) -> Words:
         """Give the words the attributes `classes`, and "name"."""
+        if not len(words.inputs[0]):
+            self.matched(words, [])
         if self.vectors and self.classes[0] not in words.looked_up:
             words.looked_up |= dict(zip(self.classes, map(LookedUp, self.vectors.of(words.inputs[0]).T)))
         if self.gazetteer and "name" not in words.looked_up:
@@ -43,10 +75,13 @@ class Resources(NamedTuple):
     def tagging_templates(self) -> list[str]:
         texts = [f"{each}[0]{shape}" for each in self.classes for shape in ("", " shape[0]")]
         texts += [f"{each}[{at}]" for each in self.classes[1::2] for at in (-1, 1)]
+        for match in self.patterns.attributes if self.patterns else ():
+            texts += [f"{match}[0]", f"word[-1] {match}[0]"]
         return texts + ["name[0]", "name[0] shape[0]", "name[-1]", "name[1]", "word[-1] name[0]"] * bool(self.gazetteer)
 
     def describe(self) -> dict[str, Any]:
         sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
+        sizes |= {"regexes": len(self._regexes)} if self.patterns else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
 
     def added_to(self, saved: ModelState) -> ModelState:
@@ -57,4 +92,6 @@ class Resources(NamedTuple):
     @classmethod
     def from_saved(cls, saved: ModelState) -> "Resources":
         vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in saved.settings else None
-        return cls(vectors, Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in saved.settings else None)
+        gazetteer = Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in saved.settings else None
+        patterns = Patterns.from_saved(saved.part("patterns")) if "patterns" in saved.settings else None
+        return cls(vectors, gazetteer, patterns)

@@ -14,7 +14,7 @@ from plait.kernels import Ints, kernel
 from plait.tasks.features.hashing import ABSENT, Hashes, mix
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
-_ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+"
+_ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+[0-9]*"
 _TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
 _GRAMS = re.compile(r"grams([2-9])")
 

@@ -12,17 +12,20 @@ from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
 from plait.formats import label_studio
+from plait.formats.doc import Document
+from plait.formats.documents import Documents
 from plait.formats.files import PathLike, is_path, source_name
 from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.formats.marks import Marks
 from plait.formats.metrics import Report
-from plait.formats.queries import Queries, Query, read_labelled, read_to_predict
+from plait.formats.queries import read_labelled, read_to_predict
 from plait.formats.query_scores import QueryScorer
+from plait.formats.rasa import read_lexicon
 from plait.formats.spans import OUTSIDE
 from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.weights import Weights
@@ -35,7 +38,7 @@ from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
 from plait.tasks.intent.names import with_names
 from plait.tasks.intent.scope import THRESHOLD, Scope
-from plait.tasks.intent.tokenizer import Tokenized, Tokenizer, warn_of_unreachable
+from plait.tasks.intent.tokenizer import UNTRAINED, Tokenized, Tokenizer, further_layers, texts_of
 from plait.tasks.model import MOST_EPOCHS, OnProgress, check_choice, check_share, check_words, engine
 from plait.tasks.sequences.answers import Answers, Fault
 from plait.tasks.sequences.chain_scorer import ChainScorer
@@ -53,6 +56,8 @@ from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
+from plait.tasks.spans.details import LabelledText, SpanDetails
+from plait.tasks.spans.layers import FurtherLayers
 from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 # Beside those of any tagger.
@@ -86,6 +91,8 @@ class IntentModel(ReadingModel):
     slots: ChainScorer
     coupling: Weights
     tokenizer: Tokenizer
+    further = FurtherLayers()
+    details = SpanDetails()
     # A model of format 1 has none.
     scope: Scope | None = None
     threshold = THRESHOLD
@@ -108,8 +115,8 @@ class IntentModel(ReadingModel):
 
     def fit(
         self,
-        train: Queries,
-        dev: Queries | None = None,
+        train: Documents,
+        dev: Documents | None = None,
         progress: OnProgress = None,
         checkpoint: PathLike | None = None,
         unknown: str | None = None,
@@ -123,9 +130,10 @@ class IntentModel(ReadingModel):
             raise InputError(f"{len(names):,} different intents, and the limit is {MOST_STATES:,}", source_name(train))
         if not self._continues:
             self.normalizer = self._fit_normalizer(queries)
-            self.tokenizer = Tokenizer.fit(queries, self.normalizer, marks)
+            self.tokenizer, self.further, self.details = UNTRAINED, FurtherLayers(), SpanDetails()
+        self.tokenizer = self.tokenizer.having_seen(queries, self.normalizer, marks)
         corpus = [self._tokenize(query) for query in queries]
-        warn_of_unreachable(corpus)
+        dealt, lexicon = further_layers(corpus, self.tokenizer), read_lexicon(train)
         old_intents, old_slots, coupling = (
             (self.intents, self.slots, self.coupling) if self._continues else (None, None, zeros(0, 0))
         )
@@ -133,9 +141,9 @@ class IntentModel(ReadingModel):
         tags, fault, words = [each.word_tags(marks, inside) for each in corpus], _fault(corpus), _words(corpus)
         intents, right = Answers.fit([[query.intent or ""] for query in queries], marks, fault, old_intents, False)
         tagset, gold = Answers.fit(tags, marks, fault, old_slots and old_slots.tagset, spans=True)
-        self._read_resources(words.inputs[0])
+        self._read_resources(words.inputs[0], lexicon)
         for_intents = _INTENT_TEMPLATES + [
-            f"{each}[0]" for each in [*self.resources.classes[2:], *["name"] * bool(self.resources.gazetteer)]
+            f"{each}[0]" for each in [*self.resources.classes[2:], *self.resources.matches]
         ]
         for_slots = list(dict.fromkeys([*self._templates([tagset], [gold], words), *_SLOT_TEMPLATES]))
         templates = {"words": Templates(for_slots), "query": Templates(for_intents)}
@@ -144,6 +152,7 @@ class IntentModel(ReadingModel):
             self.scope = Scope.fit(words, gold.allowed[gold.codes, 0], right.allowed[right.codes], earlier)
         [slot_costs] = self._costs([tagset], [gold], words)
         words, gold, right = with_names(words, gold, right, intents.states, len(old_intents or ()), self.normalizer)
+        self.resources.matched(words, texts_of(corpus))
         most_epochs = MOST_EPOCHS if len(tagset) > 1 else _EPOCHS_WITHOUT_SLOTS
         classes = np.where(right.allowed.sum(axis=1) == 1, right.allowed.argmax(axis=1), -1)[right.codes]
         score = self._prepare(_heads(tagset, intents, classes), templates, words, dev is not None, most_epochs)
@@ -176,9 +185,14 @@ class IntentModel(ReadingModel):
         self.is_trained = True
         self.reader.learn(checkpoint, list(self._tables().values()), *arguments, calibrating)
         self._calibrate_on_dev(partial(self._check, held_out or [], Marks()))
+        self.further = self.further.trained(
+            dealt, words, _each_alone(words), self.resources, self.training.seed, progress
+        )
+        texts = [LabelledText(query.text, query.spans, query.intent) for query in queries]
+        self.details = self.details.trained(texts, lexicon.synonyms, self.training.seed)
         return self
 
-    def _check(self, gold: Sequence[Query], marks: Marks, outcomes: Outcomes) -> None:
+    def _check(self, gold: Sequence[Document], marks: Marks, outcomes: Outcomes) -> None:
         """Add how the answers to some queries turn out, wherever their labels are known."""
         labelled = [self._tokenize(query) for query in gold]
         if not labelled:
@@ -195,7 +209,7 @@ class IntentModel(ReadingModel):
                     is_right = (best["intent"], best["tags"]) == (intent, tags)
                     outcomes.add("taggings", [best["probability"]], [is_right], share_new)
 
-    def _fit_normalizer(self, queries: Sequence[Query]) -> Normalizer:
+    def _fit_normalizer(self, queries: Sequence[Document]) -> Normalizer:
         """People type queries in any case. Only what knows more than the training data can gain by reading it."""
         normalizer = Normalizer.fit([word for query in queries for word in query.text.split()])
         knows_more = self._function is not None or (self._encoding is not None and self._encoding.name != "bilstm")
@@ -210,6 +224,9 @@ class IntentModel(ReadingModel):
         threshold: float | None = None,
     ) -> Predictions:
         """For each query, a dict of its text, tokens, intent, tags and slots, with probabilities, and `in_scope`.
+
+        Where slots overlap, `tags` has the outer or commoner ones and `slots` has all. If training had values,
+        synonyms, roles or groups, a slot also has a "value", and any "role" and "group".
 
         Args:
             inputs: texts, or dicts with a `text`.
@@ -230,7 +247,8 @@ class IntentModel(ReadingModel):
         Returns:
             A graph with the `Variables` "intent" (B,) and "tags" (B, T), one for each of the `tokens` of `predict`.
             `labels` has both names, and there the tags are BIOES. A token that the model skips, such as a closing
-            question mark, is padding. One that it reads as several words has the variable of the first.
+            question mark, is padding. One that it reads as several words has the variable of the first. Any
+            further layers of slots are "tags 2", "tags 3" and so on.
 
         Raises:
             InputError: as for `predict`, or there are no words.
@@ -240,21 +258,26 @@ class IntentModel(ReadingModel):
             raise TypeError("graph takes a list of queries, not one string")
         read = [self._tokenize(query, tokenized, keep=True) for query in read_to_predict(inputs)]
         check_words(size := max((len(each.query.tokens) for each in read), default=0), inputs)
-        batch = Batch.of(words := _words(read), np.arange(len(read)))
+        batch = Batch.of(words := self._read(read), np.arange(len(read)))
         graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens(read)(batch))
-        tags = variables_on_tokens(chain.variables, [each.owners for each in read], size)
-        labels = {"intent": self.intents.states, "tags": self.slots.tagset.states}
-        return graph._named({"intent": intent[:, 0], "tags": tags}, labels)
+        chains, labels = self.further.named("tags", words, _each_alone(words))
+        owners = [tokenized.owners for tokenized in read]
+        tags = {
+            name: variables_on_tokens(layer.variables, owners, size)
+            for name, layer in {"tags": chain, **chains}.items()
+        }
+        labels |= {"intent": self.intents.states, "tags": self.slots.tagset.states}
+        return FactorGraph(graph, *chains.values())._named({"intent": intent[:, 0], **tags}, labels)
 
-    def evaluate(self, gold: Queries, strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
+    def evaluate(self, gold: Documents, strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
         """Of what `predict` says of each text: intent accuracy, slot F1, the share wholly right, and calibration."""
         self._require_training()
         return self._score(_read_gold(gold, "score", Marks()), strict, confusion, errors)
 
     def explain(self, query: str, tokenized: bool = False) -> list[dict[str, Any]]:
         """For the intent and then each token, what each feature adds to its label's lead over the likeliest rival."""
-        [record], read = self.predict([query], tokenized), self._tokenize(Query(query), tokenized)
-        batch, tagset = Batch.of(words := _words([read]), np.arange(1)), self.slots.tagset
+        [record], read = self.predict([query], tokenized), self._tokenize(Document(query), tokenized)
+        batch, tagset = Batch.of(words := self._read([read]), np.arange(1)), self.slots.tagset
         graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens([read])(batch))
         q = self._infer()(graph)
         by_intent, states, coupling = q.marginals(intent)[0, 0], q.decode(chain)[0], self.coupling.values
@@ -310,8 +333,11 @@ class IntentModel(ReadingModel):
     def _infer(self) -> Inference:
         return engine(self.inference, _ITERATIONS)
 
-    def _tokenize(self, query: Query, on_spaces: bool = False, keep: bool = False) -> Tokenized:
+    def _tokenize(self, query: Document, on_spaces: bool = False, keep: bool = False) -> Tokenized:
         return self.tokenizer.read(self.tokenizer.with_tokens(query, on_spaces, keep), self.normalizer, keep)
+
+    def _read(self, chunk: Sequence[Tokenized]) -> Words:
+        return self.resources.matched(_words(chunk), texts_of(chunk))
 
     def _whole_tokens(self, chunk: Sequence[Tokenized]) -> Callable[[Batch], Floats | int]:
         """Scores that keep a slot from beginning or ending between two words of one token."""
@@ -321,7 +347,7 @@ class IntentModel(ReadingModel):
         return lambda batch: self.slots.tagset.without_boundaries(batch.take(joins) == 1)
 
     def _understand(self, chunk: Sequence[Tokenized], n_best: int = 0) -> list[dict[str, Any]]:
-        words, tagset, names = _words(chunk), self.slots.tagset, self.intents.states
+        words, tagset, names = self._read(chunk), self.slots.tagset, self.intents.states
         score, whole_tokens, kept, wanted = self.reader.read(words), self._whole_tokens(chunk), None, None
         if any(each.query.intent is not None for each in chunk):
             tags = [
@@ -349,6 +375,14 @@ class IntentModel(ReadingModel):
                 yield {"intent": names[best], "intent_probability": rounded(sure[item]), **record}
 
         readings = batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
+        for start, end, kind, probability in (
+            self.further.find(words, _each_alone(words)) if self.further.layers else ()
+        ):
+            query = np.searchsorted(words.starts, start, "right") - 1
+            offsets = chunk[query].offsets[start - words.starts[query] : end - words.starts[query]]
+            readings[query].setdefault("further", {})[offsets[0][0], offsets[-1][1], kind] = float(
+                self.calibrations["spans"](probability, novelty[query])
+            )
         if self.scope:
             is_outside = np.array([tag == OUTSIDE for each in readings for tag in each["tags"]], dtype=bool)
             chosen = np.array([names.index(each["intent"]) for each in readings])
@@ -367,7 +401,7 @@ class IntentModel(ReadingModel):
 
     def _records(
         self,
-        queries: Iterable[Query],
+        queries: Iterable[Document],
         source: PathLike | None,
         on_spaces: bool = False,
         n_best: int = 0,
@@ -390,13 +424,19 @@ class IntentModel(ReadingModel):
         for slot in record["slots"]:
             start, end = offsets[slot["start"]][0], offsets[slot["end"] - 1][1]
             slot.update(start=start, end=end, text=text[start:end])
+        kept = {slot[:3]: 1.0 for slot in self.tokenizer.further_slots(read.query)}
+        if further := record.pop("further", {}) | kept:
+            record["slots"] = _with_further(record["slots"], further, text)
+        self.details.add_to(record["slots"], text, record["intent"])
         if self.scope:
             record["in_scope"] = record["typicality"] >= threshold
         return record
 
-    def _score(self, gold: list[Query], strict: bool = False, confusion: bool = False, errors: bool = False) -> Report:
+    def _score(
+        self, gold: list[Document], strict: bool = False, confusion: bool = False, errors: bool = False
+    ) -> Report:
         scorer = QueryScorer(self.slots.tagset.scheme, strict, errors)
-        texts = (Query(query.text, place=query.place) for query in gold)
+        texts = (Document(query.text, place=query.place) for query in gold)
         for query, record in zip(gold, (record for chunk in self._records(texts, None) for record in chunk)):
             scorer.add(record, query)
         return scorer.report(confusion)
@@ -412,6 +452,8 @@ class IntentModel(ReadingModel):
             "slots": self.slots.tagset.describe(),
             "inference": self.inference,
             **({"threshold": self.threshold} if self.scope else {}),
+            **self.further.describe(),
+            **self.details.describe(),
             **self.reader.describe(),
             "training": asdict(self.training) | self._cost_settings(),
             "strongest_features": {"intents": self.reader.strongest(1), "slots": self.reader.strongest(0)},
@@ -428,6 +470,7 @@ class IntentModel(ReadingModel):
             "training": asdict(self.training),
         }
         saved = self._with_reader(ModelState(self.task, settings, to_arrays(self._tables())))
+        saved = self.details.added_to(self.further.added_to(saved))
         return saved.holding("scope", self.scope.to_saved()) if self.scope else saved
 
     @classmethod
@@ -445,10 +488,11 @@ class IntentModel(ReadingModel):
         model.scope = Scope.from_saved(saved.part("scope"), len(model.intents)) if "scope" in settings else None
         model.threshold = check_share(settings.get("threshold", THRESHOLD))
         model._restore_reader(saved, _heads(tagset, model.intents), 1)
+        model.further, model.details = FurtherLayers.from_saved(saved, model.resources), SpanDetails.from_saved(saved)
         return model
 
 
-def _read_gold(corpus: Queries, purpose: str, marks: Marks) -> list[Query]:
+def _read_gold(corpus: Documents, purpose: str, marks: Marks) -> list[Document]:
     queries = list(read_labelled(corpus, marks))
     if not any(query.text.strip() for query in queries):
         raise InputError(f"there are no queries to {purpose}", source_name(corpus) if is_path(corpus) else None)
@@ -459,8 +503,24 @@ def _words(corpus: Sequence[Tokenized]) -> Words:
     return Words([[word for each in corpus for word in each.words]], np.array([len(each.words) for each in corpus]))
 
 
+def _each_alone(words: Words) -> Bools:
+    """No slot goes on into the next query."""
+    return np.ones(len(words.lengths), dtype=bool)
+
+
+def _with_further(
+    slots: list[dict[str, Any]], further: dict[tuple[int, int, str], float], text: str
+) -> list[dict[str, Any]]:
+    """Each slot once, and before those inside it."""
+    found = {(slot["start"], slot["end"], slot["type"]): slot for slot in slots}
+    for (start, end, kind), probability in further.items():
+        slot = {"type": kind, "start": start, "end": end, "probability": rounded(probability), "text": text[start:end]}
+        found.setdefault((start, end, kind), slot)
+    return sorted(found.values(), key=lambda slot: (slot["start"], -slot["end"]))
+
+
 def _fault(corpus: Sequence[Tokenized]) -> Fault:
-    return lambda cause, query, _: corpus[query].query.fault(cause)
+    return lambda cause, query, _: corpus[query].query.place.fault(cause)
 
 
 def _heads(slots: Tagset, intents: Tagset, classes: Ints | None = None) -> list[Head]:

@@ -34,7 +34,8 @@ class Compounds(NamedTuple):
 
     def having_seen(self, texts: Sequence[tuple[str, Offsets, Sequence[Span]]]) -> "Compounds":
         """Each text comes with its tokens and its spans."""
-        by_word, in_context, times_cut = defaultdict(set), defaultdict(set), Counter[str]()
+        by_word, times_cut = defaultdict[str, set[int]](set), Counter[str]()
+        in_context = defaultdict[tuple[str, str], set[int]](set)
         for text, offsets, spans in texts:
             for token, places in _edges_inside(text, offsets, spans).items():
                 word = _folded(text[slice(*offsets[token])])

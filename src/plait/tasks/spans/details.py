@@ -44,7 +44,7 @@ class SpanClassifier(NamedTuple):
 
     classes: list[str]
     options: dict[str, list[str]]
-    index: FeatureIndex
+    features: FeatureIndex
     weights: Weights
 
     def trained(self, texts: Sequence[LabelledText], attribute: str, seed: int) -> "SpanClassifier":
@@ -59,8 +59,8 @@ class SpanClassifier(NamedTuple):
         if not examples:
             return self
         types, answers, names = zip(*examples)
-        hashes, weights = _hashed(names), widened(self.weights, len(self.index), len(classes))
-        index = FeatureIndex.of(hashes, MOST_WEIGHTS // len(classes)).joined(self.index, weights)
+        hashes, weights = _hashed(names), widened(self.weights, len(self.features), len(classes))
+        index = FeatureIndex.of(hashes, MOST_WEIGHTS // len(classes)).joined(self.features, weights)
         model = SpanClassifier(classes, dict(options), index, weights)
         rows, forbidden, right = index.rows(hashes), model._forbidden(types), np.array([*map(classes.index, answers)])
 
@@ -73,7 +73,7 @@ class SpanClassifier(NamedTuple):
         return model
 
     def classify(self, types: Sequence[str], hashes: Hashes) -> list[str]:
-        scores = self.weights.select(self.index.rows(hashes)).scores + self._forbidden(types)
+        scores = self.weights.select(self.features.rows(hashes)).scores + self._forbidden(types)
         return [self.classes[best] for best in scores.argmax(axis=1)]
 
     def _forbidden(self, types: Sequence[str]) -> Floats:
@@ -81,7 +81,7 @@ class SpanClassifier(NamedTuple):
         return np.where(allowed, 0.0, -np.inf)
 
     def to_saved(self) -> ModelState:
-        arrays = {"features": self.index.keys, **to_arrays({"weights": self.weights})}
+        arrays = {"features": self.features.keys, **to_arrays({"weights": self.weights})}
         return ModelState("", {"classes": self.classes, "options": self.options}, arrays)
 
     @classmethod
@@ -116,7 +116,7 @@ class SpanDetails(NamedTuple):
         values[_NONE] |= {_key(text): value for text, value in synonyms.items()}
         counts = Counter((composed(span.type), _key(text), span.value) for text, span in given if span.value != text)
         for (kind, key, value), _ in reversed(counts.most_common()):
-            values[kind][key] = value
+            values[kind][key] = str(value)
         return SpanDetails(dict(values), classifiers)
 
     def add_to(self, found: Sequence[dict[str, Any]], text: str, intent: str | None = None) -> None:
