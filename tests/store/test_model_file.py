@@ -62,7 +62,9 @@ def test_settings_are_not_in_the_header_whose_size_is_limited(path):
 
 def test_every_array_and_setting_is_checked(path):
     saved = model_file.read(path)
-    shortened = [saved._replace(arrays={**saved.arrays, name: array[1:]}) for name, array in saved.arrays.items()]
+    # Any number of words may be known, but every other array has a size that the settings imply.
+    sized = saved.arrays.keys() - {"known_words"}
+    shortened = [saved._replace(arrays={**saved.arrays, name: saved.arrays[name][1:]}) for name in sized]
     wrong = [saved._replace(settings={**saved.settings, name: "?"}) for name in saved.settings]
     for damaged in shortened + wrong:
         model_file.write(path, damaged)

@@ -49,7 +49,7 @@ def by_kind(text: str) -> Offsets:
 
 
 def at_ends(text: str) -> Offsets:
-    """Split on white space, then split punctuation off both ends of each piece. Models of format 1 have this rule."""
+    """Split on white space, then split punctuation off both ends of each piece."""
     offsets: Offsets = []
     for match in _NOT_WHITE_SPACE.finditer(text):
         first, last = start, end = match.span()

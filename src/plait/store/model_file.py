@@ -1,12 +1,9 @@
-"""The model file: safetensors arrays, one of which holds the settings as JSON. Reading one runs no code.
-
-Format 1 has the settings in the metadata, whose size safetensors limits, and no checksum. It also lacks some settings,
-and whatever reads one of those supplies the value that format 1 implies. Format 2 packs no arrays.
-"""
+"""The model file: safetensors arrays, one of which holds the settings as JSON. Reading one runs no code."""
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +13,7 @@ import safetensors.numpy
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, replacing
+from plait.store.migrate import migrate
 from plait.store.packing import pack, unpack
 
 FORMAT_VERSION = 4
@@ -40,11 +38,12 @@ class ModelState(NamedTuple):
 
     def part(self, name: str) -> "ModelState":
         """A model that this one holds, by `holding`."""
-        arrays = {key.removeprefix(f"{name}/"): each for key, each in self.arrays.items() if key.startswith(f"{name}/")}
+        prefix = f"{name}/"
+        arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
         return ModelState(self.task, self.settings[name], arrays)
 
     def holding(self, name: str, part: "ModelState") -> "ModelState":
-        arrays = {f"{name}/{key}": each for key, each in part.arrays.items()}
+        arrays = {f"{name}/{key}": array for key, array in part.arrays.items()}
         return ModelState(self.task, {**self.settings, name: part.settings}, {**self.arrays, **arrays})
 
     def amounts(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
@@ -71,7 +70,7 @@ class ModelState(NamedTuple):
 
 
 def write(path: PathLike, saved: ModelState) -> None:
-    arrays, packed = pack({name: np.asarray(each, order="C") for name, each in saved.arrays.items()})
+    arrays, packed = pack({name: np.asarray(array, order="C") for name, array in saved.arrays.items()})
     arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
     header = json.dumps(
         {"format_version": FORMAT_VERSION, "task": saved.task, "crc32": _checksum(arrays), "packed": packed}
@@ -90,19 +89,29 @@ def read(path: PathLike) -> ModelState:
                 cause = f"the model has format version {version!r}, and this plait reads up to {FORMAT_VERSION}"
                 raise InputError(f"{cause}; upgrade plait", path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if version == 1:
-            return ModelState(str(header["task"]), header["settings"], arrays)
-        if header["crc32"] != _checksum(arrays):
+        # The first format has its settings in the header, and no checksum.
+        if version > 1 and header["crc32"] != _checksum(arrays):
             raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
-        settings = json.loads(arrays.pop(_SETTINGS).tobytes())
-        try:
-            return ModelState(str(header["task"]), settings, unpack(arrays, dict(header.get("packed", {}))))
-        except (ValueError, zlib.error) as error:
-            raise InputError(f"the model file is damaged ({error})", path) from None
+        task = str(header["task"])
+        settings = header["settings"] if version == 1 else json.loads(arrays.pop(_SETTINGS).tobytes())
     except safetensors.SafetensorError as error:
         raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
     except (KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):
         raise InputError("a safetensors file, but not a plait model", path) from None
+    with reporting_damage(path):
+        arrays = unpack(arrays, dict(header.get("packed", {})))
+        if version < FORMAT_VERSION:
+            migrate(task, settings, arrays)
+    return ModelState(task, settings, arrays)
+
+
+@contextmanager
+def reporting_damage(path: PathLike) -> Iterator[None]:
+    """A loader takes a file at its word, so whatever goes wrong in one is the file's fault."""
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError, zlib.error) as error:
+        raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:

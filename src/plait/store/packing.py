@@ -17,10 +17,10 @@ _PARTS = ("mask", "values")
 def pack(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[str, tuple[int, ...]]]:
     """The arrays to write, and the shapes of those that were packed."""
     written, shapes = dict(arrays), {}
-    for name, each in arrays.items():
-        if each.dtype != np.float32 or not _FEWEST <= each.size <= _MOST or 2 * np.count_nonzero(each) > each.size:
+    for name, array in arrays.items():
+        if array.dtype != np.float32 or not _FEWEST <= array.size <= _MOST or 2 * np.count_nonzero(array) > array.size:
             continue
-        values = each[mask := each != 0]
+        values = array[mask := array != 0]
         if np.abs(values).max(initial=0.0) < 6e4 and np.array_equal(halves := values.astype("<f2"), values):
             streams = np.packbits(mask), halves.view(np.uint8).reshape(-1, 2).T
             for part, stream in zip(_PARTS, streams):

@@ -67,10 +67,8 @@ def load(path: PathLike, features: Any = None) -> "TaskModel":
         raise InputError("this is the checkpoint of an unfinished run; finish it with plait train --resume", path)
     if saved.task not in _CLASSES:
         raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
-    try:
+    with model_file.reporting_damage(path):
         model = __getattr__(_CLASSES[saved.task])._restored(saved)
-    except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"the model file is damaged ({type(error).__name__}: {error})", path) from None
     if features is not None:
         model._use_features(features)
     return model

@@ -164,8 +164,8 @@ class TaskModel(ABC):
     @classmethod
     def _restored(cls, saved: ModelState) -> Self:
         model = cls._from_saved(saved)
-        model.normalizer = Normalizer.from_json(saved.settings.get("normalizer", Normalizer().to_json()))
-        model.calibrations = Calibration.from_json(saved.settings.get("calibrations", {}))
+        model.normalizer = Normalizer.from_json(saved.settings["normalizer"])
+        model.calibrations = Calibration.from_json(saved.settings["calibrations"])
         if "known_words" in saved.arrays:
             model.known_words = KnownWords(saved.array("known_words", np.uint64))
         model._arguments |= {
@@ -173,8 +173,7 @@ class TaskModel(ABC):
         }
         if model._encoding and "freeze" in model._arguments:
             model._arguments |= {"encoder": model._encoding.name, "freeze": model._encoding.freeze}
-        # Format 1 has no count, but its batch size was chosen from one.
-        model._examples = max(int(saved.settings.get("examples", _BATCHES * model.training.batch_size)), 0)
+        model._examples = max(int(saved.settings["examples"]), 0)
         return model
 
     @abstractmethod

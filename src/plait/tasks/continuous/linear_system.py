@@ -154,7 +154,7 @@ class LinearSystem(ContinuousModel):
     @classmethod
     def _from_saved(cls, saved: ModelState) -> Self:
         model = super()._from_saved(saved)
-        model._forecasts_every_series = bool(saved.settings.get("forecasts_every_series", False))
+        model._forecasts_every_series = saved.flag("forecasts_every_series")
         return model
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:

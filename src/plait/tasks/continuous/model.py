@@ -184,7 +184,7 @@ class ContinuousModel(TaskModel):
 
     @classmethod
     def _from_saved(cls, saved: ModelState) -> Self:
-        model = cls(**{name: saved.settings[name] for name in cls._settings}, reading=saved.settings.get("reading", {}))
+        model = cls(**{name: saved.settings[name] for name in cls._settings}, reading=saved.settings["reading"])
         model.columns = None if saved.settings["columns"] is None else saved.strings("columns")
         model.series = model._arguments["series"] = saved.settings["series"] and str(saved.settings["series"])
         model.n_features_in_, model.n_iter_ = (

@@ -487,7 +487,7 @@ class EntityRecognizer(ReadingModel):
     @classmethod
     def _from_saved(cls, saved: ModelState) -> Self:
         settings = saved.settings
-        nested = saved.flag("nested") or (False if settings.get("drops_overlaps", False) else None)
+        nested = saved.flag("nested") or (False if saved.flag("drops_overlaps") else None)
         model = cls(nested, settings["miss_cost"], **settings["training"])
         model.labels, model.longest = [tuple(map(str, each)) for each in settings["labels"]], int(settings["longest"])
         model.calibration = Platt(*map(float, settings["calibration"]))
@@ -495,7 +495,7 @@ class EntityRecognizer(ReadingModel):
             model.labels and 1 <= model.longest <= MOST_LENGTH and all(abs(each) < 100 for each in model.calibration)
         ):
             raise ValueError("a setting is out of range")
-        compounds = Compounds.from_json(settings.get("compounds", {}))
+        compounds = Compounds.from_json(settings["compounds"])
         model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"])), compounds), 1 + len(model.labels)
         model.structure = Nested() if settings["nested"] else Flat(saved_weights(saved, "transition", size, size))
         model._restore_reader(saved, model._heads, 1)

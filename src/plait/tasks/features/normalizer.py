@@ -22,7 +22,7 @@ _PLAIN_MARKS = list(_STYLES)
 
 
 class Normalizer(NamedTuple):
-    """By default it changes nothing, as a model of format 1 needs.
+    """By default it changes nothing.
 
     Attributes:
         composes: to NFC, and a typographic apostrophe to a plain one.
@@ -48,7 +48,7 @@ class Normalizer(NamedTuple):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Normalizer":
         marks = None if fields["marks"] is None else frozenset(map(str, fields["marks"]))
-        return cls(bool(fields["composes"]), bool(fields["folds_case"]), marks, bool(fields.get("folds_marks", False)))
+        return cls(bool(fields["composes"]), bool(fields["folds_case"]), marks, bool(fields["folds_marks"]))
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"marks": None if self.marks is None else sorted(self.marks)}

@@ -91,9 +91,12 @@ class IntentModel(ReadingModel):
     slots: ChainScorer
     coupling: Weights
     tokenizer: Tokenizer
+<<<<<<< Updated upstream
     further = FurtherLayers()
     details = SpanDetails()
     # A model of format 1 has none.
+=======
+>>>>>>> Stashed changes
     scope: Scope | None = None
     threshold = THRESHOLD
 
@@ -410,7 +413,7 @@ class IntentModel(ReadingModel):
         """The one way from text to answers. Whatever labels a query has are kept."""
         read = (self._tokenize(query, on_spaces, keep=True) for query in queries)
         if threshold is not None and not self.scope:
-            raise InputError("this model is of format 1, which knows no scope; train it again")
+            raise InputError("this model was trained with no measure of scope; train it again")
         least = check_share(self.threshold if threshold is None else threshold)
         parts = chunks(read, lambda each: len(each.words), source)
         for chunk, readings in self._over(IntentModel._understand, parts, n_best=check_ranks(n_best)):
@@ -483,10 +486,10 @@ class IntentModel(ReadingModel):
             Tagset(saved.strings("intents"), None),
             ChainScorer.from_saved(tagset, saved, "transition"),
         )
-        model.tokenizer = Tokenizer.from_json(settings.get("tokenizer", Tokenizer().to_json()))
+        model.tokenizer = Tokenizer.from_json(settings["tokenizer"])
         model.coupling = saved_weights(saved, "coupling", len(model.intents), len(tagset))
         model.scope = Scope.from_saved(saved.part("scope"), len(model.intents)) if "scope" in settings else None
-        model.threshold = check_share(settings.get("threshold", THRESHOLD))
+        model.threshold = check_share(settings["threshold"])
         model._restore_reader(saved, _heads(tagset, model.intents), 1)
         model.further, model.details = FurtherLayers.from_saved(saved, model.resources), SpanDetails.from_saved(saved)
         return model

@@ -55,7 +55,7 @@ class Tokenized(NamedTuple):
 
 
 class Tokenizer(NamedTuple):
-    """By default, that of a model of format 1, which reads every token.
+    """By default it reads every token.
 
     Attributes:
         rule: how text is cut.

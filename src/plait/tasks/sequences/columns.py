@@ -63,8 +63,8 @@ class Columns(NamedTuple):
         columns = cls.choose(inputs, targets, int(fields["width"]), bool(fields["is_conllu"]), "its columns")
         if columns.is_conllu and columns.width != len(CONLLU_FIELDS):
             raise ValueError("CoNLL-U has ten columns")
-        blank_words = tuple(map(str, fields.get("blank_words", ())))
-        return columns._replace(word_parts=int(fields.get("word_parts", 1)), blank_words=blank_words)
+        blank_words = tuple(map(str, fields["blank_words"]))
+        return columns._replace(word_parts=int(fields["word_parts"]), blank_words=blank_words)
 
     def name(self, column: int) -> str:
         return CONLLU_FIELDS[column] if self.is_conllu else f"column {column + 1}"

@@ -43,5 +43,5 @@ def miss_cost_by_new_words(answers: Answers, words: Words) -> float:
 
 
 def miss_cost_by_rarity(answers: Answers) -> float:
-    """For an encoder, which knows more of a new word than that it is new. Models of format 1 were all trained so."""
+    """For an encoder, which knows more of a new word than that it is new."""
     return _MOST_BY_DEFAULT * answers.share_outside

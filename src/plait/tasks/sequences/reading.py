@@ -28,7 +28,7 @@ _LONG_WORDS = 2.5
 
 class ReadingModel(TaskModel):
     reader: Reader
-    # For each chain, the miss cost that it was trained with. Format 1 does not say.
+    # For each chain, the miss cost that it was trained with. Empty if that is not known.
     _miss_costs: Sequence[float] = ()
 
     def _choose(
@@ -84,7 +84,7 @@ class ReadingModel(TaskModel):
         return saved._replace(settings=saved.settings | self._cost_settings()).holding("reader", self.reader.to_saved())
 
     def _restore_reader(self, saved: ModelState, heads: Sequence[Head], inputs: int) -> None:
-        self._miss_costs = [check_cost(float(each)) or 0.0 for each in saved.settings.get("miss_costs", ())]
+        self._miss_costs = [check_cost(float(each)) or 0.0 for each in saved.settings["miss_costs"]]
         if len(self._miss_costs) not in (0, sum(not head.pooled for head in heads)):
             raise ValueError("there must be one miss cost for each chain")
         part, self.resources = saved.part("reader"), Resources.from_saved(saved)

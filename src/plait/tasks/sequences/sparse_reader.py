@@ -65,7 +65,7 @@ class SparseReader(Reader):
         for templates in reader.templates.values():
             templates.check([*no_words.looked_up, *supplied])
         reader.heads, reader.function_name = heads, str(saved.settings["function"] or "") or None
-        if fields := saved.settings.get("fingerprint"):
+        if fields := saved.settings["fingerprint"]:
             reader.fingerprint = Fingerprint.from_json(fields)
         reader.names = {f"{int(key, 16):x}": str(name) for key, name in saved.settings["names"].items()}
         reader.indexes = {view: FeatureIndex(saved.array(f"features.{view}", np.uint64)) for view in reader.templates}

@@ -83,8 +83,8 @@ class Compounds(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Compounds":
-        cuts = {str(word): list(map(int, places)) for word, places in dict(fields.get("cuts", {})).items()}
-        return cls(cuts, tuple(map(str, fields.get("heads", ()))), tuple(map(str, fields.get("tails", ()))))
+        cuts = {str(word): list(map(int, places)) for word, places in dict(fields["cuts"]).items()}
+        return cls(cuts, tuple(map(str, fields["heads"])), tuple(map(str, fields["tails"])))
 
 
 def _folded(word: str) -> str:

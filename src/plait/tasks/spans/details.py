@@ -148,7 +148,7 @@ class SpanDetails(NamedTuple):
     def from_saved(cls, saved: ModelState) -> "SpanDetails":
         values = {
             str(kind): {str(key): str(value) for key, value in dict(known).items()}
-            for kind, known in dict(saved.settings.get("values", {})).items()
+            for kind, known in dict(saved.settings["values"]).items()
         }
         present = (attribute for attribute in _ATTRIBUTES if attribute in saved.settings)
         return cls(values, {attribute: SpanClassifier.from_saved(saved.part(attribute)) for attribute in present})

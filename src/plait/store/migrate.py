@@ -1,0 +1,115 @@
+"""Brings the files of earlier releases up to today's layout. No other module knows that there were other layouts.
+
+Each task has one function, which changes a file's settings and arrays in place. It states the old behaviour in plain
+values, and imports nothing from the tasks, so a later change of defaults cannot reach an old model.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Settings = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def migrate(task: str, settings: Settings, arrays: Arrays) -> None:
+    """For formats 1 to 3. A damaged file may raise any error of a look-up or a type."""
+    if task not in _MIGRATIONS:
+        return
+    _fill(settings, normalizer={"composes": False, "folds_case": False, "marks": None}, calibrations={})
+    _fill(settings["normalizer"], folds_marks=False)
+    # Format 1 has no count, but its batch size was chosen from one.
+    _fill(settings, examples=250 * settings.get("training", {"batch_size": 16})["batch_size"])
+    _MIGRATIONS[task](settings, arrays)
+
+
+def _fill(settings: Settings, **old_behaviour: Any) -> None:
+    for name, value in old_behaviour.items():
+        settings.setdefault(name, value)
+
+
+def _migrate_part(task: str, name: str, settings: Settings, arrays: Arrays) -> None:
+    """For a whole model that another holds."""
+    inner = {key.removeprefix(f"{name}/"): arrays.pop(key) for key in list(arrays) if key.startswith(f"{name}/")}
+    migrate(task, settings[name], inner)
+    arrays |= {f"{name}/{key}": array for key, array in inner.items()}
+
+
+def _columns(settings: Settings, arrays: Arrays) -> None:
+    _fill(settings["columns"], word_parts=1, blank_words=[])
+
+
+def _sequence_scorer(settings: Settings) -> None:
+    _fill(settings, miss_costs=[])
+    if "templates" in settings["reader"]:
+        _fill(settings["reader"], fingerprint=None)
+
+
+def _tagger(settings: Settings, arrays: Arrays) -> None:
+    _columns(settings, arrays)
+    _sequence_scorer(settings)
+
+
+def _intent(settings: Settings, arrays: Arrays) -> None:
+    _sequence_scorer(settings)
+    _fill(settings, tokenizer={"rule": "at-ends", "marks": None, "endings": []}, threshold=0.03)
+
+
+def _entities(settings: Settings, arrays: Arrays) -> None:
+    _sequence_scorer(settings)
+    _fill(settings, drops_overlaps=False, compounds={"cuts": {}, "heads": [], "tails": []}, values={})
+
+
+def _parser(settings: Settings, arrays: Arrays) -> None:
+    pass
+
+
+def _pipeline(settings: Settings, arrays: Arrays) -> None:
+    pass
+
+
+def _constituency(settings: Settings, arrays: Arrays) -> None:
+    pass
+
+
+def _aligner(settings: Settings, arrays: Arrays) -> None:
+    pass
+
+
+def _bilingual(settings: Settings, arrays: Arrays) -> None:
+    for task, name in [("parser", "source"), ("parser", "target"), ("aligner", "aligner")]:
+        _migrate_part(task, name, settings, arrays)
+
+
+def _joint(settings: Settings, arrays: Arrays) -> None:
+    for task, name in [("constituency", "source"), ("constituency", "target"), ("aligner", "aligner")]:
+        _migrate_part(task, name, settings, arrays)
+
+
+def _continuous(settings: Settings, arrays: Arrays) -> None:
+    _fill(settings, reading={})
+
+
+def _linear_system(settings: Settings, arrays: Arrays) -> None:
+    _continuous(settings, arrays)
+    _fill(settings, forecasts_every_series=False)
+
+
+_MIGRATIONS: dict[str, Callable[[Settings, Arrays], None]] = {
+    "tagger": _tagger,
+    "product-tagger": _tagger,
+    "hmm": _columns,
+    "intent": _intent,
+    "entities": _entities,
+    "parser": _parser,
+    "pipeline": _pipeline,
+    "constituency": _constituency,
+    "aligner": _aligner,
+    "bilingual": _bilingual,
+    "joint": _joint,
+    "mixture": _continuous,
+    "gaussian-hmm": _continuous,
+    "switching-system": _continuous,
+    "linear-system": _linear_system,
+}
