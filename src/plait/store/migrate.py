@@ -36,6 +36,10 @@ def _migrate_part(task: str, name: str, settings: Settings, arrays: Arrays) -> N
     arrays |= {f"{name}/{key}": array for key, array in inner.items()}
 
 
+def _no_compounds() -> Settings:
+    return {"cuts": {}, "heads": [], "tails": []}
+
+
 def _columns(settings: Settings, arrays: Arrays) -> None:
     _fill(settings["columns"], word_parts=1, blank_words=[])
 
@@ -53,12 +57,13 @@ def _tagger(settings: Settings, arrays: Arrays) -> None:
 
 def _intent(settings: Settings, arrays: Arrays) -> None:
     _sequence_scorer(settings)
-    _fill(settings, tokenizer={"rule": "at-ends", "marks": None, "endings": []}, threshold=0.03)
+    _fill(settings, tokenizer={"rule": "at-ends", "marks": None, "endings": []}, threshold=0.03, values={})
+    _fill(settings["tokenizer"], pairs=[], types=[], compounds=_no_compounds())
 
 
 def _entities(settings: Settings, arrays: Arrays) -> None:
     _sequence_scorer(settings)
-    _fill(settings, drops_overlaps=False, compounds={"cuts": {}, "heads": [], "tails": []}, values={})
+    _fill(settings, drops_overlaps=False, compounds=_no_compounds(), values={})
 
 
 def _parser(settings: Settings, arrays: Arrays) -> None:

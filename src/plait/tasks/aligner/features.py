@@ -1,4 +1,4 @@
-"""The features of the discriminative aligner. SAVEDX models depend on each of them, and on their order.
+"""The features of the discriminative aligner. Saved models depend on each of them, and on their order.
 
 A hundred gold pairs cannot teach much about single words. So most features are real-valued (dense), and only frequent
 words, whose habits are most of an annotation scheme, get weights of their own for some of those.

@@ -1,4 +1,4 @@
-"""Hashes of words and of their parts. SAVEDX models depend on these exact values."""
+"""Hashes of words and of their parts. Saved models depend on these exact values."""
 
 from collections.abc import Callable, Sequence
 

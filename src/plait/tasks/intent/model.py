@@ -91,12 +91,8 @@ class IntentModel(ReadingModel):
     slots: ChainScorer
     coupling: Weights
     tokenizer: Tokenizer
-<<<<<<< Updated upstream
     further = FurtherLayers()
     details = SpanDetails()
-    # A model of format 1 has none.
-=======
->>>>>>> Stashed changes
     scope: Scope | None = None
     threshold = THRESHOLD
 

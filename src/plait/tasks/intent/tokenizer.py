@@ -119,8 +119,8 @@ class Tokenizer(NamedTuple):
         if fields["rule"] not in RULES:
             raise ValueError(f"unknown tokenizer {fields['rule']!r}")
         marks = None if fields["marks"] is None else frozenset(map(str, fields["marks"]))
-        endings, pairs = frozenset(map(str, fields["endings"])), frozenset(map(str, fields.get("pairs", ())))
-        compounds, types = Compounds.from_json(fields.get("compounds", {})), list(map(str, fields.get("types", ())))
+        endings, pairs = frozenset(map(str, fields["endings"])), frozenset(map(str, fields["pairs"]))
+        compounds, types = Compounds.from_json(fields["compounds"]), list(map(str, fields["types"]))
         return cls(fields["rule"], marks, endings, pairs, compounds, types)
 
     def to_json(self) -> dict[str, Any]:
