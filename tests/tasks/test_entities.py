@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from corpora import news
 from numpy.testing import assert_allclose
-from scipy.special import expit, logit, logsumexp
+from scipy.special import logsumexp
 
 import plait
 from plait.errors import InputWarning
@@ -14,11 +14,11 @@ from plait.formats.documents import Document
 from plait.formats.spans import Span
 from plait.learning.likelihood import Derived, negative_log_likelihood
 from plait.tasks import EntityRecognizer
-from plait.tasks.entities.calibration import Platt
 from plait.tasks.entities.shortlist import shortlisted_scores
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_WORDS, Splitter, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
+from plait.tasks.features.words import Words
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 
@@ -164,13 +164,10 @@ def test_probabilities_are_the_graph_s_marginals_calibrated(model):
     graph = model.graph([text := "It rains in Quito!"])
     marginal = plait.exact(graph).marginals(graph["spans"])[0, 3, 0, graph.labels["spans"].index("LOC")]
     [entity] = model.predict([text])[0]["entities"]
-    assert entity["probability"] == pytest.approx(model.calibration.probabilities(marginal), abs=1e-4)
-
-
-def test_calibration_recovers_a_known_distortion(rng):
-    marginals = rng.uniform(0.01, 0.999, 20_000)
-    right = rng.random(20_000) < expit(0.5 * logit(marginals) - 1)
-    assert_allclose(Platt.fit(marginals, right, right.sum(), False)[:2], [0.5, -1], atol=0.05)
+    [novelty] = model.known_words.novelty(
+        Words([model.normalizer.words(["It", "rains", "in", "Quito"])], np.array([4]))
+    )
+    assert entity["probability"] == pytest.approx(model.calibrations["spans"](marginal, novelty), abs=1e-4)
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

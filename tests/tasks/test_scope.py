@@ -61,3 +61,30 @@ def test_a_model_of_format_1_does_not_say(tmp_path):
     assert "in_scope" not in model.predict(["a"])[0]
     with pytest.raises(plait.InputError, match="train it again"):
         model.predict(["a"], threshold=0.1)
+
+
+ASSISTANT = {
+    "weather": "what's the weather like|what's the weather in Oslo|will it rain tomorrow|is it sunny today|"
+    "what's the forecast for Friday|how cold is it outside|do I need an umbrella|what's the temperature|"
+    "is it going to snow|how hot will it be in Rome",
+    "music": "play some jazz|play the next song|turn the volume up|put on my playlist|skip this track|"
+    "I want to hear Adele|pause the music|play something by Queen|shuffle my songs|stop the radio",
+    "alarm": "set an alarm for seven|wake me up at six|cancel my alarm|set a timer for ten minutes|snooze the alarm|"
+    "what alarms do I have|remind me at noon|delete the timer|wake me in an hour|turn off the alarm",
+    "greeting": "hello|hi there|good morning|how are you|hey|good evening|nice to meet you|what's up|who are you|hi",
+}
+
+
+def test_new_words_and_function_words_are_no_evidence():
+    train = [{"text": text, "intent": name} for name, texts in ASSISTANT.items() for text in texts.split("|")]
+    model = plait.tasks.IntentModel().fit(train)
+    foreign = [
+        "what's the capital of Australia",
+        "asdf qwer",
+        "jjjjkkk",
+        "how do I bake a cake",
+        "who is the president",
+    ]
+    own = ["what's the weather in Lima", "is it raining", "play Nirvana", "set an alarm for eight", "how are you?"]
+    assert [answer["in_scope"] for answer in model.predict(foreign + own)] == [False] * 5 + [True] * 5
+    assert model.predict(foreign[:1])[0]["intent_probability"] < 0.8

@@ -69,7 +69,7 @@ def learn(
         for fold in held_out.folds(len(sizes), training.seed):
             with _restored(weights):
                 rest = np.setdiff1d(np.arange(len(sizes)), fold)
-                quick = quick_run(training, dev_score is not None)
+                quick = quick_run(training, len(rest), dev_score is not None)
                 learn(weights, _among(rest, lesson), sizes[rest], inference, quick, progress=_in_passing(progress))
                 held_out.check(fold)
         held_out = None

@@ -33,7 +33,8 @@ class Platt(NamedTuple):
     @classmethod
     def fit(cls, marginals: Floats, right: Bools, novelty: Floats) -> "Platt":
         """Logistic regression by Newton's method, with steps short enough not to overshoot."""
-        inputs, weights = np.stack([_logit(marginals), np.ones(len(right)), -novelty], axis=1), np.zeros(3)
+        log_odds = _logit(np.minimum(marginals, 1 - _RESOLUTION))
+        inputs, weights = np.stack([log_odds, np.ones(len(right)), -novelty], axis=1), np.zeros(3)
         for _ in range(_NEWTON_STEPS):
             shares = _sigmoid(inputs @ weights)
             gradient = inputs.T @ (shares - right) + _PRECISION * (weights - cls())
@@ -88,11 +89,15 @@ class Calibration(dict[str, Platt]):
         return cls({kind: Platt.fit(*outcomes.of(kind)) for kind, seen in outcomes.items() if seen})
 
     def with_dev(self, dev: Outcomes) -> "Calibration":
-        """New text may be like the training data or like the dev data, so each kind takes the more modest map."""
+        """New text may be like the training data or like the dev data, so each kind takes the more modest map.
+
+        That is the dev data's where fewer of its answers are right than chance explains.
+        """
         maps = Calibration(self)
         for kind, fitted in Calibration.fit(dev).items():
-            marginals, _, novelty = dev.of(kind)
-            if kind not in self or fitted(marginals, novelty).sum() < self[kind](marginals, novelty).sum():
+            marginals, right, novelty = dev.of(kind)
+            shares = self[kind](marginals, novelty)
+            if kind not in self or shares.sum() - right.sum() > 2 * np.sqrt(shares @ (1 - shares)):
                 maps[kind] = fitted
         return maps
 
@@ -109,7 +114,7 @@ class Calibration(dict[str, Platt]):
 
 
 def _logit(probabilities: Floats) -> Floats:
-    within = np.clip(probabilities, 1e-12, 1 - _RESOLUTION)
+    within = np.clip(probabilities, 1e-9, 1 - 1e-9)
     return np.log(within) - np.log1p(-within)
 
 

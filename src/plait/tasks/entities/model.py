@@ -26,18 +26,19 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Derived, Lesson
 from plait.store.model_file import ModelState
-from plait.tasks.entities.calibration import Platt, best_f1
+from plait.tasks.calibration import Outcomes
 from plait.tasks.entities.gold import GoldSpans, Label
 from plait.tasks.entities.shortlist import FEW_LABELS, shortlisted_scores
 from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_LENGTH, Passage, Sentences, Splitter, held_out, opens_text, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
+from plait.tasks.entities.threshold import THRESHOLD, Ranking
 from plait.tasks.features.known import FeatureFunction
 from plait.tasks.features.resources import NameLists, Vectors
 from plait.tasks.features.templates import Templates
 from plait.tasks.features.words import Batch, Words
-from plait.tasks.model import OnProgress, check_share, check_words, in_stage
+from plait.tasks.model import OnProgress, check_share, check_words
 from plait.tasks.sequences.confidence import rounded
 from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
@@ -51,8 +52,6 @@ _MOST_TYPES = (MOST_STATES - 1) // 4
 _BATCH_CELLS = 200_000
 # A span with a smaller marginal is no candidate, whatever the threshold.
 _LEAST_MARGINAL = 0.01
-# Fewer held-out entities than this say too little of how sure the model should be.
-_ENOUGH_TO_CALIBRATE = 30
 # Further layers read no encoder. So with one, a tree is the better model where more than this share of spans overlap.
 _MUCH_NESTING = 0.1
 _NO_LABELS = np.zeros(0, dtype=np.int64)
@@ -63,6 +62,7 @@ class Candidate(NamedTuple):
     end: int
     types: Label
     marginal: float
+    novelty: float
     probability: float
     # Whether it fits beside all of its layer that are likelier.
     fits: bool
@@ -99,7 +99,7 @@ class EntityRecognizer(ReadingModel):
     span_features: WholeSpanFeatures | None
     further = FurtherLayers()
     details = SpanDetails()
-    calibration = Platt()
+    threshold = THRESHOLD
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class EntityRecognizer(ReadingModel):
         checkpoint: PathLike | None = None,
         labels: Sequence[str] = (),
     ) -> Self:
-        """Probabilities are calibrated on `dev`, or else on a part of `train` that a first run does without.
+        """Train from scratch, stopping early if `dev` is given.
 
         Args:
             checkpoint: as for `Tagger`.
@@ -142,33 +142,18 @@ class EntityRecognizer(ReadingModel):
         self._design_for(gold, source_name(train))
         self._read_resources(gold.words.inputs[0], lexicon)
         self.resources.matched(gold.words, sentences.texts(passages))
-        if tuning:
-            self._learn(gold, np.arange(len(passages)), lambda: self._calibrate(tuning), progress, checkpoint)
-        else:
-            self._learn_without_dev(gold, passages, progress, checkpoint)
+        dev_score = (lambda: 100 * self._rank(tuning).best_f1) if tuning else None
+        self._learn(gold, passages, dev_score, progress, checkpoint)
         self.further = self.further.trained(
             gold.further, gold.words, opens_text(passages), self.resources, self.training.seed, progress
         )
         if tuning:
-            self._calibrate(tuning)
+            ranking = Ranking()
+            self._calibrate_on_dev(lambda outcomes: self._check(tuning, ranking, outcomes))
+            self.threshold = ranking.threshold(self.threshold, is_from_training=False)
         texts = [LabelledText(document.text, document.spans) for document in documents]
         self.details = self.details.trained(texts, lexicon.synonyms, self.training.seed)
         return self
-
-    def _learn_without_dev(
-        self, gold: GoldSpans, passages: list[Passage], progress: OnProgress, checkpoint: PathLike | None
-    ) -> None:
-        every = np.arange(len(passages))
-        # An encoder's training is too long to run twice, so it does without a smaller part for good.
-        aside = every[:: max(10 if self._encoding else 5, len(every) // 2_000)]
-        tuning = [held_out(passages[number]) for number in aside]
-        if not self._continues and sum(len(each.spans) for each in tuning) >= _ENOUGH_TO_CALIBRATE:
-            first_run = progress if self._encoding else in_stage("calibration", progress)
-            self._learn(gold, np.setdiff1d(every, aside), None, first_run, checkpoint)
-            self._calibrate(tuning, is_from_training=True)
-            if self._encoding:
-                return
-        self._learn(gold, every, None, progress, checkpoint)
 
     def _design_for(self, gold: GoldSpans, source: str) -> None:
         """The structure, the labels and the greatest length."""
@@ -178,7 +163,7 @@ class EntityRecognizer(ReadingModel):
             in_tree = self._wants_nested
             if in_tree is None:
                 in_tree = bool(self._encoding) and gold.share_overlapping > _MUCH_NESTING
-            self.structure, self.calibration = Nested() if in_tree else Flat(zeros(0, 0)), Platt()
+            self.structure, self.threshold = Nested() if in_tree else Flat(zeros(0, 0)), THRESHOLD
             self.labels, self.longest, self.further, self.details = [], gold.longest, FurtherLayers(), SpanDetails()
         gold.deal(self.longest, self._has_tree, self._wants_nested is not False, self.further.types)
         labels = self.labels + sorted(set(gold.first.values()).difference(self.labels))
@@ -195,7 +180,7 @@ class EntityRecognizer(ReadingModel):
     def _learn(
         self,
         gold: GoldSpans,
-        chosen: Ints,
+        passages: Sequence[Passage],
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
         checkpoint: Any,
@@ -214,12 +199,12 @@ class EntityRecognizer(ReadingModel):
         if not self._continues:
             self.span_features = None if self._encoding else WholeSpanFeatures(span_templates(self.resources))
         if self.span_features:
-            self.span_features.prepare(words, segments[np.isin(segments[:, 0], chosen)], self.longest, len(self.labels))
+            self.span_features.prepare(words, segments, self.longest, len(self.labels))
         [costs], score = self._costs([tagset], [answers], words), self._scoring(words, by_word)
         by_sentence = np.split(segments, np.searchsorted(segments[:, 0], np.arange(1, len(words.lengths))))
 
         def lesson(examples: Ints) -> Lesson:
-            batch = Batch.of(words, chosen[examples])
+            batch = Batch.of(words, examples)
             own = [by_sentence[each] for each in batch.sentences]
             right = np.concatenate(own).T
             right[0] = np.repeat(np.arange(len(own)), list(map(len, own)))
@@ -228,22 +213,29 @@ class EntityRecognizer(ReadingModel):
             return structure.lesson(spans, batch.lengths, right)
 
         tables = [*self._tables().values(), *([self.span_features.weights] if self.span_features else [])]
-        self.is_trained, sizes = True, self._cells(words)[chosen] // 20
-        self.reader.learn(checkpoint, tables, lesson, sizes, exact, self.training, dev_score, progress)
+        self.is_trained, sizes = True, self._cells(words) // 20
+        ranking = Ranking()
 
-    def _calibrate(self, documents: list[Document], is_from_training: bool = False) -> float:
-        """Returns the F1 at the best threshold."""
-        marginals, right = [], []
-        for document, candidates in self._candidates(documents):
+        def check(examples: Ints, outcomes: Outcomes) -> None:
+            self._check([held_out(passages[number]) for number in examples], ranking, outcomes)
+            self.threshold = ranking.threshold(THRESHOLD, is_from_training=True)
+
+        calibrating = self._calibrating(check, len(gold.first), words)
+        self.reader.learn(checkpoint, tables, lesson, sizes, exact, self.training, dev_score, progress, calibrating)
+
+    def _check(self, gold: Sequence[Document], ranking: Ranking, outcomes: Outcomes) -> None:
+        """Add how the candidates for some texts turn out."""
+        for document, candidates in self._candidates(gold):
             wanted = {(span.start, span.end, composed(span.type)) for span in document.spans}
-            found = [(each, kind) for each in candidates if each.fits for kind in each.types]
-            marginals += [each.marginal for each, _ in found]
-            right += [(each.start, each.end, kind) in wanted for each, kind in found]
-        count = sum(len(each.spans) for each in documents)
-        outcomes = np.array(marginals), np.array(right, dtype=bool), count
-        if count >= _ENOUGH_TO_CALIBRATE:
-            self.calibration = Platt.fit(*outcomes, is_from_training)
-        return 100 * best_f1(*outcomes)
+            ranking.gold += len(wanted)
+            for start, end, types, marginal, novelty, _, fits in candidates:
+                for kind in types if fits else ():
+                    ranking.candidates.append((marginal, is_right := (start, end, kind) in wanted))
+                    outcomes.add("spans", [marginal], [is_right], novelty)
+
+    def _rank(self, gold: Sequence[Document]) -> Ranking:
+        self._check(gold, ranking := Ranking(), Outcomes())
+        return ranking
 
     def predict(self, inputs: Iterable[Any], threshold: float | None = None) -> Predictions:
         """For each text, a dict of its "text" and "entities", each with its type, text, start, end and probability.
@@ -321,13 +313,13 @@ class EntityRecognizer(ReadingModel):
             yield label_studio.as_task({**document.fields, "text": document.text}, entities, rounded(sure))
 
     def _record(self, document: Document, candidates: list[Candidate], threshold: float | None) -> Prediction:
-        text, least = document.text, self.calibration.threshold if threshold is None else check_share(threshold)
+        text, least = document.text, self.threshold if threshold is None else check_share(threshold)
         kept = sorted(
             (each for each in candidates if each.fits and each.probability > least),
             key=lambda each: (each.start, -each.end),
         )
         found: dict[tuple[int, int, str], float] = {}
-        for start, end, types, _, probability, _ in kept:
+        for start, end, types, _, _, probability, _ in kept:
             for kind in types:
                 found[start, end, kind] = max(probability, found.get((start, end, kind), 0.0))
         entities = [
@@ -371,7 +363,8 @@ class EntityRecognizer(ReadingModel):
 
     def _find(self, passages: list[Passage]) -> list[list[Candidate]]:
         words, offsets = self._read(passages)
-        score = self._scoring(words, self.reader.read(words))
+        score, novelty = self._scoring(words, self.reader.read(words)), self.known_words.novelty(words)
+        calibrated = self.calibrations["spans"]
 
         def solve(group: Ints) -> list[list[Candidate]]:
             batch, found = Batch.of(words, group), [list[Candidate]() for _ in group]
@@ -388,20 +381,21 @@ class EntityRecognizer(ReadingModel):
                 offsets[word + more, 1],
                 labels[label] - 1,
                 own,
-                self.calibration.probabilities(own),
+                novelty[group][item],
+                calibrated(own, novelty[group][item]),
             )
-            for number, start, end, kind, marginal, share in zip(*(each.tolist() for each in columns)):
+            for number, start, end, kind, marginal, share_new, share in zip(*(each.tolist() for each in columns)):
                 fits = all(self.structure.can_hold((start, end), other[:2]) for other in found[number] if other.fits)
-                found[number].append(Candidate(start, end, self.labels[kind], marginal, share, fits))
+                found[number].append(Candidate(start, end, self.labels[kind], marginal, share_new, share, fits))
             return found
 
         # A shortlist is for one sentence, whose answer must not depend on its batch.
         found = batches.map_by_size(solve, self._cells(words), -1 if len(self.labels) > FEW_LABELS else _BATCH_CELLS)
         for first, end, kind, marginal in self.further.find(words, opens_text(passages)):
             bounds = int(offsets[first, 0]), int(offsets[end - 1, 1])
-            probability = float(self.calibration.probabilities(np.array(marginal)))
             sentence = np.searchsorted(words.starts, first, "right") - 1
-            found[sentence].append(Candidate(*bounds, (kind,), marginal, probability, True))
+            probability = float(calibrated(marginal, novelty[sentence]))
+            found[sentence].append(Candidate(*bounds, (kind,), marginal, novelty[sentence], probability, True))
         return found
 
     def _scoring(self, words: Words, by_word: Scoring) -> Callable[[Batch, Floats | float, Ints], Scored]:
@@ -463,7 +457,7 @@ class EntityRecognizer(ReadingModel):
             "longest_entity": self.longest,
             **self.further.describe(),
             **self.details.describe(),
-            "threshold": self.calibration.threshold,
+            "threshold": self.threshold,
             **self.reader.describe(),
             "training": asdict(self.training) | self._cost_settings(),
             "strongest_features": self.reader.strongest(0),
@@ -477,7 +471,7 @@ class EntityRecognizer(ReadingModel):
             "longest": self.longest,
             "unbroken": sorted(self.splitter.unbroken),
             "compounds": self.splitter.compounds._asdict(),
-            "calibration": self.calibration,
+            "threshold": self.threshold,
             "training": asdict(self.training),
         }
         saved = self._with_reader(ModelState(self.task, settings, to_arrays(self._tables())))
@@ -490,10 +484,11 @@ class EntityRecognizer(ReadingModel):
         nested = saved.flag("nested") or (False if saved.flag("drops_overlaps") else None)
         model = cls(nested, settings["miss_cost"], **settings["training"])
         model.labels, model.longest = [tuple(map(str, each)) for each in settings["labels"]], int(settings["longest"])
-        model.calibration = Platt(*map(float, settings["calibration"]))
-        if not (
-            model.labels and 1 <= model.longest <= MOST_LENGTH and all(abs(each) < 100 for each in model.calibration)
-        ):
+        if "calibration" in settings:
+            *platt, settings["threshold"] = settings["calibration"]
+            settings["calibrations"] = {"spans": platt}
+        model.threshold = check_share(settings["threshold"])
+        if not (model.labels and 1 <= model.longest <= MOST_LENGTH):
             raise ValueError("a setting is out of range")
         compounds = Compounds.from_json(settings["compounds"])
         model.splitter, size = Splitter(frozenset(map(str, settings["unbroken"])), compounds), 1 + len(model.labels)

@@ -1,5 +1,6 @@
 """A hidden Markov model: a generative tagger that learns from all labels, from some, or from none."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -100,13 +101,34 @@ class HMM(ColumnModel):
         if others := self._choices.keys() - _SETTINGS:
             raise InputError(f"{min(others)} has no meaning for an HMM")
         chunk = self._read_training(train, self._choose_columns, with_gold=False)
-        (tagset, answers), words = (
-            self._answers(chunk, Marks.for_training(unknown, either)),
-            self._training_words(chunk),
-        )
+        tagset, answers = self._answers(chunk, marks := Marks.for_training(unknown, either))
+        words = self._training_words(chunk)
         if dev is not None and self.states:
             raise InputError("dev data has no meaning for states that have no names")
-        dev_score, old_words = self._dev_score(self._read_dev(dev, unknown)), self.vocabulary if self._continues else []
+        dev_chunks = self._read_dev(dev, unknown)
+        if not self._continues:
+            self.tagsets = [tagset]
+        held_out = self._held_out(chunk, words, marks, [answers])
+        if held_out and init is None and not self.states:
+            for fold in held_out.folds(len(words.lengths), self.training.seed):
+                is_kept = ~np.isin(np.arange(len(words.lengths)), fold)
+                rest = chunk._replace(sentences=list(itertools.compress(chunk.sentences, is_kept)))
+                self._estimate(rest, tagset, answers._replace(codes=answers.codes[is_kept.repeat(words.lengths)]))
+                held_out.check(fold)
+        self._estimate(chunk, tagset, answers, self._dev_score(dev_chunks), progress, init)
+        self._calibrate_on_dev(partial(self._check_dev, dev_chunks))
+        return self
+
+    def _estimate(
+        self,
+        chunk: Chunk,
+        tagset: Tagset,
+        answers: Answers,
+        dev_score: Callable[[], float] | None = None,
+        progress: OnProgress = None,
+        init: Sequence[ArrayLike] | None = None,
+    ) -> None:
+        words, old_words = chunk.words(self.normalizer), self.vocabulary if self._continues else []
         vocabulary = old_words + sorted(set(words.inputs[0]).difference(old_words))
         if len(vocabulary) * len(tagset) > MOST_WEIGHTS // 2:
             size = f"{len(vocabulary):,} words times {len(tagset):,} states"
@@ -118,7 +140,7 @@ class HMM(ColumnModel):
         known = self.counts.widened(blank) if self._continues else blank
         earlier = self._earlier.widened(blank) if self._earlier and self._continues else known
         seen, prior = known.plus(labelled_counts(words, types, answers, blank)), self._prior(tagset, len(vocabulary))
-        training = self._settle_training(Training(epochs=self._default_epochs(answers, seen, dev is not None)))
+        training = self._settle_training(Training(epochs=self._default_epochs(answers, seen, dev_score is not None)))
         if init is not None:
             scores = given_scores(init, blank)
         elif answers.is_whole:
@@ -137,7 +159,6 @@ class HMM(ColumnModel):
         early_stopping = EarlyStopping(lambda: list(self.counts), training, dev_score, progress)
         self._iterate(text, scores, earlier, prior if is_bayesian else None, early_stopping, len(types))
         self._earlier = None
-        return self
 
     def _default_epochs(self, answers: Answers, seen: Tables, has_dev: bool) -> int:
         """A likelier model need not tag better. The more labels there are, the sooner iterations begin to harm."""

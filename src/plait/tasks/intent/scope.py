@@ -7,6 +7,9 @@ Five signs are each scaled by their spread in training, and summed:
 
 The sum's rank among the training queries, each taken without its own counts, is the query's typicality. So a threshold
 is the share of a model's own queries that it turns away, and needs no foreign ones to set it.
+
+Among a few dozen queries the least typical is very odd, and nearly anything ranks above it. So a query that has a new
+word must also have some `Evidence`.
 """
 
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from plait.tasks.features.hashing import ODD, Hashes
 from plait.tasks.features.index import FeatureIndex
 from plait.tasks.features.valued import conjoin
 from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
+from plait.tasks.intent.evidence import Evidence
 
 THRESHOLD = 0.03
 _SIGNS, _QUANTILES, _MOST_CELLS = 5, 1_000, 1_000_000
@@ -54,6 +58,7 @@ class Scope(NamedTuple):
     terms: FeatureIndex
     counts: Floats
     by_intent: Floats
+    evidence: Evidence | None
     scales: Floats = np.ones(_SIGNS, dtype=np.float32)
     quantiles: Floats = np.zeros(_QUANTILES, dtype=np.float32)
 
@@ -68,7 +73,10 @@ class Scope(NamedTuple):
             keys, amounts = np.append(keys, earlier.terms.keys), np.append(amounts, earlier.counts)
             by_intent[: len(earlier.by_intent)] += earlier.by_intent
         keys, rows = np.unique(keys, return_inverse=True)
-        scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent)
+        evidence = earlier.evidence if earlier else Evidence(np.zeros(0, dtype=np.uint64))
+        if evidence is not None:
+            evidence = evidence.with_queries(words, is_outside, intents)
+        scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent, evidence)
         if earlier:
             return scope._replace(scales=earlier.scales, quantiles=earlier.quantiles)
         signs = scope._signs(terms, intents, own=1)
@@ -78,8 +86,12 @@ class Scope(NamedTuple):
 
     def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
         """For each query, the share of training queries that are less typical."""
-        sums = (self._signs(_Terms.of(words, is_outside), intents, own=0) * self.scales).sum(axis=1)
-        return np.where(words.lengths > 0, np.searchsorted(self.quantiles, sums + 1e-4) / _QUANTILES, 0.0)
+        terms, is_credible = _Terms.of(words, is_outside), words.lengths > 0
+        sums = (self._signs(terms, intents, own=0) * self.scales).sum(axis=1)
+        if self.evidence is not None and not (found := self.evidence.found_in(words, is_outside, intents)).all():
+            is_new = (terms.kinds == _WORD) & (self._count(terms.hashes, _ANY_INTENT) == 0)
+            is_credible &= found | (np.bincount(terms.queries, is_new, len(intents)) == 0)
+        return np.where(is_credible, np.searchsorted(self.quantiles, sums + 1e-4) / _QUANTILES, 0.0)
 
     def _signs(self, terms: _Terms, intents: Ints, own: int) -> Floats:
         """(queries, signs). `own` is what each query added to the counts itself."""
@@ -121,13 +133,17 @@ class Scope(NamedTuple):
         return np.where(rows >= 0, self.counts[rows], 0).astype(float)
 
     def to_saved(self) -> ModelState:
-        return ModelState("", {}, self._asdict() | {"terms": self.terms.keys})
+        arrays = {name: getattr(self, name) for name in ("counts", "by_intent", "scales", "quantiles")}
+        evidence = {} if self.evidence is None else {"evidence": self.evidence.keys}
+        return ModelState("", {}, {"terms": self.terms.keys, **arrays, **evidence})
 
     @classmethod
     def from_saved(cls, saved: ModelState, intents: int) -> "Scope":
         index = FeatureIndex(saved.array("terms", np.uint64))
         counts = saved.amounts("counts", (max(len(index), 1),)), saved.amounts("by_intent", (intents,))
-        return cls(index, *counts, saved.amounts("scales", (_SIGNS,)), saved.numbers("quantiles", (_QUANTILES,)))
+        evidence = Evidence(saved.array("evidence", np.uint64)) if "evidence" in saved.arrays else None
+        ranks = saved.amounts("scales", (_SIGNS,)), saved.numbers("quantiles", (_QUANTILES,))
+        return cls(index, *counts, evidence, *ranks)
 
 
 def _keys(hashes: Hashes, intents: Ints | int) -> Hashes:
