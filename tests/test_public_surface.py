@@ -24,7 +24,11 @@ def member(owner, entry):
 
 
 def test_it_lists_every_export():
-    exported = [*plait._HOMES, *(f"{each}.{name}" for each in ("tasks", "nn") for name in getattr(plait, each).__all__)]
+    exported = [
+        *plait.__all__,
+        "CRF",
+        *(f"{each}.{name}" for each in ("tasks", "nn") for name in getattr(plait, each).__all__),
+    ]
     assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted([*exported, "protocol", "testing"])
 
 

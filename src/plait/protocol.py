@@ -1,6 +1,6 @@
 """What a structure is written with. The manual's "Writing a structure" explains each name."""
 
-from plait.graph.arrays import as_integers, as_lengths, as_scores, require_range, require_shape
+from plait.graph.arrays import as_integers, as_length_pairs, as_lengths, as_scores, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.outputs import output, output_method
@@ -22,6 +22,7 @@ __all__ = [
     "Variables",
     "Wanted",
     "as_integers",
+    "as_length_pairs",
     "as_lengths",
     "as_scores",
     "exp",

@@ -64,6 +64,18 @@ def as_lengths(lengths: ArrayLike | None, items: int, longest: int) -> Ints:
     return array
 
 
+def as_length_pairs(lengths: ArrayLike | None, live: Bools) -> Ints:
+    """(B, 2), for a grid (B, n, m). By default they reach its last row and its last column that are `live`."""
+    if lengths is None:
+        ends = [live.any(axis=3 - side) * np.arange(1, live.shape[side] + 1) for side in (1, 2)]
+        return np.stack([of_side.max(axis=1, initial=0) for of_side in ends], axis=1)
+    array = as_integers(lengths, "lengths")
+    require_shape(array, "lengths", (len(live), 2))
+    for side in (0, 1):
+        require_range(array[:, side], f"lengths[:, {side}]", 0, live.shape[1 + side])
+    return array
+
+
 def require_shape(array: np.ndarray, name: str, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")

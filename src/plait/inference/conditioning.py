@@ -69,7 +69,7 @@ class Conditioning:
             self.place_values[block] = np.rint(2.0**before).astype(np.int64)
         self.cases = np.rint(2.0**log_cases).astype(np.int64)
 
-    def as_array(self, case: int, items: Bools) -> tuple[Values, Floats, Floats]:
+    def _given(self, case: int, items: Bools) -> tuple[Values, Floats, Floats]:
         """The held variables as one-hot states, the structure's scores, and the unary scores of those outside it."""
         one_hot, fields = self.graph.unary.zeros(), self.graph.unary.copy()
         outside = np.zeros(self.graph.items)
@@ -85,9 +85,9 @@ class Conditioning:
         return one_hot, fields.get(self.inner.all_variables), outside
 
     def _settled(self, case: int) -> tuple[Values, Floats, Floats]:
-        """As `_enter`, with the last term now everything that the structure's variables cannot change."""
+        """As `_given`, with the last term now everything that the structure's variables cannot change."""
         items = case < self.cases
-        one_hot, incoming, total = self.as_array(case, items)
+        one_hot, incoming, total = self._given(case, items)
         for factor, all_held in self.rows_all_held.items():
             if all_held.any():
                 by_row = factor.score_terms(one_hot, items.astype(np.float64)).by_row
@@ -129,7 +129,7 @@ class Conditioning:
         shares = self._shares()[1]
         total = entropy_terms(shares).sum(axis=0)
         for case in np.flatnonzero(shares.any(axis=1)).tolist():
-            total += shares[case] * Alone(self.graph, self.inner, self.as_array(case, shares[case] > 0)[1]).entropy()
+            total += shares[case] * Alone(self.graph, self.inner, self._given(case, shares[case] > 0)[1]).entropy()
         return total
 
     def sample(self, states: Ints, rng: np.random.Generator) -> None:
@@ -138,7 +138,7 @@ class Conditioning:
         items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])
         for case in np.unique(cases):
             draws = np.flatnonzero((cases == case).any(axis=1))
-            (one_hot, incoming, _), own = self.as_array(case, (cases == case).any(axis=0)), states[draws]
+            (one_hot, incoming, _), own = self._given(case, (cases == case).any(axis=0)), states[draws]
             Alone(graph, self.inner, incoming).sample(own, rng)
             for block, rows in self.held.items():
                 own[:, graph.first_numbers[block] + rows] = one_hot[block][rows].argmax(axis=1)
@@ -150,7 +150,7 @@ class Conditioning:
         # Case 0 always runs, so that every gradient exists even if nothing is feasible.
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
             share = shares[case]
-            within, incoming, _ = self.as_array(case, share > 0)
+            within, incoming, _ = self._given(case, share > 0)
             solution = self.inner.solve(incoming, share * weights)
             within.set(self.inner.all_variables, solution.marginals, self.inner.row_items)
             for block in {self.inner.all_variables.block, *self.held}:

@@ -18,7 +18,7 @@ from plait.learning.likelihood import Inference, Loss
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.learning.whole_passes import minimise
-from plait.networks.layout import Layout
+from plait.networks.block_index import BlockIndex
 
 # Gaps in frequency that call for a warning: by the fit's own inference, and in truth if that is approximate.
 _UNFINISHED, _MISLED = 0.01, 0.1
@@ -26,7 +26,7 @@ _cheaply_exact = partial(exact, memory_limit=2**22)
 
 
 def fit_tables(
-    layout: Layout,
+    index: BlockIndex,
     scores: Sequence[Floats],
     owners: Sequence[int],
     samples: Ints,
@@ -52,12 +52,12 @@ def fit_tables(
         return [np.where(old > -np.inf, weights[owner].values.reshape(old.shape), -np.inf) for old, owner in pairs]
 
     def term(states: Ints, signed_repeats: Floats, infer: Inference) -> Loss:
-        blocks, tables = layout.build(present_scores(), len(states))
-        graph = layout.observe(FactorGraph(*blocks.values(), *tables), blocks, states)
+        blocks, tables = index.build(present_scores(), len(states))
+        graph = index.observe(FactorGraph(*blocks.values(), *tables), blocks, states)
         q = point_mass(graph) or infer(graph)
         if (q.log_partition == -np.inf).any():
             raise ValueError(f"a zero in the tables rules out sample {firsts[q.log_partition.argmin()]}")
-        counts = layout.counts(blocks, tables, q, signed_repeats)
+        counts = index.counts(blocks, tables, q, signed_repeats)
         gradients = [(weights[owners[table]].whole(), np.reshape(each, (1, -1))) for table, each in counts.items()]
         return Loss(float(q.log_partition @ signed_repeats), gradients)
 

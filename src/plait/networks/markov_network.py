@@ -15,8 +15,8 @@ from plait.graph.posterior import Assignment, Posterior
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.learning.likelihood import Inference
+from plait.networks.block_index import BlockIndex
 from plait.networks.fitting import fit_tables
-from plait.networks.layout import Layout
 
 Name = Hashable
 
@@ -44,8 +44,8 @@ class MarkovNetwork(FactorGraph):
             raise ValueError("a network needs a variable, and each variable needs a state")
         self.kind, self._numbers = "MARKOV", {name: number for number, name in enumerate(self.states)}
         scopes = [tuple(map(self._number, scope)) for scope, _ in self.potentials]
-        self._layout = Layout([len(each) for each in self.states.values()], scopes)
-        self._blocks, tables = self._layout.build(self._scores(), items=1)
+        self._index = BlockIndex([len(each) for each in self.states.values()], scopes)
+        self._blocks, tables = self._index.build(self._scores(), items=1)
         super().__init__(*self._blocks.values(), *tables)
 
     @classmethod
@@ -60,7 +60,7 @@ class MarkovNetwork(FactorGraph):
         """Variables and states are numbered in the order of `states`. `evidence` gets what has been observed."""
         tables = [table for _, table in self.potentials]
         with writing(path) as out:
-            uai.write_model(uai.UaiModel(self.kind, self._layout.sizes, self._layout.scopes, tables), out)
+            uai.write_model(uai.UaiModel(self.kind, self._index.sizes, self._index.scopes, tables), out)
         if evidence is not None:
             possible = [np.flatnonzero(self.unary.get(self[name])[0] > -np.inf) for name in self.states]
             ruled_out = [len(own) < (self[name].scores > -np.inf).sum() for name, own in zip(self.states, possible)]
@@ -71,19 +71,19 @@ class MarkovNetwork(FactorGraph):
 
     def __getitem__(self, name: Name) -> Variables:
         number = self._number(name)
-        return self._blocks[self._layout.sizes[number]][:, self._layout.columns[number]]
+        return self._blocks[self._index.sizes[number]][:, self._index.columns[number]]
 
     def given(self, evidence: Mapping[Any, Name]) -> Self:
         """A new network in which these variables have these states."""
-        return self._layout.observe(self, self._blocks, self._state_numbers([evidence]))
+        return self._index.observe(self, self._blocks, self._state_numbers([evidence]))
 
     def marginals(self, posterior: Posterior) -> dict[Name, np.ndarray]:
-        return dict(zip(self.states, self._layout.by_variable(self._blocks, posterior.marginals)))
+        return dict(zip(self.states, self._index.by_variable(self._blocks, posterior.marginals)))
 
     def decode(self, result: Posterior | Assignment) -> dict[Name, Name]:
         """Each variable's state, or None if nothing feasible was found."""
         blocks = list(self._blocks.values())
-        states = self._layout.by_variable(self._blocks, dict(zip(blocks, result.decode(blocks))).__getitem__)
+        states = self._index.by_variable(self._blocks, dict(zip(blocks, result.decode(blocks))).__getitem__)
         return {
             name: own[int(state)] if state >= 0 else None for (name, own), state in zip(self.states.items(), states)
         }
@@ -163,7 +163,7 @@ class MarkovNetwork(FactorGraph):
             merged = {owners[each] for each in members}
             owners = [min(merged) if owner in merged else owner for owner in owners]
         states = self._state_numbers(samples)
-        scores = fit_tables(self._layout, self._scores(), owners, states, l2, inference, max_iterations)
+        scores = fit_tables(self._index, self._scores(), owners, states, l2, inference, max_iterations)
         return type(self)(zip(scopes, map(np.exp, scores)), self.states)
 
     def _checked(self, scope: tuple[Name, ...], table: np.ndarray) -> tuple[tuple[Name, ...], np.ndarray]:

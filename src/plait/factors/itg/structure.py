@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from plait.factors.itg import grammar, inside_outside
 from plait.formats.drawing import draw_grid
-from plait.graph.arrays import as_integers, as_scores, require_range, require_shape
+from plait.graph.arrays import as_integers, as_length_pairs, as_scores, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.outputs import output, output_method
 from plait.graph.structure import Structure
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Array, Bools, Floats, Ints
+from plait.kernels import Array, Floats, Ints
 from plait.kernels.threads import spread
 
 # Without a list of bispans, time grows as the cube of this, and is about a second an item at the limit.
@@ -65,7 +65,9 @@ class ITG(Structure):
             )
         if bispans is None and bispan_scores is not None:
             raise ValueError("bispan_scores need bispans")
-        self.lengths = _lengths(lengths, scores.mask if isinstance(scores, Variables) else np.ones(shape, dtype=bool))
+        self.lengths = as_length_pairs(
+            lengths, scores.mask if isinstance(scores, Variables) else np.ones(shape, dtype=bool)
+        )
         self.normal_form = bispans is None if normal_form is None else bool(normal_form)
         rows, columns = (np.arange(shape[1 + side]) < self.lengths[:, side, None] for side in (0, 1))
         live, self._links = rows[:, :, None] & columns[:, None, :], shape[1] * shape[2]
@@ -206,12 +208,8 @@ class ITG(Structure):
 
     def min_risk(self, gains: Floats) -> Ints:
         """The risk is that of the links. The bispans only choose among their derivations."""
-        return super().min_risk(
-            gains
-            * np.where(np.arange(self._flat_shape[1]) < self._links, 1.0, 1e-7).reshape(
-                *self.all_variables.shape[1:], 1
-            )
-        )
+        worth = np.where(np.arange(self._flat_shape[1]) < self._links, 1.0, 1e-7)
+        return super().min_risk(gains * worth.reshape(*self.all_variables.shape[1:], 1))
 
     def configuration_of(self, states: Ints) -> Ints:
         return self._of_links(states)
@@ -227,17 +225,6 @@ class ITG(Structure):
         if self.bispans is None or states.shape != self.variables.shape:
             return states
         return np.hstack([states.reshape(len(states), self._links), np.full(self.bispans.shape[:2], -1)])
-
-
-def _lengths(lengths: ArrayLike | None, live: Bools) -> Ints:
-    if lengths is None:
-        ends = [live.any(axis=3 - side) * np.arange(1, live.shape[side] + 1) for side in (1, 2)]
-        return np.stack([each.max(axis=1, initial=0) for each in ends], axis=1)
-    array = as_integers(lengths, "lengths")
-    require_shape(array, "lengths", (len(live), 2))
-    for side in (0, 1):
-        require_range(array[:, side], f"lengths[:, {side}]", 0, live.shape[1 + side])
-    return array
 
 
 def _checked_bispans(bispans: ArrayLike, lengths: Ints) -> Ints:

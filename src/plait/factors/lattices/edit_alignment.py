@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from plait.factors.lattices.paths import ABSENT, Lattice
 from plait.factors.lattices.structure import PathStructure
-from plait.protocol import Booleans, Floats, Ints, as_integers, kernel, require_range, require_shape
+from plait.protocol import Booleans, Floats, Ints, as_length_pairs, kernel
 
 _MATCH, _DELETE, _INSERT = range(3)
 _STEPS = np.array([[2, 1], [1, 1], [1, 0]])
@@ -50,17 +50,12 @@ class EditAlignment(PathStructure):
         shape = tuple(np.shape(match))
         if len(shape) != 3:
             raise ValueError(f"an EditAlignment's match must have shape (B, n, m), not {shape}")
-        if lengths is None:
+        if lengths is None and not all(shape):
             lengths = np.tile(shape[1:], (shape[0], 1))
-            if isinstance(match, Booleans) and all(shape):
-                ends = [match.mask.any(axis=3 - side) * np.arange(1, shape[side] + 1) for side in (1, 2)]
-                lengths = np.stack([each.max(axis=1) for each in ends], axis=1)
-        self.lengths = as_integers(lengths, "lengths")
-        require_shape(self.lengths, "lengths", (shape[0], 2))
+        self.lengths = as_length_pairs(lengths, match.mask if isinstance(match, Booleans) else np.ones(shape, bool))
         live = [np.arange(size) < own[:, None] for size, own in zip(shape[1:], self.lengths.T)]
         super().__init__(match, live[0][:, :, None] & live[1][:, None])
         for side, (name, scores) in enumerate([("delete", delete), ("insert", insert)]):
-            require_range(self.lengths[:, side], f"lengths[:, {side}]", 0, shape[1 + side])
             if np.shape(scores) != live[side].shape:
                 raise ValueError(f"{name} must have shape {live[side].shape}, not {tuple(np.shape(scores))}")
             self.set_parameter(name, scores, live[side])

@@ -13,7 +13,7 @@ from plait.graph.arrays import as_scores, sum_to_shape
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
 from plait.graph.variables import Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.kernels.logspace import Matrices, scaled_matrices
 from plait.kernels.threads import spread, spread_sum
 
@@ -38,22 +38,24 @@ class Table(LocalFactor):
     def __init__(self, scores: ArrayLike, *variables: Variables) -> None:
         super().__init__(variables)
         scores = self.as_array("scores", scores)
-        self._sizes = tuple(view.states for view in variables)
-        given = np.shape(scores)
-        leading, own = given[: -len(variables)], given[-len(variables) :]
-        if len(own) < len(variables) or any(a != b and not (leading and a == 1) for a, b in zip(own, self._sizes)):
-            raise ValueError(f"a Table over these variables must have a shape that ends in {self._sizes}, not {given}")
+        given, sizes = np.shape(scores), tuple(view.states for view in variables)
+        leading, last = given[: -len(sizes)], given[-len(sizes) :]
+        if len(last) < len(sizes) or any(a != b and not (leading and a == 1) for a, b in zip(last, sizes)):
+            raise ValueError(f"a Table over these variables must have a shape that ends in {sizes}, not {given}")
+        self.scores = as_scores(scores, "scores", self._arrange(leading))
+
+    def _arrange(self, leading: tuple[int, ...]) -> Bools:
+        """For tables in an array of this shape. It returns those that some row reads."""
         self._row_tables, read = self._entries(leading)
-        self.scores = as_scores(scores, "scores", read)
-        self._full_shape: tuple[int, ...] = leading + self._sizes
+        self._leading, self._sizes = leading, tuple(view.states for view in self.scope)
         self._row_cost = math.prod(self._sizes) + 40 * sum(self._sizes)
-        self._is_shared = leading != self.shape
-        self._is_pairwise = len(variables) == 2
+        self._is_shared, self._is_pairwise = leading != self.shape, len(self.scope) == 2
+        return read
 
     @cached_property
     def _tables(self) -> Floats:
-        is_full = self.scores.shape == self._full_shape
-        full = self.scores if is_full else np.broadcast_to(self.scores, self._full_shape).copy()
+        shape = self._leading + self._sizes
+        full = self.scores if self.scores.shape == shape else np.broadcast_to(self.scores, shape).copy()
         return full.reshape(-1, math.prod(self._sizes))
 
     @cached_property
@@ -83,7 +85,7 @@ class Table(LocalFactor):
         )
 
     def _gradients(self, counts: Floats) -> dict[str, Floats]:
-        return {"scores": sum_to_shape(counts.reshape(self._full_shape), self.scores.shape)}
+        return {"scores": sum_to_shape(counts.reshape(self._leading + self._sizes), self.scores.shape)}
 
     def new_messages(self) -> Floats:
         return np.zeros((len(self.row_items), sum(self._sizes)))

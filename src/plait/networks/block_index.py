@@ -16,7 +16,9 @@ _Graph = TypeVar("_Graph", bound=FactorGraph)
 Blocks = dict[int, Variables]
 
 
-class Layout:
+class BlockIndex:
+    """Where each single variable and table of a network lies among the blocks."""
+
     def __init__(self, sizes: list[int], scopes: list[tuple[int, ...]]) -> None:
         self.sizes, self.scopes = sizes, scopes
         self.members = {size: np.flatnonzero(np.equal(sizes, size)) for size in dict.fromkeys(sizes)}
