@@ -92,6 +92,16 @@ def test_a_single_overlap_is_learnt_by_a_model_that_goes_on(tmp_path):
     assert_found(plait.load(tmp_path / "model").fit_more(more * 3 + news(10), epochs=10), more)
 
 
+def test_a_further_layer_that_goes_on_forgets_nothing(recognizer, tmp_path):
+    recognizer.save(tmp_path / "model")
+    assert_found(plait.load(tmp_path / "model").fit_more([nested("Bern"), *news(10, seed=3)]), HARD)
+
+
+def test_an_encoder_has_further_layers_too():
+    model = EntityRecognizer(encoder="bilstm", epochs=1).fit([*news(40), *HARD[:3]], news(3))
+    assert [29, 33, "LOC"] in spans_of(model.predict([HARD[0]], threshold=0.1)[0]["entities"])
+
+
 def test_a_tree_leaves_spans_that_cross_to_a_further_layer():
     model = EntityRecognizer(nested=True).fit([*news(60, nested=True), *HARD[:6]])
     assert isinstance(model.graph(["a b"])["spans"], plait.SpanTree)

@@ -374,14 +374,11 @@ class IntentModel(ReadingModel):
                 yield {"intent": names[best], "intent_probability": rounded(sure[item]), **record}
 
         readings = batches.map_by_size(decode, words.lengths, _BATCH_WORDS)
-        for start, end, kind, probability in (
-            self.further.find(words, _each_alone(words)) if self.further.layers else ()
-        ):
-            query = np.searchsorted(words.starts, start, "right") - 1
+        for start, end, kind, marginal in self.further.find(words, _each_alone(words)):
+            query = int(np.searchsorted(words.starts, start, "right")) - 1
             offsets = chunk[query].offsets[start - words.starts[query] : end - words.starts[query]]
-            readings[query].setdefault("further", {})[offsets[0][0], offsets[-1][1], kind] = float(
-                self.calibrations["spans"](probability, novelty[query])
-            )
+            probability = float(self.calibrations["spans"](marginal, novelty[query]))
+            readings[query].setdefault("further", {})[offsets[0][0], offsets[-1][1], kind] = probability
         if self.scope:
             is_outside = np.array([tag == OUTSIDE for each in readings for tag in each["tags"]], dtype=bool)
             chosen = np.array([names.index(each["intent"]) for each in readings])

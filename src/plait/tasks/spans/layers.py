@@ -17,7 +17,7 @@ from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.formats.spans import OUTSIDE, Span
 from plait.inference.exact import exact
-from plait.kernels import Bools, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
 from plait.learning.weights import Linear
@@ -208,36 +208,20 @@ def _trained(
     states = earlier.tags.tagset.states if earlier else [OUTSIDE]
     new_states = (f"{role}-{kind}" for kind in sorted({span.type for span in spans}) for role in "BIES")
     tagset = Tagset(list(dict.fromkeys([*states, *new_states])), "BIOES")
-    gold, goes_on = np.zeros(words.lengths.sum(), np.int64), np.zeros(words.lengths.sum() + 1, bool)
-    for span in spans:
-        roles = ["S"] if span.end - span.start == 1 else ["B", *"I" * (span.end - span.start - 2), "E"]
-        gold[span.start : span.end] = [tagset.states.index(f"{role}-{span.type}") for role in roles]
-        goes_on[span.start + 1 : span.end] = True
-    is_crossed = goes_on[words.starts]
+    gold = _states(spans, tagset, words.lengths.sum())
+    goes_on = np.array([state[0] in "IE" for state in tagset.states])
+    is_crossed = np.append(goes_on[gold], False)[words.starts]
     crosses = bool(is_crossed.any() or (earlier and earlier.crosses))
     opens_run = opens_text | (np.diff(words.starts // _RUN_WORDS, prepend=-1) > 0)
     lengths = _joined(words.lengths, opens_run & ~is_crossed) if crosses else words.lengths
-    starts = lengths.cumsum() - lengths
-
-    inside = np.append(0, (gold > 0).cumsum())
-    with_spans = np.flatnonzero(inside[starts + lengths] > inside[starts])
-    examples = np.flatnonzero(lengths)
-    repeats = int(np.clip(_SHARE_WITH_SPANS * len(examples) / len(with_spans), 1, _MOST_REPEATS))
-    unvaried = len(examples) + len(with_spans) * (repeats > 2)
-    examples = np.append(examples, with_spans.repeat(repeats - 1))
+    starts, (examples, unvaried) = lengths.cumsum() - lengths, _with_repeats(lengths, gold > 0)
     training = replace(default_training(len(examples), has_dev=False), seed=seed)
 
     texts = [*tagging_templates(1, names=True), *_CONTEXT, *resources.tagging_templates()]
     reader = earlier.reader if earlier else SparseReader({"words": Templates(texts)}, resources)
     tags = ChainScorer.for_training(tagset, earlier.tags if earlier else None)
     score = reader.prepare(_heads(tagset), words, training)
-    costs = tag_costs(Answers(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
-    long_types = {span.type for span in spans if span.end - span.start > _LONG}
-    is_inner = np.isin(tagset.states, [f"I-{kind}" for kind in long_types])
-    is_edge = np.isin(tagset.states, [f"{role}-{kind}" for kind in long_types for role in "BE"])
-    # The inner words of a long span are like any others. They cannot win by a margin, so its edges must win by more.
-    costs[is_inner, 0] = costs[0, is_inner] = 0.0
-    costs[is_edge | is_edge[:, None]] *= _EDGE_MARGINS
+    costs, is_inner = _costs(spans, tagset, gold)
     templates, rng = reader.templates["words"], np.random.default_rng(seed)
 
     def lesson(chosen: Ints) -> Lesson:
@@ -252,6 +236,36 @@ def _trained(
 
     reader.learn(None, [tags.transition], lesson, lengths[examples], exact, training, None, progress)
     return Layer(reader, tags, crosses)
+
+
+def _states(spans: Sequence[Span], tagset: Tagset, words: int) -> Ints:
+    states, numbers = np.zeros(words, np.int64), {state: number for number, state in enumerate(tagset.states)}
+    for start, end, kind in spans:
+        roles = ["S"] if end - start == 1 else ["B", *"I" * (end - start - 2), "E"]
+        states[start:end] = [numbers[f"{role}-{kind}"] for role in roles]
+    return states
+
+
+def _with_repeats(lengths: Ints, in_span: Bools) -> tuple[Ints, int]:
+    """The examples of an epoch, and how many come before those that are varied. A rare one is twice as it is."""
+    inside, ends = np.append(0, in_span.cumsum()), lengths.cumsum()
+    examples, with_spans = np.flatnonzero(lengths), np.flatnonzero(inside[ends] > inside[ends - lengths])
+    repeats = int(np.clip(_SHARE_WITH_SPANS * len(examples) / len(with_spans), 1, _MOST_REPEATS))
+    return np.append(examples, np.tile(with_spans, repeats - 1)), len(examples) + len(with_spans)
+
+
+def _costs(spans: Sequence[Span], tagset: Tagset, gold: Ints) -> tuple[Floats, Bools]:
+    """[right state, rival], and which states are inside a long span.
+
+    Words there are like any others. They cannot win by a margin, so the span's edges must win by more.
+    """
+    costs = tag_costs(Answers(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
+    long_types = {span.type for span in spans if span.end - span.start > _LONG}
+    is_inner = np.isin(tagset.states, [f"I-{kind}" for kind in long_types])
+    is_edge = np.isin(tagset.states, [f"{role}-{kind}" for kind in long_types for role in "BE"])
+    costs[is_inner, 0] = costs[0, is_inner] = 0.0
+    costs[is_edge | is_edge[:, None]] *= _EDGE_MARGINS
+    return costs, is_inner
 
 
 def _hide_words(scorer: Linear, templates: Templates, hidden: Bools, readers: Bools) -> None:
