@@ -23,7 +23,7 @@ def corpora(data):
     parts = [
         as_dicts(
             [
-                [(word, "", tag) for word, tag in zip(each.tokens, each.tags)]
+                [(word, "", tag) for word, tag in zip(each.forms, each.tags)]
                 for each in read_labelled(data / "snips" / part, Marks())
             ]
         )

@@ -103,7 +103,7 @@ def test_a_vote_loses_nothing_that_half_marked_and_invents_no_overlap():
             {AnnotatedSpan(start := rng.randrange(6), start + rng.randint(1, 3), rng.choice("ab")) for _ in range(2)}
             for _ in range(rng.randint(2, 4))
         ]
-        kept = vote([Document("x" * 9, sorted(spans)) for spans in marks]).spans
+        kept = vote([Document("x" * 9, spans=sorted(spans)) for spans in marks]).spans
         for span in set().union(*marks):
             if 2 * sum(span in spans for spans in marks) >= len(marks):
                 assert any(span.start < other.end and other.start < span.end for other in kept)

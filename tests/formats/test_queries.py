@@ -49,7 +49,7 @@ def test_slots_as_annotation_tools_write_them(tmp_path, slots):
     record = {"text": "to Los Angeles ?", "intent": " go ", **slots}
     (tmp_path / "a").write_text(f"{json.dumps(QUERY)}\n\n{json.dumps(record)}")
     tagged, with_offsets = read_labelled(tmp_path / "a")
-    assert (tagged.tokens, tagged.tags) == (QUERY["tokens"], QUERY["tags"])
+    assert (tagged.forms, tagged.tags) == (QUERY["tokens"], QUERY["tags"])
     assert (with_offsets.spans, with_offsets.intent, with_offsets.place.line) == ([(3, 14, "city")], "go", 3)
 
 

@@ -97,7 +97,7 @@ def test_addresses_stay_whole_and_training_teaches_abbreviations():
         "#",
         "x1",
     ]
-    document = Document("At Yahoo! Japan", [Span(3, 15, "ORG")])
+    document = Document("At Yahoo! Japan", spans=[Span(3, 15, "ORG")])
     assert [len(list(each.passages(document))) for each in (Splitter(), Splitter().having_seen([document]))] == [2, 1]
 
 

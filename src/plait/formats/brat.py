@@ -53,7 +53,7 @@ def read_brat(paths: Iterable[Path]) -> Iterator[Document]:
                 continue
             given = GivenSpan(AnnotatedSpan(start, end, mention.type), mention.text)
             spans.update(checked_spans([given], text, mention.place, "span"))
-        yield Document(text, sorted(spans), Place(path))
+        yield Document(text, spans=sorted(spans), location=Place(path))
     if broken:
         warn(broken[0].place.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
 

@@ -46,7 +46,7 @@ def to_predict(records: Records, options: ReadOptions) -> Iterator[Document]:
     """One document for each record or text, as it comes. Its labels are read only if they are `to_keep`."""
     for record, place in label_studio.texts_of(records):
         if isinstance(record, str):
-            yield Document(record, (), place)
+            yield Document(record, location=place)
         elif isinstance(record, Document):
             yield record
         elif options.to_keep:

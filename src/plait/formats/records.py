@@ -4,26 +4,17 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from plait.errors import InputError
 from plait.formats.files import PathLike, extension, is_path, read_lines, source_name
 from plait.formats.given import as_inputs
+from plait.formats.location import SourceLocation
 
 _OPENS_JSON = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$|\[\s*("|$)|"[^\t]*",\s*\{))')
 
 
-class Place(NamedTuple):
-    """Where a record is, for a message about it."""
-
-    source: object = None
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return ", ".join([str(self.source)] * (self.source is not None) + [f"line {self.line}"] * bool(self.line))
-
-    def fault(self, cause: str) -> InputError:
-        return InputError(cause, self.source, self.line)
+Place = SourceLocation
 
 
 def holds_records(path: PathLike) -> bool:

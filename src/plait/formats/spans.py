@@ -26,11 +26,13 @@ class AnnotatedSpan(Span):
         value: what the text stands for, as "New York" does for "NYC".
         role: its part in the query, such as "destination".
         group: shared by spans that belong together, such as one pizza's size and topping.
+        probability: if a model found it.
     """
 
     value: str | None
     role: str | None
     group: str | None
+    probability: float | None
 
     def __new__(
         cls,
@@ -40,13 +42,14 @@ class AnnotatedSpan(Span):
         value: str | None = None,
         role: str | None = None,
         group: str | None = None,
+        probability: float | None = None,
     ) -> Self:
         span = super().__new__(cls, start, end, type)
-        span.value, span.role, span.group = value, role, group
+        span.value, span.role, span.group, span.probability = value, role, group, probability
         return span
 
     def moved(self, start: int, end: int) -> "AnnotatedSpan":
-        return AnnotatedSpan(start, end, self.type, self.value, self.role, self.group)
+        return AnnotatedSpan(start, end, self.type, self.value, self.role, self.group, self.probability)
 
 
 class Scheme(NamedTuple):

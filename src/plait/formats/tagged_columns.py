@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from plait.errors import InputError
 from plait.formats.conll import Sentence
 from plait.formats.doc import Document
-from plait.formats.offsets import tagged_spans
 from plait.formats.records import Place
 from plait.formats.spans import is_span_tag
 from plait.formats.tokens import with_offsets
@@ -22,7 +21,7 @@ def from_columns(sentences: Iterable[Sentence], name: str) -> Iterator[Document]
             if not is_span_tag(tag):
                 raise InputError(f"{tag!r} is no span tag such as O, B-PER or I-PER", name, sentence.line_of(word))
         text, offsets = with_offsets(sentence.column(word_column))
-        yield Document(text, tagged_spans(tags, offsets), Place(name, sentence.line_of(0)), offsets=offsets, tags=tags)
+        yield Document(text, location=Place(name, sentence.line_of(0)), offsets=offsets, tags=tags)
 
 
 def texts_in_columns(sentences: Iterable[Sentence], name: str) -> Iterator[Document]:

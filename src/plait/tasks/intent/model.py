@@ -256,7 +256,7 @@ class IntentModel(ReadingModel):
         if isinstance(inputs, str):
             raise TypeError("graph takes a list of queries, not one string")
         read = [self._tokenize(query, tokenized, keep=True) for query in read_to_predict(inputs)]
-        check_words(size := max((len(each.query.tokens) for each in read), default=0), inputs)
+        check_words(size := max((len(each.query.forms) for each in read), default=0), inputs)
         batch = Batch.of(words := self._read(read), np.arange(len(read)))
         graph, intent, chain, _ = self._graph(batch, self.reader.read(words), 0, self._whole_tokens(read)(batch))
         chains, labels = self.further.named("tags", words, _each_alone(words))
@@ -415,7 +415,7 @@ class IntentModel(ReadingModel):
     def _record(self, threshold: float, read: Tokenized, reading: dict[str, Any]) -> Prediction:
         text, offsets = read.query.text, read.query.offsets or []
         reading = on_tokens(reading, read.owners, len(offsets), self.slots.tagset.scheme)
-        record = Prediction(text=text, tokens=read.query.tokens, **reading)
+        record = Prediction(text=text, tokens=read.query.forms, **reading)
         record["slots"] = record.pop("spans")
         for slot in record["slots"]:
             start, end = offsets[slot["start"]][0], offsets[slot["end"] - 1][1]

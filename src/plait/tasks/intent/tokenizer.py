@@ -158,7 +158,7 @@ class Tokenizer(NamedTuple):
     def read(self, query: Document, normalizer: Normalizer, keep: bool = False) -> Tokenized:
         """For a query `with_tokens`. With `keep`, a mark that it puts in a slot is read, whatever the mark."""
         words, owners = list[str](), list[int]()
-        for number, token in enumerate(query.tokens):
+        for number, token in enumerate(query.forms):
             is_whole = self.rule == "at-ends" or (token.isascii() and token.isalpha())
             pieces = [token] if is_whole else [token[start:end] for start, end in RULES[self.rule](token)]
             words += pieces
