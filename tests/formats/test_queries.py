@@ -9,7 +9,7 @@ QUERY = {"tokens": ["to", "Los", "Angeles", "?"], "tags": ["O", "B-city", "I-cit
 
 
 def read_queries(path):
-    return [{key: getattr(query, key) for key in QUERY} for query in read_labelled(path)]
+    return [{"tokens": query.forms, "tags": query.tags, "intent": query.intent} for query in read_labelled(path)]
 
 
 def folder(path, words="to Los Angeles ?\n", tags="O B-city I-city O\n", label="go\n"):

@@ -118,9 +118,9 @@ def _parsed(span: Any, place: Place, noun: str) -> list[GivenSpan]:
         return []
     if not (is_whole(start) and is_whole(end) and are_strings(types) and all(map(str.strip, types))):
         raise place.fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
-    details = [_as_string(keys.get(key)) for key in ("value", "role", "group")]
+    value, role, group = (_as_string(keys.get(key)) for key in ("value", "role", "group"))
     text = keys["text"] if isinstance(keys.get("text"), str) else None
-    return [GivenSpan(AnnotatedSpan(int(start), int(end), name.strip(), *details), text) for name in types]
+    return [GivenSpan(AnnotatedSpan(int(start), int(end), name.strip(), value, role, group), text) for name in types]
 
 
 def _fault_in(given: GivenSpan, text: str, noun: str) -> str | None:
