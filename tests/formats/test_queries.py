@@ -79,7 +79,7 @@ def test_a_record_to_predict_is_read_for_its_text_alone(tmp_path, name):
         "to Los Angeles?",
         None,
         None,
-        (),
+        [],
         None,
     )
 
