@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 import plait
 from plait.errors import InputWarning
+from plait.features.words import Words
 from plait.formats.documents import Document
 from plait.formats.spans import Span
 from plait.learning.likelihood import Derived, negative_log_likelihood
@@ -18,7 +19,6 @@ from plait.tasks.entities.shortlist import shortlisted_scores
 from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_WORDS, Splitter, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
-from plait.tasks.features.words import Words
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 import plait
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Words
+from plait.features.templates import Templates
+from plait.features.words import Words
 
 FILLERS = ["please can you", "i would like to", "can you tell me how to", "i need to", "help me"]
 

@@ -303,7 +303,7 @@ def test_lookups_and_regexes_tell_apart_what_nothing_else_can(task, tmp_path, rn
 
 
 def test_a_regex_that_backtracks_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("plait.tasks.features.patterns.MOST_SECONDS", 0.05)
+    monkeypatch.setattr("plait.features.patterns.MOST_SECONDS", 0.05)
     model = IntentModel(epochs=1).fit(rasa_file(tmp_path / "nlu.yml", intent_hi=["hi"], regex_slow=["(a|aa)+$"]))
     with pytest.raises(plait.InputError, match=r"query 1: the regex .* takes over 0.05 s"):
         model.predict(["a" * 80 + "b"])

@@ -6,8 +6,8 @@ from corpora import as_people_save_it, clauses, conllu, vectors, write
 
 import plait
 from plait.errors import InputWarning
+from plait.features.gazetteer import Gazetteer
 from plait.formats.word_vectors import read_vectors
-from plait.tasks.features.gazetteer import Gazetteer
 
 # Only a file can tell the two kinds apart.
 WORDS = np.random.default_rng(0).choice(list("abcdefghij"), (60, 5)).view("U5").ravel().tolist()

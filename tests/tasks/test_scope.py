@@ -5,7 +5,7 @@ import pytest
 from corpora import saved_model
 
 import plait
-from plait.tasks.features.words import Words
+from plait.features.words import Words
 from plait.tasks.intent.scope import Scope
 
 OWN = ["How far is Sacramento from Lake Tahoe?", "Is there much traffic on Highway 17?"]

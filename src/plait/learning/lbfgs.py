@@ -26,7 +26,7 @@ class Point(NamedTuple):
     gradient: Floats  # without it
 
 
-class Search(NamedTuple):
+class LBFGS(NamedTuple):
     """Stops if the gradient is under `epsilon` times the weights, or `period` steps gain under `delta` of the value."""
 
     l1: float = 0.0

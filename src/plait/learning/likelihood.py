@@ -4,6 +4,7 @@ loss = log Z - log Z(observed)            ∂ loss / ∂ scores = expected count
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,7 +22,7 @@ from plait.kernels.logspace import softmax
 from plait.learning.weights import Weights
 
 
-class Scorer(Protocol):
+class TracedScores(Protocol):
     """Scores that a trainer can trace to its parameters: sums of sparse weights, or the output of a network."""
 
     @property
@@ -35,15 +36,21 @@ class Derived(NamedTuple):
     pull_back: Callable[[Floats], list[tuple[Any, Floats]]]
 
 
-def scattered(scorer: Scorer, places: tuple[Ints, ...], onto: Floats) -> Derived:
+def scattered(scorer: TracedScores, places: tuple[Ints, ...], onto: Floats) -> Derived:
     """A flat scorer's scores, added to an array at distinct places. This changes the array."""
     onto[places] += scorer.scores
     return Derived(onto, lambda gradient: [(scorer, gradient[places])])
 
 
+def summed(first: TracedScores, *others: TracedScores) -> Derived:
+    """The sum of several scorers' scores. The others may have axes of size 1, or the first's shape."""
+    total = sum((other.scores for other in others), first.scores)
+    return Derived(total, lambda gradient: [(part, gradient) for part in (first, *others)])
+
+
 Inference = Callable[[FactorGraph], Posterior]
 _Given = Observations | FactorGraph | Factor
-Source = tuple[Scorer | Weights, Variables | Factor] | tuple[Scorer | Weights, Factor, str]
+Source = tuple[TracedScores | Weights, Variables | Factor] | tuple[TracedScores | Weights, Factor, str]
 
 
 class Lesson(NamedTuple):
@@ -90,11 +97,15 @@ def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     if not (losses < np.inf).all():
         item = int((losses < np.inf).argmin())
         raise ValueError(f"the model forbids what is observed in item {item} of a batch, so it cannot learn from it")
-    scorers = [scorer.whole() if isinstance(scorer, Weights) else scorer for scorer, *_ in sources]
-    parts = (
-        each.pull_back(own) if isinstance(each, Derived) else [(each, own)] for each, own in zip(scorers, gradients)
-    )
-    return Loss(float(losses.sum()), [pair for part in parts for pair in part])
+    pairs = (_pulled_back(source[0], gradient) for source, gradient in zip(sources, gradients))
+    return Loss(float(losses.sum()), list(chain.from_iterable(pairs)))
+
+
+def _pulled_back(scores: TracedScores | Weights, gradient: Floats) -> list[tuple[Any, Floats]]:
+    """The chain rule, down to the scores that come straight from weights or from a network."""
+    if isinstance(scores, Derived):
+        return [pair for part in scores.pull_back(gradient) for pair in _pulled_back(*part)]
+    return [(scores.whole() if isinstance(scores, Weights) else scores, gradient)]
 
 
 def excess_counts(structure: Structure, states: Ints, weights: Floats) -> tuple[Floats, dict[str, Floats]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
-from plait.learning.lbfgs import Search
+from plait.learning.lbfgs import LBFGS
 from plait.learning.likelihood import Loss
 from plait.learning.settings import Training
 from plait.learning.vectors import copy_to, dot, times
@@ -63,7 +63,7 @@ def minimise(
         return value, gradient
 
     try:
-        steps = Search(epsilon=1e-7, period=3, delta=1e-8).descend(objective, best)
+        steps = LBFGS(epsilon=1e-7, period=3, delta=1e-8).descend(objective, best)
         for iteration, point in enumerate(islice(steps, training.epochs), 1):
             model.install(best := point.weights)
             if after_iteration(iteration, point.value):

@@ -13,6 +13,11 @@ from typing import IO, Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from plait.errors import InputError, warn
+from plait.features.encoding import Encoding
+from plait.features.normalizer import Normalizer
+from plait.features.resources import NameLists, Resources, Vectors
+from plait.features.vocabulary import KnownWords
+from plait.features.words import Words
 from plait.formats.files import PathLike, is_path, writing
 from plait.formats.metrics import Report
 from plait.formats.rasa import Lexicon
@@ -28,11 +33,6 @@ from plait.learning.settings import OnProgress, Training
 from plait.store import model_file
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Calibration, Outcomes
-from plait.tasks.encoding import Encoding
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import NameLists, Resources, Vectors
-from plait.tasks.features.vocabulary import KnownWords
-from plait.tasks.features.words import Words
 from plait.tasks.outputs import options_for_output
 
 _Chunk = TypeVar("_Chunk")

@@ -13,23 +13,23 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.latent_chain import LatentChain
+from plait.features.resources import NameLists, Vectors
+from plait.features.scorer import Head, Reasons, Scoring
+from plait.features.templates import Templates
+from plait.features.user_features import FeatureFunction
+from plait.features.weights import saved_weights, zeros
+from plait.features.words import Batch, Words
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.expectation_propagation import expectation_propagation
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Lesson, Source
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.resources import NameLists, Vectors
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.column_model import Decoder
 from plait.tasks.sequences.columns import Column, Columns
-from plait.tasks.sequences.readers import Head, Reasons, Scoring
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.tagger import Tagger
-from plait.tasks.weights import saved_weights, zeros
 
 _SUBSTATES, _ROUNDS, _MOST_EXPERTS, _MOST_TAGS = 2, 1, 16, 200
 _SHARE_OF_TEMPLATES, _SPREAD = 0.7, 0.5

@@ -11,6 +11,12 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
+from plait.features.resources import NameLists, Vectors
+from plait.features.scorer import Head, Reasons, Scoring
+from plait.features.templates import Templates
+from plait.features.user_features import FeatureFunction
+from plait.features.weights import saved_weights, to_arrays, widened, zeros
+from plait.features.words import Batch, Words
 from plait.formats.files import PathLike
 from plait.formats.marks import Marks
 from plait.graph.factor_graph import FactorGraph
@@ -19,19 +25,13 @@ from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.resources import NameLists, Vectors
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, check_choice, engine
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.column_model import Chunk, ColumnModel, Corpus, Decoder
 from plait.tasks.sequences.columns import Column, Columns
-from plait.tasks.sequences.readers import Head, Reasons, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 _ITERATIONS, _DUAL_ITERATIONS = 2, 50
 

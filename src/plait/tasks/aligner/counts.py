@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes
 from plait.kernels import Floats, inline, kernel
 from plait.kernels.compiler.memory import prefetch
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ODD, Hashes
 
 _FULLEST = 0.7
 _AHEAD = 16

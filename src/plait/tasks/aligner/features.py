@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.kernels import Floats
 from plait.tasks.aligner.hmm import Direction, Hmm
 from plait.tasks.aligner.text import PairBatch
-from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 
 LINK_BITS, FERTILITY_BITS = 18, 13
 # The steps from a link to a neighbour with which it shares a factor. Only the first two keep an alignment one-to-one.
@@ -79,7 +79,7 @@ class LinkFeatures:
     ) -> "LinkFeatures":
         return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags, cosines)
 
-    def links(self) -> Sparse:
+    def links(self) -> FeatureMatrix:
         """(B, n, m, features)."""
         batch, (source, target) = self.batch, self.kinds
         p, q, mean = (each.astype(np.float32) for each in (*(each.links for each in self.directions), self.posteriors))
@@ -118,7 +118,7 @@ class LinkFeatures:
                 features += [(conjoin(both, neighbour), 0.5), (both, _shifted(mean, down, right))]
         return hashed(0, [*((0, each) for each in dense), *features], mean.shape, LINK_BITS)
 
-    def neighbours(self, number: int) -> Sparse:
+    def neighbours(self, number: int) -> FeatureMatrix:
         """The features of the pairs of links at one of the `NEIGHBOURS`, in the shape of its `overlap`."""
         first, second = overlap(NEIGHBOURS[number], *self.posteriors.shape[1:])
         kinds = [np.broadcast_to(each, self.posteriors.shape) for each in self.kinds]
@@ -128,7 +128,7 @@ class LinkFeatures:
             features.append((conjoin(tags[first], tags[second]), 1.0))
         return hashed(1 + number, features, kinds[0][first].shape, LINK_BITS)
 
-    def fertilities(self, side: int) -> Sparse:
+    def fertilities(self, side: int) -> FeatureMatrix:
         """(B, n, features) for the source, or (B, m, features) for the target."""
         words, lengths = self.batch.words[side], np.maximum(self.batch.lengths, 1)
         kinds, endings, rarities = (

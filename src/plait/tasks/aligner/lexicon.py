@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes
 from plait.kernels import Floats, Ints, kernel
 from plait.store.model_file import ModelState
 from plait.tasks.aligner.counts import Counts
 from plait.tasks.aligner.text import Corpus, PairBatch
-from plait.tasks.features.hashing import ODD, Hashes
 
 # Letters kept, 0 being all, and the weight of that view. Beginnings pool the forms of a word in an inflected language.
 VIEWS = ((0, 0.4), (4, 0.6))

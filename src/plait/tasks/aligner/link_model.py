@@ -9,6 +9,8 @@ import numpy as np
 from plait.factors.all_on import AllOn
 from plait.factors.fertility import AtMostOne, Fertility
 from plait.factors.itg import ITG
+from plait.features.linear import HashedScorer
+from plait.features.weights import saved_weights, zeros
 from plait.formats.links import Gold
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
@@ -24,7 +26,6 @@ from plait.store.model_file import ModelState
 from plait.tasks.aligner import bispans, decoding
 from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS, NEIGHBOURS, LinkFeatures, overlap
 from plait.tasks.model import OnProgress
-from plait.tasks.weights import saved_weights, zeros
 
 STRUCTURES = ("fertility", "matching", "itg", "independent")
 # 0, 1, 2, and 3 or more links.
@@ -88,7 +89,7 @@ class LinkModel(NamedTuple):
         return partial(belief_propagation, max_iterations=_ITERATIONS, tolerance=0.05)
 
     def graph(self, features: LinkFeatures, gold: Bools | None = None) -> tuple[FactorGraph, Variables, list[Source]]:
-        scorer, lengths = self.weights.select(*features.links()), features.batch.lengths
+        scorer, lengths = HashedScorer(self.weights).scores(features.links()), features.batch.lengths
         if self.structure == "itg":
             itg = ITG(scorer.scores, lengths, bispans.chart(features.posteriors, lengths, gold), normal_form=True)
             return FactorGraph(itg), itg.variables, [(scorer, itg)]
@@ -96,14 +97,14 @@ class LinkModel(NamedTuple):
         sources: list[Source] = [(scorer, links)]
         factors: list[Factor] = []
         for number, step in enumerate(NEIGHBOURS[: {"fertility": None, "matching": 2}.get(self.structure, 0)]):
-            scorer = self.weights.select(*features.neighbours(number))
+            scorer = HashedScorer(self.weights).scores(features.neighbours(number))
             factors.append(AllOn(scorer.scores, *(links[part] for part in overlap(step, *links.shape[1:]))))
             sources.append((scorer, factors[-1]))
         for side in (0, 1):
             if self.structure == "matching":
                 factors.append(AtMostOne(links, axis=2 - side))
             elif self.structure == "fertility":
-                scorer = self.fertility_weights.select(*features.fertilities(side))
+                scorer = HashedScorer(self.fertility_weights).scores(features.fertilities(side))
                 factors.append(Fertility(links, scorer.scores, axis=2 - side, open_ended=True))
                 sources.append((scorer, factors[-1], "counts"))
         return FactorGraph(links, *factors), links, sources

@@ -9,6 +9,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from plait.errors import InputError, InputWarning
+from plait.features.encoding import Encoding
 from plait.formats.bitext import Bitext, Pair
 from plait.formats.files import PathLike, source_name
 from plait.formats.links import Gold, Link, read_gold, score_links
@@ -27,7 +28,6 @@ from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
 from plait.tasks.aligner.text import COMPOSING, Corpus
-from plait.tasks.encoding import Encoding
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
 
 _THRESHOLD_WITHOUT_GOLD = 0.45

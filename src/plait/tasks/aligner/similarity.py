@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 import torch
 
+from plait.features.normalizer import Normalizer
 from plait.formats.bitext import Pair
 from plait.kernels import Floats
 from plait.nn.modules import arrays_of, best_device, restored
 from plait.nn.pretrained import Pretrained
 from plait.store.model_file import ModelState
-from plait.tasks.features.normalizer import Normalizer
 
 # The layers two thirds of the way up are the most alike across languages.
 _DEPTHS = (0.67, 0.5, 0.83)

@@ -11,11 +11,11 @@ import numpy as np
 from anyascii import anyascii
 
 from plait.caching import cached_property
+from plait.features.hashing import Hashes, Strings
+from plait.features.normalizer import Normalizer
 from plait.formats.bitext import Pair
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.learning import batches
-from plait.tasks.features.hashing import Hashes, Strings
-from plait.tasks.features.normalizer import Normalizer
 
 # What every aligner is trained with.
 COMPOSING = Normalizer(composes=True, folds_marks=True)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import Hashes, Strings
 from plait.formats.conll import Sentence
 from plait.formats.dependencies import UPOS
 from plait.kernels import Floats, Ints
-from plait.tasks.features.hashing import Hashes, Strings
 from plait.tasks.parser.sentences import ROOT
 from plait.tasks.stacking import padded
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.kernels import Floats, Ints
 from plait.tasks.bilingual.beliefs import Beliefs, TreeBeliefs
-from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 
 BITS = 18
 # An arc or a link is plausible above the first, and an arc with two links above the second.
@@ -33,7 +33,7 @@ class Meetings(NamedTuple):
     links: list[tuple[Ints, ...]]
     target_arc: tuple[Ints, ...]
     priors: Floats | float
-    features: Sparse
+    features: FeatureMatrix
 
 
 def meetings(beliefs: Beliefs) -> list[Meetings]:

@@ -10,6 +10,8 @@ import numpy as np
 
 from plait.factors.all_on import AllOn
 from plait.factors.dependency_tree import DependencyTree
+from plait.features.linear import HashedScorer
+from plait.features.matrix import Feature, conjoin, hashed
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Booleans
 from plait.kernels import Floats
@@ -17,7 +19,6 @@ from plait.learning.likelihood import Source
 from plait.learning.weights import Linear, Weights
 from plait.tasks.bilingual.beliefs import Beliefs
 from plait.tasks.bilingual.configurations import BITS, meetings
-from plait.tasks.features.valued import Feature, conjoin, hashed
 
 # No arc or link is less likely than this, so that the other side can bring back one that was pruned.
 _FLOOR = 1e-5
@@ -44,8 +45,8 @@ class BilingualGraph(NamedTuple):
         trees, sources = [], list[Source]()
         for side, own in enumerate(beliefs[:2]):
             logs = np.log(own.arcs + _FLOOR)
-            scorer = weights.select(
-                *hashed(3 + side, [(0, logs / 3), (0, own.arcs), (0, own.arcs == 0)], logs.shape, BITS)
+            scorer = HashedScorer(weights).scores(
+                hashed(3 + side, [(0, logs / 3), (0, own.arcs), (0, own.arcs == 0)], logs.shape, BITS)
             )
             trees.append(
                 DependencyTree(_TRUST * logs + scorer.scores, beliefs.lengths[:, side], design.projective[side])
@@ -56,7 +57,7 @@ class BilingualGraph(NamedTuple):
         sources.append((scorer, links))
         factors = []
         for each in meetings(beliefs) if design.is_joint else ():
-            scorer = weights.select(*each.features)
+            scorer = HashedScorer(weights).scores(each.features)
             members = [*(trees[0].variables[at] for at in each.source_arcs), *(links[at] for at in each.links)]
             factors.append(AllOn(each.priors + scorer.scores, *members, trees[1].variables[each.target_arc]))
             sources.append((scorer, factors[-1]))
@@ -87,4 +88,4 @@ def _link_scores(beliefs: Beliefs, weights: Weights, design: Design) -> tuple[Li
     if not design.has_gold_links:
         log_odds -= _LIKE_TAGS * (tags[0] != tags[1]) - _LIKE_TAGS / 3
     log_odds[:, 0, 0] = _CERTAIN
-    return weights.select(*hashed(5, features, on.shape, BITS)), log_odds
+    return HashedScorer(weights).scores(hashed(5, features, on.shape, BITS)), log_odds

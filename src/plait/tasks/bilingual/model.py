@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.dependency_tree import DependencyTree
+from plait.features.weights import saved_weights, zeros
 from plait.formats.bitext import Bitext
 from plait.formats.conll import Sentence
 from plait.formats.dependencies import FORM, UPOS, AttachmentScorer, Treebank, read_heads
@@ -46,7 +47,6 @@ from plait.tasks.parser import Parser
 from plait.tasks.parser.decoding import nearest_trees
 from plait.tasks.parser.parse import Parse
 from plait.tasks.stacking import NEVER, dealt, loaded, padded
-from plait.tasks.weights import saved_weights, zeros
 
 _FOLDS, _ITERATIONS, _BATCH_CELLS = 3, 3, 20_000
 _LINK_THRESHOLD = 0.4

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ABSENT, Hashes, mix
+from plait.features.normalizer import Normalizer
+from plait.features.parts import PartTemplates, attributes_in, size_class
+from plait.features.templates import Templates
+from plait.features.words import Words
 from plait.formats.trees import Tree
 from plait.kernels import Ints, kernel
-from plait.tasks.features.hashing import ABSENT, Hashes, mix
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.parts import PartTemplates, attributes_in, size_class
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Words
 
 # Kinds of word, by their Penn and Universal tags.
 _KINDS = {

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.normalizer import Normalizer
 from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import Report
 from plait.formats.streaming import chunks
@@ -20,7 +21,6 @@ from plait.store.model_file import ModelState
 from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
 from plait.tasks.constituency.labels import PhraseLabels
 from plait.tasks.constituency.scorer import SpanScorer
-from plait.tasks.features.normalizer import Normalizer
 from plait.tasks.model import OnProgress, TaskModel, check_words, default_training
 
 _Result = TypeVar("_Result")

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.index import FeatureIndex
+from plait.features.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
+from plait.features.words import Batch
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
@@ -15,10 +18,7 @@ from plait.learning.weights import Linear, Weights
 from plait.store.model_file import ModelState
 from plait.tasks.constituency.features import EncodedTrees, SpanTemplates
 from plait.tasks.constituency.labels import gold_labels
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.words import Batch
 from plait.tasks.model import OnProgress
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
 _PARTS = ("first", "last", "span")
 _FEWEST = 2

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.features.attributes import Attributes
 from plait.kernels import Floats, Ints, kernel
 from plait.kernels.compiler.memory import prefetch
 from plait.kernels.compiler.products import add_multiple, sum_gathered
 from plait.learning.likelihood import excess_counts
 from plait.tasks.crf.layout import WeightLayout, ranges
-from plait.tasks.features.attributes import Attributes
 
 _AHEAD = 24
 

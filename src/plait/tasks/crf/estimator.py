@@ -12,12 +12,13 @@ import numpy as np
 from plait.caching import cached_property
 from plait.errors import InputError, require
 from plait.factors.chain import Chain
+from plait.features.attributes import Attributes, Numbering
 from plait.formats.attributes import words_of
 from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import stream
 from plait.learning import batches
-from plait.learning.lbfgs import Search
+from plait.learning.lbfgs import LBFGS
 from plait.learning.vectors import dot
 from plait.tasks.crf import inputs, training
 from plait.tasks.crf.blocks import chain_of
@@ -25,7 +26,6 @@ from plait.tasks.crf.crfsuite import CRFsuiteTagger, TrainingLog
 from plait.tasks.crf.inputs import Sequences
 from plait.tasks.crf.layout import WeightLayout, frequent_pairs
 from plait.tasks.crf.training import BLOCK_CELLS, Examples
-from plait.tasks.features.attributes import Attributes, Numbering
 from plait.tasks.sequences.tagset import MOST_STATES
 
 require("sklearn", "plait.CRF", extra="sklearn")
@@ -311,5 +311,5 @@ def _label_probabilities(chain: Chain, labels: list[Any]) -> list[Any]:
     return [[dict(zip(labels, row)) for row in rows] for rows in chain.marginals.tolist()]
 
 
-def _search(settings: dict[str, Any]) -> Search:
-    return Search(*(settings[name] for name in ("c1", "num_memories", "epsilon", "period", "delta", "max_linesearch")))
+def _search(settings: dict[str, Any]) -> LBFGS:
+    return LBFGS(*(settings[name] for name in ("c1", "num_memories", "epsilon", "period", "delta", "max_linesearch")))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.attributes import Attributes
 from plait.kernels import Bools, Floats, Ints, kernel
-from plait.tasks.features.attributes import Attributes
 
 # An attribute with this share of the labels is given a place for all of them, since a full row is a vector operation.
 _CROWDED = 0.2

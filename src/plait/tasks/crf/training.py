@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.attributes import Attributes
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.kernels.threads import ordered_map
 from plait.learning import batches
 from plait.learning.adagrad import AdaGrad
-from plait.learning.lbfgs import Objective, Search
+from plait.learning.lbfgs import LBFGS, Objective
 from plait.learning.vectors import dot
 from plait.learning.weights import Weights
 from plait.tasks.crf.blocks import SparseBatch
 from plait.tasks.crf.layout import WeightLayout, ranges
-from plait.tasks.features.attributes import Attributes
 
 # A block's arrays stay in the processor's cache. A shard is worth its own copy of the gradient.
 BLOCK_CELLS, _SHARD_WORDS, _MOST_SHARDS = 2_500, 15_000, 64
@@ -79,7 +79,7 @@ def carried_curvatures(curvatures: Floats, earlier: WeightLayout, layout: Weight
 
 
 def update(
-    examples: Examples, layout: WeightLayout, weights: Floats, curvatures: Floats, c2: float, search: Search, most: int
+    examples: Examples, layout: WeightLayout, weights: Floats, curvatures: Floats, c2: float, search: LBFGS, most: int
 ) -> float:
     """Change `weights` to the optimum for these examples and all earlier ones. Returns what these add to the objective.
 

@@ -10,6 +10,12 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from plait.errors import InputError
+from plait.features.resources import NameLists, Vectors
+from plait.features.scorer import Head, Scoring
+from plait.features.templates import Templates
+from plait.features.user_features import FeatureFunction
+from plait.features.weights import saved_weights, to_arrays, widened, zeros
+from plait.features.words import Batch, Words
 from plait.formats import label_studio
 from plait.formats.documents import Document, Documents, read_annotated, read_texts
 from plait.formats.entity_scores import EntityScorer
@@ -34,19 +40,13 @@ from plait.tasks.entities.span_scores import span_scores
 from plait.tasks.entities.splitter import MOST_LENGTH, Passage, Sentences, Splitter, held_out, opens_text, tokens_of
 from plait.tasks.entities.structures import Flat, Nested
 from plait.tasks.entities.threshold import THRESHOLD, Ranking
-from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.resources import NameLists, Vectors
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, check_share, check_words
 from plait.tasks.sequences.confidence import rounded
-from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.spans.compounds import Compounds
 from plait.tasks.spans.details import LabelledText, SpanDetails
 from plait.tasks.spans.layers import FurtherLayers
-from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 _MOST_TYPES = (MOST_STATES - 1) // 4
 _BATCH_CELLS = 200_000

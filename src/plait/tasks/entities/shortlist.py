@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.kernels import Floats, Ints
-from plait.learning.likelihood import Derived, Scorer
+from plait.learning.likelihood import Derived, TracedScores
 from plait.learning.weights import Weights
 from plait.tasks.entities.span_scores import span_scores
 
@@ -21,7 +21,7 @@ _RIVALS, _MORE_RIVALS = 40, 4
 
 
 def shortlisted_scores(
-    words: Scorer, costs: Floats | float, whole: Scorer | None, lengths: Ints, longest: int, right: Ints
+    words: TracedScores, costs: Floats | float, whole: TracedScores | None, lengths: Ints, longest: int, right: Ints
 ) -> tuple[Derived, Ints]:
     """`span_scores` for some labels, and those labels in order, from 0. `right` are among them."""
     by_word = words.scores + costs

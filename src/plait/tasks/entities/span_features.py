@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes, mix
+from plait.features.index import FeatureIndex
+from plait.features.resources import Resources
+from plait.features.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
+from plait.features.words import BEYOND_THE_SENTENCE, Batch, Words
 from plait.kernels import Ints, kernel
 from plait.learning import batches
 from plait.learning.weights import Linear
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ODD, Hashes, mix
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.words import BEYOND_THE_SENTENCE, Batch, Words
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
 _ROLES = ("before", "after", "all", "length")
 _BEFORE, _AFTER, _ALL, _LENGTH = range(len(_ROLES))

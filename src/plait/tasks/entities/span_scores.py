@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.learning.likelihood import Derived, Scorer
+from plait.learning.likelihood import Derived, TracedScores
 
 
-def span_scores(words: Scorer, costs: Floats | float, whole: Scorer | None, lengths: Ints, longest: int) -> Derived:
+def span_scores(
+    words: TracedScores, costs: Floats | float, whole: TracedScores | None, lengths: Ints, longest: int
+) -> Derived:
     """(B, T, D, 1 + K), from `words` (B, T, 1 + 4K) and `whole` (B, T, D, K). Label 0 is one word outside."""
     by_word = np.asarray(words.scores + costs, dtype=np.float64)
     items, size, states = by_word.shape

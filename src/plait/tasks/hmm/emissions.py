@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from plait.features.hashing import Hashes, Strings
+from plait.features.index import FeatureIndex
+from plait.features.matrix import conjoin
 from plait.kernels import Floats
-from plait.tasks.features.hashing import Hashes, Strings
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.valued import conjoin
 
 _LONGEST_ENDING = 5
 # An unknown word is like the rare ones, so only they count for shapes and endings.

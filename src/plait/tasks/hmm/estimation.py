@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.words import Batch, Words
 from plait.kernels import Bools, Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning import batches
 from plait.learning.em import expectation_maximisation
 from plait.learning.weights import RowGradient
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.tagset import Tagset
 

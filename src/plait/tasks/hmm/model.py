@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.features.scorer import Reasons
+from plait.features.weights import MOST_WEIGHTS
+from plait.features.words import Batch, Words
 from plait.formats.marks import Marks
 from plait.formats.metrics import Report, percent
 from plait.graph.factor_graph import FactorGraph
@@ -18,7 +21,6 @@ from plait.kernels import Floats, Ints
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.settings import Training
 from plait.store.model_file import ModelState
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables, TrainingText, maximum_likelihood, variational
 from plait.tasks.hmm.start import given_scores, guess_from_contexts, guess_from_labels, guessed_scores, labelled_counts
@@ -26,9 +28,7 @@ from plait.tasks.model import OnProgress, check_choice
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.column_model import Chunk, ColumnModel, Corpus, Decoder
 from plait.tasks.sequences.columns import Column, Columns
-from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
-from plait.tasks.weights import MOST_WEIGHTS
 
 _SETTINGS = ("epochs", "patience", "seed")
 # Given labels, the prior on an emission is `emission_prior` times (the first + the second times P(state | word)).

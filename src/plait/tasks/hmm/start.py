@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.errors import InputError
+from plait.features.words import Words
 from plait.kernels import Floats, Ints
-from plait.tasks.features.words import Words
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables
 from plait.tasks.sequences.answers import Answers

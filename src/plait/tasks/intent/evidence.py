@@ -6,11 +6,11 @@ listed. In any language, a short word that most intents have counts as one.
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes, Strings
+from plait.features.index import FeatureIndex
+from plait.features.matrix import conjoin
+from plait.features.words import Words
 from plait.kernels import Bools, Ints
-from plait.tasks.features.hashing import ODD, Hashes, Strings
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.valued import conjoin
-from plait.tasks.features.words import Words
 
 _ENGLISH = """' a about am an and any are as at be been but by can could d did do does for from had has have he her him
 his how i if in into is it its just ll m many may me much my of on or our please re s she should so some t tell that the

@@ -11,6 +11,13 @@ import numpy as np
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
+from plait.features.normalizer import Normalizer
+from plait.features.resources import NameLists, Vectors
+from plait.features.scorer import Head, Scoring
+from plait.features.templates import Templates
+from plait.features.user_features import FeatureFunction
+from plait.features.weights import saved_weights, to_arrays, widened, zeros
+from plait.features.words import Batch, Words
 from plait.formats import label_studio
 from plait.formats.doc import Document
 from plait.formats.documents import Documents
@@ -31,11 +38,6 @@ from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
-from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import NameLists, Vectors
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.intent.names import with_names
 from plait.tasks.intent.scope import THRESHOLD, Scope
 from plait.tasks.intent.tokenizer import UNTRAINED, Tokenized, Tokenizer, further_layers, texts_of
@@ -52,13 +54,11 @@ from plait.tasks.sequences.confidence import (
     rounded,
 )
 from plait.tasks.sequences.margins import class_costs
-from plait.tasks.sequences.readers import Head, Scoring
 from plait.tasks.sequences.reading import ReadingModel
 from plait.tasks.sequences.tagset import MOST_STATES, Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
 from plait.tasks.spans.details import LabelledText, SpanDetails
 from plait.tasks.spans.layers import FurtherLayers
-from plait.tasks.weights import saved_weights, to_arrays, widened, zeros
 
 # Beside those of any tagger.
 _SLOT_TEMPLATES = ["word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"]

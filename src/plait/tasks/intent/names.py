@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import regex
 
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.words import Words
+from plait.features.normalizer import Normalizer
+from plait.features.words import Words
 from plait.tasks.sequences.answers import Answers
 
 # With this many examples, an intent's name adds nothing.

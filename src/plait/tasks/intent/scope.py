@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes
+from plait.features.index import FeatureIndex
+from plait.features.matrix import conjoin
+from plait.features.words import BEYOND_THE_SENTENCE, Words
 from plait.kernels import Bools, Floats, Ints
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ODD, Hashes
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.valued import conjoin
-from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 from plait.tasks.intent.evidence import Evidence
 
 THRESHOLD = 0.03

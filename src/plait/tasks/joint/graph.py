@@ -8,13 +8,14 @@ import numpy as np
 from plait.factors.all_on import AllOn
 from plait.factors.itg import ITG
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.linear import HashedScorer
+from plait.features.matrix import FeatureMatrix
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Posterior
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
 from plait.learning.likelihood import Source
 from plait.learning.weights import Linear, Weights
-from plait.tasks.features.valued import Sparse
 from plait.tasks.joint.parts import Parts, node_features
 from plait.tasks.stacking import padded
 
@@ -30,9 +31,9 @@ class JointGraph(NamedTuple):
 
     @classmethod
     def of(cls, weights: Weights, batch: Sequence[Parts]) -> "JointGraph":
-        def select(features: Sequence[Sparse]) -> Linear:
+        def select(features: Sequence[FeatureMatrix]) -> Linear:
             return weights.select(
-                padded([each.rows for each in features], -1), padded([each.strengths for each in features], 0)
+                padded([each.keys for each in features], -1), padded([each.strengths for each in features], 0)
             )
 
         lengths, trees = np.array([[len(each) for each in parts.span_scores] for parts in batch]), []
@@ -42,17 +43,19 @@ class JointGraph(NamedTuple):
         sources: list[Source] = [(links, itg.variables), (own, itg.bispan_variables)]
         for side in (0, 1):
             scores = padded([parts.span_scores[side] for parts in batch], 0)
-            scorer = weights.select(*node_features(side, scores))
+            scorer = HashedScorer(weights).scores(node_features(side, scores))
             trees.append(SpanTree(scores + scorer.scores, lengths[:, side]))
             sources.append((scorer, trees[side]))
         factors = []
         by_kind = {"source": trees[0].variables, "target": trees[1].variables, "bispan": itg.bispan_variables}
         for cross_factors in zip(*(parts.cross_factors for parts in batch)):
-            item = np.repeat(np.arange(len(batch)), [len(each.features.rows) for each in cross_factors])
+            item = np.repeat(np.arange(len(batch)), [len(each.features.keys) for each in cross_factors])
             members = {
                 kind: np.hstack([each.members[kind] for each in cross_factors]) for kind in cross_factors[0].members
             }
-            scorer = weights.select(*map(np.concatenate, zip(*(each.features for each in cross_factors))))
+            scorer = HashedScorer(weights).scores(
+                FeatureMatrix(*map(np.concatenate, zip(*(each.features[:2] for each in cross_factors))))
+            )
             factors.append(AllOn(scorer.scores, *(by_kind[kind][item, *where] for kind, where in members.items())))
             sources.append((scorer, factors[-1]))
         return cls(FactorGraph(*trees, itg, *factors), trees, itg, sources)

@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from plait.errors import InputError, InputWarning
+from plait.features.weights import saved_weights, zeros
 from plait.formats.bitext import Bitext
 from plait.formats.files import PathLike, source_name
 from plait.formats.links import Link, score_links, write_pharaoh
@@ -33,7 +34,6 @@ from plait.tasks.joint.graph import JointGraph, infer
 from plait.tasks.joint.parts import BITS, Parts
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
 from plait.tasks.stacking import dealt, loaded, padded
-from plait.tasks.weights import saved_weights, zeros
 
 _SIDES = ("source", "target")
 _LINK_THRESHOLD = 0.3

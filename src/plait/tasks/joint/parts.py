@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.hashing import Hashes, Strings
+from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.formats.parallel_trees import TreePair
 from plait.kernels import Bools, Floats, Ints
 from plait.tasks.aligner.bispans import likely_bispans
-from plait.tasks.features.hashing import Hashes, Strings
-from plait.tasks.features.valued import Feature, Sparse, conjoin, hashed
 
 BITS = 18
 # A node takes part in synchronisation only if its own parser gives it this much.
@@ -26,14 +26,14 @@ class CrossFactor(NamedTuple):
     """Rows of Booleans that score when all are on. Each is named by its kind, and its indices (axes, rows)."""
 
     members: dict[str, Ints]
-    features: Sparse
+    features: FeatureMatrix
 
 
 class Parts(NamedTuple):
     span_scores: Sequence[Floats]
-    links: Sparse
+    links: FeatureMatrix
     bispans: Ints
-    bispan_features: Sparse
+    bispan_features: FeatureMatrix
     cross_factors: list[CrossFactor]
 
     @classmethod
@@ -52,7 +52,7 @@ class Parts(NamedTuple):
         return cls(span_scores, _link_features(posteriors, tags), chart.bispans, own, cross_factors)
 
 
-def node_features(side: int, scores: Floats) -> Sparse:
+def node_features(side: int, scores: Floats) -> FeatureMatrix:
     """(B, n, n, L, 2): they rescale and shift the parser's scores, which are too sure on sentences it has not seen."""
     return hashed(2 + side, [(0, scores / 2), (np.arange(scores.shape[-1]), 1.0)], scores.shape, BITS)
 
@@ -64,7 +64,7 @@ def _likely_nodes(scores: Floats) -> Bools:
     return marginals > (ranked[-_MOST_NODES - 1] if len(ranked) > _MOST_NODES else _LEAST_NODE)
 
 
-def _link_features(posteriors: Floats, tags: Sequence[Hashes]) -> Sparse:
+def _link_features(posteriors: Floats, tags: Sequence[Hashes]) -> FeatureMatrix:
     both, log_odds = conjoin(tags[0][:, None], tags[1]), np.log((posteriors + 1e-5) / (1 + 1e-5 - posteriors))
     best = [posteriors / (posteriors.max(axis=axis, keepdims=True) + 1e-3) for axis in (0, 1)]
     features: list[Feature] = [(0, 3.0), (both, 1.0), (tags[0][:, None], 1.0), (tags[1], 1.0)]
@@ -99,7 +99,7 @@ class _Shapes:
         features: list[Feature] = [(0, 1.0), (0, self.cost), (conjoin(*self.sizes), 0.5), (self.skew, 0.5)]
         return features + [(each, 0.3) for each in self.edges]
 
-    def with_labels(self, group: int, rows: Ints, labels: Sequence[Ints]) -> Sparse:
+    def with_labels(self, group: int, rows: Ints, labels: Sequence[Ints]) -> FeatureMatrix:
         named, sizes, cost = conjoin(*labels), self.sizes[:, rows], self.cost[rows]
         features: list[Feature] = [(0, 2.0), (named, 1.0), (conjoin(*sizes), 1.0), (self.skew[rows], 1.0)]
         features += [(0, cost), (0, 2 * np.exp(-3 * cost)), (0, np.minimum(self.held[rows], 2.0))]

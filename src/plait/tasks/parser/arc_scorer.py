@@ -8,11 +8,11 @@ import numpy as np
 
 from plait.factors.all_on import AllOn
 from plait.factors.dependency_tree import DependencyTree
+from plait.features.parts import PartTemplates
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
-from plait.learning.likelihood import Scorer, Source
+from plait.learning.likelihood import Source, TracedScores
 from plait.learning.weights import Weights
-from plait.tasks.features.parts import PartTemplates
 from plait.tasks.parser import parts
 from plait.tasks.parser.pruning import candidate_arcs, likely_heads
 from plait.tasks.parser.sentences import Encoded
@@ -26,7 +26,7 @@ class Arcs(NamedTuple):
 
     positions: Ints
     roles: Ints
-    scorer: Scorer
+    scorer: TracedScores
     scores: Floats
 
 
@@ -41,7 +41,7 @@ class ArcScorer(ABC):
     is_second_order: bool
 
     @abstractmethod
-    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints) -> Scorer:
+    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints) -> TracedScores:
         """The "arcs", "siblings" or "grandparents" that `parts` lists."""
 
     def build(
@@ -104,7 +104,7 @@ class SparseArcScorer(ArcScorer):
             else None,
         }
 
-    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints) -> Scorer:
+    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints) -> TracedScores:
         templates = self.templates[kind]
         assert templates
         return self.weights.select(templates.rows(batch.attributes, roles, len(self.weights.values)))

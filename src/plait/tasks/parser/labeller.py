@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.features.hashing import Hashes
+from plait.features.index import FeatureIndex
+from plait.features.parts import PartTemplates
+from plait.features.weights import MOST_WEIGHTS, widened, zeros
 from plait.graph.variables import Variables
 from plait.kernels import Ints, kernel
 from plait.learning import batches
-from plait.learning.likelihood import Lesson, Scorer
+from plait.learning.likelihood import Lesson, TracedScores
 from plait.learning.settings import Training
 from plait.learning.training import learn
-from plait.tasks.features.hashing import Hashes
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.parts import PartTemplates
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import parts
 from plait.tasks.parser.sentences import Encoded
-from plait.tasks.weights import MOST_WEIGHTS, widened, zeros
 
 
 class BaseLabeller(ABC):
@@ -34,7 +34,7 @@ class BaseLabeller(ABC):
         return np.array(self.labels, dtype=object)[best]
 
     @abstractmethod
-    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, Scorer]:
+    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, TracedScores]:
         """(3, P) item, head and word of each arc, and its scores (P, labels)."""
 
     def _note_usage(self, heads: Ints, gold: Ints) -> None:
@@ -71,7 +71,7 @@ class Labeller(BaseLabeller):
             learn([self.weights], lesson, len(known), training=training, progress=progress)
         self.index = self.index.pruned(self.weights)
 
-    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, Scorer]:
+    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, TracedScores]:
         positions, keys = self._keys(batch, heads)
         return positions, self.weights.select(self.index.rows(keys))
 

@@ -9,6 +9,9 @@ from typing import IO, Any, Self
 import numpy as np
 
 from plait.errors import InputError, InputWarning
+from plait.features.encoding import Encoding
+from plait.features.normalizer import Normalizer
+from plait.features.resources import NameLists, Resources, Vectors
 from plait.formats.conll import Sentence
 from plait.formats.dependencies import (
     DEPREL,
@@ -28,9 +31,6 @@ from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.store.model_file import ModelState
-from plait.tasks.encoding import Encoding
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import NameLists, Resources, Vectors
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse

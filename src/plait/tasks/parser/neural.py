@@ -6,17 +6,17 @@ from typing import Self
 
 import numpy as np
 
+from plait.features.encoding import Encoding, network_from_saved, network_to_saved
 from plait.formats.files import PathLike
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.belief_propagation import belief_propagation
 from plait.kernels import Ints
-from plait.learning.likelihood import Lesson, Scorer
+from plait.learning.likelihood import Lesson, TracedScores
 from plait.learning.settings import Training
 from plait.nn.heads import ParsingNetwork
 from plait.nn.training import learn_with
 from plait.store.model_file import ModelState
-from plait.tasks.encoding import Encoding, network_from_saved, network_to_saved
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
 from plait.tasks.parser.arc_scorer import ArcGraph, ArcScorer
@@ -61,13 +61,13 @@ class NeuralModel(ArcScorer, BaseLabeller):
 
     labeller = scorer
 
-    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints | None = None) -> Scorer:
+    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints | None = None) -> TracedScores:
         assert batch.text
         if batch.text.states is None:
             batch.text.states = self.network(batch.text.sentences)
         return self.network.score(kind, batch.text.states, positions)
 
-    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, Scorer]:
+    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, TracedScores]:
         item, word = np.nonzero(heads >= 0)
         positions = np.stack([item, heads[item, word], word])
         return positions, self.score("labels", batch, positions)

@@ -5,8 +5,8 @@ Each list comes twice: as positions (item first), to pick the tree's Booleans, a
 
 import numpy as np
 
+from plait.features.parts import size_class
 from plait.kernels import Bools, Ints, inline, kernel
-from plait.tasks.features.parts import size_class
 from plait.tasks.parser.sentences import LANDMARKS, Encoded
 
 # What lies between an arc's ends, counted up to 2: landmarks, and words with the tag of the head or of the dependent.

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import Hashes, Strings
+from plait.features.normalizer import Normalizer
+from plait.features.resources import Resources
+from plait.features.words import Words
 from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.kernels import Ints
-from plait.tasks.features.hashing import Hashes, Strings
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.words import Words
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
 # Words of these kinds make an arc that passes over them more or less likely.

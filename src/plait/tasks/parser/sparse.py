@@ -6,19 +6,19 @@ from typing import Self
 
 import numpy as np
 
+from plait.features.index import FeatureIndex
+from plait.features.parts import attributes_in
+from plait.features.resources import Resources
+from plait.features.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
 from plait.kernels import Ints
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.parts import attributes_in
-from plait.tasks.features.resources import Resources
 from plait.tasks.model import OnProgress, default_training, in_stage
 from plait.tasks.parser.arc_scorer import SparseArcScorer
 from plait.tasks.parser.labeller import Labeller
 from plait.tasks.parser.templates import choose_templates
 from plait.tasks.parser.training import GoldTrees
-from plait.tasks.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
 
 
 class SparseModels:

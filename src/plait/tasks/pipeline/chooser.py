@@ -5,16 +5,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes, Strings
+from plait.features.matrix import conjoin
+from plait.features.weights import hash_table_size, zeros
 from plait.graph.variables import Variables
 from plait.kernels import Bools, Ints
 from plait.learning.likelihood import Lesson
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.tasks.features.hashing import ODD, Hashes, Strings
-from plait.tasks.features.valued import conjoin
 from plait.tasks.model import OnProgress
-from plait.tasks.weights import hash_table_size, zeros
 
 
 class Choices(NamedTuple):

@@ -7,6 +7,9 @@ from typing import Self
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.features.parts import PartTemplates, attributes_in
+from plait.features.weights import hash_table_size, hashed_weights, to_arrays, zeros
+from plait.features.words import Words
 from plait.kernels import Ints
 from plait.kernels.threads import ordered_map
 from plait.learning import batches
@@ -14,14 +17,11 @@ from plait.learning.likelihood import Lesson, Source, scattered
 from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.parts import PartTemplates, attributes_in
-from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress, default_training
 from plait.tasks.parser.sentences import Encoded
 from plait.tasks.pipeline.lattice import STANDING, Lattice
 from plait.tasks.pipeline.tagged_words import TagAttributes
 from plait.tasks.pipeline.tags import Tags
-from plait.tasks.weights import hash_table_size, hashed_weights, to_arrays, zeros
 
 
 def _templates(morphology: Sequence[str]) -> dict[str, list[str]]:

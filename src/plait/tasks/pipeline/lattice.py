@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.features.parts import Code
 from plait.kernels import Floats, Ints, kernel
 from plait.kernels.logspace import log_sum
-from plait.tasks.features.parts import Code
 
 # For features: a candidate's rank, and its log probability in steps of a half.
 STANDING: Code = {"rank": 3, "odds": 12}

@@ -7,15 +7,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.features.templates import Templates
+from plait.features.weights import hashed_weights, to_arrays, zeros
+from plait.features.words import Words
 from plait.formats.analysis import Word
 from plait.formats.universal import valid_text
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress
 from plait.tasks.pipeline.chooser import Choices, choose, fit_chooser
-from plait.tasks.weights import hashed_weights, to_arrays, zeros
 
 # The inputs are the form, UPOS, and XPOS with FEATS.
 _FOR_ALL = ["", "input2[0]", "input2[0] input3[0]", "input2[0] shape[0]"]

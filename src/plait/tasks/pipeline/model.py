@@ -11,6 +11,10 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.table import Table
+from plait.features.encoding import Encoding
+from plait.features.normalizer import Normalizer
+from plait.features.resources import NameLists, Resources, Vectors
+from plait.features.words import Batch, Words
 from plait.formats.analysis import AnalysedSentence, Analysis, Word
 from plait.formats.dependencies import Treebank
 from plait.formats.documents import Document
@@ -25,10 +29,6 @@ from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference
 from plait.store.model_file import ModelState
-from plait.tasks.encoding import Encoding
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import NameLists, Resources, Vectors
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.pipeline.inputs import as_texts, holds_documents, read_gold, read_sentences, warn_of_invalid_labels

@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.features.normalizer import Normalizer
+from plait.features.templates import Templates
+from plait.features.weights import hashed_weights, to_arrays, zeros
+from plait.features.words import Words
 from plait.formats.analysis import AnalysedSentence, Token, Word
 from plait.formats.running_text import place_words
 from plait.formats.universal import valid_text
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress
 from plait.tasks.pipeline.chooser import Choices, choose, fit_chooser
-from plait.tasks.weights import hashed_weights, to_arrays, zeros
 
 _TEMPLATES = ["", "word[0]", "shape[0]", "word[-1]", "word[1]", "word[-2]", "word[-2] word[-1]", "shape[-1] shape[1]"]
 _TEMPLATES += [f"end{size}[{at}]" for at in (-1, 0, 1) for size in (1, 2, 3, 4)] + ["start2[0]", "start4[0]"]

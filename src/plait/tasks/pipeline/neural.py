@@ -5,18 +5,19 @@ from typing import Self, cast
 
 import numpy as np
 
+from plait.features.encoding import Encoding
+from plait.features.weights import saved_weights, to_arrays, zeros
+from plait.features.words import Words
 from plait.formats.files import PathLike
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
-from plait.learning.likelihood import Derived, Inference, Lesson, Scorer, Source
+from plait.learning.likelihood import Derived, Inference, Lesson, Source, TracedScores
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.nn.training import learn_with
 from plait.store.model_file import ModelState
-from plait.tasks.encoding import Encoding
-from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import decoding
 from plait.tasks.parser.arc_scorer import ArcGraph
@@ -27,7 +28,6 @@ from plait.tasks.pipeline.joint import Builder, Gold, JointGraph, TaggedArcs
 from plait.tasks.pipeline.lattice import Lattice, likeliest
 from plait.tasks.pipeline.proposer import by_whole_tag
 from plait.tasks.pipeline.tags import Tags
-from plait.tasks.weights import saved_weights, to_arrays, zeros
 
 _CANDIDATES, _LOG_RATIO = 3, 4.0
 # An arc has a factor with the tags if the tree alone gives it this probability.
@@ -150,7 +150,7 @@ def _encode(words: Words) -> Encoded:
 def _entries(table: Weights, rows: Ints, columns: Ints) -> Derived:
     places = rows * table.values.shape[1] + columns
 
-    def pull_back(gradient: Floats) -> list[tuple[Scorer, Floats]]:
+    def pull_back(gradient: Floats) -> list[tuple[TracedScores, Floats]]:
         return [(table.whole(), np.bincount(places.ravel(), gradient.ravel(), table.values.size).astype(np.float64))]
 
     return Derived(table.values.reshape(-1)[places], pull_back)

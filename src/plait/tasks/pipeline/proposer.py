@@ -10,21 +10,21 @@ from typing import Self
 
 import numpy as np
 
+from plait.features.index import FeatureIndex
+from plait.features.resources import Resources
+from plait.features.scorer import Head, Scoring
+from plait.features.template_scorer import TemplateScorer
+from plait.features.templates import Templates, tagging_templates
+from plait.features.words import Batch, LookedUp, Words
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
-from plait.learning.likelihood import Derived, Lesson, Scorer
+from plait.learning.likelihood import Derived, Lesson, TracedScores
 from plait.learning.training import learn
 from plait.store.model_file import ModelState
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.templates import Templates, tagging_templates
-from plait.tasks.features.words import Batch, LookedUp, Words
 from plait.tasks.model import OnProgress, default_training, in_stage
 from plait.tasks.pipeline.lattice import likeliest
 from plait.tasks.pipeline.tags import Tags
-from plait.tasks.sequences.readers import Head, Scoring
-from plait.tasks.sequences.sparse_reader import SparseReader
 
 CANDIDATES, _LOG_RATIO = 6, 6.0
 _FOLDS, _BLOCK_WORDS = 4, 2_000
@@ -56,7 +56,7 @@ class Lexicon:
 
 
 class Proposer:
-    def __init__(self, tags: Tags, lexicon: Lexicon, reader: SparseReader) -> None:
+    def __init__(self, tags: Tags, lexicon: Lexicon, reader: TemplateScorer) -> None:
         self.tags, self.lexicon, self.reader = tags, lexicon, reader
 
     @classmethod
@@ -73,7 +73,7 @@ class Proposer:
                 hashes[folds == fold]
             )
         templates = Templates(tagging_templates(1) + _TEMPLATES + resources.tagging_templates())
-        model = cls(tags, Lexicon.of(hashes, gold, tags), reader := SparseReader({"words": templates}, resources))
+        model = cls(tags, Lexicon.of(hashes, gold, tags), reader := TemplateScorer({"words": templates}, resources))
         training = replace(default_training(count, False, 1_000, 3), seed=seed)
         training = replace(training, epochs=min(training.epochs, 6), batch_size=2 * training.batch_size)
         score = reader.prepare([Head(tags.atoms)], _with_entries(words, entries), training, fewest=2)
@@ -118,12 +118,12 @@ class Proposer:
     @classmethod
     def from_saved(cls, saved: ModelState, tags: Tags, resources: Resources) -> Self:
         index = FeatureIndex(saved.array("words", np.uint64))
-        reader = SparseReader.from_saved(saved.part("reader"), [Head(tags.atoms)], 1, resources, _ATTRIBUTES)
+        reader = TemplateScorer.from_saved(saved.part("reader"), [Head(tags.atoms)], 1, resources, _ATTRIBUTES)
         return cls(tags, Lexicon(index, saved.array("entries", np.int32, (len(index), 2))), reader)
 
 
-def by_whole_tag(of_atoms: Scorer, tags: Tags) -> Derived:
-    def pull_back(gradient: Floats) -> list[tuple[Scorer, Floats]]:
+def by_whole_tag(of_atoms: TracedScores, tags: Tags) -> Derived:
+    def pull_back(gradient: Floats) -> list[tuple[TracedScores, Floats]]:
         return [(of_atoms, gradient.astype(np.float32) @ tags.membership.T)]
 
     return Derived(of_atoms.scores.astype(np.float32, copy=False) @ tags.membership, pull_back)

@@ -8,6 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.features.normalizer import Normalizer
+from plait.features.resources import Resources
+from plait.features.scorer import Head
+from plait.features.template_scorer import TemplateScorer
+from plait.features.templates import Templates
+from plait.features.weights import saved_weights, to_arrays, zeros
+from plait.features.words import Batch
 from plait.formats.analysis import AnalysedSentence, Token
 from plait.formats.running_text import PARAGRAPH_BREAK
 from plait.formats.tokens import LINE_BREAK, UNITS
@@ -16,16 +23,9 @@ from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
 from plait.store.model_file import ModelState
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.templates import Templates
-from plait.tasks.features.words import Batch
 from plait.tasks.model import OnProgress, default_training
 from plait.tasks.pipeline.typography import whole_tokens
 from plait.tasks.pipeline.units import ATTRIBUTES, LINE, NOTHING, PARAGRAPH, KnownTokens, Units, bounds_of, within
-from plait.tasks.sequences.readers import Head
-from plait.tasks.sequences.sparse_reader import SparseReader
-from plait.tasks.weights import saved_weights, to_arrays, zeros
 
 _STATES = ["begin", "middle", "end", "single", "end of sentence", "single, end of sentence"]
 _OPENS, _CLOSES, _STOPS = (np.isin(np.arange(6), each) for each in ([0, 3, 5], [2, 3, 4, 5], [4, 5]))
@@ -76,7 +76,7 @@ class Layout(NamedTuple):
 
 
 class Segmenter:
-    def __init__(self, rule: str, joins_spaces: bool, known: KnownTokens, reader: SparseReader) -> None:
+    def __init__(self, rule: str, joins_spaces: bool, known: KnownTokens, reader: TemplateScorer) -> None:
         self.rule, self.joins_spaces, self.known, self.reader = rule, joins_spaces, known, reader
         self.transition = zeros(len(_STATES), len(_STATES))
 
@@ -93,7 +93,7 @@ class Segmenter:
         stops = np.isin(units.ends, sentence_ends) | is_last
         closes = np.isin(units.ends, token_ends) | stops
         gold = np.where(closes, 2 + 2 * stops + np.append(True, closes[:-1]), ~np.append(True, closes[:-1]))
-        reader = SparseReader({"words": Templates(_TEMPLATES)}, Resources())
+        reader = TemplateScorer({"words": Templates(_TEMPLATES)}, Resources())
         known = KnownTokens.of(units.keys(), bounds_of(closes))
         model = cls(rule, bool((~closes & (units.gaps > NOTHING)).any()), known, reader)
         sizes = np.diff([*range(0, len(gold), _WINDOW), len(gold)])
@@ -198,7 +198,7 @@ class Segmenter:
         if (rule := saved.settings["units"]) not in UNITS:
             raise ValueError(f"unknown units {rule!r}")
         known = KnownTokens({token: min(max(int(count), 0), 3) for token, count in saved.settings["known"].items()})
-        reader = SparseReader.from_saved(saved.part("reader"), [Head(_STATES)], 1, Resources(), ATTRIBUTES)
+        reader = TemplateScorer.from_saved(saved.part("reader"), [Head(_STATES)], 1, Resources(), ATTRIBUTES)
         model = cls(rule, saved.flag("joins_spaces"), known, reader)
         model.transition = saved_weights(saved, "transition", len(_STATES), len(_STATES))
         return model

@@ -5,15 +5,15 @@ from typing import Self
 
 import numpy as np
 
+from plait.features.parts import PartTemplates
+from plait.features.resources import Resources
+from plait.features.words import Words
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
-from plait.learning.likelihood import Derived, Inference, Lesson, Scorer, scattered
+from plait.learning.likelihood import Derived, Inference, Lesson, TracedScores, scattered
 from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.store.model_file import ModelState
-from plait.tasks.features.parts import PartTemplates
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.words import Words
 from plait.tasks.model import OnProgress, in_stage
 from plait.tasks.parser import decoding
 from plait.tasks.parser.arc_scorer import ArcGraph
@@ -125,7 +125,7 @@ class SparseSyntax:
         roles = np.column_stack([*tagged.ends(rows), arcs.roles[own, 2:]])
         others = scorer.score("arcs", batch._replace(attributes=attributes), tagged.positions, roles)
 
-        def pull_back(gradient: Floats) -> list[tuple[Scorer, Floats]]:
+        def pull_back(gradient: Floats) -> list[tuple[TracedScores, Floats]]:
             return [(others, gradient), (arcs.scorer, -1.0 * np.bincount(own, gradient, len(arcs.scores)))]
 
         table, source = tagged.factor(Derived(others.scores - arcs.scores[own], pull_back), model.tree, chain)

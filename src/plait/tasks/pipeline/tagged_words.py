@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.features.hashing import Hashes
+from plait.features.words import LookedUp, Words
 from plait.kernels import Ints
-from plait.tasks.features.hashing import Hashes
-from plait.tasks.features.words import LookedUp, Words
 from plait.tasks.parser.sentences import LANDMARKS, Encoded
 from plait.tasks.pipeline.lattice import Lattice
 from plait.tasks.pipeline.tags import Tags

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.errors import InputError, warn
+from plait.features.words import Batch
 from plait.formats.marks import Marks
 from plait.formats.spans import (
     OUTSIDE,
@@ -22,7 +23,6 @@ from plait.formats.spans import (
 from plait.formats.spellings import check_spellings
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
-from plait.tasks.features.words import Batch
 from plait.tasks.sequences.tagset import Tagset
 
 Sentences = Sequence[Sequence[str]]

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from plait.factors.chain import Chain
+from plait.features.weights import saved_weights, widened, zeros
 from plait.kernels import Floats, Ints
-from plait.learning.likelihood import Scorer, Source
+from plait.learning.likelihood import Source, TracedScores
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.weights import saved_weights, widened, zeros
 
 
 class ChainScorer(NamedTuple):
@@ -23,7 +23,9 @@ class ChainScorer(NamedTuple):
     def from_saved(cls, tagset: Tagset, saved: ModelState, name: str) -> "ChainScorer":
         return cls(tagset, saved_weights(saved, name, len(tagset), len(tagset)))
 
-    def build(self, words: Scorer, lengths: Ints, added: Floats | int | None = None) -> tuple[Chain, list[Source]]:
+    def build(
+        self, words: TracedScores, lengths: Ints, added: Floats | int | None = None
+    ) -> tuple[Chain, list[Source]]:
         """`added` (B, T, K) is not learnt: the costs of training, or scores that keep labels fixed."""
         scores = words.scores if added is None else words.scores + added
         chain = self.tagset.chain(scores, self.transition.values, lengths)

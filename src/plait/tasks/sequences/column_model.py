@@ -13,6 +13,9 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.features.normalizer import Normalizer
+from plait.features.scorer import Reasons
+from plait.features.words import Batch, Words
 from plait.formats import label_studio, mistakes
 from plait.formats.conll import ConllFile, OneColumn, Sentence, in_memory
 from plait.formats.dependencies import MISC, with_note
@@ -29,13 +32,10 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.held_out import HeldOut
 from plait.tasks.calibration import Outcomes
-from plait.tasks.features.normalizer import Normalizer
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import TaskModel, check_choice, check_words
 from plait.tasks.sequences.answers import Answers, warn_of_unread_spans
 from plait.tasks.sequences.columns import Columns, with_labels
 from plait.tasks.sequences.confidence import Beliefs, add_outcomes, check_ranks, count_answers, explained_words, rounded
-from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
 from plait.tasks.sequences.tokens import explained_on_tokens, on_tokens, variables_on_tokens
 

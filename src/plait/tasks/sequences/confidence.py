@@ -8,11 +8,11 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.features.scorer import Reasons
 from plait.formats.spans import OUTSIDE, read_spans
 from plait.kernels import Floats, Ints
 from plait.tasks.calibration import Calibration, Outcomes, Platt
 from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.readers import Reasons
 from plait.tasks.sequences.tagset import Tagset
 
 MOST_RANKS = 1_000

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from plait.errors import InputError
+from plait.features.words import Words
 from plait.kernels import Floats
-from plait.tasks.features.words import Words
 from plait.tasks.sequences.answers import Answers
 
 _MOST_BY_DEFAULT = 3.0

@@ -1,22 +1,23 @@
-"""What the models of tags, queries and entities have in common: their scores come from a `Reader` of either kind."""
+"""What the models of tags, queries and entities have in common: their scores come from a `Scorer` of either kind."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait.errors import InputError
+from plait.features.encoder_scorer import EncoderScorer
+from plait.features.encoding import Encoding
+from plait.features.resources import Resources
+from plait.features.scorer import Head, Scorer, Scoring
+from plait.features.template_scorer import TemplateScorer
+from plait.features.templates import Templates, tagging_templates
+from plait.features.user_features import FeatureFunction
+from plait.features.words import Words
 from plait.formats.files import PathLike
 from plait.kernels import Floats
 from plait.store.model_file import ModelState
-from plait.tasks.encoding import Encoding
-from plait.tasks.features.known import FeatureFunction
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.templates import Templates, tagging_templates
-from plait.tasks.features.words import Words
 from plait.tasks.model import MOST_EPOCHS, TaskModel, default_training
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.margins import check_cost, miss_cost_by_new_words, miss_cost_by_rarity, tag_costs
-from plait.tasks.sequences.readers import Head, NeuralReader, Reader, Scoring
-from plait.tasks.sequences.sparse_reader import SparseReader
 from plait.tasks.sequences.tagset import Tagset
 
 _MARGIN = 1.0
@@ -27,7 +28,7 @@ _LONG_WORDS = 2.5
 
 
 class ReadingModel(TaskModel):
-    reader: Reader
+    reader: Scorer[Words]
     # For each chain, the miss cost that it was trained with. Empty if that is not known.
     _miss_costs: Sequence[float] = ()
 
@@ -73,7 +74,7 @@ class ReadingModel(TaskModel):
         )
         if not self._continues:
             self.reader = (
-                NeuralReader(encoding) if encoding else SparseReader(templates, self.resources, self._function)
+                EncoderScorer(encoding) if encoding else TemplateScorer(templates, self.resources, self._function)
             )
         return self.reader.prepare(heads, words, self.training)
 
@@ -90,15 +91,15 @@ class ReadingModel(TaskModel):
         part, self.resources = saved.part("reader"), Resources.from_saved(saved)
         is_sparse = "templates" in part.settings
         self.reader = (
-            SparseReader.from_saved(part, heads, inputs, self.resources)
+            TemplateScorer.from_saved(part, heads, inputs, self.resources)
             if is_sparse
-            else NeuralReader.from_saved(part, heads)
+            else EncoderScorer.from_saved(part, heads)
         )
-        self._encoding, self.is_trained = self.reader.encoding, True
+        self._encoding, self.is_trained = self.reader.encoding if isinstance(self.reader, EncoderScorer) else None, True
 
     def _use_features(self, function: Any) -> None:
-        if not isinstance(self.reader, SparseReader) or not self.reader.function_name:
+        if not isinstance(self.reader, TemplateScorer) or not self.reader.user_features.name:
             super()._use_features(function)
         else:
-            self.reader.use(function)
+            self.reader.user_features.use(function)
             self._function = self._arguments["features"] = function

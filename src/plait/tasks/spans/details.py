@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ABSENT, Hashes, Strings
+from plait.features.index import FeatureIndex
+from plait.features.normalizer import fold_case
+from plait.features.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 from plait.formats.metrics import composed
 from plait.formats.spans import AnnotatedSpan, Span
 from plait.formats.tokens import by_kind
@@ -20,11 +24,7 @@ from plait.learning.likelihood import Lesson
 from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ABSENT, Hashes, Strings
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.normalizer import fold_case
 from plait.tasks.model import default_training
-from plait.tasks.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
 
 _ATTRIBUTES = ("role", "group")
 # The class of a span that has no role, or no group; and the type of a synonym that holds for all.

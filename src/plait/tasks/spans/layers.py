@@ -15,6 +15,12 @@ import numpy as np
 
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.features.resources import Resources
+from plait.features.scorer import Head, Scoring
+from plait.features.template_scorer import TemplateScorer
+from plait.features.templates import Templates, tagging_templates
+from plait.features.weights import to_arrays
+from plait.features.words import Batch, Words
 from plait.formats.spans import OUTSIDE, Span
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
@@ -23,18 +29,12 @@ from plait.learning.likelihood import Lesson
 from plait.learning.weights import Linear
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Calibration
-from plait.tasks.features.resources import Resources
-from plait.tasks.features.templates import Templates, tagging_templates
-from plait.tasks.features.words import Batch, Words
 from plait.tasks.model import OnProgress, default_training, in_stage
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.chain_scorer import ChainScorer
 from plait.tasks.sequences.confidence import Beliefs
 from plait.tasks.sequences.margins import tag_costs
-from plait.tasks.sequences.readers import Head, Scoring
-from plait.tasks.sequences.sparse_reader import SparseReader
 from plait.tasks.sequences.tagset import Tagset
-from plait.tasks.weights import to_arrays
 
 # With the first. Each costs a pass over the text.
 MOST_LAYERS = 16
@@ -102,7 +102,7 @@ def deal(spans: Sequence[Span], fault: Callable[[Span, str], InputError]) -> lis
 class Layer(NamedTuple):
     """With `crosses`, a span may go on into the next sentence, and the chain runs over a whole text."""
 
-    reader: SparseReader
+    reader: TemplateScorer
     tags: ChainScorer
     crosses: bool
 
@@ -191,7 +191,7 @@ class FurtherLayers(NamedTuple):
         while (name := f"layer {len(layers)}") in saved.settings:
             part = saved.part(name)
             tagset = Tagset(part.strings("states"), "BIOES")
-            reader = SparseReader.from_saved(part.part("reader"), _heads(tagset), 1, resources)
+            reader = TemplateScorer.from_saved(part.part("reader"), _heads(tagset), 1, resources)
             layers.append(Layer(reader, ChainScorer.from_saved(tagset, part, "transition"), part.flag("crosses")))
         return cls(layers)
 
@@ -218,7 +218,7 @@ def _trained(
     training = replace(default_training(len(examples), has_dev=False), seed=seed)
 
     texts = [*tagging_templates(1, names=True), *_CONTEXT, *resources.tagging_templates()]
-    reader = earlier.reader if earlier else SparseReader({"words": Templates(texts)}, resources)
+    reader = earlier.reader if earlier else TemplateScorer({"words": Templates(texts)}, resources)
     tags = ChainScorer.for_training(tagset, earlier.tags if earlier else None)
     score = reader.prepare(_heads(tagset), words, training)
     costs, is_inner = _costs(spans, tagset, gold)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from plait.features.hashing import ABSENT, Hashes
+from plait.features.weights import move_rows
 from plait.kernels import Ints, kernel
 from plait.kernels.compiler.memory import prefetch
 from plait.learning.weights import Weights
-from plait.tasks.features.hashing import ABSENT, Hashes
-from plait.tasks.weights import move_rows
 
 _AHEAD = 16
 

@@ -12,8 +12,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from plait.features.hashing import Hashes, mix
+from plait.features.matrix import FeatureMatrix
+from plait.features.words import Words
 from plait.kernels import Ints, inline, kernel
-from plait.tasks.features.hashing import Hashes, mix
 
 # For each fact of a code, most significant first, how many values it has.
 Code = Mapping[str, int]
@@ -44,7 +46,7 @@ class PartTemplates:
         if any(term[0] not in (*word_roles, *codes) for text in self.texts for term in text.split()):
             raise ValueError("a feature template has an unknown role")
         self._word_terms = [self._terms(role, list(attributes)) for role in word_roles]
-        self._code_tables = []
+        self._word_roles, self._codes, self._code_tables = word_roles, codes, []
         for role, code in codes.items():
             facts = np.indices(tuple(code.values()), dtype=np.uint64).reshape(len(code), -1)
             self._code_tables.append(_hash_role(np.ascontiguousarray(facts.T), *self._terms(role, list(code))))
@@ -58,6 +60,27 @@ class PartTemplates:
         """(P, templates) numbers below `size`, a power of 2. A row of `parts` is words, then codes."""
         tables = [_hash_role(attributes, *terms) for terms in self._word_terms] + self._code_tables
         return _combine(tuple(tables), parts, np.int32(size - 1))
+
+    def features(
+        self, attributes: Hashes, parts: Ints, size: int | None = None, words: Words | None = None
+    ) -> FeatureMatrix:
+        """For a `HashedScorer` of this `size`, or else for an index. With the `words` themselves, they have names."""
+        rows = self.rows(attributes, parts, size or 2**31)
+        spell = words and (lambda part, column: self.spelled(column, words, parts[part]))
+        return FeatureMatrix(rows if size else rows.astype(np.uint64) << np.uint64(33), None, spell)
+
+    def spelled(self, column: int, words: Words, part: Ints) -> str:
+        """A part's feature as text, such as "h.tag=VERB d.word[-1]=the x.dir=1"."""
+        fillers, terms = dict(zip([*self._word_roles, *self._codes], part.tolist())), []
+        for term in self.texts[column].split():
+            role, name = term[0], term[2:]
+            if code := self._codes.get(role):
+                value = str(np.unravel_index(fillers[role], tuple(code.values()))[list(code).index(name)])
+            else:
+                name, _, offset = name.removesuffix("]").partition("[")
+                value = words.spelled(name, fillers[role], int(offset or 0))
+            terms.append(f"{term}={value}")
+        return " ".join(terms)
 
 
 @kernel

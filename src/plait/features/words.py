@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.caching import cached_property
+from plait.features.hashing import Hashes, Strings
 from plait.kernels import Ints
-from plait.tasks.features.hashing import Hashes, Strings
 
 BEYOND_THE_SENTENCE = np.uint64(1)
 

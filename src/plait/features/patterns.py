@@ -9,11 +9,11 @@ import numpy as np
 import regex
 
 from plait.errors import InputError
+from plait.features.words import LookedUp
 from plait.formats.records import Place
 from plait.formats.tokens import Offsets
 from plait.kernels import Ints
 from plait.store.model_file import ModelState
-from plait.tasks.features.words import LookedUp
 
 # For one pattern on one sentence. Only a pattern that backtracks without end comes near it.
 MOST_SECONDS = 1.0

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.errors import InputError, warn
+from plait.features.hashing import Strings
+from plait.features.index import FeatureIndex
 from plait.formats.files import PathLike, source_name
 from plait.formats.metrics import composed
 from plait.formats.word_vectors import read_vectors
 from plait.kernels import Floats, Ints
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import Strings
-from plait.tasks.features.index import FeatureIndex
 
 # The number of classes in each clustering.
 SIZES = (32, 128, 256, 512, 1024, 2048)

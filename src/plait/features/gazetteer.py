@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.errors import InputError
+from plait.features.hashing import ODD, Hashes, Strings, mix
+from plait.features.index import FeatureIndex
+from plait.features.normalizer import fold_case
 from plait.formats.files import PathLike, read_lines, source_name
 from plait.formats.metrics import composed
 from plait.formats.tokens import by_kind
 from plait.kernels import Ints, kernel
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ODD, Hashes, Strings, mix
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.normalizer import fold_case
 
 _MOST_WORDS = 20
 # Shares of the matches that training hides.

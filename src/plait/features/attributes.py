@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ODD, Hashes, Strings, mix
+from plait.features.index import FeatureIndex
 from plait.formats.attributes import Spelled, words_of
 from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints, kernel
-from plait.tasks.features.hashing import ODD, Hashes, Strings, mix
-from plait.tasks.features.index import FeatureIndex
 
 # In place of a NUL within a string, since a NUL ends each.
 _ESCAPE = 0x110000

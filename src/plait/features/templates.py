@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.features.hashing import ABSENT, Hashes, mix
+from plait.features.matrix import FeatureMatrix
+from plait.features.words import BEYOND_THE_SENTENCE, Words
 from plait.kernels import Ints, kernel
-from plait.tasks.features.hashing import ABSENT, Hashes, mix
-from plait.tasks.features.words import BEYOND_THE_SENTENCE, Words
 
 _ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+[0-9]*"
 _TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
@@ -42,6 +43,9 @@ class Templates:
         attributes = np.array([words.attribute(name) for name in self._names])
         plain = _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
         return np.hstack([plain, *map(words.folded.grams, self._gram_sizes)]) if self._gram_sizes else plain
+
+    def features(self, words: Words) -> FeatureMatrix:
+        return FeatureMatrix(self.hashes(words), None, lambda word, at: self.spelled(at, words, word), words.lengths)
 
     def check(self, looked_up: Sequence[str]) -> None:
         if missing := {name for name in self._names if name.startswith(("name", "class", "@"))} - set(looked_up):

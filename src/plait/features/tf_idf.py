@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.features.hashing import ABSENT, Hashes
+from plait.features.index import FeatureIndex
 from plait.kernels import Floats, Ints, kernel
 from plait.store.model_file import ModelState
-from plait.tasks.features.hashing import ABSENT, Hashes
-from plait.tasks.features.index import FeatureIndex
 
 # The length of a text's vector of strengths. It suits the step size that the other weights are trained with.
 _NORM = 3.0

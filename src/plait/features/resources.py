@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from plait.features.gazetteer import Gazetteer
+from plait.features.patterns import Patterns, SentenceText
+from plait.features.word_classes import WordClasses
+from plait.features.words import LookedUp, Words
 from plait.formats.files import PathLike, is_path
 from plait.formats.rasa import Lexicon
 from plait.store.model_file import ModelState
-from plait.tasks.features.gazetteer import Gazetteer
-from plait.tasks.features.patterns import Patterns, SentenceText
-from plait.tasks.features.word_classes import WordClasses
-from plait.tasks.features.words import LookedUp, Words
 
 # Files, or what another model has made of them.
 Vectors = PathLike | WordClasses | None

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from plait.features.index import FeatureIndex
+from plait.features.words import Words
 from plait.kernels import Floats, Ints
-from plait.tasks.features.index import FeatureIndex
-from plait.tasks.features.words import Words
 
 
 class KnownWords(FeatureIndex):

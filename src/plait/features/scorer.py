@@ -1,0 +1,91 @@
+"""The one way from features to scores, and from the gradient of those scores back to weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from plait.errors import InputError
+from plait.features.words import Batch
+from plait.formats.files import PathLike
+from plait.kernels import Bools, Floats, Ints
+from plait.learning.likelihood import TracedScores
+from plait.learning.settings import Training
+from plait.learning.training import learn
+from plait.learning.weights import Weights
+from plait.store.model_file import ModelState
+
+Inputs = TypeVar("Inputs")
+# The scores of a batch, for each head.
+Scoring = Callable[[Batch], Sequence[TracedScores]]
+# The names of a part's features, and what each adds to the score of each label.
+Reasons = tuple[list[str], Floats]
+
+
+class Head(NamedTuple):
+    """Scores (B, T, labels), or (B, 1, labels) if `pooled`.
+
+    The rest is for sparse features: `view` names their templates, and the labels of each of `groups` (G, labels) share
+    part of their weights. With `is_choice`, exactly one label counts at each place, so only differences matter.
+    A pooled head that is given each training sentence's label, as `classes`, weighs its features by TF-IDF.
+    """
+
+    labels: Sequence[str]
+    view: str = "words"
+    pooled: bool = False
+    groups: Bools | None = None
+    is_choice: bool = False
+    classes: Ints | None = None
+
+
+class Scorer(ABC, Generic[Inputs]):
+    """Scores the parts of some `Inputs`: their `Words`, or a `FeatureMatrix` of any parts.
+
+    To train one, `prepare` it and then `learn`, with lessons whose sources are the scores that it gave.
+    """
+
+    heads: Sequence[Head] = ()
+
+    @property
+    def weights(self) -> Sequence[Weights]:
+        """The sparse weights of each head."""
+        return ()
+
+    @abstractmethod
+    def prepare(self, heads: Sequence[Head], inputs: Inputs, training: Training | None = None) -> Scoring:
+        """Make room for these labels, which begin with any earlier ones, and for the training data. Then read it."""
+
+    @abstractmethod
+    def read(self, inputs: Inputs) -> Scoring:
+        """Look the inputs up once, for any number of batches."""
+
+    def learn(self, checkpoint: PathLike | None, others: "Sequence[Weights | Scorer]", *arguments: Any) -> None:
+        """Train this scorer with a model's other tables and scorers. `arguments` are the rest of `plait.learn`'s."""
+        if checkpoint is not None:
+            raise InputError("a checkpoint file is for a model with an encoder")
+        with ExitStack() as stack:
+            weights = list[Weights]()
+            for part in (self, *others):
+                if isinstance(part, Scorer):
+                    stack.enter_context(part.learning())
+                weights += part.weights if isinstance(part, Scorer) else [part]
+            learn(weights, *arguments)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Encloses the training of `weights`. At its end they take the form in which they are kept."""
+        yield
+
+    @abstractmethod
+    def reasons(self, inputs: Inputs, head: int = 0) -> list[Reasons]:
+        """For each part."""
+
+    def strongest(self, head: int = 0) -> Mapping[str, Any]:
+        """For each label, [feature, weight] pairs."""
+        return {}
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def to_saved(self) -> ModelState: ...

@@ -1,1 +1,0 @@
-"""Sparse features: strings become 64-bit hashes, and templates combine them."""

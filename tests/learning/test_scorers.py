@@ -1,0 +1,73 @@
+"""What every scorer promises: scores that its reasons add up to, gradients that reach it, and a state that loads."""
+
+import numpy as np
+import pytest
+
+import plait
+from plait.features.linear import HashedScorer, IndexedScorer
+from plait.features.matrix import FeatureMatrix
+from plait.features.parts import PartTemplates
+from plait.features.resources import Resources
+from plait.features.scorer import Head
+from plait.features.template_scorer import TemplateScorer
+from plait.features.templates import Templates
+from plait.features.weights import zeros
+from plait.features.words import Batch, Words
+from plait.learning.likelihood import summed
+
+FORMS = ["the", "dog", "barks", "a", "cat", "sleeps"]
+WORDS, GOLD, HEAD = Words([FORMS], np.array([3, 3])), np.array([0, 1, 2, 0, 1, 2]), Head(["DET", "NOUN", "VERB"])
+NAMED = FeatureMatrix.of([[{"word": form, "length": len(form) / 4} for form in FORMS]])
+EVERY_WORD = Batch.of_words(np.arange(6))
+CASES = {
+    "indexed": (IndexedScorer, NAMED, lambda saved: IndexedScorer.from_saved(saved)),
+    "hashed": (lambda: HashedScorer(zeros(1024, 3)), NAMED, lambda saved: HashedScorer.from_saved(saved, 3)),
+    "templates": (
+        lambda: TemplateScorer({"words": Templates(["", "word[0]"])}, Resources()),
+        WORDS,
+        lambda saved: TemplateScorer.from_saved(saved, [HEAD], 1, Resources()),
+    ),
+}
+
+
+def train(*pairs):
+    scorings = [scorer.prepare([HEAD], inputs) for scorer, inputs in pairs]
+
+    def lesson(words):
+        total = summed(*(scoring(Batch.of_words(words))[0] for scoring in scorings))
+        labels = plait.Variables(total.scores)
+        return plait.Lesson(labels, GOLD[words], [(total, labels)])
+
+    first, *others = (scorer for scorer, _ in pairs)
+    first.learn(None, others, lesson, len(GOLD), plait.exact, plait.Training(epochs=30))
+
+
+@pytest.mark.parametrize(("make", "inputs", "load"), CASES.values(), ids=CASES)
+def test_it_learns_explains_and_loads(make, inputs, load):
+    train((scorer := make(), inputs))
+    scores = scorer.read(inputs)(EVERY_WORD)[0].scores
+    assert scores.argmax(axis=1).tolist() == GOLD.tolist()
+    for form, row, (names, added) in zip(FORMS, scores, scorer.reasons(inputs), strict=True):
+        assert any(name.endswith(form) for name in names)
+        np.testing.assert_allclose(added.sum(axis=0), row, atol=1e-6)
+    np.testing.assert_array_equal(load(scorer.to_saved()).read(inputs)(EVERY_WORD)[0].scores, scores)
+
+
+def test_the_scores_of_several_scorers_add_up_and_all_learn():
+    vectors = FeatureMatrix(np.tile(np.arange(3, dtype=np.int32), (6, 1)), np.eye(3)[GOLD])
+    train((named := IndexedScorer(), NAMED), (dense := HashedScorer(zeros(4, 3)), vectors))
+    assert dense.table.values[:3].argmax(axis=1).tolist() == [0, 1, 2]
+    assert {name for name, _ in named.strongest()["NOUN"][:2]} == {"word:dog", "word:cat"}
+
+
+def test_the_features_of_parts_have_names():
+    templates = PartTemplates(
+        ["h.word d.word[-1] x.dir"], "hd", names := ["word", "word[-1]"], {"x": {"far": 3, "dir": 2}}
+    )
+    arcs = np.array([[2, 1, 5], [1, 0, 4]])
+    features = templates.features(WORDS.attributes(names), arcs, words=WORDS)
+    features = features.beside(NAMED.in_role("d", arcs[:, 1], context=arcs[:, 2]))
+    assert features.spelled(0, 0) == "h.word=barks d.word[-1]=the x.dir=1"
+    assert features.spelled(1, 0) == "h.word=dog d.word[-1]=<edge> x.dir=0"
+    assert features.spelled(0, 1) == "d.word:dog"
+    assert len(np.unique(features.keys)) == features.keys.size
