@@ -30,16 +30,19 @@ class Enumeration:
         score: Callable[[Any], float],
         derivations: Callable[[Any], float] = lambda _: 1,
     ) -> None:
-        scored = [(each, score(each)) for each in configurations]
-        self.configurations = [each for each, value in scored if value > -np.inf]
+        scored = [(configuration, score(configuration)) for configuration in configurations]
+        self.configurations = [configuration for configuration, value in scored if value > -np.inf]
         self.best_scores = np.array([value for _, value in scored if value > -np.inf], float)
-        self.scores = self.best_scores + np.log([derivations(each) for each in self.configurations])
+        self.scores = self.best_scores + np.log([derivations(configuration) for configuration in self.configurations])
         self.feasible = len(self.scores) > 0
         self.log_z = logsumexp(self.scores) if self.feasible else -np.inf
         self.probabilities = np.exp(self.scores - self.log_z)
 
     def mean(self, statistic: Callable[[Any], Any]) -> Any:
-        return sum(p * np.asarray(statistic(each), float) for p, each in zip(self.probabilities, self.configurations))
+        return sum(
+            p * np.asarray(statistic(configuration), float)
+            for p, configuration in zip(self.probabilities, self.configurations)
+        )
 
     @property
     def entropy(self) -> float:
@@ -91,16 +94,18 @@ class StructureSuite:
         return tuple(slice(size) for size in self.shape(length))
 
     def enumerate(self, scores: Floats, length: int) -> Enumeration:
-        own = scores[self.live(length)]
+        unpadded = scores[self.live(length)]
         return Enumeration(
             self.configurations(length),
-            lambda each: own[self.indicator(each, length) > 0].sum() + self.inner_score(each),
+            lambda configuration: (
+                unpadded[self.indicator(configuration, length) > 0].sum() + self.inner_score(configuration)
+            ),
             self.derivations,
         )
 
     def expected_marginals(self, truth: Enumeration, length: int) -> Floats:
         padded = np.zeros(self.shape(self.longest))
-        padded[self.live(length)] = truth.mean(lambda each: self.indicator(each, length))
+        padded[self.live(length)] = truth.mean(lambda configuration: self.indicator(configuration, length))
         return padded
 
     @cached_property
@@ -162,12 +167,13 @@ class StructureSuite:
         view.present(by_state)[view.mask] = direction[view.mask]
         found = view.present(hessian_product(structure, by_state, {}, np.ones(len(lengths))).marginals)
         for item, (truth, length) in enumerate(zip(truths, lengths)):
-            own = direction[item][self.live(length)]
+            unpadded = direction[item][self.live(length)]
             ons = np.reshape(
-                [self.indicator(each, length) for each in truth.configurations], (len(truth.scores), own.size)
+                [self.indicator(configuration, length) for configuration in truth.configurations],
+                (len(truth.scores), unpadded.size),
             )
             spread = ons - truth.probabilities @ ons
-            wanted = (truth.probabilities * (spread @ own.ravel())) @ spread
+            wanted = (truth.probabilities * (spread @ unpadded.ravel())) @ spread
             assert_allclose(found[item][self.live(length)].ravel(), wanted, atol=1e-9)
 
     @pytest.mark.parametrize("scale", [1.0, 1e3])
@@ -242,8 +248,10 @@ class StructureSuite:
 
     def assert_follow(self, samples: Ints, truths: list[Enumeration]) -> None:
         for drawn, truth in zip(samples, truths):
-            seen = Counter(each.tobytes() for each in drawn)
-            counts = np.array([seen.pop(self.padded(each).tobytes(), 0) for each in truth.configurations])
+            seen = Counter(sample.tobytes() for sample in drawn)
+            counts = np.array(
+                [seen.pop(self.padded(configuration).tobytes(), 0) for configuration in truth.configurations]
+            )
             fewest, most = binom.interval(1 - 1e-7, len(drawn), np.minimum(truth.probabilities, 1.0))
             assert ((fewest <= counts) & (counts <= most)).all()
             assert not seen if truth.feasible else (drawn == -1).all()
@@ -297,7 +305,7 @@ class StructureSuite:
         structure, side, lengths, truths = self.with_side_scores(7, 1.0, 0.0)
         graph = plait.FactorGraph(structure, side)
         assert_allclose(plait.tree_reweighted(graph).log_partition, [truth.log_z for truth in truths], atol=1e-5)
-        wanted = [self.expected_marginals(*each) for each in zip(truths, lengths)]
+        wanted = [self.expected_marginals(*pair) for pair in zip(truths, lengths)]
         assert_allclose(
             plait.gibbs(graph, self.draws // 20, 1, 0).marginals(structure), wanted, atol=9 / self.draws**0.5
         )
@@ -307,14 +315,16 @@ class StructureSuite:
         (scores, lengths, truths), (others, _, other_truths) = (self.batch(seed, scale, forbidden) for seed in (12, 13))
         p, q = self.build(scores, lengths), self.build(others, lengths)
         for item, (truth, other, length) in enumerate(zip(truths, other_truths, lengths)):
-            own = others[item][self.live(length)]
-            values = np.array([own[self.indicator(each, length) > 0].sum() for each in truth.configurations])
+            unpadded = others[item][self.live(length)]
+            values = np.array(
+                [unpadded[self.indicator(configuration, length) > 0].sum() for configuration in truth.configurations]
+            )
             assert_allclose(p.expectation(others)[item], truth.probabilities @ values, atol=1e-8)
             if p._has_hidden_scores or q._has_hidden_scores:
                 with pytest.raises(NotImplementedError, match="declare"):
                     p.kl(q)
                 continue
-            logs = values + [self.inner_score(each) for each in truth.configurations]
+            logs = values + [self.inner_score(configuration) for configuration in truth.configurations]
             wanted = np.inf if (logs == -np.inf).any() else truth.probabilities @ (other.log_z - logs)
             assert_allclose([p.cross_entropy(q)[item], p.kl(q)[item]], [wanted, wanted - truth.entropy], atol=1e-8)
 
@@ -334,6 +344,9 @@ class StructureSuite:
         worth = structure.marginals - (0.5 if isinstance(structure.variables, plait.Booleans) else 0.0)
         for item, (truth, length) in enumerate(zip(truths, lengths)):
             if truth.feasible:
-                own = worth[item][self.live(length)]
-                best = max(truth.configurations, key=lambda each: (own * self.indicator(each, length)).sum())
+                unpadded = worth[item][self.live(length)]
+                best = max(
+                    truth.configurations,
+                    key=lambda configuration: (unpadded * self.indicator(configuration, length)).sum(),
+                )
                 assert_array_equal(decoded[item], self.padded(best))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
 from plait.factors.all_in_states import AllInStates
-from plait.graph.arrays import as_scores
+from plait.graph.arrays import as_scores, sum_by_item
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
 from plait.graph.variables import Indicators, Variables
@@ -74,7 +74,7 @@ class AllOn(LocalFactor):
         return _Rows(self._row_scores, self.members, values.offsets(self.scope))
 
     def _gradient(self, entries: Ints, all_on: Floats) -> Floats:
-        return np.bincount(entries, all_on, self.scores.size).astype(np.float64, copy=False).reshape(self.scores.shape)
+        return sum_by_item(all_on, entries, self.scores.size).reshape(self.scores.shape)
 
     def new_messages(self) -> Floats:
         """One log odds ratio for each Boolean of each row, which is added to the belief in "on"."""

@@ -30,14 +30,16 @@ class DensePairs(LocalFactor):
         self.scores, square = as_scores(self.as_array("scores", scores), "weight"), (variables.states,) * 2
         if self.scores.shape not in ((), square) or not np.isfinite(self.scores).all():
             raise ValueError(f"a kernel's weight must be finite, and one number or of shape {square}")
-        own = features.reshape(-1, features.shape[-1])
-        own = own if np.array_equal(self.positions, np.arange(len(own))) else own[self.positions]
-        if not -LARGEST_FEATURE <= own.min(initial=0.0) <= own.max(initial=0.0) <= LARGEST_FEATURE:
+        points = features.reshape(-1, features.shape[-1])
+        points = points if np.array_equal(self.positions, np.arange(len(points))) else points[self.positions]
+        if not -LARGEST_FEATURE <= points.min(initial=0.0) <= points.max(initial=0.0) <= LARGEST_FEATURE:
             raise ValueError(
                 f"positions and colours must be finite, and at most {LARGEST_FEATURE:,.0f} times their scale"
             )
         self._ends = np.searchsorted(self.row_items, np.arange(variables.shape[0] + 1))
-        self._filters = [Filter.of(each).normalised() for each in np.split(own, self._ends[1:-1])[: variables.shape[0]]]
+        self._filters = [
+            Filter.of(of_item).normalised() for of_item in np.split(points, self._ends[1:-1])[: variables.shape[0]]
+        ]
 
     def _by_item(self) -> Iterator[tuple[Filter, int, int]]:
         return zip(self._filters, self._ends, self._ends[1:])
@@ -48,23 +50,25 @@ class DensePairs(LocalFactor):
     def smooth(self, values: Floats, transposed: bool = False) -> Floats:
         """Σ_j k(f_i, f_j) values_j, for an array with a row for each of this factor's."""
         values, out = np.ascontiguousarray(values), np.zeros(values.shape)
-        for own, first, end in self._by_item():
+        for gaussian, first, end in self._by_item():
             rows = np.arange(first, end)
-            own.slice(own.blurred(values, rows, transposed), rows - first, out, rows)
+            gaussian.slice(gaussian.blurred(values, rows, transposed), rows - first, out, rows)
         return out
 
     def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
         block, [members] = self.scope[0].block, self.members
-        for (own, first, end), wanted in zip(self._by_item(), np.split(rows, np.searchsorted(rows, self._ends[1:-1]))):
+        for (gaussian, first, end), wanted in zip(
+            self._by_item(), np.split(rows, np.searchsorted(rows, self._ends[1:-1]))
+        ):
             if len(wanted):
-                at_corners = self._weighed(own.blurred(marginals[block], members[first:end]))
-                own.slice(at_corners, wanted - first, fields[block], members[wanted])
+                at_corners = self._weighed(gaussian.blurred(marginals[block], members[first:end]))
+                gaussian.slice(at_corners, wanted - first, fields[block], members[wanted])
 
     def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
-        own = marginals[self.scope[0].block][self.members[0]]
-        pairs = (own * weights[self.row_items, None]).T @ (smoothed := self.smooth(own) / 2)
+        beliefs = marginals[self.scope[0].block][self.members[0]]
+        pairs = (beliefs * weights[self.row_items, None]).T @ (smoothed := self.smooth(beliefs) / 2)
         gradient = (pairs + pairs.T) / 2 if self.scores.ndim else np.array(pairs.trace())
-        return Summary(np.einsum("rk,rk->r", own, self._weighed(smoothed)), {"scores": gradient})
+        return Summary(np.einsum("rk,rk->r", beliefs, self._weighed(smoothed)), {"scores": gradient})
 
     def _unsupported(self, *_: Any) -> NoReturn:
         raise ValueError(DENSE_REFUSAL)

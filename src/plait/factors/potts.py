@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
-from plait.graph.arrays import as_scores
+from plait.graph.arrays import as_scores, sum_by_item
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
 from plait.graph.variables import Variables
@@ -35,7 +35,7 @@ class Potts(LocalFactor):
         return TableRows(self.scores.reshape(-1, 1), self._row_entries, self.members, values.offsets(self.scope), sizes)
 
     def _gradient(self, rows: Ints | slice, agreement: Floats) -> Floats:
-        return np.bincount(self._row_entries[rows], agreement, self.scores.size).reshape(self.scores.shape) * 1.0
+        return sum_by_item(agreement, self._row_entries[rows], self.scores.size).reshape(self.scores.shape)
 
     def new_messages(self) -> Floats:
         return np.zeros((len(self.row_items), 2 * self._states))
@@ -52,7 +52,9 @@ class Potts(LocalFactor):
         _add_expected(self._layout(marginals), rows, slot, marginals.flat, fields.flat)
 
     def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
-        agreement = np.einsum("rk,rk->r", *(marginals[view.block][own] for view, own in zip(self.scope, self.members)))
+        agreement = np.einsum(
+            "rk,rk->r", *(marginals[view.block][rows] for view, rows in zip(self.scope, self.members))
+        )
         gradient = self._gradient(slice(None), agreement * weights[self.row_items])
         return Summary(agreement * self.scores.reshape(-1)[self._row_entries], {"scores": gradient})
 
@@ -81,12 +83,12 @@ def _send(layout: TableRows, rows: Ints, source: Floats, beliefs: Floats, messag
     size = layout.sizes[0]
     incoming, outgoing = np.empty((2, size)), np.empty((2, size))
     for row in rows:
-        own = messages[row].reshape(2, size)
+        message = messages[row].reshape(2, size)
         for slot in range(2):
-            divide_out(states_of(layout, slot, row, source), own[slot], incoming[slot])
+            divide_out(states_of(layout, slot, row, source), message[slot], incoming[slot])
             _message(incoming[slot], layout.tables[layout.row_tables[row], 0], outgoing[1 - slot])
         for slot in range(2):
-            absorb(states_of(layout, slot, row, beliefs), own[slot], incoming[slot], outgoing[slot], damping)
+            absorb(states_of(layout, slot, row, beliefs), message[slot], incoming[slot], outgoing[slot], damping)
 
 
 @kernel

@@ -38,10 +38,10 @@ class _Projection(LocalFactor):
 
     def __init__(self, weights: ArrayLike, terms: tuple[Variables, ...], value: ArrayLike, variance: ArrayLike) -> None:
         name, given = type(self).__name__, as_constants(weights, "weights")
-        if not terms or not all(isinstance(each, Variables) and each.block.kind is Kind.GAUSSIAN for each in terms):
+        if not terms or not all(isinstance(term, Variables) and term.block.kind is Kind.GAUSSIAN for term in terms):
             raise TypeError(f"{name} takes Gaussians")
         if len(terms) == 1:
-            terms = tuple(terms[0][..., each] for each in range(terms[0].shape[-1]))
+            terms = tuple(terms[0][..., place] for place in range(terms[0].shape[-1]))
         if given.shape[-1:] != (len(terms),):
             raise ValueError(
                 f"{name}'s weights must end in an axis of {len(terms)}, one for each term, not {given.shape}"
@@ -49,14 +49,15 @@ class _Projection(LocalFactor):
         values, variances = as_constants(value, "value"), as_constants(variance, "variance")
         # Here the arrays may be larger than the views, as a design matrix is than the coefficients.
         shapes = [
-            each for each in (given.shape[:-1], values.shape, variances.shape) if len(each) == len(terms[0].shape)
+            shape for shape in (given.shape[:-1], values.shape, variances.shape) if len(shape) == len(terms[0].shape)
         ]
         rows = np.broadcast_to(terms[0].rows, np.broadcast_shapes(terms[0].shape, *shapes))
         super().__init__((terms[0]._select(rows.copy()), *terms[1:]))
         self._weights = self._by_row(given, "weights", given.shape[:-1])
         self._values, self._variances = self._by_row(values, "value"), self._by_row(variances, "variance")
         require((variances >= 0) | ~self._entries(variances.shape)[1], variances, "variance", "at least 0")
-        if ((self._variances == 0) & (np.count_nonzero(self._weights, axis=1) < 2 - self.is_threshold)).any():
+        fewest_terms = 1 if self.is_threshold else 2
+        if ((self._variances == 0) & (np.count_nonzero(self._weights, axis=1) < fewest_terms)).any():
             raise ValueError(f"with a variance of 0, a row of {name} needs more terms whose weights are not 0")
 
     def _by_row(self, array: Floats, name: str, leading: tuple[int, ...] | None = None) -> Floats:

@@ -61,7 +61,7 @@ class SemiMarkov(Structure):
             raise ValueError(f"a SemiMarkov's scores must have shape (B, T, D, K), not {shape}")
         ends = np.arange(shape[1])[:, None] + np.arange(1, shape[2] + 1)
         if lengths is None and isinstance(scores, Booleans):
-            lengths = (scores.mask.any(axis=3) * ends).max(axis=(1, 2), initial=0).clip(max=shape[1])
+            lengths = np.where(scores.mask.any(axis=3), ends, 0).max(axis=(1, 2), initial=0).clip(max=shape[1])
         self.lengths: Ints = as_lengths(lengths, *shape[:2])
         live = np.broadcast_to((ends <= self.lengths[:, None, None])[..., None], shape)
         super().__init__(scores, live, transition=transition)
@@ -110,7 +110,8 @@ class SemiMarkov(Structure):
         on_starts, on_steps = np.zeros(starts.shape), np.zeros((labels, labels, items))
         for t in range(size, 0, -1):
             on_steps += (steps := of_steps[t] * on_starts[t])
-            by_end[t, : min(t, longest)] = segments = of_segments[t] * (steps.sum(axis=1) + of_last * (lengths == t))
+            on_ends = np.where(lengths == t, of_last, steps.sum(axis=1))
+            by_end[t, : min(t, longest)] = segments = of_segments[t] * on_ends
             on_starts[max(t - longest, 0) : t] += segments[::-1]
         on_segments = np.zeros(scores.shape)
         for d in range(min(longest, size)):
@@ -126,7 +127,7 @@ class SemiMarkov(Structure):
         steps, counts = (label[follows], label[follows + 1]), np.zeros(self.transition.shape)
         score = np.bincount(item[follows], self.transition[steps], len(states)).astype(np.float64)
         score[np.bincount(item, d + 1, len(states)) != self.lengths] = score[item[first != expected]] = -np.inf
-        np.add.at(counts, steps, (weights * (score > -np.inf))[item[follows]])
+        np.add.at(counts, steps, np.where(score > -np.inf, weights, 0.0)[item[follows]])
         return Summary(score, {"transition": counts})
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
@@ -159,7 +160,7 @@ def _log_sum(terms: Floats) -> tuple[Floats, Floats]:
 def _first_largest(terms: Floats) -> tuple[Floats, Floats]:
     chosen = np.zeros(terms.shape)
     np.put_along_axis(chosen, terms.argmax(axis=0, keepdims=True), 1.0, axis=0)
-    return terms.max(axis=0), chosen * (terms > -np.inf)
+    return terms.max(axis=0), np.where(terms > -np.inf, chosen, 0.0)
 
 
 @kernel

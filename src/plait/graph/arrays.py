@@ -67,7 +67,7 @@ def as_lengths(lengths: ArrayLike | None, items: int, longest: int) -> Ints:
 def as_length_pairs(lengths: ArrayLike | None, live: Bools) -> Ints:
     """(B, 2), for a grid (B, n, m). By default they reach its last row and its last column that are `live`."""
     if lengths is None:
-        ends = [live.any(axis=3 - side) * np.arange(1, live.shape[side] + 1) for side in (1, 2)]
+        ends = [np.where(live.any(axis=3 - side), np.arange(1, live.shape[side] + 1), 0) for side in (1, 2)]
         return np.stack([of_side.max(axis=1, initial=0) for of_side in ends], axis=1)
     array = as_integers(lengths, "lengths")
     require_shape(array, "lengths", (len(live), 2))

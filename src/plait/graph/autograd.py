@@ -24,16 +24,18 @@ class Leaves:
         self, factors: Mapping[Factor, Factor], blocks: Sequence[Block], others: Sequence[Tensor] = ()
     ) -> None:
         """`factors` maps each one that holds tensors to the one that the solved graph holds. `others` are no leaves."""
-        leaves = [(each, Port(factors[factor], name)) for factor in factors for name, each in factor._tensors.items()]
+        leaves = [
+            (tensor, Port(factors[factor], name)) for factor in factors for name, tensor in factor._tensors.items()
+        ]
         leaves += [(block.tensor, Port(Variables.of(block))) for block in blocks if block.tensor is not None]
-        every = [*(each for each, _ in leaves), *others]
-        if any(unpack_dual(each).tangent is not None for each in every):
+        every = [*(tensor for tensor, _ in leaves), *others]
+        if any(unpack_dual(tensor).tangent is not None for tensor in every):
             raise NotImplementedError("plait has no forward-mode derivatives; use backward or torch.autograd.grad")
         self.device = every[0].device
-        self.dtype = functools.reduce(torch.promote_types, (each.dtype for each in every), torch.float32)
+        self.dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in every), torch.float32)
         self.every = every
-        self.tensors = [each for each, _ in leaves if each.requires_grad]
-        self.ports = [port for each, port in leaves if each.requires_grad]
+        self.tensors = [tensor for tensor, _ in leaves if tensor.requires_grad]
+        self.ports = [port for tensor, port in leaves if tensor.requires_grad]
 
     def tensor(self, array: Any) -> Any:
         """Always a copy, since the array may be cached. A list of arrays gives a list."""
@@ -44,7 +46,8 @@ class Leaves:
 
     def like_leaves(self, gradients: Sequence[Any]) -> list[Tensor]:
         return [
-            torch.as_tensor(each, dtype=leaf.dtype, device=leaf.device) for each, leaf in zip(gradients, self.tensors)
+            torch.as_tensor(gradient, dtype=leaf.dtype, device=leaf.device)
+            for gradient, leaf in zip(gradients, self.tensors)
         ]
 
     def log_z(self, value: Floats, solve: Callable[[], Derivatives]) -> Tensor:
@@ -69,8 +72,8 @@ class _Once(Function):
     def backward(context: Any, upstream: Tensor) -> Any:
         is_finite, gradients, tensors = context.state
         found = zip(gradients(np.where(is_finite, doubles(upstream), 0.0)), tensors)
-        own = (torch.as_tensor(each).to(leaf.device, leaf.dtype) for each, leaf in found)
-        return None, None, None, *(NoDerivative.apply(each, upstream, *tensors) for each in own)
+        of_leaves = (torch.as_tensor(gradient).to(leaf.device, leaf.dtype) for gradient, leaf in found)
+        return None, None, None, *(NoDerivative.apply(gradient, upstream, *tensors) for gradient in of_leaves)
 
 
 class _LogZ(Function):
@@ -120,7 +123,7 @@ class _HessianProduct(Function):
         _, slopes = solved.changes(list(zip(leaves.ports, map(doubles, upstream))), ports, weights)
         sums = map(np.add, slopes, solved.gradients(ports, doubles(for_log_z)))
         causes = (for_log_z, *upstream, *leaves.tensors)
-        return None, torch.zeros(()), *(NoDerivative.apply(leaves.tensor(each), *causes) for each in sums)
+        return None, torch.zeros(()), *(NoDerivative.apply(leaves.tensor(total), *causes) for total in sums)
 
 
 class NoDerivative(Function):

@@ -77,17 +77,17 @@ def differentiate(
 
     `write` takes a circuit, an item, and the nodes of each array of `scores`. It returns nodes whose product is Z.
     """
-    ends = 2 + np.cumsum([each.size for each in scores])
-    nodes = [np.arange(end - each.size, end).reshape(each.shape) for end, each in zip(ends, scores)]
+    ends = 2 + np.cumsum([array.size for array in scores])
+    nodes = [np.arange(end - array.size, end).reshape(array.shape) for end, array in zip(ends, scores)]
     table, (log_z, slopes) = np.zeros((4, ends[-1])), np.zeros((2, len(weights)))
-    table[0] = np.concatenate([[-np.inf, 0.0], *(each.reshape(-1) for each in scores)])
-    table[1, 2:] = np.concatenate([each.reshape(-1) for each in directions])
+    table[0] = np.concatenate([[-np.inf, 0.0], *(array.reshape(-1) for array in scores)])
+    table[1, 2:] = np.concatenate([direction.reshape(-1) for direction in directions])
     for item in items.tolist():
         circuit = Circuit(int(ends[-1]))
         roots = np.asarray(write(circuit, item, *nodes), dtype=np.int64).reshape(-1)
         table = np.pad(table, [(0, 0), (0, circuit.size - table.shape[1])]) if circuit.size > table.shape[1] else table
         log_z[item], slopes[item] = _sweep(*circuit._arrays(roots), ends[-1], roots, weights[item], table)
-    return log_z, slopes, [table[2, each] for each in nodes], [table[3, each] for each in nodes]
+    return log_z, slopes, [table[2, inputs] for inputs in nodes], [table[3, inputs] for inputs in nodes]
 
 
 @kernel
@@ -97,12 +97,12 @@ def _sweep(
     value, slope, mass, mass_slope = table[0], table[1], table[2], table[3]
     shares, term_slopes = np.empty(len(terms)), np.empty(len(terms))
     for i, power in enumerate(powers):
-        own, mean = slice(starts[i], starts[i + 1]), 0.0
-        for e in range(own.start, own.stop):
+        of_node, mean = slice(starts[i], starts[i + 1]), 0.0
+        for e in range(of_node.start, of_node.stop):
             a, b, c = terms[e, 0], terms[e, 1], terms[e, 2]
             shares[e], term_slopes[e] = value[a] + value[b] + value[c], slope[a] + slope[b] + slope[c]
-        total = softmax(shares[own], shares[own]) if own.stop > own.start else -np.inf
-        for e in range(own.start, own.stop):
+        total = softmax(shares[of_node], shares[of_node]) if of_node.stop > of_node.start else -np.inf
+        for e in range(of_node.start, of_node.stop):
             mean += shares[e] * term_slopes[e] if shares[e] > 0.0 else 0.0
         value[first + i] = log_scales[i] + power * total if total > -np.inf else total
         slope[first + i], mass[first + i], mass_slope[first + i] = power * mean, 0.0, 0.0

@@ -37,7 +37,7 @@ def as_directions(p: "Structure", values: Mapping[str, Any]) -> Directions:
 
 def expected(p: "Structure", directions: Directions) -> Floats:
     of_states = Values.unary_scores([p.all_variables.block]).zeros()
-    given = {port.name: each for port, each in gathered(directions, of_states).items()}
+    given = {port.name: direction for port, direction in gathered(directions, of_states).items()}
     total = expectation(p.solution.marginals, of_states.get(p.all_variables))
     if given:
         zeros = {name: np.zeros(getattr(p, name).shape) for name in p.parameter_names}
@@ -71,6 +71,6 @@ def _design(structure: "Structure") -> dict[str, Any]:
         is_whole = isinstance(value, int | np.integer) or (isinstance(value, np.ndarray) and value.dtype.kind in "biu")
         return is_whole and not is_cached and key not in ("made_variables", "_has_gaps", "_item_cost")
 
-    shapes = {f"the shape of {name}": each.shape for name, each in structure._parameters.items()}
+    shapes = {f"the shape of {name}": scores.shape for name, scores in structure._parameters.items()}
     settings = {key.lstrip("_"): value for key, value in vars(structure).items() if is_setting(key, value)}
     return {"shape": structure.state_scores.shape, **shapes, **settings, "padding": structure.all_variables.mask}

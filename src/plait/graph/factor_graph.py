@@ -82,14 +82,16 @@ class FactorGraph:
         for graph in graphs:
             for block in graph.blocks:
                 self.unary[block][graph.unary[block] == -np.inf] = -np.inf
-        named = [each for graph in graphs for each in graph.parts.items()]
+        named = [entry for graph in graphs for entry in graph.parts.items()]
         parts = dict(named)
         clashes = {name for name, part in named if part is not parts[name]}
         self.parts = {name: part for name, part in parts.items() if name not in clashes}
-        self.labels = {name: each for graph in graphs for name, each in graph.labels.items() if name not in clashes}
+        self.labels = {
+            name: of_states for graph in graphs for name, of_states in graph.labels.items() if name not in clashes
+        }
 
     def _named(self, parts: Mapping[str, Variables | Structure], labels: Mapping[str, Sequence[str]] = {}) -> Self:
-        self.parts, self.labels = dict(parts), {name: list(each) for name, each in labels.items()}
+        self.parts, self.labels = dict(parts), {name: list(of_states) for name, of_states in labels.items()}
         return self
 
     def __getitem__(self, name: str) -> Any:
@@ -157,7 +159,7 @@ class FactorGraph:
 
     @cached_property
     def has_tensors(self) -> bool:
-        return any(factor._tensors for factor in self.factors) or any(each.tensor is not None for each in self.blocks)
+        return any(factor._tensors for factor in self.factors) or any(block.tensor is not None for block in self.blocks)
 
     def observe(self, variables: Variables | Structure, values: ArrayLike) -> Self:
         """A new graph in which `variables` have these states; -1 leaves one unobserved.

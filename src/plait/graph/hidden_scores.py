@@ -24,7 +24,8 @@ def has_hidden_scores(marginals_of: Marginals, unexplained: Callable[[Floats], F
     rng = np.random.default_rng(0)
     for probe in range(_PROBES):
         base = scores if probe % 2 else np.where(scores > -np.inf, 0.0, scores)
-        sharp = marginals_of(_SHARP * (base + (probe != 1) * rng.gumbel(size=scores.shape)))
+        noise = rng.gumbel(size=scores.shape)
+        sharp = marginals_of(_SHARP * (base if probe == 1 else base + noise))
         rest = unexplained(np.where(np.arange(scores.shape[2]) == sharp.argmax(axis=2)[..., None], 0.0, -np.inf))
         # A tie may round to no configuration at all.
         if (np.abs(rest[np.isfinite(rest)]) > 1e-6).any():
@@ -34,12 +35,12 @@ def has_hidden_scores(marginals_of: Marginals, unexplained: Callable[[Floats], F
 
 def entropy_by_chain_rule(marginals_of: Marginals, scores: Floats, live: Bools) -> Floats | None:
     """Branches on one uncertain variable at a time. None if an item has too many likely configurations."""
-    entropy, pending = np.zeros(len(scores)), [[(1.0, each)] for each in scores]
+    entropy, pending = np.zeros(len(scores)), [[(1.0, of_item)] for of_item in scores]
     for _ in range(MOST_BRANCHES):
         if not any(pending):
             return entropy
-        branches = [stack.pop() if stack else (0.0, own) for stack, own in zip(pending, scores)]
-        marginals = marginals_of(np.stack([given for _, given in branches])) * live[..., None]
+        branches = [stack.pop() if stack else (0.0, of_item) for stack, of_item in zip(pending, scores)]
+        marginals = np.where(live[..., None], marginals_of(np.stack([given for _, given in branches])), 0.0)
         for item, (probability, given) in enumerate(branches):
             is_likely = probability * marginals[item] > _NEGLIGIBLE
             is_open = (is_likely.sum(axis=1) > 1) & ((given > -np.inf).sum(axis=1) > 1)

@@ -58,7 +58,8 @@ def k_best(
         """Most Booleans of a tree are off, and no more can be on. One search shows that, and spares one for each."""
         raised = {item: np.flatnonzero(live[item] & (best > 0)) for item, (_, best) in winners.items()}
         regions = {item: _Region(best, raised[item], []) for item, (_, best) in winners.items()}
-        fullest = search(regions, np.where(scores > -np.inf, 2.0**36 * (np.arange(scores.shape[2]) > 0), scores))[1]
+        bonuses = np.where(np.arange(scores.shape[2]) > 0, 2.0**36, 0.0)
+        fullest = search(regions, np.where(scores > -np.inf, bonuses, scores))[1]
         orders = {
             item: np.append(raised[item], np.flatnonzero(live[item] & (best == 0) & (fullest[item] != best).any()))
             for item, (_, best) in winners.items()
@@ -76,8 +77,8 @@ def k_best(
         for place in range(max(map(len, free.values()), default=0)):
             enqueue(
                 {
-                    item: each.split(best, free[item], place)
-                    for item, (each, best) in winners.items()
+                    item: region.split(best, free[item], place)
+                    for item, (region, best) in winners.items()
                     if place < len(free[item])
                 }
             )

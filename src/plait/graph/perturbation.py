@@ -38,9 +38,10 @@ class Solved:
             if (view := port.view) is not None:
                 gradients.append(q.marginals(view) * weights[0] if is_uniform else by_item(q.marginals(view), weights))
             else:
-                estimate = estimate or (q._estimate if is_uniform else q._weighted_estimate(weights * q._feasible))
-                own = estimate.gradients[self.stand_ins.get(port.part, port.part)][port.name]  # type: ignore[arg-type]
-                gradients.append(own * weights[0] if is_uniform else own)
+                if estimate is None:
+                    estimate = q._estimate if is_uniform else q._weighted_estimate(np.where(q._feasible, weights, 0.0))
+                gradient = estimate.gradients[self.stand_ins.get(port.part, port.part)][port.name]  # type: ignore[arg-type]
+                gradients.append(gradient * weights[0] if is_uniform else gradient)
         return gradients
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
@@ -49,15 +50,15 @@ class Solved:
             cause = "this algorithm has not converged, and its gradients hold only at a fixed point"
             warnings.warn(f"{cause}; give it more iterations", RuntimeWarning, stacklevel=2)
         of_factors = gathered(directions, of_states := q._graph.unary.zeros())
-        _warn_of_lost_digits([(q.marginals(*port), each) for port, each in directions])
+        _warn_of_lost_digits([(q.marginals(*port), direction) for port, direction in directions])
         # Each item takes a step of its own size. The scores of a factor may be shared, so they take one together.
         sizes = np.max([np.abs(of_states.by_item(block)).max(axis=(1, 2), initial=0.0) for block in q._graph.blocks], 0)
         for block in q._graph.blocks:
             of_states.by_item(block)[...] /= np.where(sizes > 0, sizes, 1.0)[:, None, None]
         log_z, slopes = self._difference(of_states, {}, ports, weights * sizes)
         log_z *= sizes
-        if size := max((np.abs(each).max(initial=0.0) for each in of_factors.values()), default=0.0):
-            scaled = {port: each / size for port, each in of_factors.items()}
+        if size := max((np.abs(direction).max(initial=0.0) for direction in of_factors.values()), default=0.0):
+            scaled = {port: direction / size for port, direction in of_factors.items()}
             more, others = self._difference(of_states.zeros(), scaled, ports, weights * size)
             return log_z + size * more, list(map(np.add, slopes, others))
         return log_z, slopes
@@ -66,7 +67,7 @@ class Solved:
         self, of_states: Values, of_factors: Mapping[Port, Floats], ports: Sequence[Port], weights: Floats
     ) -> tuple[Floats, list[Floats]]:
         ahead, behind = (self._nudged(of_states, of_factors, step) for step in (_STEP, -_STEP))
-        log_z = [np.where(self.posterior._feasible, each.posterior.log_partition, 0.0) for each in (ahead, behind)]
+        log_z = [np.where(self.posterior._feasible, nudged.posterior.log_partition, 0.0) for nudged in (ahead, behind)]
         pairs = zip(ahead.gradients(ports, weights), behind.gradients(ports, weights))
         return (log_z[0] - log_z[1]) / (2 * _STEP), [(first - second) / (2 * _STEP) for first, second in pairs]
 
@@ -84,8 +85,8 @@ class Solved:
 
 def _warn_of_lost_digits(directions: Sequence[tuple[Floats, Floats]]) -> None:
     """Each direction comes with the marginals that it is for."""
-    sizes = np.concatenate([np.abs(each[marginals > 0]) for marginals, each in directions])
-    effects = np.concatenate([np.abs(marginals * each).reshape(-1) for marginals, each in directions])
+    sizes = np.concatenate([np.abs(direction[marginals > 0]) for marginals, direction in directions])
+    effects = np.concatenate([np.abs(marginals * direction).reshape(-1) for marginals, direction in directions])
     if sizes.max(initial=0.0) > _MOST_RANGE * max(effects.max(initial=0.0), 1.0):
         cause = "the loss depends steeply on a tiny marginal of a graph, so its gradient has few right digits or none"
         warnings.warn(

@@ -45,7 +45,7 @@ class Unrolled(Protocol):
 def scores_at(ports: Sequence[Port]) -> Directions:
     """As a direction, in which what is forbidden does not move."""
     scores = [getattr(port.part, port.name) if port.view is None else port.view.scores for port in ports]
-    return [(port, np.where(each > -np.inf, each, 0.0)) for port, each in zip(ports, scores)]
+    return [(port, np.where(array > -np.inf, array, 0.0)) for port, array in zip(ports, scores)]
 
 
 def by_item(gradient: Floats, weights: Floats) -> Floats:

@@ -182,7 +182,7 @@ class Posterior(Result):
     def entropy(self) -> Floats:
         """(B,), in nats: of the true distribution from `exact`, and of the approximation from `mean_field`."""
         singles, parts = self._as_distribution()
-        total = sum((each.entropy() for each in parts), np.zeros(self._graph.items))
+        total = sum((part.entropy() for part in parts), np.zeros(self._graph.items))
         for block, rows in singles.items():
             by_row = entropy_terms(self._values[block][rows]).sum(axis=1)
             total += sum_by_item(by_row, rows // max(block.per_item, 1), len(total))
@@ -196,11 +196,13 @@ class Posterior(Result):
         (singles, parts), graph, rng = self._as_distribution(), self._graph, np.random.default_rng(seed)
         states = np.full((max(count, 1), graph.variable_count), -1)
         for block, rows in singles.items():
-            own = self._values[block][rows]
+            marginals = self._values[block][rows]
             for draw in states:
-                draw[graph.first_numbers[block] + rows] = (own / rng.exponential(size=own.shape)).argmax(axis=1)
-        for each in parts:
-            each.sample(states, rng)
+                draw[graph.first_numbers[block] + rows] = (marginals / rng.exponential(size=marginals.shape)).argmax(
+                    axis=1
+                )
+        for independent in parts:
+            independent.sample(states, rng)
         states[:, np.concatenate([np.repeat(~self._feasible, block.per_item) for block in graph.blocks])] = -1
 
         def draws_of(one: Variables | Structure) -> Ints:
@@ -249,12 +251,12 @@ class Posterior(Result):
         return states
 
     def _owners(self, block: Block) -> list[Structure]:
-        structures = tuple(each for each in self._graph.structures if each.all_variables.block is block)
-        owners = [each for each in structures if each.made_variables]
+        structures = tuple(structure for structure in self._graph.structures if structure.all_variables.block is block)
+        owners = [structure for structure in structures if structure.made_variables]
         if not owners:
             shared = self._graph.count_touches(structures)[block] > 1
-            owners = [each for each in structures if not each.all_variables.take(shared).any()]
-        return [each for each in owners if each._can_maximise]
+            owners = [structure for structure in structures if not structure.all_variables.take(shared).any()]
+        return [owner for owner in owners if owner._can_maximise]
 
 
 def best_score(graph: FactorGraph, one_hot: Values, feasible: Bools) -> Floats:

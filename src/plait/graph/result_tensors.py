@@ -63,7 +63,7 @@ class TensorPosterior(TensorResult):
     def _needs_rounds(self) -> bool:
         q = self._solved.posterior
         # A dense filter is not quite symmetric, which the formulas for a fixed point rely on.
-        is_settled = (q.converged | ~q._feasible).all() and not any(each.is_dense for each in q._graph.factors)
+        is_settled = (q.converged | ~q._feasible).all() and not any(factor.is_dense for factor in q._graph.factors)
         return q._unroll is not None and not is_settled
 
     @cached_property
@@ -75,9 +75,9 @@ class TensorPosterior(TensorResult):
         stand_ins = self._solved.posterior._stand_ins
 
         def gradients(upstream: Floats) -> list[Floats]:
-            ports = [stand_ins.get(each, each) for each in self._leaves.ports]
+            ports = [stand_ins.get(port, port) for port in self._leaves.ports]
             found = self._rounds.gradients(of and stand_ins.get(of, of), upstream, ports)
-            return [each.reshape(leaf.shape) for each, leaf in zip(found, self._leaves.tensors)]
+            return [gradient.reshape(leaf.shape) for gradient, leaf in zip(found, self._leaves.tensors)]
 
         return self._leaves.once(value, gradients)
 
@@ -99,10 +99,10 @@ class TensorPosterior(TensorResult):
         graph = self._arrays._graph
 
         def gradients(weights: Floats) -> list[Floats]:
-            if self._needs_rounds or any(each._has_hidden_scores for each in graph.structures):
+            if self._needs_rounds or any(structure._has_hidden_scores for structure in graph.structures):
                 raise NotImplementedError("entropy has a gradient only at convergence, and with all scores declared")
             ports = [Port(Variables.of(block)) for block in graph.blocks] + [*map(Port, graph.local_factors)]
-            ports += [Port(each, name) for each in graph.structures for name in each.parameter_names]
+            ports += [Port(structure, name) for structure in graph.structures for name in structure.parameter_names]
             return self._solved.changes(scores_at(ports), self._leaves.ports, -weights)[1]
 
         return self._leaves.once(self._solved.posterior.entropy, gradients)
@@ -121,7 +121,7 @@ def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, nam
         if "tolerance" in settings:
             settings["tolerance"] = _TOLERANCE
             if settings.get("every"):
-                settings["every"] = {stand_ins.get(each, each): n for each, n in settings["every"].items()}
+                settings["every"] = {stand_ins.get(factor, factor): n for factor, n in settings["every"].items()}
             if (result.converged | ~result._feasible).all():
                 settings["max_iterations"] = max(settings["max_iterations"], _MOST_ITERATIONS)
         return function(**settings)

@@ -43,19 +43,19 @@ class SolvedAlone:
     def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
         structure, is_uniform = self.structure, bool((weights == weights[:1]).all())
         if self.states is None and all(
-            each.part is structure and (is_uniform or each.name not in structure.parameter_names) for each in ports
+            port.part is structure and (is_uniform or port.name not in structure.parameter_names) for port in ports
         ):
             results = [structure.score_arrays[port.name] for port in ports]
             if (weights == 1).all():
                 return list(map(structure._hand_over, results))
-            marginals = [getattr(structure, each) for each in results]
-            return [each * weights[0] if is_uniform else by_item(each, weights) for each in marginals]
+            marginals = [getattr(structure, result) for result in results]
+            return [gradient * weights[0] if is_uniform else by_item(gradient, weights) for gradient in marginals]
         _, by_state, counts = structure.solve(self._scores, weights)
         return self._by_port(ports, by_item(by_state, weights), counts)
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
         structure, of_states = self.structure, self._zeros()
-        of_parameters = {port.name: each for port, each in gathered(directions, of_states).items()}
+        of_parameters = {port.name: direction for port, direction in gathered(directions, of_states).items()}
         direction = of_states.get(structure.all_variables)
         if self.states is None:
             slopes = hessian_product(structure, direction, of_parameters, weights)
@@ -64,7 +64,7 @@ class SolvedAlone:
             slopes = _by_conditioning(structure, self._scores, direction, weights)
             for item, alone in enumerate(np.eye(len(weights)) if of_parameters else ()):
                 counts = structure.solve(self._scores, alone).gradients
-                slopes.log_z[item] += sum((counts[name] * each).sum() for name, each in of_parameters.items())
+                slopes.log_z[item] += sum((counts[name] * direction).sum() for name, direction in of_parameters.items())
         return slopes.log_z, self._by_port(ports, slopes.marginals, slopes.counts)
 
     def _zeros(self) -> Values:
@@ -97,11 +97,11 @@ class LogProbability:
         excess.reshape(-1)[known * view.states + states[known]] += weights[known // self.states[0].size]
         observed, share = structure.inner_score(self.states, weights).gradients, weights[0] if is_uniform else 1.0
         return self.free._by_port(
-            ports, excess, {name: each - share * expected[name] for name, each in observed.items()}
+            ports, excess, {name: counts - share * expected[name] for name, counts in observed.items()}
         )
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
-        given, free = (each.changes(directions, ports, weights) for each in (self.given, self.free))
+        given, free = (solved.changes(directions, ports, weights) for solved in (self.given, self.free))
         return given[0] - free[0], list(map(np.subtract, given[1], free[1]))
 
 
@@ -111,7 +111,7 @@ def hessian_product(
     """The direction is `of_states` (B, ..., K), and for each parameter that moves, an array of its shape."""
     if structure._defines("write_circuit"):
         return _by_circuit(structure, of_states, of_parameters, weights)
-    if moved := [name for name, each in of_parameters.items() if each.any()]:
+    if moved := [name for name, direction in of_parameters.items() if direction.any()]:
         advice = f"define {type(structure).__name__}.write_circuit"
         raise NotImplementedError(f"this gradient needs second derivatives along {moved[0]}; for those, {advice}")
     return _by_conditioning(structure, structure.state_scores, of_states, weights)
@@ -130,7 +130,7 @@ def _by_circuit(
     feasible = np.flatnonzero(structure.solution.log_z > -np.inf)
     _, log_z, _, (marginals, *counts) = differentiate(structure.write_circuit, scores, directions, weights, feasible)
     by_state = np.stack([-marginals, marginals], axis=-1) if view.block.boolean else marginals
-    return Slopes(log_z, by_state * view.mask[..., None], dict(zip(names, counts)))
+    return Slopes(log_z, np.where(view.mask[..., None], by_state, 0.0), dict(zip(names, counts)))
 
 
 def _by_conditioning(structure: "Structure", scores: Floats, of_states: Floats, weights: Floats) -> Slopes:
@@ -144,11 +144,11 @@ def _by_conditioning(structure: "Structure", scores: Floats, of_states: Floats, 
     pulls = marginals * (direction - np.take_along_axis(direction, marginals.argmax(axis=2)[..., None], axis=2))
     pulls *= weights[:, None, None]
     before = structure.solve(scores, pulls.sum(axis=(1, 2))).gradients
-    change, counts = np.zeros(flat_shape), {name: -each for name, each in before.items()}
+    change, counts = np.zeros(flat_shape), {name: -count for name, count in before.items()}
     for variable, state in np.argwhere(pulls.any(axis=0)):
         pull, given = pulls[:, variable, state], scores.reshape(flat_shape).copy()
         given[np.ix_(pull != 0, [variable], np.arange(flat_shape[2]) != state)] = -np.inf
         solution = structure.solve(given.reshape(scores.shape), pull)
         change += pull[:, None, None] * (solution.marginals.reshape(flat_shape) - marginals)
-        counts = {name: each + solution.gradients[name] for name, each in counts.items()}
+        counts = {name: count + solution.gradients[name] for name, count in counts.items()}
     return Slopes((marginals * direction).sum(axis=(1, 2)), change.reshape(scores.shape), counts)

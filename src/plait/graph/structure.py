@@ -136,7 +136,7 @@ class Structure(Factor):
         twin = self._without_results()
         twin._tensors, twin._has_tensors, twin.state_scores = {}, False, incoming
         if self.all_variables.block.boolean:
-            sizes = [np.abs(each[each > -np.inf]).max(initial=0.0) for each in self._parameters.values()]
+            sizes = [np.abs(scores[scores > -np.inf]).max(initial=0.0) for scores in self._parameters.values()]
             twin.state_scores = self._by_state(as_log_odds(incoming, 100 * sum(sizes)))
         return twin
 
@@ -198,7 +198,9 @@ class Structure(Factor):
             return best, states.reshape(live.shape)
 
         states, totals = k_best(best_of, self._by_state(scores).reshape(*live.shape, shape[-1]), live, k)
-        return np.stack([self.configuration_of(each.reshape(shape[:-1])) for each in states.swapaxes(0, 1)], 1), totals
+        return np.stack(
+            [self.configuration_of(ranked.reshape(shape[:-1])) for ranked in states.swapaxes(0, 1)], 1
+        ), totals
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> ArrayLike:
         """Write one feasible item's Z on the circuit, and return the nodes whose product it is.
@@ -295,14 +297,14 @@ class Structure(Factor):
     @output_method
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Ints:
         """(B, count, ...): independent draws, in the form of `argmax`."""
-        return self.sample_over(self._own_scores, count, np.random.default_rng(seed))
+        return self.sample_over(self._raw_scores, count, np.random.default_rng(seed))
 
     @output_method
     def top_k(self, k: int) -> tuple[Ints, Floats]:
         """The k best configurations (B, k, ...) and their scores (B, k). Past the last they are -1 and -inf."""
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
-        return self.top_k_over(self._own_scores, k)
+        return self.top_k_over(self._raw_scores, k)
 
     @output_method
     def log_prob(self, configuration: ArrayLike) -> Floats:
@@ -325,7 +327,7 @@ class Structure(Factor):
         return self.all_variables.take(self.all_variables.block.scores)
 
     @property
-    def _own_scores(self) -> Floats:
+    def _raw_scores(self) -> Floats:
         return self.all_variables.present(self.with_padding_fixed(self.state_scores))
 
     def _by_state(self, scores: Floats) -> Floats:
@@ -387,25 +389,26 @@ class Structure(Factor):
         counts: dict[str, Floats] = {}
 
         def checked(scores: Floats) -> tuple[Floats, Floats]:
-            *sums, own = self.count_over(scores)
+            *sums, given = self.count_over(scores)
             log_z, marginals = (np.array(plain(part), dtype=np.float64) for part in sums)
             require_shape(log_z, f"the log Z from {source}", scores.shape[:1])
             require_shape(marginals, f"the marginals from {source}", scores.shape)
-            if own.keys() != set(self.parameter_names):
+            if given.keys() != set(self.parameter_names):
                 raise ValueError(f"{source} must return counts for {', '.join(self.parameter_names)}, and no others")
-            for name, each in own.items():
-                counts[name], shape = np.array(plain(each), dtype=np.float64), getattr(self, name).shape
+            for name, array in given.items():
+                counts[name], shape = np.array(plain(array), dtype=np.float64), getattr(self, name).shape
                 has_batch = counts[name].ndim == len(shape) and shape[:1] in ((1,), scores.shape[:1])
-                require_shape(counts[name], f"the counts of {name} from {source}", (len(scores), *shape[has_batch:]))
-            for each in (marginals, *counts.values()):
-                each[log_z == -np.inf] = 0.0
-            if any(np.isnan(each).any() for each in (log_z, marginals, *counts.values())):
+                of_item = shape[1:] if has_batch else shape
+                require_shape(counts[name], f"the counts of {name} from {source}", (len(scores), *of_item))
+            for array in (marginals, *counts.values()):
+                array[log_z == -np.inf] = 0.0
+            if any(np.isnan(array).any() for array in (log_z, marginals, *counts.values())):
                 raise ValueError(f"{source} returned NaN; it must allow for scores of -inf")
             return log_z, marginals
 
         scores = self.with_padding_fixed(incoming)
         log_z, marginals = sum_over_pairs(checked, scores) if self.all_variables.block.boolean else checked(scores)
-        return log_z, marginals * self.all_variables.mask[..., None], counts
+        return log_z, np.where(self.all_variables.mask[..., None], marginals, 0.0), counts
 
     def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
         """The distribution under `incoming` (B, ..., K), in which a Boolean is an (off, on) pair.
@@ -443,11 +446,13 @@ class Structure(Factor):
         scores = incoming.reshape(len(incoming), -1, self.all_variables.states).copy()
         best, live = np.full(scores.shape, -np.inf), self.scope_rows[0] >= 0
         for place in np.flatnonzero(live.any(axis=0)):
-            own = scores[:, place].copy()
-            for state in np.flatnonzero((own > -np.inf).any(axis=0)):
-                scores[:, place] = np.where((np.arange(own.shape[1]) == state) | ~live[:, place, None], own, -np.inf)
+            of_variable = scores[:, place].copy()
+            for state in np.flatnonzero((of_variable > -np.inf).any(axis=0)):
+                scores[:, place] = np.where(
+                    (np.arange(of_variable.shape[1]) == state) | ~live[:, place, None], of_variable, -np.inf
+                )
                 best[:, place, state] = self.maximise(scores.reshape(incoming.shape))[0]
-            scores[:, place] = own
+            scores[:, place] = of_variable
         return best
 
     def _draw(self, incoming: Floats, rng: np.random.Generator) -> Ints:
@@ -458,13 +463,15 @@ class Structure(Factor):
 
     def _draws(self, count: int, rng: np.random.Generator) -> Ints:
         """(count, B, ...): samples of the states."""
-        view, drawn = self.all_variables, self.sample_over(self._own_scores, count, rng).swapaxes(0, 1)
-        states = np.array([self.states_of(each) for each in drawn], dtype=np.int64).reshape(count, *view.shape)
+        view, drawn = self.all_variables, self.sample_over(self._raw_scores, count, rng).swapaxes(0, 1)
+        states = np.array([self.states_of(configuration) for configuration in drawn], dtype=np.int64).reshape(
+            count, *view.shape
+        )
         # A configuration may leave some states unsaid.
         if self.variables is not view:
-            for each in states:
-                given = (each[..., None] < 0) | (each[..., None] == np.arange(view.states))
-                each[...] = self._draw_in_turn(np.where(given, self.state_scores, -np.inf), rng)
+            for draw in states:
+                given = (draw[..., None] < 0) | (draw[..., None] == np.arange(view.states))
+                draw[...] = self._draw_in_turn(np.where(given, self.state_scores, -np.inf), rng)
         return np.where(view.mask, states, -1)
 
     def _draw_in_turn(self, incoming: Floats, rng: np.random.Generator) -> Ints:
@@ -524,7 +531,7 @@ class Structure(Factor):
 
 
 def _score_of(counts: Mapping[str, Floats], parameters: Mapping[str, Floats]) -> Floats | float:
-    return sum(expectation(each, parameters[name]) for name, each in counts.items())
+    return sum(expectation(count, parameters[name]) for name, count in counts.items())
 
 
 def _expected_counts(structure: Structure, name: str) -> Floats:

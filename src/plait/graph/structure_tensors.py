@@ -41,7 +41,8 @@ class LoneStructure:
             return self.leaves.log_z(result, lambda: LogProbability(self.arrays, self.arrays.states_of(given)))
         if method.__name__ == "top_k":
             scores = [
-                self.leaves.log_z(own, self._best(each)) for each, own in zip(result[0].swapaxes(0, 1), result[1].T)
+                self.leaves.log_z(score, self._best(configuration))
+                for configuration, score in zip(result[0].swapaxes(0, 1), result[1].T)
             ]
             return self.leaves.tensor(result[0]), torch.stack(scores, dim=1)
         return result if isinstance(result, str) else self.leaves.tensor(result)
@@ -71,13 +72,13 @@ class LoneStructure:
 
 
 def expectation_of(structure: "Structure", values: Mapping[str, Any]) -> Any:
-    tensors = {name: each for name, each in values.items() if is_tensor(each)}
+    tensors = {name: value for name, value in values.items() if is_tensor(value)}
     p = LoneStructure(structure, list(tensors.values()))
     directions = expectations.as_directions(p.arrays, values)
 
     def gradients(weights: Floats) -> list[Floats]:
-        finite = [(port, np.where(each > -np.inf, each, 0.0)) for port, each in directions]
-        return p.covariances(finite, weights) + p.solved.gradients([Port(p.arrays, each) for each in tensors], weights)
+        finite = [(port, np.where(direction > -np.inf, direction, 0.0)) for port, direction in directions]
+        return p.covariances(finite, weights) + p.solved.gradients([Port(p.arrays, name) for name in tensors], weights)
 
     return p.leaves.once(expectations.expected(p.arrays, directions), gradients, *tensors.values())
 
@@ -90,13 +91,14 @@ def divergence_of(first: "Structure", second: "Structure", less_entropy: bool) -
     p = LoneStructure(first, q.leaves.every)
 
     def gradients(weights: Floats) -> list[Floats]:
-        weights = weights * (p.arrays.solution.log_z > -np.inf)
-        directions = [(port, less_entropy * own - other) for (port, own), (_, other) in zip(p.scores(), q.scores())]
+        weights = np.where(p.arrays.solution.log_z > -np.inf, weights, 0.0)
+        pairs = zip(p.scores(), q.scores())
+        directions = [(port, of_p - of_q if less_entropy else -of_q) for (port, of_p), (_, of_q) in pairs]
         _, by_state, counts = p.arrays.solve(p.arrays.state_scores, weights)
-        of_p = q.solved._by_port(q.leaves.ports, by_item(by_state, weights), counts)
+        under_p = q.solved._by_port(q.leaves.ports, by_item(by_state, weights), counts)
         return [
             *p.covariances(directions, weights),
-            *map(np.subtract, q.solved.gradients(q.leaves.ports, weights), of_p),
+            *map(np.subtract, q.solved.gradients(q.leaves.ports, weights), under_p),
         ]
 
     return p.leaves.once(value, gradients, *q.leaves.tensors)

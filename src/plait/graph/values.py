@@ -157,11 +157,12 @@ def _softmax_pairs(scores: Floats, rows: Ints, out: Floats) -> Floats:
     for i in range(len(rows)):
         is_alive = log_z[i] > -np.inf
         ratio = exp(lesser[i]) if is_alive else 0.0
-        greater[i] = is_alive / (1.0 + ratio)
+        greater[i] = (1.0 if is_alive else 0.0) / (1.0 + ratio)
         log_z[i], lesser[i] = log_z[i] + log(1.0 + ratio), ratio * greater[i]
     for i, row in enumerate(rows):
-        is_on = np.uint64(scores[row, 1] > scores[row, 0])
-        out[row, is_on], out[row, np.uint64(1) - is_on] = greater[i], lesser[i]
+        # A branch here would be mispredicted half of the time.
+        likelier = np.uint64(scores[row, 1] > scores[row, 0])
+        out[row, likelier], out[row, np.uint64(1) - likelier] = greater[i], lesser[i]
     return log_z
 
 

@@ -127,7 +127,7 @@ def _iterate(order: Sequential, is_tree: Bools, converged: Bools, iterations: In
 
     while not converged.all():
         order.sweep(~converged)
-        iterations += ~converged
+        iterations[~converged] += 1
         if state.iteration + 1 >= order.max_iterations:
             # The last check costs as much as an iteration, and a learner never reads it.
             return settled

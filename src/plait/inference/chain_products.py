@@ -49,14 +49,14 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
             break
         change = np.zeros(len(items))
         for expert, site in zip(experts, sites):
-            cavity = _Scores(*(whole[items] - own[items] for whole, own in zip(belief, site)))
+            cavity = _Scores(*(whole[items] - of_site[items] for whole, of_site in zip(belief, site)))
             marginals, target = _projected(expert, _tilted(expert, cavity, items))
-            for whole, own, new in zip(belief, site, target):
+            for whole, of_site, new in zip(belief, site, target):
                 step = (1 - damping) * np.subtract(
                     new, whole[items], out=np.zeros(new.shape), where=whole[items] > -np.inf
                 )
                 whole[items] += step
-                own[items] += step
+                of_site[items] += step
             change, last[items] = (
                 np.maximum(change, np.abs(marginals - last[items]).max(axis=(1, 2), initial=0)),
                 marginals,
@@ -71,11 +71,11 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
         for expert, site in zip(experts, sites):
             tilted = _tilted(expert, _Scores(*map(np.subtract, belief, site)), expert.row_items)
             log_z, steps = log_z + tilted.log_partition, by_item(tilted.transition_marginals, weights)
-            own = {"latent_scores": by_item(tilted.marginals, weights)}
-            gradients[expert] = own | {"transition": sum_to_shape(steps, expert.transition.shape)}
-        for each in chains:
-            steps = sum_to_shape(by_item(approximation.transition_marginals, weights), each.transition.shape)
-            gradients[each] = {"transition": steps, **each._counts_at_ends(approximation.marginals, weights)}
+            of_latent = {"latent_scores": by_item(tilted.marginals, weights)}
+            gradients[expert] = of_latent | {"transition": sum_to_shape(steps, expert.transition.shape)}
+        for chain in chains:
+            steps = sum_to_shape(by_item(approximation.transition_marginals, weights), chain.transition.shape)
+            gradients[chain] = {"transition": steps, **chain._counts_at_ends(approximation.marginals, weights)}
         return Estimate(log_z, gradients)
 
     def decode(q: Posterior, parts: Parts, threshold: float) -> Assignment:
@@ -90,10 +90,10 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
 
 
 def _parts(graph: FactorGraph) -> tuple[list[LatentChain], list[Chain]]:
-    experts = [each for each in graph.factors if isinstance(each, LatentChain)]
-    chains, rows = [each for each in graph.factors if isinstance(each, Chain)], experts[0].variables.block.rows
+    experts = [factor for factor in graph.factors if isinstance(factor, LatentChain)]
+    chains, rows = [factor for factor in graph.factors if isinstance(factor, Chain)], experts[0].variables.block.rows
     has_others = len(graph.blocks) > 1 or len(experts) + len(chains) < len(graph.factors)
-    if has_others or not all(np.array_equal(each.variables.rows, rows) for each in graph.structures):
+    if has_others or not all(np.array_equal(structure.variables.rows, rows) for structure in graph.structures):
         wanted = "only LatentChains and Chains, all over the whole of one block of labels"
         raise ValueError(f"a product takes {wanted}; for any other graph, use belief_propagation")
     return experts, chains
@@ -106,17 +106,19 @@ def _base(graph: FactorGraph, experts: Sequence[LatentChain], chains: Sequence[C
     steps = np.zeros((items, max(length - 1, 0), size, size))
     for chain in chains:
         labels, steps = chain._with_ends(labels), steps + chain.transition
-    for each in experts:
-        is_allowed = each.transition.reshape(*each.transition.shape[:-2], *(size, each.substates) * 2) > -np.inf
-        labels[each.visible((each.latent_scores > -np.inf) * 1.0) == 0] = -np.inf
+    for expert in experts:
+        is_allowed = expert.transition.reshape(*expert.transition.shape[:-2], *(size, expert.substates) * 2) > -np.inf
+        labels[(expert.latent_scores.reshape(*labels.shape, expert.substates) == -np.inf).all(axis=3)] = -np.inf
         steps = np.where(is_allowed.any(axis=(-3, -1)), steps, -np.inf)
     return _Scores(labels, steps)
 
 
 def _tilted(expert: LatentChain, cavity: _Scores, items: np.ndarray) -> Chain:
-    own = expert.transition[items] if expert.transition.ndim == 4 and len(expert.transition) > 1 else expert.transition
+    transition = (
+        expert.transition[items] if expert.transition.ndim == 4 and len(expert.transition) > 1 else expert.transition
+    )
     steps = cavity.steps.repeat(expert.substates, axis=2).repeat(expert.substates, axis=3)
-    steps += own
+    steps += transition
     return Chain(
         expert.latent_scores[items] + cavity.labels.repeat(expert.substates, axis=2), steps, expert.lengths[items]
     )
@@ -124,8 +126,10 @@ def _tilted(expert: LatentChain, cavity: _Scores, items: np.ndarray) -> Chain:
 
 def _projected(expert: LatentChain, tilted: Chain) -> tuple[Floats, _Scores]:
     """The labels' marginals, and the chain that has their pair marginals: P(y_0) and P(y_{t+1} | y_t)."""
-    size, each, pairs = expert.variables.states, expert.substates, tilted.transition_marginals
-    pairs = sum((pairs[:, :, i::each, j::each] for i in range(each) for j in range(each)), np.zeros(()))
+    size, substates, pairs = expert.variables.states, expert.substates, tilted.transition_marginals
+    pairs = sum(
+        (pairs[:, :, i::substates, j::substates] for i in range(substates) for j in range(substates)), np.zeros(())
+    )
     marginals = expert.visible(tilted.marginals)
     first = np.where(np.arange(marginals.shape[1])[:, None] == 0, np.log(marginals + _LEAST), 0.0)
     return marginals, _Scores(first, np.log(pairs + _LEAST) - np.log(marginals[:, :-1, :, None] + size * _LEAST))

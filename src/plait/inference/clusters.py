@@ -23,16 +23,18 @@ def read_clusters(graph: FactorGraph, clusters: Clusters) -> tuple[list[Bools], 
     if not isinstance(clusters, list | tuple):
         raise TypeError("clusters is a list, each entry of which is variables, a structure, or a list of those")
     # A structure with no tables is a cluster already.
-    listed = (each for each in clusters if not isinstance(each, Structure) or each._defines("as_tables"))
-    marks = [graph.marked(each if isinstance(each, list | tuple) else [each]) for each in listed]
+    listed = (cluster for cluster in clusters if not isinstance(cluster, Structure) or cluster._defines("as_tables"))
+    marks = [graph.marked(cluster if isinstance(cluster, list | tuple) else [cluster]) for cluster in listed]
     if not marks:
         return [], []
     if ((counts := np.sum(marks, axis=0)) > 1).any():
         raise ValueError("two clusters share a variable")
-    touched = [each for each in graph.structures if counts[graph.marked([each])].any()]
-    for each in touched:
-        if not each._defines("as_tables"):
-            raise ValueError(f"a {type(each).__name__} is a cluster by itself, and no other can have its variables")
+    touched = [structure for structure in graph.structures if counts[graph.marked([structure])].any()]
+    for structure in touched:
+        if not structure._defines("as_tables"):
+            raise ValueError(
+                f"a {type(structure).__name__} is a cluster by itself, and no other can have its variables"
+            )
     return marks, touched
 
 
@@ -40,12 +42,16 @@ class Cluster:
     """It keeps the factor rows that lie wholly within it."""
 
     def __init__(self, graph: FactorGraph, is_member: Bools) -> None:
-        inside = {each: is_member[graph.numbers(each)].all(axis=1) for each in graph.local_factors if not each.is_dense}
-        self.rows = {factor: np.flatnonzero(own) for factor, own in inside.items() if own.any()}
+        inside = {
+            factor: is_member[graph.numbers(factor)].all(axis=1)
+            for factor in graph.local_factors
+            if not factor.is_dense
+        }
+        self.rows = {factor: np.flatnonzero(is_inside) for factor, is_inside in inside.items() if is_inside.any()}
         self.tree, is_single = JunctionTree(graph, list(self.rows), _MEMORY_LIMIT, self.rows), is_member.copy()
         for factor, rows in self.rows.items():
             is_single[graph.numbers(factor)[rows]] = False
-        self.singles: Selection = {block: np.flatnonzero(own) for block, own in graph.by_block(is_single).items()}
+        self.singles: Selection = {block: np.flatnonzero(marks) for block, marks in graph.by_block(is_single).items()}
 
     def solve(self, fields: Values, marginals: Values, items: Bools, weights: Floats | None = None) -> Estimate:
         weights = np.zeros(len(items)) if weights is None else weights
@@ -57,7 +63,9 @@ def with_joint_rows(
     factor: LocalFactor, terms: Summary, rows: Ints, counts: Floats, marginals: Values, weights: Floats
 ) -> Summary:
     """`terms` took the variables of these rows as independent, but a cluster's log Z has them, with these counts."""
-    own = (marginals[view.block][members[rows]] for view, members in zip(factor.scope, factor.members))
-    products = functools.reduce(lambda a, b: np.einsum("r...,rk->r...k", a, b), own, weights[factor.row_items[rows]])
+    beliefs = (marginals[view.block][members[rows]] for view, members in zip(factor.scope, factor.members))
+    products = functools.reduce(
+        lambda a, b: np.einsum("r...,rk->r...k", a, b), beliefs, weights[factor.row_items[rows]]
+    )
     terms.by_row[rows] = 0.0
     return Summary(terms.by_row, {"scores": terms.gradients["scores"] - factor.gradient_from(rows, products) + counts})

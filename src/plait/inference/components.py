@@ -63,11 +63,12 @@ def components(graph: FactorGraph, algorithm: str, clusters: Sequence[Bools] = (
     neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for factor in graph.local_factors:
         numbers = graph.numbers(factor)
-        if sum(view.block.kind is Kind.MOMENTS for view in factor.scope) > (len(factor.scope) <= 2):
+        moments = [view for view in factor.scope if view.block.kind is Kind.MOMENTS]
+        if len(moments) > 1 or (moments and len(factor.scope) > 2):
             raise ValueError("a table may join a GaussianChain's moments only to one discrete variable")
         if clusters:
-            own = owners[numbers]
-            numbers = numbers[(own != own[:, :1]).any(axis=1) | (own[:, 0] < len(graph.structures))]
+            of_slots = owners[numbers]
+            numbers = numbers[(of_slots != of_slots[:, :1]).any(axis=1) | (of_slots[:, 0] < len(graph.structures))]
         for slot in range(numbers.shape[1]):
             for earlier in range(slot):
                 first, second = owners[numbers[:, earlier]], owners[numbers[:, slot]]

@@ -33,7 +33,10 @@ class Conditioning:
         self.graph = graph
         refuse_dense(factors)
         structures = [factor for factor in factors if isinstance(factor, Structure)]
-        self.inner = max(structures, key=lambda each: each.all_variables.mask.sum() * np.log(each.all_variables.states))
+        self.inner = max(
+            structures,
+            key=lambda structure: structure.all_variables.mask.sum() * np.log(structure.all_variables.states),
+        )
         self.others = [factor for factor in factors if factor is not self.inner]
 
         # The last entry of these marks stands for padding, whose number is -1.
@@ -105,13 +108,13 @@ class Conditioning:
         for case in range(self.cases.max(initial=1)):
             within, incoming, total = self._settled(case)
             total -= sum(
-                each.log_derivations(within.states(each.all_variables))
-                for each in self.others
-                if isinstance(each, Structure)
+                factor.log_derivations(within.states(factor.all_variables))
+                for factor in self.others
+                if isinstance(factor, Structure)
             )
-            own, states = self.inner.maximise(incoming)
+            inner_best, states = self.inner.maximise(incoming)
             within.set(self.inner.all_variables, self.inner._one_hot(states), self.inner.row_items)
-            better, best = total + own > best, np.maximum(total + own, best)
+            better, best = total + inner_best > best, np.maximum(total + inner_best, best)
             for block in {self.inner.all_variables.block, *self.held}:
                 one_hot.by_item(block)[better] = within.by_item(block)[better]
         return best
@@ -138,11 +141,11 @@ class Conditioning:
         items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])
         for case in np.unique(cases):
             draws = np.flatnonzero((cases == case).any(axis=1))
-            (one_hot, incoming, _), own = self._given(case, (cases == case).any(axis=0)), states[draws]
-            Alone(graph, self.inner, incoming).sample(own, rng)
+            (one_hot, incoming, _), drawn = self._given(case, (cases == case).any(axis=0)), states[draws]
+            Alone(graph, self.inner, incoming).sample(drawn, rng)
             for block, rows in self.held.items():
-                own[:, graph.first_numbers[block] + rows] = one_hot[block][rows].argmax(axis=1)
-            states[draws] = np.where(cases[draws][:, items] == case, own, states[draws])
+                drawn[:, graph.first_numbers[block] + rows] = one_hot[block][rows].argmax(axis=1)
+            states[draws] = np.where(cases[draws][:, items] == case, drawn, states[draws])
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
         log_z, shares = self._shares()

@@ -45,7 +45,7 @@ class CoordinateAscent:
         self._iterate(self.feasible.copy(), max_iterations, tolerance, periods)
         # Hard zeros can leave a component with no state. From a feasible assignment that cannot happen again.
         if not self.feasible.all():
-            sparse = [each for each in self.graph.factors if not each.is_dense]
+            sparse = [factor for factor in self.graph.factors if not factor.is_dense]
             one_hot, found = find_feasible(self.graph._with(sparse), ~self.feasible)
             self.marginals.assign(one_hot, found)
             self.feasible |= found
@@ -57,8 +57,12 @@ class CoordinateAscent:
         for iteration in range(max_iterations):
             if not active.any():
                 break
-            self.iterations += active
-            due = [each for each in self.components if not each.structure or iteration % periods[each.structure] == 0]
+            self.iterations[active] += 1
+            due = [
+                component
+                for component in self.components
+                if not component.structure or iteration % periods[component.structure] == 0
+            ]
             for component in due:
                 for block, rows in of_items(component.members, active).items():
                     _copy_rows(self.graph.unary[block], rows, self.fields[block])

@@ -63,7 +63,7 @@ def dual_decomposition(graph: FactorGraph, max_iterations: int = 200, tolerance:
     for _ in range(max_iterations):
         present, disagreements = state.solve(active)
         bound[active] = np.minimum(bound, present)[active]
-        iterations += active
+        iterations[active] += 1
         active &= bound > state.best.score + tolerance
         if not active.any():
             break
@@ -80,7 +80,7 @@ class _Dual(MessagePassing):
     def __init__(self, graph: FactorGraph) -> None:
         super().__init__(graph, flattened=graph.local_factors)
         self.best = Incumbent(self)
-        self.numbers = {each: graph.numbers(each) for each in graph.structures}
+        self.numbers = {structure: graph.numbers(structure) for structure in graph.structures}
         self.is_homed = np.zeros(graph.variable_count + 1, dtype=bool)
         self.at_home: dict[Structure, Bools] = {}
         for structure, numbers in self.numbers.items():
@@ -137,7 +137,7 @@ def _score_row(
         for k in range(size_of(net, slot)):
             belief = beliefs[first_state(net, slot) + k]
             score = (belief if counted[variable] or belief == -np.inf else 0.0) - messages[net.message_starts[slot] + k]
-            work.incoming[place_of(net, slot) + k] = score + _TIE * (favoured[variable] == k)
+            work.incoming[place_of(net, slot) + k] = score + _TIE if favoured[variable] == k else score
     flat_tables.score_joint(net, row, 1.0, work)
 
 
@@ -181,4 +181,5 @@ def _choose(
         bound[item] += work.joint[entry]
         for slot in slots_of(net, row):
             choices[slot], home = entry // net.slot_strides[slot] % size_of(net, slot), states[net.slot_variables[slot]]
-            disagreements[item] += home >= 0 and home != choices[slot]
+            if home >= 0 and home != choices[slot]:
+                disagreements[item] += 1

@@ -40,7 +40,9 @@ def plan(
         if best.entries <= _HOPELESS * most_entries:
             costs += [lambda _, fill: fill + rng.random()] * _RANDOM_ORDERS
         for cost in costs:
-            best = min(best, _greedy(neighbours, sizes, cost, best.entries, last), key=lambda each: each.entries)
+            best = min(
+                best, _greedy(neighbours, sizes, cost, best.entries, last), key=lambda candidate: candidate.entries
+            )
     rank = {variable: place for place, variable in enumerate(best.cliques)}
     if best.entries > most_entries:
         return best
@@ -63,7 +65,7 @@ def _greedy(
         return variable in last, cost_of(variable, math.comb(len(neighbours[variable]), 2) - joined[variable])
 
     costs = {variable: cost(variable) for variable in neighbours}
-    queue = sorted((each, variable) for variable, each in costs.items())
+    queue = sorted((priority, variable) for variable, priority in costs.items())
     cliques, entries = {}, 0
     while queue:
         queued_at, variable = heapq.heappop(queue)

@@ -94,8 +94,8 @@ def _solvers(graph: FactorGraph, memory_limit: int) -> tuple[FactorGraph, list[_
         try:
             solvers.append(_solver(graph, part, memory_limit))
         except TooLarge:
-            structures = [each for each in part if isinstance(each, Structure)]
-            if not structures or not all(each._defines("as_tables") for each in structures):
+            structures = [factor for factor in part if isinstance(factor, Structure)]
+            if not structures or not all(structure._defines("as_tables") for structure in structures):
                 raise
             return _solvers(graph._expanded(structures), memory_limit)
     return graph, solvers

@@ -57,13 +57,13 @@ def expectation_propagation(
                 "a graph of Gaussians takes Linear, Probit and GreaterThan, and no discrete variables or tables"
             )
         return _over_gaussians(graph, max_iterations, tolerance, damping)
-    if any(isinstance(each, LatentChain) for each in graph.factors):
+    if any(isinstance(factor, LatentChain) for factor in graph.factors):
         return chain_products.propagate(graph, max_iterations, tolerance, damping)
     return inspect.unwrap(belief_propagation)(graph, max_iterations, tolerance, damping)
 
 
 def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> Posterior:
-    beliefs, messages = graph.unary.copy(), {each: each.new_messages() for each in graph.factors}
+    beliefs, messages = graph.unary.copy(), {factor: factor.new_messages() for factor in graph.factors}
     converged, iterations = np.zeros(graph.items, dtype=bool), np.zeros(graph.items, dtype=np.int64)
     live = np.concatenate([block.live for block in graph.blocks])
     items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])[live]
@@ -75,7 +75,7 @@ def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, d
         for factor in graph.factors:
             rows = factor.rows_of(~converged)
             factor.send(beliefs, beliefs, messages[factor], np.concatenate([rows, rows[::-1]]), damping)
-        iterations += ~converged
+        iterations[~converged] += 1
         before, moments = moments, _moments(beliefs)[live]
         with np.errstate(invalid="ignore"):
             is_still = np.abs(moments - before) <= tolerance * moments[:, 1:]
@@ -90,9 +90,9 @@ def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, d
         """Besides the factors' terms, each variable has log prior / belief at the mean of its belief."""
         pulls, precisions = graph.unary.flat.reshape(-1, 2)[live].T
         sizes = np.where(precisions > 0, precisions, 2 * np.pi)
-        own = np.log(sizes * moments[:, 1] ** 2) - (precisions * moments[:, 0] - pulls) ** 2 / sizes
-        terms = {each: each.bethe_terms(beliefs, messages[each], weights) for each in graph.factors}
-        return Estimate.from_terms(sum_by_item(own / 2, items, graph.items), terms)
+        by_variable = np.log(sizes * moments[:, 1] ** 2) - (precisions * moments[:, 0] - pulls) ** 2 / sizes
+        terms = {factor: factor.bethe_terms(beliefs, messages[factor], weights) for factor in graph.factors}
+        return Estimate.from_terms(sum_by_item(by_variable / 2, items, graph.items), terms)
 
     values = graph.unary.zeros()
     values.flat.reshape(-1, 2)[live] = moments ** np.array([1, 2])

@@ -37,7 +37,7 @@ class FlatTables(NamedTuple):
 
 def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
     def joined(parts: Sequence[ArrayLike], dtype: type = np.int64) -> np.ndarray:
-        return np.concatenate([np.empty(0, dtype), *(np.ravel(each) for each in parts)], dtype=dtype)
+        return np.concatenate([np.empty(0, dtype), *(np.ravel(part) for part in parts)], dtype=dtype)
 
     def starts(counts: Ints) -> Ints:
         return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
@@ -59,7 +59,7 @@ def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
         np.repeat(np.arange(len(arities)), arities),
         variables,
         sizes[variables],
-        joined([np.tile(each, count) for count, each in zip(rows, strides)]),
+        joined([np.tile(of_row, count) for count, of_row in zip(rows, strides)]),
         starts(sizes[variables]),
         starts(sizes),
         joined(items),

@@ -104,7 +104,7 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
 class _Sampler:
     def __init__(self, graph: FactorGraph, rng: np.random.Generator) -> None:
         self.graph, self.rng, self.net = graph, rng, flat_tables.flatten(graph, graph.local_factors)
-        self.blocks = [each for each in components(graph, "gibbs") if each.structure]
+        self.blocks = [component for component in components(graph, "gibbs") if component.structure]
         self.fallback, self.feasible = find_feasible(graph, np.ones(graph.items, dtype=bool))
         is_free = np.append(self.feasible, False)[self.net.variable_items]
         for numbers in map(graph.numbers, graph.structures):
@@ -140,15 +140,15 @@ class _Sampler:
             _sweep(self.net, self.free, self.feasible, graph.unary.flat, self.one_hot.flat, at_once, self.rng, *tallies)
             if is_counted and self.blocks:
                 gradients = assigned(graph._with(graph.structures), self.one_hot, self.feasible)._estimate.gradients
-                for factor, own in self.inner_counts.items():
-                    own.update({name: own.get(name, 0.0) + each for name, each in gradients[factor].items()})
+                for factor, totals in self.inner_counts.items():
+                    totals.update({name: totals.get(name, 0.0) + count for name, count in gradients[factor].items()})
         return counts
 
     def gradients(self, weights: Floats, samples: int) -> dict[Factor, dict[str, Floats]]:
         factors = self.graph.local_factors
         shapes = [[view.states for view in factor.scope] for factor in factors]
         gradients: dict[Factor, dict[str, Floats]] = {
-            f: {name: each / samples for name, each in own.items()} for f, own in self.inner_counts.items()
+            f: {name: total / samples for name, total in totals.items()} for f, totals in self.inner_counts.items()
         }
         for factor, shape, counts in zip(
             factors, shapes, flat_tables.by_factor(factors, self.joint_counts, list(map(math.prod, shapes)))
@@ -241,4 +241,5 @@ def _sweep(
         for k in range(len(counts)):
             counts[k] += one_hot[k]
         for row, item in enumerate(net.row_items):
-            joint_counts[joint_starts[row] + _entry(net, row, states)] += items[item]
+            if items[item]:
+                joint_counts[joint_starts[row] + _entry(net, row, states)] += 1.0

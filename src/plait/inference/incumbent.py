@@ -74,8 +74,8 @@ def _choose(
     for k in range(size):
         scores[k] = beliefs[start + k]
     for touch in range(net.touch_starts[variable], net.touch_starts[variable + 1]):
-        own = net.touches[touch]
-        row = net.slot_rows[own]
+        touched = net.touches[touch]
+        row = net.slot_rows[touched]
         flat_tables.gather(net, row, beliefs, messages, work)
         for slot in slots_of(net, row):
             chosen = states[net.slot_variables[slot]]
@@ -86,5 +86,5 @@ def _choose(
         flat_tables.marginalise(net, row, True, work)
         for k in range(size):
             if scores[k] > -np.inf:
-                scores[k] += work.outgoing[place_of(net, own) + k] - beliefs[first_state(net, own) + k]
+                scores[k] += work.outgoing[place_of(net, touched) + k] - beliefs[first_state(net, touched) + k]
     return int(scores[:size].argmax())

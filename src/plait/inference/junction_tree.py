@@ -66,11 +66,11 @@ class JunctionTree:
         query: Container[int] | None = None,
     ) -> None:
         self.graph, self.query = graph, query
-        self.rows = {each: np.arange(len(each.row_items)) if rows is None else rows[each] for each in factors}
+        self.rows = {factor: np.arange(len(factor.row_items)) if rows is None else rows[factor] for factor in factors}
         by_item: list[list[_Row]] = [[] for _ in range(graph.items)]
-        for factor, own in self.rows.items():
+        for factor, chosen in self.rows.items():
             (tables, used), shape = factor.tables(), [view.states for view in factor.scope]
-            listed = zip(factor.row_items[own].tolist(), graph.numbers(factor)[own].tolist(), used[own])
+            listed = zip(factor.row_items[chosen].tolist(), graph.numbers(factor)[chosen].tolist(), used[chosen])
             for number, (item, scope, table) in enumerate(listed):
                 by_item[item].append(_Row(factor, number, tuple(scope), tables[table].reshape(shape)))
         unary, self.models = _ByNumber(graph.unary), list[_Model]()
@@ -83,7 +83,9 @@ class JunctionTree:
     def under(self, unary: Values) -> Self:
         """With other unary scores, which forbid at least what the graph's do."""
         other, scores = copy.copy(self), _ByNumber(unary)
-        other.models = [each._replace(unary={number: scores[number] for number in each.unary}) for each in self.models]
+        other.models = [
+            model._replace(unary={number: scores[number] for number in model.unary}) for model in self.models
+        ]
         return other
 
     def solve(self, weights: Floats, marginals: Values, items: Ints | None = None) -> Estimate:
@@ -98,8 +100,8 @@ class JunctionTree:
             for variable in model.unary:
                 out[variable][model.cut((variable,))] = _marginal(model.open_variables((variable,)), beliefs, rank)
             for factor, row, scope, _ in model.rows if weights[item] else ():
-                own = _marginal(model.open_variables(scope), beliefs, rank)
-                joint[factor][row][model.cut(scope)] = weights[item] * own
+                marginal = _marginal(model.open_variables(scope), beliefs, rank)
+                joint[factor][row][model.cut(scope)] = weights[item] * marginal
         gradients: dict[Factor, dict[str, Floats]] = {
             factor: {"scores": factor.gradient_from(self.rows[factor], tables)} for factor, tables in joint.items()
         }
@@ -113,23 +115,27 @@ class JunctionTree:
             best[item], choices = _eliminate(model, cliques, wanted)
             for variable, (clique, choice) in reversed(choices.items()):
                 if variable in wanted:
-                    states[variable] = int(choice[tuple(states[each] for each in clique[1:])])
+                    states[variable] = int(choice[tuple(states[later] for later in clique[1:])])
             for variable, state in states.items():
                 out[variable][state] = variable in wanted
         return best
 
     def entropy(self) -> Floats:
         """Σ_i H(y_i | the rest of its clique)."""
-        beliefs = (_calibrate(*each)[1].values() for each in zip(self.models, self.plans))
+        beliefs = (_calibrate(*solved)[1].values() for solved in zip(self.models, self.plans))
         return np.array(
-            [sum(entropy_terms(p).sum() - entropy_terms(p.sum(axis=0)).sum() for _, p in own) for own in beliefs], float
+            [
+                sum(entropy_terms(p).sum() - entropy_terms(p.sum(axis=0)).sum() for _, p in cliques)
+                for cliques in beliefs
+            ],
+            float,
         )
 
     def sample(self, states: Ints, rng: np.random.Generator) -> None:
         for model, cliques in zip(self.models, self.plans):
             states[:, list(model.fixed)] = list(model.fixed.values())
             for variable, (clique, table) in reversed(_eliminate(model, cliques)[1].items()):
-                given = np.moveaxis(table, 0, -1)[tuple(states[:, each] for each in clique[1:])]
+                given = np.moveaxis(table, 0, -1)[tuple(states[:, later] for later in clique[1:])]
                 states[:, variable] = (given / rng.exponential(size=(len(states), len(table)))).argmax(axis=1)
 
 
@@ -150,7 +156,8 @@ def _plan(model: _Model, memory_limit: int, last: Container[int]) -> dict[int, t
     scopes = (model.open_variables(row.scope) for row in model.rows)
     cliques, entries = plan(sizes, scopes, memory_limit // _BYTES_PER_ENTRY, last)
     if _BYTES_PER_ENTRY * entries > memory_limit:
-        needed = f"{'at least ' * (len(cliques) < len(sizes))}2^{math.log2(_BYTES_PER_ENTRY * entries):.1f} bytes"
+        needed = f"2^{math.log2(_BYTES_PER_ENTRY * entries):.1f} bytes"
+        needed = f"at least {needed}" if len(cliques) < len(sizes) else needed
         raise TooLarge(f"exact inference would need {needed} of memory, and the limit is {memory_limit:,}")
     return cliques
 
@@ -175,7 +182,7 @@ def _eliminate(
         file(_Potential(model.open_variables(row.scope), row.table[model.cut(row.scope)]))
     for variable, clique in cliques.items():
         # Small tables go first, so that few of the additions have the size of the clique.
-        parts = sorted((_aligned(each, clique) for each in buckets.pop(variable)), key=np.size)
+        parts = sorted((_aligned(potential, clique) for potential in buckets.pop(variable)), key=np.size)
         message, table = (_keep_best if variable in maximised else _keep_conditional)(sum(parts, np.zeros(())))
         kept[variable] = _Potential(clique, table)
         file(_Potential(clique[1:], message))

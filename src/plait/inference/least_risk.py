@@ -69,7 +69,7 @@ def _gains_of(q: Posterior, parts: Parts, owners: Sequence[Structure], threshold
 
 
 def can_maximise(graph: FactorGraph) -> bool:
-    return all(each._can_maximise for each in graph.structures)
+    return all(structure._can_maximise for structure in graph.structures)
 
 
 def _forbids(factor: LocalFactor) -> bool:

@@ -58,7 +58,7 @@ def marginal_map(
     """
     graph = as_graph(graph)
     is_asked = graph.marked([query] if isinstance(query, Variables) else query)
-    if all(each._defines("as_tables") for each in graph.structures):
+    if all(structure._defines("as_tables") for structure in graph.structures):
         return _by_elimination(graph._expanded(graph.structures), is_asked, memory_limit)
     return _by_trying_each(graph, is_asked, memory_limit)
 
@@ -73,14 +73,14 @@ def _by_elimination(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> P
 
 def _by_trying_each(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> PartialAssignment:
     views = [
-        Variables.of(block)._select(np.where(own, block.rows.reshape(-1), -1)[place :: block.per_item])
-        for block, own in graph.by_block(is_asked).items()
-        for place in np.unique(np.flatnonzero(own) % max(block.per_item, 1))
+        Variables.of(block)._select(np.where(marks, block.rows.reshape(-1), -1)[place :: block.per_item])
+        for block, marks in graph.by_block(is_asked).items()
+        for place in np.unique(np.flatnonzero(marks) % max(block.per_item, 1))
     ]
-    if math.prod(each.states for each in views) > MOST_CASES:
+    if math.prod(view.states for view in views) > MOST_CASES:
         raise TooLarge(f"with a structure other than a chain, the query may have at most {MOST_CASES:,} joint states")
     one_hot, best = graph.unary.zeros(), np.full(graph.items, -np.inf)
-    for states in itertools.product(*(range(each.states) for each in views)):
+    for states in itertools.product(*(range(view.states) for view in views)):
         given, chosen = graph._with(graph.factors), graph.unary.zeros()
         for view, state in zip(views, states):
             given, chosen[view.block][view.rows[view.mask], state] = given.observe(view, np.full(view.shape, state)), 1

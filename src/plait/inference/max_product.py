@@ -45,7 +45,7 @@ def max_product(
     while active.any() and state.iteration < max_iterations:
         converged = state.step(active, damping, tolerance, maximise=True)
         best.offer(_states_of_structures(state), active)
-        iterations += active
+        iterations[active] += 1
         active &= ~converged
     best.settle()
     feasible = best.score > -np.inf

@@ -35,11 +35,11 @@ class _Edges(NamedTuple):
 def suits(graph: FactorGraph) -> bool:
     if not graph.factors or any(block.states != 2 for block in graph.blocks):
         return False
-    tables = [each for each in graph.factors if isinstance(each, Table) and len(each.scope) == 2]
-    if len(tables) < len(graph.factors) or any(each.scores.min(initial=0.0) == -np.inf for each in tables):
+    tables = [factor for factor in graph.factors if isinstance(factor, Table) and len(factor.scope) == 2]
+    if len(tables) < len(graph.factors) or any(table.scores.min(initial=0.0) == -np.inf for table in tables):
         return False
-    strongest = max(np.ptp(each.tables()[0], axis=1).max(initial=0.0) for each in tables)
-    return strongest * max(each.max(initial=0) for each in graph.degrees.values()) <= _MOST_INFLUENCE
+    strongest = max(np.ptp(table.tables()[0], axis=1).max(initial=0.0) for table in tables)
+    return strongest * max(degrees.max(initial=0) for degrees in graph.degrees.values()) <= _MOST_INFLUENCE
 
 
 def propagate(
@@ -55,22 +55,24 @@ def propagate(
 
     def run(chosen: Ints) -> None:
         for _ in range(max_iterations):
-            for each in edges:
+            for of_table in edges:
                 if parallel:
-                    _send_at_once(each, chosen, last, odds, damping)
+                    _send_at_once(of_table, chosen, last, odds, damping)
                 else:
-                    _send_in_turn(each, chosen, odds, damping)
+                    _send_in_turn(of_table, chosen, odds, damping)
             iterations[chosen] += 1
             moved = np.any([_track(odds, last, *span, chosen, factor) for span in spans], axis=0)
-            for each in () if moved.all() else edges:
-                moved[~moved] = _disagrees(each, chosen[~moved], odds, factor)
+            for of_table in () if moved.all() else edges:
+                moved[~moved] = _disagrees(of_table, chosen[~moved], odds, factor)
             converged[chosen[~moved]] = True
             if not len(chosen := chosen[moved]):
                 break
 
-    spread(run, np.flatnonzero(items), 10 * max_iterations * sum(len(each.first) for each in edges) / graph.items)
-    for table, each in zip(graph.local_factors, edges):
-        _to_logs(each, items, state.beliefs.flat, state.messages[table])
+    spread(
+        run, np.flatnonzero(items), 10 * max_iterations * sum(len(of_table.first) for of_table in edges) / graph.items
+    )
+    for table, of_table in zip(graph.local_factors, edges):
+        _to_logs(of_table, items, state.beliefs.flat, state.messages[table])
     return converged, iterations
 
 
@@ -140,7 +142,8 @@ def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damp
         start, end = np.int64(item_starts[item]), np.int64(item_starts[item + 1])
         next_break = np.searchsorted(breaks, start)
         while start < end:
-            next_break += len(breaks) > 0 and breaks[next_break] == start
+            if len(breaks) and breaks[next_break] == start:
+                next_break += 1
             run = slice(start, min(start + _RUN, end, breaks[next_break] if len(breaks) else end))
             a, b, tables, to_a, to_b = first[run], second[run], row_tables[run], messages[0, run], messages[1, run]
             start += len(a)
@@ -160,10 +163,10 @@ def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damp
             for changes, sent, ends in ((of_a, to_a, a), (of_b, to_b, b)):
                 if len(breaks) and damping == 0.5:
                     # In one loop, the wait for memory hides behind the square roots.
-                    own = odds[ends[0] :]
+                    targets = odds[ends[0] :]
                     for i in range(len(ends)):
                         change = np.sqrt(changes[i])
-                        sent[i], own[i] = sent[i] * change, own[i] * change
+                        sent[i], targets[i] = sent[i] * change, targets[i] * change
                 else:
                     _apply(changes, damping, sent, ends, odds)
 

@@ -67,7 +67,7 @@ def _sweep(
             return
         node = 1
         while node < len(rows):
-            node = 2 * node + (tournament[2 * node + 1] > tournament[2 * node])
+            node = 2 * node + 1 if tournament[2 * node + 1] > tournament[2 * node] else 2 * node
         row = rows[node - len(rows)]
         propose(net, row, beliefs, messages, 1.0, False, work)
         accept(net, row, beliefs, messages, 1.0, damping, work)

@@ -29,7 +29,7 @@ def periods(graph: FactorGraph, every: Mapping[Factor, int] | None) -> dict[Fact
 
 
 def refuse_dense(factors: Iterable[Factor]) -> None:
-    if any(each.is_dense for each in factors):
+    if any(factor.is_dense for factor in factors):
         raise ValueError(DENSE_REFUSAL)
 
 

@@ -56,13 +56,13 @@ def tree_reweighted(
     state.shares = np.sum(forests, axis=0) / counts[state.net.row_items]
     iterations = np.zeros(graph.items, dtype=np.int64)
     while active.any() and state.iteration < max_iterations:
-        iterations += active
+        iterations[active] += 1
         active &= ~state.step(active, damping, tolerance, maximise=False)
 
     def solutions() -> Iterator[tuple[Floats, Posterior, dict[Factor, tuple[Table, Ints]]]]:
         for number, rows in enumerate(forests):
             forest, tables = _forest_graph(state, rows)
-            yield (number < counts) / counts, belief_propagation(forest), tables
+            yield np.where(number < counts, 1 / counts, 0.0), belief_propagation(forest), tables
 
     marginals, bound = graph.unary.zeros(), np.zeros(graph.items)
     for weights, q, _ in solutions():
@@ -79,8 +79,8 @@ def tree_reweighted(
                 table, rows = tables[factor]
                 joint = parts[table]["scores"] / state.shares[rows].reshape(-1, *[1] * len(factor.scope))
                 parts[factor] = {"scores": factor.gradient_from(rows - _first_row(graph, factor), joint)}
-            for key, own in gradients.items():
-                own.update({name: own.get(name, 0.0) + each for name, each in parts[key].items()})
+            for key, totals in gradients.items():
+                totals.update({name: totals.get(name, 0.0) + gradient for name, gradient in parts[key].items()})
         return Estimate(bound, gradients)
 
     np.minimum(marginals.flat, 1.0, out=marginals.flat)
@@ -89,7 +89,7 @@ def tree_reweighted(
 
 
 def _first_row(graph: FactorGraph, factor: Factor) -> int:
-    return sum(len(each.row_items) for each in graph.local_factors[: graph.local_factors.index(factor)])
+    return sum(len(earlier.row_items) for earlier in graph.local_factors[: graph.local_factors.index(factor)])
 
 
 def _forests(graph: FactorGraph, net: FlatTables) -> tuple[list[Bools], Ints]:

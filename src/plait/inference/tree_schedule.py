@@ -23,10 +23,10 @@ def tree_schedule(graph: FactorGraph) -> tuple[Bools, list[tuple[Factor, Ints]]]
         return candidates, []
 
     rows = [factor.rows_of(candidates) for factor in graph.factors]
-    node_factors = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
+    node_factors = np.repeat(np.arange(len(rows)), [len(chosen) for chosen in rows])
     node_rows = np.concatenate(rows)
-    node_items = np.concatenate([factor.row_items[each] for factor, each in zip(graph.factors, rows)])
-    scopes = [graph.numbers(factor)[each] for factor, each in zip(graph.factors, rows)]
+    node_items = np.concatenate([factor.row_items[chosen] for factor, chosen in zip(graph.factors, rows)])
+    scopes = [graph.numbers(factor)[chosen] for factor, chosen in zip(graph.factors, rows)]
     edge_variables = np.concatenate([scope[scope >= 0] for scope in scopes])
     edge_nodes = np.repeat(np.arange(len(node_rows)), np.concatenate([(scope >= 0).sum(axis=1) for scope in scopes]))
 

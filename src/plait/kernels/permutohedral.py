@@ -80,10 +80,10 @@ def _locate(features: Floats, offsets: Floats, origins: Floats, ranks: Floats) -
     for axis in range(size - 1, -1, -1):
         scale = np.sqrt(2 / 3 / (axis * (axis + 1))) if axis else 0.0
         for i in range(points):
-            own = features[i, max(axis - 1, 0)] * scale
-            lifted = totals[i] - axis * own
+            coordinate = features[i, max(axis - 1, 0)] * scale
+            lifted = totals[i] - axis * coordinate
             origins[axis, i] = nearest = np.floor(lifted + 0.5)
-            offsets[axis, i], totals[i], excess[i] = lifted - nearest, totals[i] + own, excess[i] + nearest
+            offsets[axis, i], totals[i], excess[i] = lifted - nearest, totals[i] + coordinate, excess[i] + nearest
     for axis in range(size):
         for i in range(points):
             ranks[axis, i] = excess[i]

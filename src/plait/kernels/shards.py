@@ -72,7 +72,9 @@ def stream(
             waiting.append(chunk)
             yield place(chunk)
 
-    results = (task(context, each) for each in sent()) if _client is None else _on_cluster(task, place(context), sent())
+    results = (
+        (task(context, shard) for shard in sent()) if _client is None else _on_cluster(task, place(context), sent())
+    )
     return ((waiting.popleft(), result) for result in results)
 
 

@@ -82,7 +82,7 @@ def map_all(task: Callable[[_In], _Out], inputs: Sequence[_In]) -> list[_Out]:
         work()
     finally:
         _this_thread.is_worker = False
-    wait([each for each in helpers if not each.cancel()])
+    wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[min(errors)]
     return [results[number] for number in range(len(inputs))]

@@ -28,7 +28,7 @@ class BlockIndex:
         self.groups: dict[tuple[int, ...], list[int]] = {}
         for number, scope in enumerate(scopes):
             if len(scope) > 1:
-                self.groups.setdefault(tuple(sizes[each] for each in scope), []).append(number)
+                self.groups.setdefault(tuple(sizes[variable] for variable in scope), []).append(number)
         # A table over one variable joins its unary scores, and a constant joins the first variable's.
         self.unary = {number: (*scope, 0)[0] for number, scope in enumerate(scopes) if len(scope) < 2}
 
@@ -37,11 +37,11 @@ class BlockIndex:
         unary = {size: np.zeros((items, len(members), size)) for size, members in self.members.items()}
         for number, variable in self.unary.items():
             unary[self.sizes[variable]][:, self.columns[variable]] += scores[number]
-        blocks, tables = {size: Variables(each) for size, each in unary.items()}, []
+        blocks, tables = {size: Variables(of_block) for size, of_block in unary.items()}, []
         for shape, numbers in self.groups.items():
-            columns = self.columns[np.array([self.scopes[each] for each in numbers])].T
-            views = [blocks[size][:, own] for size, own in zip(shape, columns)]
-            tables.append(Table(np.array([scores[each] for each in numbers])[None], *views))
+            columns = self.columns[np.array([self.scopes[table] for table in numbers])].T
+            views = [blocks[size][:, of_slot] for size, of_slot in zip(shape, columns)]
+            tables.append(Table(np.array([scores[table] for table in numbers])[None], *views))
         return blocks, tables
 
     def observe(self, graph: _Graph, blocks: Blocks, states: Ints) -> _Graph:
@@ -62,6 +62,6 @@ class BlockIndex:
             counts.update(zip(numbers, gradients[table]["scores"][0]))
         totals = {size: np.tensordot(weights, q.marginals(block), 1) for size, block in blocks.items()}
         for number, variable in self.unary.items():
-            own = totals[self.sizes[variable]][self.columns[variable]]
-            counts[number] = own if self.scopes[number] else own.sum()
+            marginals = totals[self.sizes[variable]][self.columns[variable]]
+            counts[number] = marginals if self.scopes[number] else marginals.sum()
         return counts

@@ -38,14 +38,14 @@ def fit_tables(
     if not len(samples):
         raise ValueError("there are no samples to learn from")
     distinct, firsts, repeats = np.unique(samples, axis=0, return_index=True, return_counts=True)
-    weights = {each: Weights(np.where(scores[each] > -np.inf, scores[each], 0.0).reshape(1, -1)) for each in owners}
+    weights = {owner: Weights(np.where(scores[owner] > -np.inf, scores[owner], 0.0).reshape(1, -1)) for owner in owners}
     if not weights:
         return []
     if (samples < 0).all(axis=0).any():
         # A hidden variable's states are interchangeable, so equal tables would be a saddle point.
         rng = np.random.default_rng(0)
-        for each in weights.values():
-            each.values += rng.normal(scale=0.1, size=each.values.shape)
+        for shared in weights.values():
+            shared.values += rng.normal(scale=0.1, size=shared.values.shape)
 
     def present_scores() -> list[Floats]:
         pairs = zip(scores, owners)
@@ -58,7 +58,7 @@ def fit_tables(
         if (q.log_partition == -np.inf).any():
             raise ValueError(f"a zero in the tables rules out sample {firsts[q.log_partition.argmin()]}")
         counts = index.counts(blocks, tables, q, signed_repeats)
-        gradients = [(weights[owners[table]].whole(), np.reshape(each, (1, -1))) for table, each in counts.items()]
+        gradients = [(weights[owners[table]].whole(), np.reshape(count, (1, -1))) for table, count in counts.items()]
         return Loss(float(q.log_partition @ signed_repeats), gradients)
 
     def loss_under(infer: Inference) -> Loss:
@@ -68,11 +68,11 @@ def fit_tables(
 
     def mismatch(loss: Loss) -> float:
         """The largest gap between a frequency in the model and in the samples that the prior does not explain."""
-        slopes = {each: l2 * each.values for each in weights.values()}
+        slopes = {shared: l2 * shared.values for shared in weights.values()}
         for linear, upstream in loss.gradients:
             slopes[linear.weights] += upstream
         uses = Counter(owners)
-        return max(np.abs(slopes[each]).max() / (len(samples) * uses[owner]) for owner, each in weights.items())
+        return max(np.abs(slopes[shared]).max() / (len(samples) * uses[owner]) for owner, shared in weights.items())
 
     def fault() -> str:
         """L-BFGS also stops where no step gains, and an estimate of the likelihood may peak far from the true one."""

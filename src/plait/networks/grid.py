@@ -31,7 +31,11 @@ class Grid(FactorGraph):
     def __init__(self, scores: ArrayLike | Variables, pairwise: Any) -> None:
         self.variables = pixels = _pixels(scores, "Grid")
         edges = (pixels[:, :, :-1], pixels[:, :, 1:]), (pixels[:, :-1], pixels[:, 1:])
-        if isinstance(pairwise, tuple | list) and len(pairwise) == 2 and all(np.ndim(each) == 3 for each in pairwise):
+        if (
+            isinstance(pairwise, tuple | list)
+            and len(pairwise) == 2
+            and all(np.ndim(weights) == 3 for weights in pairwise)
+        ):
             self.across, self.down = (Potts(weights, *ends) for weights, ends in zip(pairwise, edges))
         else:
             if np.ndim(pairwise) == 0 and is_tensor(pairwise):
@@ -82,8 +86,8 @@ class DenseGrid(FactorGraph):
         if isinstance(kernels, GaussianKernel):
             kernels = [kernels]
         self.variables = pixels = _pixels(scores, "DenseGrid")
-        listed = [GaussianKernel(*each) for each in kernels]
-        self.kernels = [DensePairs(each.weight, pixels, _features(each, pixels.shape)) for each in listed]
+        listed = [GaussianKernel(*kernel) for kernel in kernels]
+        self.kernels = [DensePairs(kernel.weight, pixels, _features(kernel, pixels.shape)) for kernel in listed]
         super().__init__(pixels, *self.kernels)
 
 
@@ -97,7 +101,7 @@ def _pixels(scores: ArrayLike | Variables, owner: str) -> Variables:
 def _features(kernel: GaussianKernel, shape: tuple[int, ...]) -> Floats:
     if (kernel.image is None) != (kernel.colour_scale is None):
         raise ValueError("a kernel over colour needs both an image and a colour_scale")
-    if any(getattr(each, "requires_grad", False) for each in kernel[1:]):
+    if any(getattr(setting, "requires_grad", False) for setting in kernel[1:]):
         raise NotImplementedError("of a kernel, only the weight has a gradient; detach its scales and its image")
     places = _scaled(np.moveaxis(np.indices(shape[1:]), 0, -1), kernel.position_scale, "position_scale")
     parts = [np.broadcast_to(places[..., ::-1], (*shape, 2))]
@@ -110,7 +114,7 @@ def _features(kernel: GaussianKernel, shape: tuple[int, ...]) -> Floats:
 
 
 def _scaled(values: np.ndarray, scale: ArrayLike | None, name: str) -> Floats:
-    own = np.asarray(plain(scale), dtype=np.float64)
-    if own.shape not in ((), values.shape[-1:]) or not (own > 0).all():
+    scales = np.asarray(plain(scale), dtype=np.float64)
+    if scales.shape not in ((), values.shape[-1:]) or not (scales > 0).all():
         raise ValueError(f"{name} must be one positive number, or {values.shape[-1]} of them")
-    return values / own
+    return values / scales

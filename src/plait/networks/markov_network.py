@@ -36,7 +36,8 @@ class MarkovNetwork(FactorGraph):
         states: Mapping[Any, int | Sequence[Name]] | None = None,
     ) -> None:
         self.states: dict[Name, Sequence[Name]] = {
-            name: range(own) if isinstance(own, int | np.integer) else list(own) for name, own in (states or {}).items()
+            name: range(given) if isinstance(given, int | np.integer) else list(given)
+            for name, given in (states or {}).items()
         }
         pairs = potentials.items() if isinstance(potentials, Mapping) else potentials
         self.potentials = [self._checked(_as_scope(scope), np.array(table, dtype=np.float64)) for scope, table in pairs]
@@ -44,7 +45,7 @@ class MarkovNetwork(FactorGraph):
             raise ValueError("a network needs a variable, and each variable needs a state")
         self.kind, self._numbers = "MARKOV", {name: number for number, name in enumerate(self.states)}
         scopes = [tuple(map(self._number, scope)) for scope, _ in self.potentials]
-        self._index = BlockIndex([len(each) for each in self.states.values()], scopes)
+        self._index = BlockIndex([len(labels) for labels in self.states.values()], scopes)
         self._blocks, tables = self._index.build(self._scores(), items=1)
         super().__init__(*self._blocks.values(), *tables)
 
@@ -63,11 +64,11 @@ class MarkovNetwork(FactorGraph):
             uai.write_model(uai.UaiModel(self.kind, self._index.sizes, self._index.scopes, tables), out)
         if evidence is not None:
             possible = [np.flatnonzero(self.unary.get(self[name])[0] > -np.inf) for name in self.states]
-            ruled_out = [len(own) < (self[name].scores > -np.inf).sum() for name, own in zip(self.states, possible)]
-            if any(out and len(own) != 1 for out, own in zip(ruled_out, possible)):
+            ruled_out = [len(left) < (self[name].scores > -np.inf).sum() for name, left in zip(self.states, possible)]
+            if any(out and len(left) != 1 for out, left in zip(ruled_out, possible)):
                 raise ValueError("UAI evidence gives a variable one state, and this network's evidence does not")
             with writing(evidence) as out:
-                uai.write_evidence({int(each): possible[each][0] for each in np.flatnonzero(ruled_out)}, out)
+                uai.write_evidence({int(number): possible[number][0] for number in np.flatnonzero(ruled_out)}, out)
 
     def __getitem__(self, name: Name) -> Variables:
         number = self._number(name)
@@ -85,7 +86,8 @@ class MarkovNetwork(FactorGraph):
         blocks = list(self._blocks.values())
         states = self._index.by_variable(self._blocks, dict(zip(blocks, result.decode(blocks))).__getitem__)
         return {
-            name: own[int(state)] if state >= 0 else None for (name, own), state in zip(self.states.items(), states)
+            name: labels[int(state)] if state >= 0 else None
+            for (name, labels), state in zip(self.states.items(), states)
         }
 
     def independent(self, first: Any, second: Any, given: Any = ()) -> bool:
@@ -131,7 +133,7 @@ class MarkovNetwork(FactorGraph):
     def maximal_cliques(self) -> list[tuple[Name, ...]]:
         from networkx import find_cliques
 
-        cliques = (tuple(sorted(each, key=self._number)) for each in find_cliques(self._neighbours))
+        cliques = (tuple(sorted(clique, key=self._number)) for clique in find_cliques(self._neighbours))
         return sorted(cliques, key=lambda clique: list(map(self._number, clique)))
 
     def fit(
@@ -158,9 +160,9 @@ class MarkovNetwork(FactorGraph):
         for group in tied:
             wanted = set(map(_as_scope, group))
             members = [number for number, scope in enumerate(scopes) if scope in wanted]
-            if wanted - set(scopes) or len({self.potentials[each][1].shape for each in members}) > 1:
+            if wanted - set(scopes) or len({self.potentials[member][1].shape for member in members}) > 1:
                 raise ValueError(f"tied scopes must have tables of one shape, and {list(wanted)} do not")
-            merged = {owners[each] for each in members}
+            merged = {owners[member] for member in members}
             owners = [min(merged) if owner in merged else owner for owner in owners]
         states = self._state_numbers(samples)
         scores = fit_tables(self._index, self._scores(), owners, states, l2, inference, max_iterations)

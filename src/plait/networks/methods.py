@@ -60,8 +60,8 @@ def solve(graph: FactorGraph, task: str, method: str | None, memory_limit: int, 
     tried = [Outcome(runs["dual"](), "dual", why)]
     if not tried[0].result.certified[0]:
         tried.append(Outcome(runs["max-product"](), "max-product", why))
-        tried += [Outcome(icm(graph, each.result), f"{each.method}, then icm", why) for each in tried]
-    return max(tried, key=lambda each: each.result.score[0])
+        tried += [Outcome(icm(graph, outcome.result), f"{outcome.method}, then icm", why) for outcome in tried]
+    return max(tried, key=lambda outcome: outcome.result.score[0])
 
 
 def solve_query(
@@ -77,7 +77,9 @@ def solve_query(
     if method in (None, "exact"):
         try:
             best = marginal_map(graph, query, memory_limit)
-            return Outcome([int(best.decode(each)[0]) for each in query] if best.score[0] > -np.inf else None, "exact")
+            return Outcome(
+                [int(best.decode(variable)[0]) for variable in query] if best.score[0] > -np.inf else None, "exact"
+            )
         except TooLarge as error:
             if method:
                 raise InputError(f"{error.cause}; raise --memory, or leave out --method") from None
@@ -85,10 +87,10 @@ def solve_query(
     states, used = dict[int, int](), dict[str, None]()
     while True:
         q, name, _ = solve(graph, "MAR", method, memory_limit, iterations, seed)
-        used[name], left = None, {at: q.marginals(each)[0] for at, each in enumerate(query) if at not in states}
+        used[name], left = None, {at: q.marginals(variable)[0] for at, variable in enumerate(query) if at not in states}
         if not (left and q._feasible[0]):
             found = [states[at] for at in range(len(query))] if q._feasible[0] else None
             return Outcome(found, f"decimation by {' and '.join(used)}", why)
-        for at in sorted(left, key=lambda each: -left[each].max())[: 1 + len(query) // 10]:
+        for at in sorted(left, key=lambda place: -left[place].max())[: 1 + len(query) // 10]:
             states[at] = int(left[at].argmax())
             graph = graph.observe(query[at], [states[at]])

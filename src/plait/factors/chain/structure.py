@@ -107,8 +107,10 @@ class Chain(Structure):
     def _with_ends(self, incoming: Floats, only_forbidding: bool = False) -> Floats:
         incoming = incoming.copy() if self._ends else incoming
         for name, places in self._ends.items():
-            own = np.where(getattr(self, name) > -np.inf, 0.0, -np.inf) if only_forbidding else getattr(self, name)
-            incoming[places] += own[places[0]] if own.ndim == 2 else own
+            end_scores = (
+                np.where(getattr(self, name) > -np.inf, 0.0, -np.inf) if only_forbidding else getattr(self, name)
+            )
+            incoming[places] += end_scores[places[0]] if end_scores.ndim == 2 else end_scores
         return incoming
 
     def _counts_at_ends(self, marginals: Floats, weights: Floats) -> dict[str, Floats]:
@@ -216,8 +218,8 @@ class Chain(Structure):
     def expected_inner_score(self, parameters: Mapping[str, Floats]) -> Floats:
         total, items = np.zeros(len(self.lengths)), len(self.lengths)
         for name, places in self._ends.items():
-            own = np.broadcast_to(parameters[name], (items, self.variables.states))[places[0]]
-            total[places[0]] += expectation(self.solution.marginals[places], own)
+            end_scores = np.broadcast_to(parameters[name], (items, self.variables.states))[places[0]]
+            total[places[0]] += expectation(self.solution.marginals[places], end_scores)
         if self._strides[0]:
             return total + expectation(self.solution.gradients["transition"], parameters["transition"])
         # Shared transitions have their counts summed over the batch, and here they are needed item by item.
@@ -246,7 +248,9 @@ class Chain(Structure):
         score = paths.score(states, self.lengths, self._steps.stack, self._strides, weights, counts)
         gradients: dict[str, Floats] = {"transition": counts.reshape(self.transition.shape)}
         for name, places in self._ends.items():
-            own, items, tags = getattr(self, name), places[0], states[places]
-            score[items] += np.where(tags < 0, 0.0, own[items, tags] if own.ndim == 2 else own[tags])
-            gradients[name] = self._end_counts(name, tags[:, None] == np.arange(own.shape[-1]), weights)
+            end_scores, items, tags = getattr(self, name), places[0], states[places]
+            score[items] += np.where(
+                tags < 0, 0.0, end_scores[items, tags] if end_scores.ndim == 2 else end_scores[tags]
+            )
+            gradients[name] = self._end_counts(name, tags[:, None] == np.arange(end_scores.shape[-1]), weights)
         return Summary(score, gradients)

@@ -12,7 +12,7 @@ def eisner(circuit: Circuit, arcs: Ints, single_root: bool) -> Ints:
     incomplete(h, d) = arc(h, d) Σ_m complete(h, m) complete(d, m + 1)
     complete(h, e)   = Σ_d incomplete(h, d) complete(d, e)                 and the mirror image of each
     """
-    size, start = len(arcs), int(single_root)
+    size, start = len(arcs), 1 if single_root else 0
     complete, incomplete = np.full((2, size, size), circuit.ONE)
     for width in range(1, size - start):
         first = np.arange(start, size - width)[:, None]
@@ -34,7 +34,7 @@ def matrix_tree(circuit: Circuit, arcs: Ints, root_penalty: float) -> Ints:
     Each arc from the root pays `root_penalty`, and the first is paid back. A large one leaves trees with a single root.
     """
     weights = np.vstack([circuit.sum(arcs[:1, :, None], log_scale=-root_penalty), arcs[1:]])
-    pivots = [circuit.sum([circuit.ONE], log_scale=root_penalty * (len(arcs) > 1))]
+    pivots = [circuit.sum([circuit.ONE], log_scale=root_penalty if len(arcs) > 1 else 0.0)]
     for k in range(len(arcs) - 1, 0, -1):
         pivots.append(circuit.sum(weights[:k, k]))
         inverse = circuit.sum(weights[:k, k], inverse=True)

@@ -184,16 +184,16 @@ def _substitute(
     frame: Floats, count: int, inner: Floats, kept: int, backwards: bool, takes_over: int, semiring: int
 ) -> bool:
     """From the chances among the kept words, those from every word. False if precision was lost."""
-    chances, shares, own = frame[1], frame[2], frame[3]
+    chances, shares, saved = frame[1], frame[2], frame[3]
     for head in range(kept + 1):
         for word in range(kept + 1):
-            own[head, word] = inner[head, word] if word else impossible(semiring)
+            saved[head, word] = inner[head, word] if word else impossible(semiring)
     for k in range(kept + 1, count + 1):
-        _product(shares[count - k, :k], own, own[k, : kept + 1], semiring)
+        _product(shares[count - k, :k], saved, saved[k, : kept + 1], semiring)
         if k == takes_over:
-            own[0, :] = impossible(semiring)
+            saved[0, :] = impossible(semiring)
     for head in range(count + 1):
         row = chances[_place(head, count, backwards)]
         for word in range(1, kept + 1):
-            row[_place(word, count, backwards)] = own[head, word]
-    return semiring != SUM or is_precise(own[: count + 1])
+            row[_place(word, count, backwards)] = saved[head, word]
+    return semiring != SUM or is_precise(saved[: count + 1])

@@ -42,7 +42,7 @@ class LabelledDependencyTree(Structure):
             raise ValueError(f"a DependencyTree's labelled scores must have shape (B, n + 1, n + 1, L), not {shape}")
         positions = np.arange(shape[1])
         if lengths is None and isinstance(scores, Booleans):
-            lengths = (scores.mask.any(axis=(1, 3)) * positions).max(axis=1)
+            lengths = np.where(scores.mask.any(axis=(1, 3)), positions, 0).max(axis=1)
         self.lengths, self._unlabelled = as_lengths(lengths, shape[0], shape[1] - 1), unlabelled
         self.projective, self.single_root = bool(projective), bool(single_root)
         present = positions <= self.lengths[:, None]
@@ -73,8 +73,8 @@ class LabelledDependencyTree(Structure):
         return _with_labels(heads, scores, rng.gumbel(size=(*heads.shape, scores.shape[3])))
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
-        own, live = self.state_scores[item, ..., 1], self.variables.mask[item]
-        arcs = logsumexp(np.where(live, own, -np.inf), axis=2)[None]
+        log_odds, live = self.state_scores[item, ..., 1], self.variables.mask[item]
+        arcs = logsumexp(np.where(live, log_odds, -np.inf), axis=2)[None]
         alone = self._unlabelled(arcs, self.lengths[item, None], self.projective, self.single_root)
         return alone.write_circuit(circuit, 0, circuit.sum(np.where(live, scores[item], circuit.ZERO))[None])
 
@@ -88,13 +88,13 @@ class LabelledDependencyTree(Structure):
         given, (items, size, _, labels) = as_integers(configuration, "heads and labels"), self.variables.shape
         require_shape(given, "heads and labels", (items, size, 2))
         is_word = (np.arange(size) > 0) & (np.arange(size) <= self.lengths[:, None])
-        heads, own = np.where(is_word, np.moveaxis(given, 2, 0), -1)
+        heads, chosen = np.where(is_word, np.moveaxis(given, 2, 0), -1)
         require_range(heads, "heads", -1, size - 1)
-        require_range(own, "labels", -1, labels - 1)
-        heads, own, is_word = heads[:, None, :, None], own[:, None, :, None], is_word[:, None, :, None]
+        require_range(chosen, "labels", -1, labels - 1)
+        heads, chosen, is_word = heads[:, None, :, None], chosen[:, None, :, None], is_word[:, None, :, None]
         fits = is_word & ((heads < 0) | (heads == np.arange(size)[:, None, None]))
-        fits = fits & ((own < 0) | (own == np.arange(labels)))
-        return fits * np.where((heads < 0) | (own < 0), -1, 1)
+        fits = fits & ((chosen < 0) | (chosen == np.arange(labels)))
+        return np.where(fits, np.where((heads < 0) | (chosen < 0), -1, 1), 0)
 
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
@@ -104,5 +104,5 @@ class LabelledDependencyTree(Structure):
 
 def _with_labels(heads: Ints, scores: Floats, noise: Floats | float = 0.0) -> Ints:
     """(B, draws, n + 1, 2), with each arc's best label after the noise."""
-    own = scores[np.arange(len(heads))[:, None, None], heads, np.arange(heads.shape[2])]
-    return np.stack([heads, np.where(heads >= 0, (own + noise).argmax(axis=3), -1)], axis=3)
+    by_label = scores[np.arange(len(heads))[:, None, None], heads, np.arange(heads.shape[2])]
+    return np.stack([heads, np.where(heads >= 0, (by_label + noise).argmax(axis=3), -1)], axis=3)

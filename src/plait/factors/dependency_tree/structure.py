@@ -60,7 +60,7 @@ class DependencyTree(Structure):
             )
         items, size, _ = shape
         if lengths is None and isinstance(scores, Booleans):
-            lengths = (scores.mask.any(axis=1) * np.arange(size)).max(axis=1)
+            lengths = np.where(scores.mask.any(axis=1), np.arange(size), 0).max(axis=1)
         self.lengths: Ints = as_lengths(lengths, items, size - 1)
         self.projective, self.single_root = bool(projective), bool(single_root)
         present = np.arange(size) <= self.lengths[:, None]
@@ -93,10 +93,10 @@ class DependencyTree(Structure):
         words = slice(self.lengths[item] + 1)
         if self.projective:
             return circuits.eisner(circuit, scores[item, words, words], self.single_root)
-        own = self.state_scores[item, words, words, 1]
+        log_odds = self.state_scores[item, words, words, 1]
         # Far more than any tree can gain by a second child of the root.
-        penalty = (50 + 2 * np.abs(np.where(own > -np.inf, own, 0.0)).max(axis=0).sum()) * self.single_root
-        return circuits.matrix_tree(circuit, scores[item, words, words], penalty)
+        penalty = 50 + 2 * np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).max(axis=0).sum()
+        return circuits.matrix_tree(circuit, scores[item, words, words], penalty if self.single_root else 0.0)
 
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
@@ -168,7 +168,7 @@ class DependencyTree(Structure):
         heads = np.where(is_word, heads, -1)
         require_range(heads, "heads", -1, len(positions) - 1)
         states = (positions[:, None] == heads[:, None, :]).astype(np.int64)
-        states -= (is_word & (heads < 0))[:, None, :]
+        np.copyto(states, -1, where=(is_word & (heads < 0))[:, None, :])
         return states
 
 

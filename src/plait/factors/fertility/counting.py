@@ -149,6 +149,7 @@ def best(pairs: Floats, lines: Lines, items: Ints, total: Floats, states: Ints) 
                 rose = before[i, count - 1] + weights[i, 1] if count > 0 else -np.inf
                 stayed = before[i, count] + weights[i, 1] if lines.open_ended and count == last else -np.inf
                 states[item, a, places[i], b] = max(rose, stayed) > off
-                count -= rose > off and rose >= stayed
+                if rose > off and rose >= stayed:
+                    count -= 1
         if total[item] == -np.inf:
             states[item] = -1

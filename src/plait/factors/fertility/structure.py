@@ -59,7 +59,7 @@ class Fertility(Structure):
             or any(size not in (1, full) for size, full in zip(leading, present.shape))
         ):
             raise ValueError(f"counts must have shape (C,) or {present.shape} + (C,), not {given}")
-        read = sum_to_shape(present * 1.0, leading) > 0 if len(given) > 1 else None
+        read = sum_to_shape(present.astype(np.float64), leading) > 0 if len(given) > 1 else None
         self.set_parameter("counts", counts, read)
 
         # The kernels see every shape as (B, axes before, the axis, axes after).
@@ -117,7 +117,7 @@ class Fertility(Structure):
         live, size = self._lines.live, self._by_line[-1]
         links = np.moveaxis(np.where(live, np.reshape(scores, self._grid), -np.inf), 2, 0)[..., None]
         # The last entry stands for too many.
-        one_more = np.minimum(np.arange(size + 1) + 1, size - self.open_ended)
+        one_more = np.minimum(np.arange(size + 1) + 1, size - 1 if self.open_ended else size)
         counts = np.where(np.expand_dims(live.any(axis=2), 3), self._lines.scores, 0.0)
         rest = [np.pad(counts, [(0, 0)] * 3 + [(0, 1)], constant_values=-np.inf)]
         for link in links[::-1]:
@@ -125,7 +125,7 @@ class Fertility(Structure):
         rest.reverse()
         so_far, states = np.zeros((*counts.shape[:3], count), np.int64), np.empty((*self._grid, count), np.int64)
         for t, link in enumerate(links):
-            off, on = (np.take_along_axis(rest[t + 1], each, axis=3) for each in (so_far, one_more[so_far]))
+            off, on = (np.take_along_axis(rest[t + 1], taken, axis=3) for taken in (so_far, one_more[so_far]))
             states[:, :, t] = is_on = on + link > off + rng.logistic(size=so_far.shape)
             so_far = np.where(is_on, one_more[so_far], so_far)
         states[~live], states[(rest[0][..., 0] == -np.inf).any(axis=(1, 2))] = -1, -1

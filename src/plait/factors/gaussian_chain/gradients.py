@@ -23,10 +23,10 @@ def gradients(chain: "GaussianChain", weights: Floats) -> dict[str, Floats]:
     transitions[:, :-1] = chain.transition
     # Each step's gains, whitened by F: the inverse of F, the gain K, and the emission.
     whiteners, gains = np.zeros((items, steps, n, n)), np.zeros((items, steps, d, n))
-    for run, own in chain._filtered.runs:
-        whiteners[run, : len(own.numbers)] = np.linalg.inv(own.arrays[:, :n, :n])[own.numbers]
-        gains[run, : len(own.numbers)] = own.arrays[own.numbers, n : n + d, :n]
-    whiteners *= ~np.isnan(chain.observations)[..., None]
+    for run, run_gains in chain._filtered.runs:
+        whiteners[run, : len(run_gains.numbers)] = np.linalg.inv(run_gains.arrays[:, :n, :n])[run_gains.numbers]
+        gains[run, : len(run_gains.numbers)] = run_gains.arrays[run_gains.numbers, n : n + d, :n]
+    whiteners[np.isnan(chain.observations)] = 0.0
     emissions, errors = whiteners @ chain.emission, chain._filtered.innovations[..., None]
     kept = np.eye(d) - gains @ emissions
 
@@ -49,4 +49,4 @@ def gradients(chain: "GaussianChain", weights: Floats) -> dict[str, Floats]:
         "initial_mean": r[:, 0, :, 0],
         "initial_cov": of_state[:, 0],
     }
-    return {name: sum_to_shape((each.T * weights).T, given[name].shape) for name, each in found.items()}
+    return {name: sum_to_shape((gradient.T * weights).T, given[name].shape) for name, gradient in found.items()}

@@ -50,23 +50,23 @@ def _at(stack: Floats, step: int) -> Floats:
 def _triangularise(array: Floats, rows: int) -> None:
     """Householder reflections from the right, which leave a diagonal from 0 up in the first rows."""
     for i in range(rows):
-        own, total = array[i, i:], 0.0
-        for j in range(len(own)):
-            total += own[j] * own[j]
+        tail, total = array[i, i:], 0.0
+        for j in range(len(tail)):
+            total += tail[j] * tail[j]
         if total > 0.0:
             norm = np.sqrt(total)
-            sign = 1.0 if own[0] > 0.0 else -1.0
-            own[0] += sign * norm
-            scale = 1.0 / (norm * abs(own[0]))
+            sign = 1.0 if tail[0] > 0.0 else -1.0
+            tail[0] += sign * norm
+            scale = 1.0 / (norm * abs(tail[0]))
             for row in range(i + 1, len(array)):
                 other, overlap = array[row, i:], 0.0
-                for j in range(len(own)):
-                    overlap += other[j] * own[j]
-                for j in range(len(own)):
-                    other[j] -= overlap * scale * own[j]
+                for j in range(len(tail)):
+                    overlap += other[j] * tail[j]
+                for j in range(len(tail)):
+                    other[j] -= overlap * scale * tail[j]
                 other[0] *= -sign
-            own[:] = 0.0
-            own[0] = norm
+            tail[:] = 0.0
+            tail[0] = norm
 
 
 @inline
@@ -120,8 +120,8 @@ def find_gains(system: System, is_seen: Bools) -> Gains:
             _fill(system, t, is_seen[t], root, array)
             for i in range(n):
                 sizes[i] = 0.0
-                for each in array[i]:
-                    sizes[i] += abs(each)
+                for entry in array[i]:
+                    sizes[i] += abs(entry)
             _triangularise(array, n + d)
             for i in range(n):
                 if array[i, i] <= _DEGENERATE * sizes[i]:

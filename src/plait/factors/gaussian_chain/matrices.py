@@ -20,7 +20,7 @@ def as_matrices(given: ArrayLike, name: str, shape: tuple[int, ...], is_read: Bo
     if array.shape[len(leading) :] != shape or (leading and not fits):
         raise ValueError(f"{name} must have shape {shape} or {is_read.shape + shape}, not {array.shape}")
     if leading:
-        array[sum_to_shape(is_read * 1.0, leading) == 0] = 0.0
+        array[sum_to_shape(is_read.astype(np.float64), leading) == 0] = 0.0
     require_finite(array, name)
     return array
 

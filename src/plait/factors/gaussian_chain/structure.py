@@ -79,7 +79,9 @@ class GaussianChain(Structure):
         initial_cov: ArrayLike,
         lengths: ArrayLike | None = None,
     ) -> None:
-        self._given = {name: each for name, each in locals().items() if is_tensor(each) and name != "lengths"}
+        self._given = {
+            name: argument for name, argument in locals().items() if is_tensor(argument) and name != "lengths"
+        }
         self.observations = np.array(plain(observations), dtype=np.float64, order="C")
         if self.observations.ndim != 3 or not (d := (0, *np.shape(initial_mean))[-1]):
             shapes = f"{self.observations.shape} and {tuple(np.shape(initial_mean))}"
@@ -95,7 +97,9 @@ class GaussianChain(Structure):
         self.emission_cov = as_matrices(emission_cov, "emission_cov", (n, n), live)
         self.initial_mean = as_matrices(initial_mean, "initial_mean", (d,), self.lengths > 0)
         self.initial_cov = as_matrices(initial_cov, "initial_cov", (d, d), self.lengths > 0)
-        self._roots = {name: roots_of(each, name) for name, each in self._arrays.items() if name.endswith("cov")}
+        self._roots = {
+            name: roots_of(matrices, name) for name, matrices in self._arrays.items() if name.endswith("cov")
+        }
 
     @property
     def _arrays(self) -> dict[str, Floats]:
@@ -105,14 +109,14 @@ class GaussianChain(Structure):
     def _runs(self) -> Iterator[tuple[slice, kalman.System, kalman.Gains]]:
         """Successive items with the same matrices and the same gaps, and so with the same gains."""
         stacks = self.transition, self._roots["transition_cov"], self.emission, self._roots["emission_cov"]
-        arrays = [each if each.ndim == 4 else each[None, None] for each in stacks]
+        arrays = [stack if stack.ndim == 4 else stack[None, None] for stack in stacks]
         # With one step there is no transition, but the kernels look at the first.
-        arrays = [each if each.shape[1] else np.zeros((1, 1, *each.shape[2:])) for each in arrays]
+        arrays = [stack if stack.shape[1] else np.zeros((1, 1, *stack.shape[2:])) for stack in arrays]
         arrays.append(self._roots["initial_cov"].reshape(-1, *self.initial_cov.shape[-2:]))
         is_seen, is_new = ~np.isnan(self.observations), np.ones(len(self.lengths) + 1, dtype=bool)
 
         def solve(item: int) -> tuple[kalman.System, kalman.Gains]:
-            system = kalman.System(*(each[item % len(each)] for each in arrays))
+            system = kalman.System(*(stack[item % len(stack)] for stack in arrays))
             gains = kalman.find_gains(system, is_seen[item, : self.lengths[item]])
             if gains.fault >= 0:
                 cause = "is certain under the model, so it has no density; give emission_cov some variance"
@@ -121,7 +125,7 @@ class GaussianChain(Structure):
             return system, gains
 
         longest = None
-        if len(is_seen) > 1 and all(len(each) == 1 for each in arrays):
+        if len(is_seen) > 1 and all(len(stack) == 1 for stack in arrays):
             is_new[1:-1] = (is_seen[1:] != is_seen[:-1]).any(axis=(1, 2)) | (np.diff(self.lengths) != 0)
             # With no gaps, each item's gains are the first of the longest one's.
             if np.count_nonzero(is_seen) == self.lengths.sum() * is_seen.shape[2]:
@@ -137,7 +141,7 @@ class GaussianChain(Structure):
         starts = np.broadcast_to(self.initial_mean, (items, d)).copy()
         for run, system, gains in self._runs():
             out.runs.append((run, gains))
-            kalman.filter_means(system, gains, *(each[run] for each in (starts, self.observations, *out[1:])))
+            kalman.filter_means(system, gains, *(array[run] for array in (starts, self.observations, *out[1:])))
         _require_bounded(out.means)
         return out
 
@@ -159,8 +163,8 @@ class GaussianChain(Structure):
     def _stacked(self, which: int) -> Floats:
         items, steps, d = self._filtered.means.shape
         stack = np.empty((items, max(steps - which, 0), d, d))
-        for (run, _), own in zip(self._filtered.runs, self._smoothed):
-            stack[run] = own[which]
+        for (run, _), moments in zip(self._filtered.runs, self._smoothed):
+            stack[run] = moments[which]
         return stack
 
     def _answer(self, value: Floats, has_gradient: bool = False) -> Any:
@@ -168,12 +172,12 @@ class GaussianChain(Structure):
             return value
         from plait.graph.autograd import Leaves
 
-        def of_each(weights: Floats) -> list[Floats]:
+        def of_arguments(weights: Floats) -> list[Floats]:
             if not has_gradient:
                 raise NotImplementedError("of a GaussianChain's results, only log_partition has a gradient")
             return list(map(gradients(self, weights).__getitem__, self._given))
 
-        return Leaves({}, [], list(self._given.values())).once(value, of_each, *self._given.values())
+        return Leaves({}, [], list(self._given.values())).once(value, of_arguments, *self._given.values())
 
     @cached_property
     def _without_tensors(self) -> Any:
@@ -251,7 +255,7 @@ class GaussianChain(Structure):
 
     @cached_property
     def all_variables(self) -> Variables:
-        if any(each.requires_grad for each in self._given.values()):
+        if any(tensor.requires_grad for tensor in self._given.values()):
             raise NotImplementedError("no gradient reaches a GaussianChain in a graph; detach its arguments")
         variables = self.make_variables(
             np.zeros((*self._live.shape, (self.initial_mean.shape[-1] + 1) ** 2)), self._live
@@ -276,8 +280,8 @@ class GaussianChain(Structure):
         seen = np.where(is_seen, pulls / sizes, np.nan)
         twin._constant = (form[..., d, d] + np.nansum(seen**2 + np.log(2 * np.pi), axis=-1) / 2).sum(axis=1)
         twin._given, twin.observations = {}, np.concatenate([self.observations, seen], axis=2)
-        own = np.broadcast_to(self.emission, (*self._live.shape, n, d))
-        twin.emission = np.ascontiguousarray(np.concatenate([own, sizes[..., None] * vectors.mT], axis=2))
+        emission = np.broadcast_to(self.emission, (*self._live.shape, n, d))
+        twin.emission = np.ascontiguousarray(np.concatenate([emission, sizes[..., None] * vectors.mT], axis=2))
         root = np.pad(self._roots["emission_cov"], [(0, 0)] * (self.emission_cov.ndim - 2) + [(0, d)] * 2)
         twin._roots = self._roots | {"emission_cov": root + np.diag(np.arange(n + d) >= n)}
         return twin

@@ -21,7 +21,7 @@ def _options(grammar: Grammar, node: int, inside: Floats, pairs: Ints, terms: Fl
     for option in range(expand(grammar, node, pairs)):
         pairs[count, 0], pairs[count, 1] = pairs[option, 0], pairs[option, 1]
         terms[count] = inside[pairs[option, 0]] + inside[pairs[option, 1]]
-        count += terms[count] > -np.inf
+        count += 1 if terms[count] > -np.inf else 0
     return count
 
 

@@ -102,7 +102,7 @@ class ITG(Structure):
         def solve(item: int, rules: grammar.Grammar, inside: Floats) -> None:
             log_z[item], marginals[item] = inside[-1], inside_outside.marginals_of(rules, inside)
 
-        self._each_inside(scores, False, solve)
+        self._run_inside(scores, False, solve)
         return log_z, np.minimum(marginals, 1.0).reshape(self.all_variables.shape)
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
@@ -147,7 +147,7 @@ class ITG(Structure):
     def to_svg(self, source: Sequence[str] | None = None, target: Sequence[str] | None = None, item: int = 0) -> str:
         """A picture of one item's best alignment, on a grid shaded by the marginals."""
         n, m = self.lengths[item]
-        words = [list(map(str, range(size))) if each is None else each for each, size in [(source, n), (target, m)]]
+        words = [list(map(str, range(size))) if given is None else given for given, size in [(source, n), (target, m)]]
         if list(map(len, words)) != [n, m]:
             raise ValueError(f"item {item} has {n} and {m} words, not {len(words[0])} and {len(words[1])}")
         return draw_grid(
@@ -181,7 +181,7 @@ class ITG(Structure):
             bispans, terminals = np.add(self.bispans[item, order], [0, 1, 0, 1]).astype(np.int32), self._links + order
         return grammar.build(bispans, terminals, source, target, self.variables.shape[2], empty, self.normal_form)
 
-    def _each_inside(self, scores: Floats, maximise: bool, use: Callable[[int, grammar.Grammar, Floats], None]) -> None:
+    def _run_inside(self, scores: Floats, maximise: bool, use: Callable[[int, grammar.Grammar, Floats], None]) -> None:
         require_shape(np.asarray(scores), "scores", self.all_variables.shape)
         by_item = np.where(
             self.all_variables.mask, as_scores(scores, "scores", self.all_variables.mask), -np.inf
@@ -201,7 +201,7 @@ class ITG(Structure):
             totals[item] = inside[-1]
             inside_outside.trace(rules, inside, uniforms[item], states[item])
 
-        self._each_inside(scores, maximise, follow)
+        self._run_inside(scores, maximise, follow)
         return totals, np.where(
             self.all_variables.mask[:, None], states.reshape(*states.shape[:2], *self.all_variables.shape[1:]), -1
         )

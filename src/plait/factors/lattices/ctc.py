@@ -77,15 +77,15 @@ class CTC(PathStructure):
 def _edges(target: Ints, frames: int, labels: int, blank: int) -> tuple[Ints, Ints]:
     """Row 0 is the start, and the last row joins the two states that a path may end in."""
     size = 2 * len(target) + 1
-    own, can_skip = np.full(size, blank, np.int32), np.zeros(size, np.bool_)
+    state_labels, can_skip = np.full(size, blank, np.int32), np.zeros(size, np.bool_)
     for at in range(len(target)):
-        own[2 * at + 1], can_skip[2 * at + 1] = target[at], at > 0 and target[at] != target[at - 1]
+        state_labels[2 * at + 1], can_skip[2 * at + 1] = target[at], at > 0 and target[at] != target[at - 1]
     edges, spans = np.empty((frames + 2, 3, size), np.int32), np.empty((frames + 2, 2), np.int64)
     for t in range(1, frames + 1):
         spans[t, 0], spans[t, 1] = min(max(size - 2 * (frames - t + 1), 0), 2 * t), min(2 * t, size)
         for s in range(size):
-            edges[t, 0, s] = edges[t, 1, s] = (t - 1) * labels + own[s]
-            edges[t, 2, s] = (t - 1) * labels + own[s] if can_skip[s] else ABSENT
+            edges[t, 0, s] = edges[t, 1, s] = (t - 1) * labels + state_labels[s]
+            edges[t, 2, s] = (t - 1) * labels + state_labels[s] if can_skip[s] else ABSENT
     spans[-1, 0], spans[-1, 1] = size - 1, size
     edges[-1, 0, -1], edges[-1, 1, -1], edges[-1, 2, -1] = FREE, FREE, ABSENT
     return edges, spans

@@ -53,7 +53,7 @@ class EditAlignment(PathStructure):
         if lengths is None and not all(shape):
             lengths = np.tile(shape[1:], (shape[0], 1))
         self.lengths = as_length_pairs(lengths, match.mask if isinstance(match, Booleans) else np.ones(shape, bool))
-        live = [np.arange(size) < own[:, None] for size, own in zip(shape[1:], self.lengths.T)]
+        live = [np.arange(size) < of_side[:, None] for size, of_side in zip(shape[1:], self.lengths.T)]
         super().__init__(match, live[0][:, :, None] & live[1][:, None])
         for side, (name, scores) in enumerate([("delete", delete), ("insert", insert)]):
             if np.shape(scores) != live[side].shape:
@@ -74,8 +74,8 @@ class EditAlignment(PathStructure):
     def log_derivations(self, states: Ints) -> Floats:
         """a deletions and b insertions between two matches have (a + b)! / (a! b!) orders."""
         total = np.zeros(len(states))
-        for item, (own, lengths) in enumerate(zip(states, self.lengths)):
-            gaps = np.diff(np.vstack([[-1, -1], np.argwhere(own == 1), lengths]), axis=0).clip(1) - 1
+        for item, (matches, lengths) in enumerate(zip(states, self.lengths)):
+            gaps = np.diff(np.vstack([[-1, -1], np.argwhere(matches == 1), lengths]), axis=0).clip(1) - 1
             total[item] = gammaln(gaps.sum(axis=1) + 1).sum() - gammaln(gaps + 1).sum()
         return total
 

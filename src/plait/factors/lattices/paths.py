@@ -25,7 +25,7 @@ class Lattice(NamedTuple):
 
 def with_constants(*arrays: np.ndarray, free: float = 0.0, absent: float = -np.inf) -> np.ndarray:
     """(B, N + 2): each item's arrays end to end, and then what `FREE` and `ABSENT` stand for."""
-    rows = [each.reshape(len(each), np.prod(each.shape[1:], dtype=int)) for each in arrays]
+    rows = [array.reshape(len(array), np.prod(array.shape[1:], dtype=int)) for array in arrays]
     return np.concatenate([*rows, np.broadcast_to([free, absent], (len(rows[0]), 2))], axis=1)
 
 
@@ -40,9 +40,9 @@ def forward(lattice: Lattice, scores: Floats, maximise: bool) -> tuple[float, Fl
         first, end = spans[row, 0], spans[row, 1]
         for way in range(3):
             before = alpha[row + _MARGIN - steps[way, 0], first + _MARGIN - steps[way, 1] :]
-            own, terms = edges[row, way, first:end], shares[row, way, first:end]
-            for i in range(len(own)):
-                terms[i] = before[i] + scores[own[i]]
+            numbers, terms = edges[row, way, first:end], shares[row, way, first:end]
+            for i in range(len(numbers)):
+                terms[i] = before[i] + scores[numbers[i]]
         a, b, c = shares[row, 0, first:end], shares[row, 1, first:end], shares[row, 2, first:end]
         totals = alpha[row + _MARGIN, first + _MARGIN : end + _MARGIN]
         if maximise:
@@ -84,14 +84,14 @@ def backward(lattice: Lattice, shares: Floats, counts: Floats) -> None:
         here = mass[row + _MARGIN, first + _MARGIN : end + _MARGIN]
         for way in range(3):
             before = mass[row + _MARGIN - steps[way, 0], first + _MARGIN - steps[way, 1] :]
-            own, flows = edges[row, way, first:end], shares[row, way, first:end]
-            for i in range(len(own)):
+            numbers, flows = edges[row, way, first:end], shares[row, way, first:end]
+            for i in range(len(numbers)):
                 # Arithmetic on subnormal numbers is many times slower.
                 flow = flows[i] * here[i] if (flows[i] > 1e-150) & (here[i] > 1e-150) else 0.0
                 flows[i] = flow
                 before[i] += flow
-            for i in range(len(own)):
-                counts[own[i]] += flows[i]
+            for i in range(len(numbers)):
+                counts[numbers[i]] += flows[i]
 
 
 @kernel
@@ -102,9 +102,9 @@ def trace(lattice: Lattice, shares: Floats, uniforms: Floats, is_used: Ints) -> 
         row, column = edges.shape[0] - 1, edges.shape[2] - 1
         while row > 0:
             left, way = uniforms[draw, row], 0
-            for each in range(3):
-                if shares[row, each, column] > 0.0 and left >= 0.0:
-                    way, left = each, left - shares[row, each, column]
+            for option in range(3):
+                if shares[row, option, column] > 0.0 and left >= 0.0:
+                    way, left = option, left - shares[row, option, column]
             is_used[draw, edges[row, way, column]] = 1
             row, column = row - steps[way, 0], column - steps[way, 1]
 
@@ -112,7 +112,7 @@ def trace(lattice: Lattice, shares: Floats, uniforms: Floats, is_used: Ints) -> 
 def write(circuit: Circuit, lattice: Lattice, *nodes: Ints) -> Ints:
     """`forward`, on a circuit."""
     edges, steps, spans = lattice
-    flat = with_constants(*(each[None] for each in nodes), free=circuit.ONE, absent=circuit.ZERO)[0]
+    flat = with_constants(*(array[None] for array in nodes), free=circuit.ONE, absent=circuit.ZERO)[0]
     alpha = np.full((len(edges) + _MARGIN, edges.shape[2] + _MARGIN), circuit.ZERO)
     alpha[_MARGIN, _MARGIN] = circuit.ONE
     for row in range(1, len(edges)):

@@ -43,7 +43,7 @@ class PathStructure(Structure):
         spread(run, self.row_items, 100 * self._cells)
         np.minimum(counts, 1.0, out=counts)
         shapes = [np.shape(scores), *(getattr(self, name).shape for name in self.parameter_names)]
-        parts = np.split(counts, np.cumsum([np.prod(each[1:], dtype=int) for each in shapes]), axis=1)
+        parts = np.split(counts, np.cumsum([np.prod(shape[1:], dtype=int) for shape in shapes]), axis=1)
         marginals, *others = map(np.reshape, parts, shapes)
         return log_z, marginals, dict(zip(self.parameter_names, others))
 
@@ -67,6 +67,6 @@ class PathStructure(Structure):
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
         if self.boolean:
-            own = np.where(self.variables.mask[item], scores[item], circuit.ZERO)
-            return paths.write(circuit, self._lattice(item), own, *(each[item] for each in parameters))
+            nodes = np.where(self.variables.mask[item], scores[item], circuit.ZERO)
+            return paths.write(circuit, self._lattice(item), nodes, *(parameter[item] for parameter in parameters))
         return paths.write(circuit, self._lattice(item), scores[item])

@@ -31,7 +31,7 @@ class Bracketing(Structure):
             raise ValueError(f"a {name}'s scores must have shape (B, n, n, L), not {self._shape}")
         items, size = self._shape[:2]
         if isinstance(scores, Variables):
-            ends = scores.mask.any(axis=(1, 3)) * np.arange(1, size + 1)
+            ends = np.where(scores.mask.any(axis=(1, 3)), np.arange(1, size + 1), 0)
             self.lengths: Ints = as_lengths(ends.max(axis=1, initial=0) if lengths is None else lengths, items, size)
             super().__init__(scores, self._live)
             self._scores = np.where(self.all_variables.mask, self.state_scores[..., 1], -np.inf)
@@ -82,7 +82,7 @@ class Bracketing(Structure):
         return best, labels[:, 0]
 
     @cached_property
-    def _own_sum(self) -> tuple[Floats, Floats]:
+    def _sums(self) -> tuple[Floats, Floats]:
         return self._sum(self._scores)
 
     def _hand_over(self, result: str) -> Floats:
@@ -90,18 +90,18 @@ class Bracketing(Structure):
         if result != "marginals":
             return super()._hand_over(result)
         marginals, _ = self.marginals, self.log_partition
-        del self.marginals, self._own_sum
+        del self.marginals, self._sums
         return marginals
 
     @output
     def log_partition(self) -> Floats:
         """(B,): log Z, or -inf for an item with no feasible tree."""
-        return self._own_sum[0]
+        return self._sums[0]
 
     @output
     def marginals(self) -> Floats:
         """(B, n, n, L): the probability of each labelled span."""
-        return self._own_sum[1]
+        return self._sums[1]
 
     @output
     def argmax(self) -> Ints:

@@ -77,7 +77,11 @@ class CFG(Bracketing):
         return self.rule_scores_marginals
 
     def _count(self, scores: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        results = np.zeros(len(scores)), np.zeros(scores.shape), *(np.zeros(each.shape) for each in self._by_item)
+        results = (
+            np.zeros(len(scores)),
+            np.zeros(scores.shape),
+            *(np.zeros(parameter.shape) for parameter in self._by_item),
+        )
         model = (self._grammar, self._doubles(scores), *self._by_item, self.lengths)
         spread(lambda items: inside_outside.marginals(*model, items, *results), self.row_items, self._item_cost)
         return results  # type: ignore[return-value]

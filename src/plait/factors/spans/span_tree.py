@@ -33,7 +33,7 @@ from plait.kernels.logspace import log_sum, softmax
 from plait.kernels.threads import spread
 
 # A span's own weight; its inner weight, with its own; its outer weight, without and with its own.
-_OWN, _INNER, _OUTER, _THROUGH = range(4)
+_SPAN, _INNER, _OUTER, _THROUGH = range(4)
 
 
 class SpanTree(Bracketing):
@@ -68,11 +68,11 @@ class SpanTree(Bracketing):
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
         """inside(i, j) = Σ_label scores(i, j, label) Σ_m inside(i, m) inside(m + 1, j)."""
         length = self.lengths[item]
-        own = circuit.sum(scores[item, :length, :length])
-        inside = own.copy()
+        spans = circuit.sum(scores[item, :length, :length])
+        inside = spans.copy()
         for width in range(1, length):
             i, m, j = splits(length, width)
-            inside[i, j] = circuit.sum(own[i, j], inside[i, m], inside[m + 1, j])[:, None]
+            inside[i, j] = circuit.sum(spans[i, j], inside[i, m], inside[m + 1, j])[:, None]
         return inside[:1, -1:]
 
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
@@ -130,8 +130,10 @@ def _inside(spans: Floats, length: int, semiring: int) -> Floats:
         if width > 0:
             join(charts, _INNER, _INNER, _INNER, width, length, semiring)
         for first in range(length - width):
-            charts[_OWN, width, first] = own = weight_of(spans[width, first], semiring)
-            charts[_INNER, width, first] = times(charts[_INNER, width, first], own, semiring) if width > 0 else own
+            charts[_SPAN, width, first] = weight = weight_of(spans[width, first], semiring)
+            charts[_INNER, width, first] = (
+                times(charts[_INNER, width, first], weight, semiring) if width > 0 else weight
+            )
     return charts
 
 
@@ -142,7 +144,7 @@ def _outside(charts: Floats, length: int) -> None:
         as_left(charts, _OUTER, _THROUGH, _INNER, width, length, SUM)
         as_right(charts, _OUTER, _THROUGH, _INNER, width, length, SUM)
         for first in range(length - width):
-            charts[_THROUGH, width, first] = charts[_OUTER, width, first] * charts[_OWN, width, first]
+            charts[_THROUGH, width, first] = charts[_OUTER, width, first] * charts[_SPAN, width, first]
 
 
 @inline
@@ -207,8 +209,8 @@ def _trees(scores: Floats, lengths: Ints, items: Ints, uniforms: Floats, totals:
             continue
         for first in range(length):
             for last in range(first, length):
-                own = scores[item, first, last]
-                spans[last - first, first] = largest(own) if semiring == MAX else log_sum(own)
+                by_label = scores[item, first, last]
+                spans[last - first, first] = largest(by_label) if semiring == MAX else log_sum(by_label)
         inner = _inside(spans, length, semiring)[_INNER]
         totals[item] = inner[length - 1, 0]
         for draw in range(labels.shape[1] if totals[item] > -np.inf else 0):

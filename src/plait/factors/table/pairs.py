@@ -58,28 +58,28 @@ def send(
         row, shift = rows[done], matrices.shifts[layout.row_tables[rows[done]]]
         table, message = layout.row_tables[row], messages[row]
         for slot in range(2):
-            own = slice(height, size) if slot else slice(0, height)
-            divide_out(states_of(layout, slot, row, source), message[own], incoming[own])
-            shift += scale(incoming[own], weights[own])
+            part = slice(height, size) if slot else slice(0, height)
+            divide_out(states_of(layout, slot, row, source), message[part], incoming[part])
+            shift += scale(incoming[part], weights[part])
         if safely is None and math.isnan(shift):
             return done
         for slot in range(2):
-            own, other = (slice(height, size), slice(0, height)) if slot else (slice(0, height), slice(height, size))
+            part, other = (slice(height, size), slice(0, height)) if slot else (slice(0, height), slice(height, size))
             if safely is not None and math.isnan(shift):
                 scores = matrices.scores[table]
-                _log_product(incoming[other], scores if slot else scores.T, weights[other], outgoing[own])
+                _log_product(incoming[other], scores if slot else scores.T, weights[other], outgoing[part])
             else:
                 if potts is not None:
                     same, different = matrices.weights[table, 0, 0], matrices.weights[table, 0, 1]
-                    _potts_product(weights[other], same, different, outgoing[own])
+                    _potts_product(weights[other], same, different, outgoing[part])
                 else:
                     sum_product(
-                        weights[other], (matrices.weights if slot else matrices.transposed)[table], outgoing[own]
+                        weights[other], (matrices.weights if slot else matrices.transposed)[table], outgoing[part]
                     )
-                sums = outgoing[own]
+                sums = outgoing[part]
                 for k in range(len(sums)):
                     sums[k] = log(sums[k])
-            absorb(states_of(layout, slot, row, beliefs), message[own], incoming[own], outgoing[own], damping)
+            absorb(states_of(layout, slot, row, beliefs), message[part], incoming[part], outgoing[part], damping)
     return len(rows)
 
 
@@ -149,9 +149,9 @@ def add_expected_binary(
     layout: TableRows, facing: Floats, rows: Ints, slot: int, marginals: Floats, fields: Floats
 ) -> None:
     """`add_expected` for two states and finite scores, where making views of them would be most of the work."""
-    own, others = layout.members[slot], layout.members[1 - slot]
+    targets, others = layout.members[slot], layout.members[1 - slot]
     for row in rows:
-        table, field = layout.row_tables[row], layout.offsets[slot] + 2 * own[row]
+        table, field = layout.row_tables[row], layout.offsets[slot] + 2 * targets[row]
         other = layout.offsets[1 - slot] + 2 * others[row]
         off, on = marginals[other], marginals[other + 1]
         fields[field] += off * facing[table, 0, 0] + on * facing[table, 1, 0]

@@ -34,24 +34,27 @@ class MessageRounds(Rounds):
     def run(self) -> Tensor:
         graph, self.beliefs = self.graph, finite(self.unary)
         self.scopes = {
-            each: [self.places(view.block, rows) for view, rows in zip(each.scope, each.members)]
-            for each in graph.local_factors
+            factor: [self.places(view.block, rows) for view, rows in zip(factor.scope, factor.members)]
+            for factor in graph.local_factors
         }
         self.messages: dict[Factor, list[Tensor]] = {
-            factor: [torch.zeros(each.shape).double() for each in own] for factor, own in self.scopes.items()
+            factor: [torch.zeros(places.shape).double() for places in scope] for factor, scope in self.scopes.items()
         }
-        self.messages |= {each: [torch.zeros(own.shape).double()] for each, (own, _) in self.structure_places.items()}
+        self.messages |= {
+            structure: [torch.zeros(places.shape).double()] for structure, (places, _) in self.structure_places.items()
+        }
         is_tree, steps = tree_schedule(graph)
-        for factor, rows in [*steps, *((each, each.rows_of(~is_tree)) for each in graph.structures)]:
+        for factor, rows in [*steps, *((structure, structure.rows_of(~is_tree)) for structure in graph.structures)]:
             self._send(factor, rows, 0.0, None)
-        rounds = self.iterations - (is_tree & all(each.has_exact_messages for each in graph.factors))
+        is_solved = is_tree & all(factor.has_exact_messages for factor in graph.factors)
+        rounds = np.where(is_solved, 0, self.iterations)
         for iteration in range(rounds.max(initial=0)):
             source = self.beliefs if self.is_parallel else None
             for factor in (*graph.local_factors, *graph.structures):
                 if iteration % self.periods[factor] == 0:
                     self._send(factor, factor.rows_of(rounds > iteration), self.damping, source)
         marginals = torch.zeros_like(self.beliefs)
-        for places in (self.places(*each) for each in graph.live.items()):
+        for places in (self.places(*selected) for selected in graph.live.items()):
             marginals[places] = self.beliefs[places].softmax(1)
         return marginals
 
@@ -65,13 +68,16 @@ class MessageRounds(Rounds):
             self._absorb(factor, 0, chosen, places[chosen], outgoing[chosen], damping)
             return
         assert isinstance(factor, LocalFactor)
-        waves = _waves(self.graph.numbers(factor)[rows], self.graph.variable_count) * (source is None)
+        scopes = self.graph.numbers(factor)[rows]
+        waves = _waves(scopes, self.graph.variable_count) if source is None else np.zeros_like(rows)
         order = np.argsort(waves, kind="stable")
-        for own in map(torch.tensor, np.split(rows[order], np.flatnonzero(np.diff(waves[order])) + 1)):
-            table, inputs = finite(self.scores[Port(factor)][own]), self._to_table(factor, own, source)
+        for wave in map(torch.tensor, np.split(rows[order], np.flatnonzero(np.diff(waves[order])) + 1)):
+            table, inputs = finite(self.scores[Port(factor)][wave]), self._to_table(factor, wave, source)
             for slot, places in enumerate(self.scopes[factor]):
-                joint = sum((each for other, each in enumerate(inputs) if other != slot), table).movedim(slot + 1, 1)
-                self._absorb(factor, slot, own, places[own], joint[..., None].flatten(2).logsumexp(2), damping)
+                joint = sum((incoming for other, incoming in enumerate(inputs) if other != slot), table).movedim(
+                    slot + 1, 1
+                )
+                self._absorb(factor, slot, wave, places[wave], joint[..., None].flatten(2).logsumexp(2), damping)
 
     def _to_structure(self, structure: Structure, source: Tensor | None = None) -> Tensor:
         beliefs = self.beliefs if source is None else source
@@ -93,11 +99,13 @@ class MessageRounds(Rounds):
 
     def log_z(self) -> Tensor:
         graph = self.graph
-        terms = [self.solve(each, self._to_structure(each)).log_z for each in graph.structures]
-        terms += [self.by_item(self._joint(each).logsumexp(1), each.row_items) for each in graph.local_factors]
+        terms = [self.solve(structure, self._to_structure(structure)).log_z for structure in graph.structures]
+        terms += [self.by_item(self._joint(factor).logsumexp(1), factor.row_items) for factor in graph.local_factors]
         for block, rows in graph.live.items():
-            own = self.beliefs[self.places(block, rows)].logsumexp(1) * torch.tensor(1 - graph.degrees[block][rows])
-            terms.append(self.by_item(own, rows // max(block.per_item, 1)))
+            by_variable = self.beliefs[self.places(block, rows)].logsumexp(1) * torch.tensor(
+                1 - graph.degrees[block][rows]
+            )
+            terms.append(self.by_item(by_variable, rows // max(block.per_item, 1)))
         return torch.stack(terms).sum(0)
 
     def counts(self, factor: Factor, name: str) -> Tensor:

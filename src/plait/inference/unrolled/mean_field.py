@@ -23,7 +23,7 @@ class MeanFieldRounds(Rounds):
     """`init` counts as a constant."""
 
     def __init__(self, state: CoordinateAscent, init: Start, periods: Mapping[Factor, int]) -> None:
-        if any(each.cluster for each in state.components):
+        if any(component.cluster for component in state.components):
             raise NotImplementedError("with clusters, mean field has gradients only once it has converged")
         self.state, self.init, self.periods = state, init, periods
         super().__init__(state.graph, state.marginals)
@@ -44,7 +44,7 @@ class MeanFieldRounds(Rounds):
         return self.marginals
 
     def _gather(self, component: Component, items: Bools) -> None:
-        for places in (self.places(*each) for each in of_items(component.members, items).items()):
+        for places in (self.places(*selected) for selected in of_items(component.members, items).items()):
             self.fields = self.fields.index_put((places,), finite(self.unary[places]))
         for factor, slot, every in component.inputs:
             rows = every[items[factor.row_items[every]]]
@@ -57,14 +57,18 @@ class MeanFieldRounds(Rounds):
             chosen = is_live & torch.tensor(items)[:, None]
             marginals = self.solve(component.structure, self.fields[places]).log_marginals.exp()
             # A floor under a structure's messages must not bring back what is impossible.
-            self.marginals = self.marginals.index_put((places[chosen],), (marginals * (marginals > 1e-12))[chosen])
+            marginals = marginals.masked_fill(marginals <= 1e-12, 0.0)
+            self.marginals = self.marginals.index_put((places[chosen],), marginals[chosen])
             return
-        for places in (self.places(*each) for each in of_items(component.members, items).items()):
+        for places in (self.places(*selected) for selected in of_items(component.members, items).items()):
             self.marginals = self.marginals.index_put((places,), self.fields[places].softmax(1))
 
     def _beliefs(self, factor: LocalFactor, rows: Ints | slice = slice(None)) -> list[Tensor]:
         pairs, arity = enumerate(zip(factor.scope, factor.members)), len(factor.scope)
-        return [along(slot, arity, self.marginals[self.places(view.block, own[rows])]) for slot, (view, own) in pairs]
+        return [
+            along(slot, arity, self.marginals[self.places(view.block, members[rows])])
+            for slot, (view, members) in pairs
+        ]
 
     def _expected(self, factor: LocalFactor, slot: int, rows: Ints) -> Tensor:
         """(rows, K): the score of each state in `slot`, averaged over the other variables."""
@@ -72,7 +76,7 @@ class MeanFieldRounds(Rounds):
         if factor.is_dense:
             smoothed = _Smooth.apply(factor, self._beliefs(factor)[0])[rows]
             return smoothed @ (scores + scores.T) / 2 if scores.ndim else smoothed * scores
-        others = (each for other, each in enumerate(self._beliefs(factor, rows)) if other != slot)
+        others = (belief for other, belief in enumerate(self._beliefs(factor, rows)) if other != slot)
         weights, is_out = math.prod(others, start=torch.ones(())), is_forbidden(tables := scores[rows])
         terms = (weights * tables.masked_fill(is_out, 0.0)).masked_fill(is_out & (weights > 0), FORBIDDEN)
         return terms.movedim(slot + 1, 1)[..., None].flatten(2).sum(2)
@@ -85,12 +89,12 @@ class MeanFieldRounds(Rounds):
                 terms.append(self.solve(structure, self.fields[self.structure_places[structure][0]]).log_z)
             for block, rows in members.items():
                 places = self.places(block, rows)
-                own = (0.0 if structure else self.fields[places].logsumexp(1)) - added[places].sum(1)
-                terms.append(self.by_item(own, rows // block.per_item))
+                by_row = (0.0 if structure else self.fields[places].logsumexp(1)) - added[places].sum(1)
+                terms.append(self.by_item(by_row, rows // block.per_item))
         for factor in graph.local_factors:
             expected = self._expected(factor, 0, np.arange(len(factor.row_items)))
-            own = self._beliefs(factor)[0].flatten(1) * expected.masked_fill(is_forbidden(expected), 0.0)
-            terms.append(self.by_item(own.sum(1) / (1 + factor.is_dense), factor.row_items))
+            by_row = self._beliefs(factor)[0].flatten(1) * expected.masked_fill(is_forbidden(expected), 0.0)
+            terms.append(self.by_item(by_row.sum(1) / (2 if factor.is_dense else 1), factor.row_items))
         return torch.stack(terms).sum(0)
 
     def counts(self, factor: Factor, name: str) -> Tensor:
@@ -100,7 +104,11 @@ class MeanFieldRounds(Rounds):
         first, *others = self._beliefs(factor)
         if not factor.is_dense:
             return math.prod(others, start=first)
-        pairs = (first * torch.tensor(self.feasible[factor.row_items, None])).T @ _Smooth.apply(factor, first) / 2
+        pairs = (
+            first.masked_fill(torch.tensor(~self.feasible[factor.row_items, None]), 0.0).T
+            @ _Smooth.apply(factor, first)
+            / 2
+        )
         return (pairs + pairs.T) / 2 if self.scores[Port(factor)].ndim else pairs.trace()
 
 

@@ -43,11 +43,13 @@ class Rounds(ABC):
     def __init__(self, graph: FactorGraph, marginals: Values) -> None:
         self.graph, self.unary = graph, torch.tensor(graph.unary.flat, requires_grad=True)
         self.feasible = np.all([marginals.by_item(b).any(axis=2).sum(axis=1) == _count(b) for b in graph.blocks], 0)
-        self.scores = {Port(each): _by_row(each) for each in graph.local_factors}
+        self.scores = {Port(factor): _by_row(factor) for factor in graph.local_factors}
         for structure in graph.structures:
-            self.scores |= {Port(structure, name): torch.tensor(each) for name, each in structure._parameters.items()}
-        for each in self.scores.values():
-            each.requires_grad_()
+            self.scores |= {
+                Port(structure, name): torch.tensor(scores) for name, scores in structure._parameters.items()
+            }
+        for scores in self.scores.values():
+            scores.requires_grad_()
         with torch.enable_grad():
             self.marginals = self.run()
         again = marginals.like(self.marginals.detach().numpy().copy())
@@ -108,15 +110,15 @@ class Rounds(ABC):
     @cached_property
     def structure_places(self) -> dict[Structure, tuple[Tensor, Tensor]]:
         """For each, the places of its variables (B, variables, K), and which are no padding (B, variables)."""
-        rows = {each: each.scope_rows[0] for each in self.graph.structures}
+        rows = {structure: structure.scope_rows[0] for structure in self.graph.structures}
         return {
-            each: (self.places(each.all_variables.block, own.clip(0)), torch.tensor(own >= 0))
-            for each, own in rows.items()
+            structure: (self.places(structure.all_variables.block, members.clip(0)), torch.tensor(members >= 0))
+            for structure, members in rows.items()
         }
 
     def solve(self, structure: Structure, incoming: Tensor) -> Solved:
         parameters = (self.scores[Port(structure, name)] for name in structure.parameter_names)
-        log_z, log_marginals, *counts = _Solve.apply(structure, self.feasible * 1.0, incoming, *parameters)
+        log_z, log_marginals, *counts = _Solve.apply(structure, self.feasible.astype(float), incoming, *parameters)
         return Solved(log_z, log_marginals, dict(zip(structure.parameter_names, counts)))
 
 
@@ -134,7 +136,7 @@ def _by_row(factor: Any) -> Tensor:
 
 def along(slot: int, arity: int, values: Tensor) -> Tensor:
     """From (R, K) to a shape that broadcasts with the tables."""
-    return values.reshape(len(values), *(values.shape[1] if each == slot else 1 for each in range(arity)))
+    return values.reshape(len(values), *(values.shape[1] if axis == slot else 1 for axis in range(arity)))
 
 
 class _Solve(Function):
@@ -150,7 +152,7 @@ class _Solve(Function):
         logs = np.where(view.mask[..., None] & (scores > -np.inf), logs, -np.inf)
         context.state = structure, scores, logs, feasible
         results = log_z, logs.reshape(incoming.shape), *(counts[name] for name in structure.parameter_names)
-        return tuple(finite(torch.tensor(each)) for each in results)
+        return tuple(finite(torch.tensor(result)) for result in results)
 
     @staticmethod
     def backward(context: Any, of_log_z: Tensor, of_logs: Tensor, *of_counts: Tensor) -> Any:
@@ -158,7 +160,7 @@ class _Solve(Function):
         direction = of_logs.numpy().reshape(logs.shape) * np.exp(np.where(logs > -600, -logs, -np.inf))
         if structure.all_variables.block.boolean:
             direction = direction - direction[..., :1]
-        moved = {name: each.numpy() for name, each in zip(names, of_counts)}
+        moved = {name: upstream.numpy() for name, upstream in zip(names, of_counts)}
         slopes = hessian_product(structure._under(scores), direction, moved, feasible)
         weights = of_log_z.numpy() * feasible
         _, marginals, counts = structure.solve(scores, weights)

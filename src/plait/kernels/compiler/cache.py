@@ -31,7 +31,7 @@ from plait.kernels.compiler import passes
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 _VERSIONS = sys.version, llvmlite.__version__, numba.__version__, np.__version__
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
-_PASSES = [each for each in vars(passes.Library).values() if isinstance(each, FunctionType)]
+_PASSES = [member for member in vars(passes.Library).values() if isinstance(member, FunctionType)]
 _ENDING = f"{sys.implementation.cache_tag}.kernel"
 _SEAL_SIZE = hashlib.sha256().digest_size
 
@@ -201,4 +201,4 @@ def _overloads(function: FunctionType) -> Iterator[tuple[Any, Any]]:
     """What is compiled in a plain function's place."""
     for overloaded, kind in builtin_registry.globals:
         if overloaded is function:
-            yield from ((each._overload_func, each._jit_options) for each in kind.templates)
+            yield from ((template._overload_func, template._jit_options) for template in kind.templates)

@@ -17,7 +17,7 @@ class Library(codegen.JITCodeLibrary):
     @property
     def _is_helper(self) -> bool:
         """Python cannot call it."""
-        return not any(each.name.startswith(_PYTHON_WRAPPER) for each in self._final_module.functions)
+        return not any(function.name.startswith(_PYTHON_WRAPPER) for function in self._final_module.functions)
 
     def _optimize_functions(self, module: Any) -> None:
         """Just enough for Numba to pair up reference counts."""
@@ -45,7 +45,7 @@ class Library(codegen.JITCodeLibrary):
             # Kernels link in the helper's code. All that must exist in memory is the variable for its environment.
             self._finalized = True
             variables = self._get_module_for_linking().global_variables
-            kept = (str(each) for each in variables if each.name.startswith(_ENVIRONMENT))
+            kept = (str(variable) for variable in variables if variable.name.startswith(_ENVIRONMENT))
             self._final_module, self._finalized = binding.parse_assembly("\n".join(kept)), False
         super()._finalize_final_module()
 

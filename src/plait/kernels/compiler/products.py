@@ -69,7 +69,7 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
         arrays = zip(signature.args[:3], arguments)
         left, right, out = (context.make_array(kind)(context, builder, value) for kind, value in arrays)
         number, column = cgutils.intp_t, cgutils.alloca_once_value(builder, cgutils.intp_t(0))
-        depth, size = (cgutils.unpack_tuple(builder, each.shape)[-1] for each in (left, out))
+        depth, size = (cgutils.unpack_tuple(builder, array.shape)[-1] for array in (left, out))
         is_gathered = isinstance(signature.args[3], types.Array)
         rows = [builder.add(number(0) if is_gathered else arguments[3], number(row)) for row in range(height)]
 
@@ -92,12 +92,12 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
             totals = [[cgutils.alloca_once_value(builder, lanes([start] * width)) for _ in places] for _ in rows]
             with cgutils.for_range(builder, depth) as loop:
                 shared = [builder.load(address(right, lanes, loop.index, at), align=8) for at in places]
-                for row, own in zip(rows, totals):
+                for row, row_totals in zip(rows, totals):
                     spread = _broadcast(builder, lanes, builder.load(address(left, ir.DoubleType(), row, loop.index)))
-                    for total, vector in zip(own, shared):
+                    for total, vector in zip(row_totals, shared):
                         builder.store(step(builder, builder.load(total), spread, vector), total)
-            for row, own in zip(rows, totals):
-                for total, at in zip(own, places):
+            for row, row_totals in zip(rows, totals):
+                for total, at in zip(row_totals, places):
                     builder.store(builder.load(total), address(out, lanes, row, at), align=8)
             builder.store(builder.add(first, number(count * width)), column)
 
@@ -161,7 +161,9 @@ def _add_multiple(_: Any, total: Any, start: Any, source: Any, first: Any, size:
             steps = builder.udiv(builder.sub(count, done), cgutils.intp_t(width))
             with cgutils.for_range(builder, steps) as loop:
                 at = builder.add(done, builder.mul(loop.index, cgutils.intp_t(width)))
-                into, row = (builder.bitcast(builder.gep(each, [at]), lanes.as_pointer()) for each in (target, origin))
+                into, row = (
+                    builder.bitcast(builder.gep(pointer, [at]), lanes.as_pointer()) for pointer in (target, origin)
+                )
                 summed = multiply_add(builder, builder.load(into, align=4), factors, builder.load(row, align=4))
                 builder.store(summed, into, align=4)
             done = builder.add(done, builder.mul(steps, cgutils.intp_t(width)))
