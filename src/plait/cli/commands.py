@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer, echo
 
 import plait
-from plait.cli import options, train_continuous
+from plait.cli import options
 from plait.cli.align import align, lexicon, project
 from plait.cli.compile import compile_kernels
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
 from plait.cli.display import note, show_description, show_explanation, show_json, show_report
 from plait.cli.fitting import cross_validated
+from plait.cli.flags import READING, chosen_options, with_flags
 from plait.cli.infer import infer
 from plait.cli.segment import segment
 from plait.cli.train import train
@@ -20,6 +21,11 @@ from plait.errors import InputError
 from plait.formats import outputs
 from plait.formats.files import source_name, writing
 from plait.formats.label_studio import write_tasks
+
+_PREDICTING = ["column", "tokenized", "presegmented", "line_breaks", "offsets", "document", "decode", "keep", "n_best"]
+_PREDICTING += ["probabilities", "as_json", "html", "threshold", "scores", "target_text", "forecast", "links_out"]
+_SCORING = ["column", "strict", "confusion", "errors", "labels", "decode", "threshold"]
+_SCORING += ["target_text", "links", "link_base"]
 
 app = Typer(
     help="Variational inference in structured models.",
@@ -36,8 +42,6 @@ app.command()(infer)
 app.command()(denoise)
 app.command()(segment)
 app.command("compile")(compile_kernels)
-for command in train_continuous.COMMANDS:
-    train.command()(options.reads_tables(command))
 app.add_typer(train, name="train")
 
 
@@ -50,62 +54,39 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _plait(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+    code: Annotated[str | None, Option(metavar="FILE.py", help="Run this first: it registers a task of yours.")] = None,
 ) -> None:
-    pass
+    if code is not None:
+        options.run_file(code)
 
 
 @app.command()
-@options.reads_tables
+@with_flags(chosen=chosen_options(*_PREDICTING), reading=READING)
 def predict(
     model: options.Model,
     source: options.Input,
+    chosen: dict[str, Any],
+    reading: dict[str, Any],
     output: options.Output = "-",
-    tokenized: Annotated[bool, Option("--tokenized", help="Intent, pipeline: split lines on spaces only.")] = False,
-    presegmented: Annotated[bool, Option("--presegmented", help="Pipeline: each line is one sentence.")] = False,
-    line_breaks: Annotated[bool, Option("--line-breaks", help="Pipeline: a line break ends a sentence.")] = False,
-    offsets: Annotated[bool, Option("--offsets", help="Pipeline: add where each word is in the text.")] = False,
-    document: Annotated[bool, Option("--document", help="Entities: the whole file is one text.")] = False,
-    decode: options.Decode = None,
-    keep: Annotated[bool, Option("--keep", help="Keep the labels or heads that the input gives.")] = False,
-    probabilities: options.Probabilities = False,
-    n_best: Annotated[int | None, Option(min=1, metavar="N", help="List the N likeliest answers, as JSON.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with probabilities.")] = False,
-    html: Annotated[bool, Option("--html", help="Write a page of spans, shaded by probability.")] = False,
-    threshold: options.Threshold = None,
-    scores: options.Scores = False,
-    target_text: options.TargetText = None,
-    forecast: Annotated[
-        int | None, Option(min=1, max=10**6, metavar="N", help="Linear system: add N rows ahead of each series.")
-    ] = None,
-    links_out: Annotated[str | None, Option(metavar="FILE", help="Bilingual: also write each pair's links.")] = None,
     features: options.Features = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
-    *,
-    reading: dict[str, Any],
 ) -> None:
     """Run a model over a file."""
-    for path in [output] if links_out is None else [output, links_out]:
+    for path in filter(None, [output, chosen.get("links_out")]):
         options.check_output(path, None, model, options.feature_file(features))
     loaded = options.load(model, features, reading)
-    flags = options.given_to(
-        loaded._write_predictions, loaded.task, tokenized=tokenized, decode=decode, keep=keep, n_best=n_best,
-        as_json=as_json, html=html, probabilities=probabilities, threshold=threshold, target_text=target_text,
-        document=document, presegmented=presegmented, line_breaks=line_breaks, offsets=offsets, scores=scores,
-        links_out=links_out, forecast=forecast,
-    )  # fmt: skip
-    loaded.predict_file(source, output, **flags)
+    loaded.predict_file(source, output, **options.taken_by(loaded, "predict_file", chosen))
 
 
 @app.command()
-@options.reads_tables
+@with_flags(reading=READING)
 def draw(
     model: options.Model,
     source: options.Input,
+    reading: dict[str, Any],
     output: options.Output = "-",
     sentence: options.Sentence = 1,
-    *,
-    reading: dict[str, Any],
 ) -> None:
     """Draw one prediction as SVG, shaded by probability."""
     options.check_output(output, outputs.SVG, model, source)
@@ -123,7 +104,8 @@ def explain(
     features: options.Features = None,
 ) -> None:
     """Show the features behind each label of one prediction."""
-    loaded = plait.load(model, options.feature_function(features))
+    if not hasattr(loaded := options.load(model, features), "_explanations"):
+        raise InputError(f"there is no explanation by features for this model, whose task is {loaded.task}")
     (show_json if as_json else show_explanation)(_numbered(loaded._explanations(source), sentence, source)())
 
 
@@ -136,33 +118,21 @@ def _numbered(sentences: Iterable[Any], wanted: int, source: str) -> Any:
 
 
 @app.command()
-@options.reads_tables
+@with_flags(chosen=chosen_options(*_SCORING), reading=READING)
 def evaluate(
     model: options.Model,
     gold: Annotated[str, Argument(metavar="GOLD", help="Data in the format of training.", show_default=False)],
+    chosen: dict[str, Any],
+    reading: dict[str, Any],
     as_json: options.AsJson = False,
-    strict: Annotated[bool, Option("--strict", help="Spans: count only those that are well formed.")] = False,
-    confusion: options.Confusion = False,
-    errors: options.Errors = False,
     folds: options.Folds = None,
-    labels: options.Labels = None,
-    decode: options.Decode = None,
-    threshold: options.Threshold = None,
-    target_text: options.TargetText = None,
-    links: options.Links = None,
-    link_base: options.LinkBase = None,
     features: options.Features = None,
     threads: options.Threads = None,
     cluster: options.Cluster = None,
-    *,
-    reading: dict[str, Any],
 ) -> None:
     """Score a model against right answers, in percent."""
     loaded = options.load(model, features, reading)
-    flags = options.given_to(
-        loaded.evaluate, loaded.task, strict=strict, decode=decode, threshold=threshold, target_text=target_text,
-        links=links, link_base=link_base, confusion=confusion, errors=errors, labels=options.label_names(labels),
-    )  # fmt: skip
+    flags = options.taken_by(loaded, "evaluate", chosen)
     if folds:
         cross_validated(loaded, gold, folds, as_json, **flags)
     else:
@@ -170,18 +140,17 @@ def evaluate(
 
 
 @app.command()
+@with_flags(chosen=chosen_options("confusion", "errors", "labels"))
 def score(
     gold: Annotated[str, Argument(metavar="GOLD", help="The right answers.", show_default=False)],
     predicted: Annotated[
         str, Argument(metavar="PREDICTED", help="Any tool's, for the same texts.", show_default=False)
     ],
+    chosen: dict[str, Any],
     as_json: options.AsJson = False,
-    confusion: options.Confusion = False,
-    errors: options.Errors = False,
-    labels: options.Labels = None,
 ) -> None:
     """Score a file of entities, queries, columns, CoNLL-U, trees or links against right answers, in percent."""
-    report = plait.score(gold, predicted, confusion, errors, options.label_names(labels) or ())
+    report = plait.score(gold, predicted, **options.parsed(chosen))
     (show_json if as_json else show_report)(report)
 
 
@@ -197,7 +166,9 @@ def rank(
 ) -> None:
     """Write the texts that a model is least sure of first, with its answers, for Label Studio to import."""
     options.check_output(output, outputs.JSON, model, source, options.feature_file(features))
-    tasks = plait.load(model, options.feature_function(features)).rank(source, top)
+    if not hasattr(loaded := options.load(model, features), "rank"):
+        raise InputError(f"there is no ranking of texts for this model, whose task is {loaded.task}")
+    tasks = loaded.rank(source, top)
     with writing(output) as out:
         write_tasks(tasks, out)
 

@@ -1,11 +1,9 @@
 """`plait compile`: Numba compiles a kernel when it is first called, so this calls them all, on a few sentences."""
 
-import io
 import json
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from inspect import signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -95,21 +93,21 @@ def _predict(model: Any, folder: Path) -> None:
     from plait.formats.numbers import Reading
     from plait.graph.variables import Kind
 
-    if hasattr(model, "n_features_in_"):
-        model.columns, model.series, model.reading, width = None, None, Reading(), model.n_features_in_
+    if hasattr(model, "reading_"):
+        model.columns_, model.series, model.reading_, width = None, None, Reading(), model.n_features_in_
     else:
         width = model.columns.width - 1 if hasattr(model, "columns") else 1
     is_treebank = getattr(getattr(model, "columns", None), "is_conllu", False)
     sample = _sample("parser" if is_treebank else model.task, folder, width)
     more = {"target_text": sample} if model.task == "bilingual" else {}
-    model._write_predictions(sample, io.StringIO(), **more)
+    model.predict_file(sample, folder / "output", **more)
     if model.task == "pipeline":
         model("The dog saw Ada. It ran.")
     for choice in _CHOICES:
-        if choice.keys() <= signature(model._write_predictions).parameters.keys():
+        if choice.keys() <= set(options.options_of(model, "predict_file")):
             # Not every model takes every choice, nor knows the sample's labels.
             with suppress(InputError):
-                model._write_predictions(sample, io.StringIO(), **more, **choice)
+                model.predict_file(sample, folder / "output", **more, **choice)
     graph = model.graph(["The dog saw Ada"] if model.task == "intent" else sample, **more)
     if all(block.kind is Kind.DISCRETE for block in graph.blocks):
         noise = graph.unary.like(

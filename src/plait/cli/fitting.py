@@ -3,24 +3,21 @@
 import os
 from dataclasses import replace
 from functools import partial
-from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import plait
 from plait.cli.display import note, progress_bar, show_json, show_report
+from plait.cli.options import options_of
 from plait.errors import InputError
 from plait.learning.settings import Progress
-
-if TYPE_CHECKING:
-    from plait.tasks.model import TaskModel
 
 # The stages that `--epochs` counts.
 _MAIN_STAGES = ("training", "arcs")
 
 
-def earlier_model(path: str | Path, like: "TaskModel") -> "TaskModel":
-    model = plait.load(path, getattr(like, "_function", None))
+def earlier_model(path: str | Path, like: Any) -> Any:
+    model = plait.load(path, like.get_params().get("features"))
     if model.task != like.task:
         raise InputError(f"the model's task is {model.task}, not {like.task}", path)
     return model
@@ -30,21 +27,22 @@ def checkpoint_of(output: str) -> Path:
     return Path(f"{output}.checkpoint")
 
 
-def cross_validated(model: "TaskModel", corpus: str, folds: int, as_json: bool, **more: Any) -> None:
+def cross_validated(model: Any, corpus: str, folds: int, as_json: bool, **more: Any) -> None:
     with progress_bar() as show:
         report = plait.cross_validate(model, corpus, folds, progress=show, **more)
     (show_json if as_json else show_report)(report)
 
 
 def fit_and_save(
-    fresh: "TaskModel", start: str | None, resume: bool, corpus: str, dev: str | None, output: str, more: dict[str, Any]
+    fresh: Any, start: str | None, resume: bool, corpus: str, dev: str | None, output: str, more: dict[str, Any]
 ) -> None:
     """With an encoder, the checkpoint holds the optimiser's state too. Without, it is a model that can be used."""
     checkpoint, choices = checkpoint_of(output), fresh._choices
     if resume and not checkpoint.is_file():
         raise InputError("there is no checkpoint to resume from", checkpoint)
     model = fresh if start is None else earlier_model(start, fresh)
-    keeps_state = model._encoding is not None and "checkpoint" in signature(model.fit).parameters
+    encoding = model.encoding if hasattr(model, "encoding") else model._encoding
+    keeps_state = encoding is not None and "checkpoint" in options_of(model, "fit")
     if keeps_state and checkpoint.exists() and not resume:
         raise InputError("an interrupted run left this; add --resume, or delete it to start anew", checkpoint)
     if keeps_state:
@@ -67,7 +65,7 @@ def fit_and_save(
 
             fit(corpus, dev, progress)
     except KeyboardInterrupt:
-        if latest and model._can_continue and not keeps_state:
+        if latest and getattr(model, "can_continue", getattr(model, "_can_continue", False)) and not keeps_state:
             done = int(latest[0].epoch) if latest[0].stage in _MAIN_STAGES else 0
             model.training = replace(model.training, epochs=max(model.training.epochs - done, 1))
             model.save(checkpoint)

@@ -1,18 +1,18 @@
 """Arguments and flags that mean the same in every command."""
 
-import functools
 import inspect
 import os
-from collections.abc import Callable
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import plait
+from plait.cli.flags import annotation, flag_name, shared
 from plait.errors import InputError
 from plait.formats import outputs
+from plait.tasks import settings
 
 
 def _set_threads(count: int | None) -> None:
@@ -27,10 +27,6 @@ def _set_cluster(address: str | None) -> None:
         plait.set_cluster(address)
 
 
-def _learning(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Learning", show_default=False)
-
-
 Model = Annotated[str, Argument(metavar="MODEL", help="A file that plait saved.", show_default=False)]
 ModelOutput = Annotated[str | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")]
 Output = Annotated[str, Option("--output", "-o", metavar="OUT", help='Where to write; "-" is standard output.')]
@@ -41,140 +37,57 @@ Threads = Annotated[
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", callback=_set_cluster, help="A Dask scheduler whose workers share the work.")
 ]
-Features = Annotated[
-    str | None, Option(metavar="FILE.py:NAME", help="Your function from a sentence's words to more features for each.")
-]
-Vectors = Annotated[
-    str | None,
-    Option(metavar="FILE", help="Word vectors as text: GloVe, word2vec or .vec. The model keeps its own copy."),
-]
-Gazetteers = Annotated[
-    list[str] | None, Option(metavar="FILE", help="A name a line, with any type after a tab; repeatable.")
-]
-Labels = Annotated[
-    str | None, Option(metavar="O,B-PER,…", help="Entities: the names of tags that are numbers, in order.")
-]
+Features: Any = annotation(settings.Features)
 Folds = Annotated[
     int | None, Option(min=2, metavar="N", help="Cross-validate: score each of N parts after training on the others.")
 ]
-Confusion = Annotated[bool, Option("--confusion", help="Also count what each label is taken for.")]
-Errors = Annotated[bool, Option("--errors", help="Also list each mistake, with the words around it.")]
-Unknown = Annotated[str | None, Option(metavar="MARK", help="The label that stands for any label, such as ?.")]
-Either = Annotated[str | None, Option(metavar="MARK", help="What joins a word's allowed labels, such as |.")]
 Start = Annotated[str | None, Option(metavar="MODEL", help="Go on from this model's weights, and keep its design.")]
 Sentence = Annotated[int, Option(min=1, metavar="N", help="Which one, counting from 1.")]
-Targets = Annotated[
-    list[str] | None,
-    Option("--target", metavar="COLUMN", help="A column to predict. By default the last, or UPOS."),
-]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Input = Annotated[str, Argument(metavar="INPUT", help='"-" is standard input.', show_default=False)]
-Decode = Annotated[
-    Literal["min-risk", "map", "dual", "threshold", "matching"] | None,
-    Option(
-        help="Parser: min-risk (the default), map or dual. Tagger: dual. Aligner: threshold (the default) or matching."
-    ),
-]
-Threshold = Annotated[
-    float | None,
-    Option(min=0, max=1, help="The least probability of a link or an entity, or typicality of a query in scope."),
-]
-Probabilities = Annotated[bool, Option("--probabilities", help="Add each tag's, arc's or link's.")]
-Scores = Annotated[bool, Option("--scores", help="Aligner: start each line with how well the pair translates, 0 to 1.")]
-TargetText = Annotated[
-    str | None, Option(metavar="FILE", help="The target sentences, if the main file has only the source.")
-]
-Links = Annotated[
-    str | None, Option(metavar="FILE", help="Gold links in Pharaoh or NAACL form, if not in a third field.")
-]
-LinkBase = Annotated[
-    int | None, Option(min=0, max=1, help="The first word's number in given links. By default 0; NAACL, 1.")
-]
-MissCost = Annotated[
-    float | None, Option(help="Trades precision for recall of spans. By default, chosen from the training data.")
-]
-Encoder = Annotated[
-    str | None, Option(metavar="NAME", help="In place of sparse features: bilstm, a Hugging Face model, or a folder.")
-]
-Freeze = Annotated[bool, Option("--freeze", help="Compute a pretrained encoder's states once, which suits a CPU.")]
+Threshold: Any = shared("threshold")
+Probabilities: Any = shared("probabilities")
+Scores: Any = shared("scores")
+TargetText: Any = shared("target_text")
+LinkBase: Any = shared("link_base")
 Resume = Annotated[bool, Option("--resume", help="Go on from MODEL.checkpoint, which an interrupted run left.")]
 
 
-def _table(text: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=text, metavar=metavar, rich_help_panel="Tables of numbers", show_default=False)
-
-
-# The fields of `Reading`.
-TABLE = {
-    "delimiter": Annotated[str | None, _table("Between cells, or tab. By default the file decides.", metavar="MARK")],
-    "decimal": Annotated[Literal[".", ","] | None, _table("The decimal mark, where 1.248 could be either number.")],
-    "header": Annotated[bool | None, _table("Whether a first line of numbers names the columns.")],
-    "time": Annotated[str | None, _table("The column that orders the rows. By default that of dates.", metavar="NAME")],
-    "date_order": Annotated[Literal["dmy", "mdy", "ymd"] | None, _table("For dates such as 01/02/2024.")],
-    "step": Annotated[
-        str | None,
-        _table("As 15minutes, day, business-day, month or 0.5; or row. By default the usual gap.", metavar="LENGTH"),
-    ],
-}
-
-# The fields of `Training`. One that is left as None gets the task's default.
-LEARNING = {
-    "optimizer": Annotated[
-        Literal["adagrad", "lbfgs", "adamw"] | None, _learning("Online (the default), batch, or for an encoder.")
-    ],
-    "epochs": Annotated[int | None, _learning("The most passes over the data. The default follows its size.")],
-    "batch_size": Annotated[int | None, _learning("Examples in each online step.")],
-    "learning_rate": Annotated[float | None, _learning("The size of online steps.")],
-    "l2": Annotated[float | None, _learning("The precision of the Gaussian prior.")],
-    "patience": Annotated[int | None, _learning("With --dev, stop after this many checks without a new best.")],
-    "seed": Annotated[int | None, _learning("Orders the examples.")],
-    "dropout": Annotated[float | None, _learning("The share of an encoder's states that training leaves out.")],
-}
-
-
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags of `TABLE` to a command. It gets those that the user set as `reading`."""
-
-    @functools.wraps(command)
-    def with_flags(**flags: Any) -> None:
-        reading = {name: value for name in TABLE if (value := flags.pop(name)) is not None}
-        command(**flags, reading=reading)
-
-    named = inspect.Parameter.KEYWORD_ONLY
-    parameters = [own for own in inspect.signature(command).parameters.values() if own.name != "reading"]
-    parameters += [inspect.Parameter(name, named, annotation=kind, default=None) for name, kind in TABLE.items()]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
-
-
-def load(path: str, features: str | None, reading: dict[str, Any]) -> Any:
+def load(path: str, features: str | None = None, reading: dict[str, Any] | None = None) -> Any:
     """A model, whose settings for tables give way to the flags."""
-    model: Any = plait.load(path, feature_function(features))
-    if reading and not hasattr(model, "n_features_in_"):
-        raise InputError(f"{flag(min(reading))} has no meaning for this model, whose task is {model.task}")
+    model = plait.load(path, feature_function(features))
+    if reading and not hasattr(model, "reading_"):
+        raise _meaningless(min(reading), model.task)
     if reading:
-        model.reading = model.reading.updated(reading)
+        model.reading_ = model.reading_.updated(reading)
     return model
 
 
-def given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None and value is not False}
+def taken_by(model: Any, method: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set, each of which the model's method must take."""
+    if unknown := chosen.keys() - options_of(model, method):
+        raise _meaningless(min(unknown), model.task)
+    return parsed(chosen)
 
 
-def given_to(method: Callable[..., Any], task: str, **flags: Any) -> dict[str, Any]:
-    """The flags that the user set, each of which the model's method must take."""
-    if unknown := given(**flags).keys() - inspect.signature(method).parameters.keys():
-        raise InputError(f"{flag(min(unknown))} has no meaning for this model, whose task is {task}")
-    return given(**flags)
+def options_of(model: Any, method: str) -> Any:
+    if hasattr(model, "options_of"):
+        return model.options_of(method)
+    return inspect.signature(getattr(model, method.replace("predict_file", "_write_predictions"))).parameters.keys()
 
 
-def flag(name: str) -> str:
-    return "--" + {"as_json": "json", "targets": "target", "inputs": "input"}.get(name, name).replace("_", "-")
+def _meaningless(option: str, task: str) -> InputError:
+    return InputError(f"{flag_name(option)} has no meaning for this model, whose task is {task}")
 
 
-def label_names(text: str | None) -> list[str] | None:
-    return None if text is None else [each.strip() for each in text.split(",")]
+def parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    """As Python takes them."""
+    values = dict(flags)
+    if "labels" in flags:
+        values["labels"] = [name.strip() for name in flags["labels"].split(",")]
+    if "features" in flags:
+        values["features"] = feature_function(flags["features"])
+    return values
 
 
 def feature_file(place: str | None) -> str | None:
@@ -186,18 +99,25 @@ def encoder_files(name: str | None) -> list[Path]:
     return [path for path in Path(name).glob("*") if path.suffix != ".plait"] if name and Path(name).is_dir() else []
 
 
-def feature_function(place: str | None) -> Any:
-    """Runs the user's own file, as `python` would."""
-    if place is None:
-        return None
-    path, _, name = place.rpartition(":")
-    if not (spec := spec_from_file_location("plait_features", path)) or not spec.loader:
-        raise InputError(f"--features takes FILE.py:NAME, not {place!r}")
+def run_file(path: str) -> Any:
+    """The user's own module, run as `python` would."""
+    if not (spec := spec_from_file_location(f"plait_{Path(path).stem}", path)) or not spec.loader:
+        raise InputError("this is no file of Python", path)
     module = module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
     except SyntaxError as error:
         raise InputError(error.msg, path, error.lineno) from None
+    return module
+
+
+def feature_function(place: str | None) -> Any:
+    if place is None:
+        return None
+    path, _, name = place.rpartition(":")
+    if not path.endswith(".py"):
+        raise InputError(f"--features takes FILE.py:NAME, not {place!r}")
+    module = run_file(path)
     if not callable(function := getattr(module, name, None)):
         raise InputError(f"there is no function {name}", path)
     return function

@@ -1,13 +1,14 @@
 """Ready models: features in, a graph to the engine, a decoding out."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait.errors import InputError
 from plait.formats.files import PathLike
 
 if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner
+    from plait.tasks.base.settings import Settings
     from plait.tasks.bilingual import BilingualParser as BilingualParser
     from plait.tasks.constituency import ConstituencyParser as ConstituencyParser
     from plait.tasks.continuous.gaussian_hmm import GaussianHMM as GaussianHMM
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from plait.tasks.hmm import HMM as HMM
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.joint import JointModel as JointModel
-    from plait.tasks.model import TaskModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.pipeline import Pipeline as Pipeline
     from plait.tasks.product_tagger import ProductTagger as ProductTagger
@@ -47,9 +47,13 @@ _CLASSES = {
     "switching-system": "SwitchingSystem",
 }
 _CONTINUOUS = ("mixture", "gaussian-hmm", "linear-system", "switching-system")
-_HOMES = {name: "continuous." * (task in _CONTINUOUS) + task.replace("-", "_") for task, name in _CLASSES.items()}
+_HOMES = {name: task.replace("-", "_") for task, name in _CLASSES.items()}
+_HOMES |= {_CLASSES[task]: f"continuous.{_HOMES[_CLASSES[task]]}" for task in _CONTINUOUS}
 _HOMES |= {"denoise": "denoising", "project": "projection", "project_tags": "projection", "segment": "segmentation"}
-__all__ = [*_HOMES]
+__all__ = [*_HOMES, "register"]
+
+_Class = TypeVar("_Class", bound="type[Settings]")
+_registered: dict[str, Any] = {}
 
 
 def __getattr__(name: str) -> Any:
@@ -58,17 +62,40 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"plait.tasks.{_HOMES[name]}"), name)
 
 
-def load(path: PathLike, features: Any = None) -> "TaskModel":
+def register(cls: _Class) -> _Class:
+    """Make a task known to `plait.load` and the commands, under its name `task`. Use it as a decorator."""
+    if cls.task in _CLASSES:
+        raise ValueError(f"plait has a task {cls.task!r} of its own; choose another name")
+    _registered[cls.task] = cls
+    return cls
+
+
+def others() -> dict[str, Any]:
+    """The registered tasks, with those that installed packages list as entry points of the group "plait.tasks"."""
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="plait.tasks"):
+        register(entry.load())
+    return _registered
+
+
+def class_of(task: str) -> Any:
+    """None if there is no such task."""
+    return __getattr__(_CLASSES[task]) if task in _CLASSES else _registered.get(task) or others().get(task)
+
+
+def load(path: PathLike, features: Any = None) -> Any:
     """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again."""
     from plait.store import model_file
 
     saved = model_file.read(path)
     if saved.task == model_file.CHECKPOINT:
         raise InputError("this is the checkpoint of an unfinished run; finish it with plait train --resume", path)
-    if saved.task not in _CLASSES:
-        raise InputError(f"the model is for the task {saved.task!r}, which this plait does not have", path)
+    if (cls := class_of(saved.task)) is None:
+        cause = f"the model is for the task {saved.task!r}, which this plait does not have"
+        raise InputError(f"{cause}; if it is your own, import its module first, or name that with --code", path)
     with model_file.reporting_damage(path):
-        model = __getattr__(_CLASSES[saved.task])._restored(saved)
+        model = cls._restored(saved)
     if features is not None:
         model._use_features(features)
     return model

@@ -36,7 +36,10 @@ def cross_validate(
     Raises:
         InputError: there are fewer examples than folds.
     """
+    if not hasattr(model, "_examples_in"):
+        raise InputError("--folds is for labelled text; for measurements, use scikit-learn's cross_val_score")
     named: dict[str, Any] = {"labels": labels} if labels else {}
+    named |= {"column": options.pop("column")} if "column" in options else {}
     examples, name, arguments = model._examples_in(data, **named), source_name(data), model.get_params()
     if not 2 <= folds <= len(examples):
         raise InputError(f"folds must be from 2 to the number of examples, {len(examples):,}, not {folds}", name)

@@ -19,7 +19,6 @@ _CONTENTS = {
     "constituency": outputs.TREES,
     "aligner": outputs.TSV,
     "joint": outputs.TSV,
-    **dict.fromkeys(("mixture", "gaussian-hmm", "linear-system", "switching-system"), outputs.TABLE),
 }
 # The option that an ending stands for, in the tasks that have it, and what is then written.
 _FORMS = {"html": outputs.HTML, "as_json": outputs.JSON_LINES}
@@ -37,8 +36,6 @@ def options_for_output(model: Any, source: PathLike, output: PathLike, options: 
         options = options | dict.fromkeys(asked, True)
     content = _content(model.task, source, options)
     check_ending(output, content)
-    if "tabs" in accepted and extension(output) in content.endings:
-        options = options | {"tabs": extension(output) == ".tsv"}
     check_not_input(output, options.get("target_text"))
     if not (outputs.is_among(output, [source]) and _holds_input(model, content, source)):
         check_not_input(output, source)
@@ -61,9 +58,6 @@ def _content(task: str, source: PathLike, options: dict[str, Any]) -> Content:
 def _holds_input(model: Any, content: Content, source: PathLike) -> bool:
     """Whether the output has all of the input but for what is predicted, and so may take its place."""
     task = model.task
-    if content is outputs.TABLE:
-        # A title above the header is not written back.
-        return ((file := model._read(source).file).header or file.rows[0]).line == 1
     if content is outputs.HTML or task in ("aligner", "bilingual") or outputs.is_brat(source):
         return False
     if task in ("intent", "entities"):

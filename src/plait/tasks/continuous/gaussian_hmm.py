@@ -1,6 +1,6 @@
 """A hidden Markov model with Gaussian emissions, by Baum-Welch on a `Chain`."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,10 +11,11 @@ from plait.formats.numbers import Measurements
 from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
-from plait.tasks.continuous.components import COVARIANCE_TYPES, Components, by_k_means, covariance_shape, variance_floor
-from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs, normalised
+from plait.learning.settings import OnProgress
+from plait.tasks.continuous.components import Components, by_k_means, covariance_shape, variance_floor
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_shares, labelled, logs, normalised
 from plait.tasks.continuous.rows import Shard, by_row, by_series, in_shards
-from plait.tasks.model import OnProgress, check_choice
+from plait.tasks.continuous.settings import GaussianHMMSettings
 
 # Rows at a time, so that their temporaries stay in the processor's cache.
 _RUN = 8_192
@@ -48,7 +49,8 @@ def _expect(context: tuple[None, _Hmm], shard: Shard) -> tuple[Sums, float]:
     return sums, chain.log_partition.sum()
 
 
-class GaussianHMM(ContinuousModel):
+@dataclass(eq=False)
+class GaussianHMM(GaussianHMMSettings, ContinuousModel):
     """Finds the states that a series of measurements moves between.
 
     `X` is (steps, columns), with `lengths` if it is several series end to end; or (series, steps, columns); or a data
@@ -64,36 +66,16 @@ class GaussianHMM(ContinuousModel):
         startprob_, transmat_, means_, covariances_, converged_, n_iter_, objectives_
     """
 
-    task, _settings = "gaussian-hmm", ("n_components", "covariance_type")
+    _kept = ("n_components", "covariance_type")
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        covariance_type: str = "full",
-        max_iter: int = 200,
-        tol: float = 1e-5,
-        reg_covar: float | None = None,
-        n_init: int = 1,
-        transmat_prior: float = 1.0,
-        startprob_init: Any = None,
-        transmat_init: Any = None,
-        means_init: Any = None,
-        covariances_init: Any = None,
-        random_state: int | None = 0,
-        columns: Any = None,
-        series: str | None = None,
-        reading: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series, reading)
-        self.n_components, self.n_init = check_count("n_components", n_components), check_count("n_init", n_init)
-        self.covariance_type = check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)
-        if not 0 < transmat_prior < np.inf:
-            raise InputError(f"transmat_prior must be above 0, not {transmat_prior}")
-        self.reg_covar, self.transmat_prior = reg_covar, transmat_prior
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.transmat_prior < np.inf:
+            raise InputError(f"transmat_prior must be above 0, not {self.transmat_prior}")
 
     def fit(self, X: Any, lengths: Any = None, progress: OnProgress = None) -> Self:
-        table, rng, k = self._read_training(X, lengths), np.random.default_rng(self.training.seed), self.n_components
-        given = self._given({name: self._arguments[f"{name}_init"] for name in self._shapes()})
+        table, rng, k = self._read_training(X, lengths), self._new_generator(), self.n_components
+        given = self._given({name: getattr(self, f"{name}_init") for name in self._shapes()})
         floor, shape = variance_floor(table.values, self.reg_covar), self._shapes()["covariances"]
 
         def estimate(sums: Sums, last: _Hmm) -> _Hmm:
@@ -117,7 +99,7 @@ class GaussianHMM(ContinuousModel):
         table = self._read(inputs, lengths)
         return FactorGraph(chain := self.parameters.chain(table.values, table.lengths))._named({"states": chain})
 
-    def predict(self, X: Any, lengths: Any = None) -> Ints:  # type: ignore[override]
+    def predict(self, X: Any, lengths: Any = None) -> Ints:
         """(rows,): the likeliest path of states."""
         table = self._read(X, lengths)
         return table.by_row(self._of_chains(table, "argmax")[0])

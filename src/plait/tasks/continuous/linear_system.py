@@ -1,23 +1,24 @@
 """A linear dynamical system, learnt by EM on a `GaussianChain`."""
 
-from collections.abc import Mapping, Sequence
-from typing import IO, Any, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from plait.errors import InputError
 from plait.factors.gaussian_chain.structure import Forecast
-from plait.formats.files import PathLike
 from plait.formats.numbers import Measurements
 from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
+from plait.learning.settings import OnProgress
 from plait.store.model_file import ModelState
+from plait.tasks.base.settings import learnt
 from plait.tasks.continuous.components import spreads
-from plait.tasks.continuous.model import ContinuousModel, Sums, check_count
+from plait.tasks.continuous.model import ContinuousModel, Sums
 from plait.tasks.continuous.rows import Shard, by_row, in_shards
+from plait.tasks.continuous.settings import LinearSystemSettings
 from plait.tasks.continuous.systems import System, first_guess
-from plait.tasks.model import OnProgress
 
 
 def _expect(context: tuple[None, System], shard: Shard) -> tuple[Sums, float]:
@@ -25,7 +26,8 @@ def _expect(context: tuple[None, System], shard: Shard) -> tuple[Sums, float]:
     return context[1].statistics(chain, *shard, np.ones(len(shard[0]))), chain.log_partition.sum()
 
 
-class LinearSystem(ContinuousModel):
+@dataclass(eq=False)
+class LinearSystem(LinearSystemSettings, ContinuousModel):
     """Smooths, fills in and forecasts a series. `X`, and the arguments that are not listed, are as for `GaussianHMM`.
 
     Args:
@@ -46,41 +48,25 @@ class LinearSystem(ContinuousModel):
         array([1., 2., 3.])
     """
 
-    task, _settings = "linear-system", ("n_states",)
-    _forecasts_every_series = True
+    _kept = ("n_states",)
+    _file_options = ("forecast",)
+    _forecasts_every_series: bool = learnt(True)
 
-    def __init__(
-        self,
-        n_states: int | None = None,
-        transition: Any = None,
-        transition_cov: Any = None,
-        emission: Any = None,
-        emission_cov: Any = None,
-        initial_mean: Any = None,
-        initial_cov: Any = None,
-        offset: Any = None,
-        fixed: Sequence[str] = (),
-        learn_start: bool = False,
-        local_level: bool = False,
-        max_iter: int = 1_000,
-        tol: float = 1e-9,
-        random_state: int | None = 0,
-        columns: Any = None,
-        series: str | None = None,
-        reading: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series, reading)
-        self.n_states = 0 if n_states is None else check_count("n_states", n_states)
-        self.fixed = {fixed} if isinstance(fixed, str) else set(fixed)
-        if unknown := self.fixed - set(System._fields):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := self._fixed - set(System._fields):
             raise InputError(f"{min(unknown)!r} cannot be fixed; the parameters are {', '.join(System._fields)}")
-        self.fixed |= {"transition", "emission"} if local_level else set()
-        self.fixed |= {"offset", *(() if learn_start else ("initial_mean", "initial_cov"))}
+
+    @property
+    def _fixed(self) -> set[str]:
+        names = {self.fixed} if isinstance(self.fixed, str) else set(self.fixed)
+        names |= {"transition", "emission"} if self.local_level else set()
+        return names | {"offset", *(() if self.learn_start else ("initial_mean", "initial_cov"))}
 
     def fit(self, X: Any, lengths: Any = None, progress: OnProgress = None) -> Self:
-        table, given = self._read_training(X, lengths), {name: self._arguments[name] for name in System._fields}
-        if self._arguments["local_level"]:
-            if self._arguments["n_states"] not in (None, self.n_features_in_):
+        table, given = self._read_training(X, lengths), {name: getattr(self, name) for name in System._fields}
+        if self.local_level:
+            if self.n_states not in (None, self.n_features_in_):
                 raise InputError("a local level has one state for each column")
             given |= dict.fromkeys(("transition", "emission"), np.eye(self.n_features_in_))
         sizes = [
@@ -88,12 +74,12 @@ class LinearSystem(ContinuousModel):
             for name, each in given.items()
             if np.ndim(each) and name not in ("emission_cov", "offset")
         ]
-        self.n_states = self._arguments["n_states"] or [*sizes, self.n_features_in_][0]
-        start = first_guess(table.values, self.n_states, self._given(given), np.random.default_rng(self.training.seed))
+        self.n_states_ = self.n_states or [*sizes, self.n_features_in_][0]
+        start = first_guess(table.values, self.n_states_, self._given(given), self._new_generator())
         floor = 1e-12 * spreads(table.values)
         return self._keep(
             *self._run_em(
-                start, in_shards(table), _expect, lambda sums, last: last.estimated(sums, self.fixed, floor), progress
+                start, in_shards(table), _expect, lambda sums, last: last.estimated(sums, self._fixed, floor), progress
             )
         )
 
@@ -102,7 +88,7 @@ class LinearSystem(ContinuousModel):
         table = self._read(inputs, lengths)
         return FactorGraph(chain := self.parameters.chain(table.values, table.lengths))._named({"states": chain})
 
-    def predict(self, X: Any, lengths: Any = None) -> Floats:  # type: ignore[override]
+    def predict(self, X: Any, lengths: Any = None) -> Floats:
         """(rows, N): the observations without their noise, and with their gaps filled."""
         table = self._read(X, lengths)
         return table.by_row(self._signal(table)[0])
@@ -131,34 +117,32 @@ class LinearSystem(ContinuousModel):
         variances = np.einsum("nd,rde,ne->rn", own.emission, covariances, own.emission, optimize=True)
         return states @ own.emission.T + own.offset, np.sqrt(variances.clip(0)), states
 
-    def _write_predictions(self, source: PathLike, out: IO[str], forecast: int = 0, tabs: bool | None = None) -> None:
-        table = self._read(source)
-        assert table.file
+    def _added(self, table: Measurements, forecast: int = 0) -> tuple[dict[str, np.ndarray], list[Any]]:
         parts, rows_ahead = [self._all_answers(table, False)], []
         series = list(enumerate(np.split(table.values, table.lengths.cumsum()[:-1]))) if forecast else []
         for number, values in series if self._forecasts_every_series else series[-1:]:
             rows_ahead += table.rows_ahead(number, forecast, is_named=self._forecasts_every_series)
             means, covariances = self._forecast(values, forecast)
             parts.append(self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5))
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        table.file.write(out, columns, rows_ahead, tabs)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, rows_ahead
 
     def _columns(self, means: Floats, deviations: Floats) -> dict[str, np.ndarray]:
         kinds = {"mean": means, "sd": deviations}
         return {f"{name}_{kind}": own[:, at] for at, name in enumerate(self._names) for kind, own in kinds.items()}
 
-    def _to_saved(self) -> Any:
-        own = {"n_states": self.n_states, "forecasts_every_series": self._forecasts_every_series}
-        return (saved := super()._to_saved())._replace(settings=saved.settings | own)
+    def _saved(self) -> ModelState:
+        saved = super()._saved()
+        saved.settings["forecasts_every_series"] = self._forecasts_every_series
+        return saved
 
     @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        model = super()._from_saved(saved)
+    def _restored(cls, saved: ModelState) -> Self:
+        model = super()._restored(saved)
         model._forecasts_every_series = saved.flag("forecasts_every_series")
         return model
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return System.shapes(self.n_states, self.n_features_in_)
+        return System.shapes(self.n_states_, self.n_features_in_)
 
     def _checked(self, arrays: dict[str, Floats]) -> System:
         return System(**arrays).check()

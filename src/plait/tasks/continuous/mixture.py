@@ -1,6 +1,6 @@
 """A mixture of Gaussians."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,18 +12,18 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
+from plait.learning.settings import OnProgress
 from plait.tasks.continuous import variational
 from plait.tasks.continuous.components import (
-    COVARIANCE_TYPES,
     Components,
     by_k_means,
     covariance_shape,
     spreads,
     variance_floor,
 )
-from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_shares, labelled, logs
 from plait.tasks.continuous.rows import Shard, in_shards
-from plait.tasks.model import OnProgress, check_choice
+from plait.tasks.continuous.settings import MixtureSettings
 
 
 class _Mixture(NamedTuple):
@@ -55,7 +55,8 @@ def _expect(context: tuple[None, _Mixture], shard: Shard) -> tuple[Sums, float]:
     return context[1].components.statistics(shard[0], q.marginals(labels)), q.log_partition.sum()
 
 
-class GaussianMixture(ContinuousModel):
+@dataclass(eq=False)
+class GaussianMixture(MixtureSettings, ContinuousModel):
     """Clusters rows of numbers. `X` is an array, a data frame or a CSV file, and NaN is a missing value.
 
     Args:
@@ -79,38 +80,18 @@ class GaussianMixture(ContinuousModel):
         array([1. , 5.1])
     """
 
-    task, _settings = "mixture", ("n_components", "covariance_type", "estimator")
+    _kept = ("n_components", "covariance_type", "estimator")
     _has_independent_rows = True
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        covariance_type: str = "full",
-        estimator: str = "em",
-        max_iter: int = 500,
-        tol: float = 1e-6,
-        reg_covar: float | None = None,
-        n_init: int = 1,
-        weight_prior: float | None = None,
-        weights_init: Any = None,
-        means_init: Any = None,
-        covariances_init: Any = None,
-        random_state: int | None = 0,
-        columns: Any = None,
-        reading: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, None, reading)
-        self.n_components, self.n_init = check_count("n_components", n_components), check_count("n_init", n_init)
-        self.covariance_type = check_choice("covariance_type", covariance_type, COVARIANCE_TYPES)
-        self.estimator, self.reg_covar = check_choice("estimator", estimator, ("em", "vb")), reg_covar
-        self.weight_prior = 1 / self.n_components if weight_prior is None else weight_prior
-        if not 0 < self.weight_prior < np.inf:
-            raise InputError(f"weight_prior must be above 0, not {weight_prior}")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weight_prior is not None and not 0 < self.weight_prior < np.inf:
+            raise InputError(f"weight_prior must be above 0, not {self.weight_prior}")
 
     def fit(self, X: Any, y: Any = None, progress: OnProgress = None) -> Self:
         """`y` is not read."""
-        table, rng = self._read_training(X, None), np.random.default_rng(self.training.seed)
-        given = self._given({name: self._arguments[f"{name}_init"] for name in self._shapes()})
+        table, rng = self._read_training(X, None), self._new_generator()
+        given = self._given({name: getattr(self, f"{name}_init") for name in self._shapes()})
         floor, centre, variances = (
             variance_floor(table.values, self.reg_covar),
             np.nanmean(table.values, 0),
@@ -122,7 +103,7 @@ class GaussianMixture(ContinuousModel):
                 shares = sums["counts"] / sums["counts"].sum()
                 return last.with_components(last.components.estimated(sums, floor))._replace(weights=shares)
             weights, own, terms, divergence = variational.posterior(
-                last.components, sums, centre, variances, self.weight_prior
+                last.components, sums, centre, variances, self.weight_prior or 1 / self.n_components
             )
             return last.with_components(own)._replace(weights=weights, terms=terms, divergence=divergence)
 
@@ -156,7 +137,7 @@ class GaussianMixture(ContinuousModel):
         values = self._read(inputs).values
         return FactorGraph(labels := self.parameters.labels(values))._named({"components": labels})
 
-    def predict(self, X: Any) -> Ints:  # type: ignore[override]
+    def predict(self, X: Any) -> Ints:
         """(rows,): the likeliest component."""
         return self.predict_proba(X).argmax(axis=1)
 

@@ -4,23 +4,26 @@ import itertools
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from typing import IO, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from plait.errors import InputError, warn
-from plait.formats.files import PathLike, source_name
+from plait.formats import outputs
+from plait.formats.files import PathLike, extension, source_name, writing
 from plait.formats.metrics import Report
 from plait.formats.numbers import Measurements, Reading, read_measurements
 from plait.formats.plots import Plot
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
-from plait.learning.settings import Progress, Training
+from plait.learning.settings import OnProgress, Progress
 from plait.store.model_file import ModelState
+from plait.tasks.base.model import Model
+from plait.tasks.base.settings import learnt
 from plait.tasks.continuous.rows import Shard, in_shards
-from plait.tasks.model import OnProgress, TaskModel
+from plait.tasks.continuous.settings import ContinuousSettings
 
 # A last gain for each row above this is worth a warning.
 _STILL_RISING = 1e-3
@@ -33,29 +36,39 @@ class Sums(dict[str, Any]):
         self.update({name: self.get(name, 0.0) + each for name, each in part.items()})
 
 
-class ContinuousModel(TaskModel):
+@dataclass(eq=False, kw_only=True)
+class ContinuousModel(ContinuousSettings, Model):
     """`parameters` is a NamedTuple of arrays, whose fields are also attributes with a trailing underscore."""
 
-    parameters: Any
-    _can_continue = _has_independent_rows = False
-    # The constructor's arguments that a model file keeps.
-    _settings: ClassVar[tuple[str, ...]]
+    parameters: Any = learnt()
+    # The names of the columns, and how a table is read, once training has settled them.
+    columns_: list[str] | None = learnt()
+    reading_: Reading = learnt(Reading())
+    # The size of the state, in a model that has one.
+    n_states_: int = learnt(0)
 
-    def __init__(
-        self,
-        max_iter: int,
-        tol: float,
-        random_state: int | None,
-        columns: Sequence[str] | None,
-        series: str | None,
-        reading: Mapping[str, Any] | None,
-    ) -> None:
-        super().__init__(epochs=check_count("max_iter", max_iter), seed=random_state)
-        self._arguments = {name: each for name, each in self._arguments.items() if name not in _TRAINING}
-        if not tol >= 0:
-            raise InputError(f"tol must be at least 0, not {tol}")
-        self.tol, self.series, self.reading = tol, series, Reading().updated(reading or {})
-        self.columns = [columns] if isinstance(columns, str) else list(map(str, columns)) if columns else None
+    _has_independent_rows: ClassVar[bool] = False
+    # The settings that a model file keeps.
+    _kept: ClassVar[tuple[str, ...]]
+    _file_options: ClassVar[tuple[str, ...]] = ("probabilities",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.get_params().items():
+            if name == "max_iter" or (name.startswith("n_") and value is not None):
+                check_count(name, value)
+        if not self.tol >= 0:
+            raise InputError(f"tol must be at least 0, not {self.tol}")
+        if not (self.random_state or 0) >= 0:
+            raise InputError(f"seed must be a number from 0 up, not {self.random_state}")
+        self.reading_ = Reading().updated(self.reading or {})
+
+    @classmethod
+    def options_of(cls, method: str) -> tuple[str, ...]:
+        return cls._file_options if method == "predict_file" else ()
+
+    def _new_generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.random_state or 0)
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and name[:-1] in getattr(vars(self).get("parameters"), "_fields", ()):
@@ -65,23 +78,24 @@ class ContinuousModel(TaskModel):
         )
 
     def _read_training(self, source: Any, lengths: Any) -> Measurements:
-        self.reading = Reading().updated(self._arguments["reading"] or {})
-        table = self._measurements(source, self._arguments["columns"] and self.columns, lengths)
+        self.reading_ = Reading().updated(self.reading or {})
+        wanted = [self.columns] if isinstance(self.columns, str) else self.columns
+        table = self._measurements(source, list(map(str, wanted)) if wanted else None, lengths)
         if table.timeline and table.timeline.step:
             # What the model learns is for a step of this length, whatever the gaps in later data.
-            self.reading = self.reading._replace(step=str(table.timeline.step))
+            self.reading_ = self.reading_._replace(step=str(table.timeline.step))
         if (is_empty := np.isnan(table.values).all(axis=0)).any():
             column = repr(table.names[is_empty.argmax()]) if table.names else is_empty.argmax() + 1
             raise InputError(f"column {column} has no values", source_name(source))
-        self.columns, self.n_features_in_ = table.names, table.values.shape[1]
+        self.columns_, self.n_features_in_ = table.names, table.values.shape[1]
         return table
 
     def _measurements(self, source: Any, columns: Sequence[str] | None, lengths: Any) -> Measurements:
-        return read_measurements(source, columns, self.series, lengths, self.reading, not self._has_independent_rows)
+        return read_measurements(source, columns, self.series, lengths, self.reading_, not self._has_independent_rows)
 
     def _read(self, source: Any, lengths: Any = None) -> Measurements:
         self._require_training()
-        table = self._measurements(source, self.columns, lengths)
+        table = self._measurements(source, self.columns_, lengths)
         if table.values.shape[1] != self.n_features_in_:
             cause = f"the model has {self.n_features_in_} columns, but this has {table.values.shape[1]}"
             raise InputError(cause, source_name(source))
@@ -103,11 +117,11 @@ class ContinuousModel(TaskModel):
         steps = expectation_maximisation(
             start, Shards(shards), place(context), expect, no_counts, lambda counts: estimate(counts, latest)
         )
-        for new, _, log_z in itertools.islice(steps, most or self.training.epochs):
+        for new, _, log_z in itertools.islice(steps, most or self.max_iter):
             objectives.append(float(log_z - getattr(latest, "divergence", 0.0)) / rows)
             latest = new
             if progress:
-                progress(Progress(len(objectives), self.training.epochs, -objectives[-1], None))
+                progress(Progress(len(objectives), self.max_iter, -objectives[-1], None))
             if len(objectives) > 1 and abs(objectives[-1] - objectives[-2]) < self.tol:
                 break
         return latest, objectives
@@ -144,14 +158,22 @@ class ContinuousModel(TaskModel):
 
     @property
     def _names(self) -> list[str]:
-        return self.columns or [f"column_{each + 1}" for each in range(self.n_features_in_)]
+        return self.columns_ or [f"column_{number + 1}" for number in range(self.n_features_in_)]
 
-    def _write_predictions(
-        self, source: PathLike, out: IO[str], probabilities: bool = False, tabs: bool | None = None
-    ) -> None:
+    def predict_file(self, source: PathLike, output: PathLike = "-", **options: Any) -> None:
+        outputs.check_ending(output, outputs.TABLE)
         table = self._read(source)
         assert table.file
-        table.file.write(out, self._all_answers(table, probabilities), (), tabs)
+        # The output has all of the input, and so may take its place, unless a title above the header would be lost.
+        if (table.file.header or table.file.rows[0]).line != 1:
+            outputs.check_not_input(output, source)
+        columns, rows_ahead = self._added(table, **options)
+        with writing(output) as out:
+            table.file.write(out, columns, rows_ahead, {".csv": False, ".tsv": True}.get(extension(output)))
+
+    def _added(self, table: Measurements, probabilities: bool = False) -> tuple[dict[str, np.ndarray], list[Any]]:
+        """The columns and the rows that `predict_file` adds to a table."""
+        return self._all_answers(table, probabilities), []
 
     def _all_answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
         parts = [each for _, each in self._over(type(self)._answers, self._parts(table), probabilities=probabilities)]
@@ -163,30 +185,29 @@ class ContinuousModel(TaskModel):
     def _parts(self, table: Measurements) -> Iterator[Measurements]:
         return (Measurements(values, None, lengths) for values, lengths in in_shards(table, self._has_independent_rows))
 
-    def _examples_in(self, source: Any) -> list[Any]:
-        raise InputError("--folds is for labelled text; for measurements, use scikit-learn's cross_val_score")
-
     def describe(self) -> dict[str, Any]:
         self._require_training()
         arrays = {name: np.array2string(each, precision=4).replace("\n", "") for name, each in self._arrays().items()}
-        return {"task": self.task, **self._to_saved().settings, **arrays}
+        return {"task": self.task, **self._saved().settings, **arrays}
 
     def _arrays(self) -> dict[str, Floats]:
         return {name: getattr(self.parameters, name) for name in self._shapes()}
 
-    def _to_saved(self) -> ModelState:
-        own = {name: np.asarray(self._arguments[name]).tolist() for name in self._settings}
-        shared: dict[str, Any] = {"columns": self.columns, "series": self.series, "width": self.n_features_in_}
-        shared["reading"] = {name: value for name, value in self.reading._asdict().items() if value is not None}
+    def _saved(self) -> ModelState:
+        kept = {name: np.asarray(getattr(self, name)).tolist() for name in self._kept}
+        kept |= {"n_states": int(self.n_states_)} if "n_states" in kept else {}
+        shared: dict[str, Any] = {"columns": self.columns_, "series": self.series, "width": self.n_features_in_}
+        shared["reading"] = {name: value for name, value in self.reading_._asdict().items() if value is not None}
         return ModelState(
-            self.task, own | shared | {"iterations": self.n_iter_, "converged": self.converged_}, self._arrays()
+            self.task, kept | shared | {"iterations": self.n_iter_, "converged": self.converged_}, self._arrays()
         )
 
     @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        model = cls(**{name: saved.settings[name] for name in cls._settings}, reading=saved.settings["reading"])
-        model.columns = None if saved.settings["columns"] is None else saved.strings("columns")
-        model.series = model._arguments["series"] = saved.settings["series"] and str(saved.settings["series"])
+    def _restored(cls, saved: ModelState) -> Self:
+        model = cls(**{name: saved.settings[name] for name in cls._kept}, reading=saved.settings["reading"])
+        model.n_states_ = getattr(model, "n_states", None) or 0
+        model.columns_ = None if saved.settings["columns"] is None else saved.strings("columns")
+        model.series = saved.settings["series"] and str(saved.settings["series"])
         model.n_features_in_, model.n_iter_ = (
             check_count("width", saved.settings["width"]),
             int(saved.settings["iterations"]),
@@ -224,9 +245,6 @@ class ContinuousModel(TaskModel):
 
     @abstractmethod
     def _draw(self, table: Measurements) -> str: ...
-
-
-_TRAINING = {each.name for each in fields(Training)}
 
 
 def check_count(name: str, value: Any) -> int:

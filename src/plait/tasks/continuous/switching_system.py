@@ -7,6 +7,7 @@ keeps every chain whole: forward-backward and the Kalman smoothers take turns, e
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,12 +21,13 @@ from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.mean_field import mean_field
 from plait.kernels import Floats, Ints
+from plait.learning.settings import OnProgress
 from plait.tasks.continuous.components import spreads
 from plait.tasks.continuous.gaussian_hmm import GaussianHMM
-from plait.tasks.continuous.model import ContinuousModel, Sums, check_count, check_shares, labelled, logs, normalised
+from plait.tasks.continuous.model import ContinuousModel, Sums, check_shares, labelled, logs, normalised
 from plait.tasks.continuous.rows import by_pattern, by_row, by_series, in_shards, is_live
+from plait.tasks.continuous.settings import SwitchingSystemSettings
 from plait.tasks.continuous.systems import System, first_guess
-from plait.tasks.model import OnProgress
 
 # Mean field clings to its start. So one start weighs the observations in by these steps, as the paper does.
 _ANNEALING = np.geomspace(0.02, 0.8, 8)
@@ -121,7 +123,8 @@ def _expect(context: tuple[bool, _Switching], shard: Any) -> tuple[Any, float]:
     return (number, shares, sums), q.log_partition.sum()
 
 
-class SwitchingSystem(ContinuousModel):
+@dataclass(eq=False)
+class SwitchingSystem(SwitchingSystemSettings, ContinuousModel):
     """Finds the regimes of a series whose dynamics change. `X` and the other arguments are as for `GaussianHMM`.
 
     Args:
@@ -136,43 +139,29 @@ class SwitchingSystem(ContinuousModel):
         objectives_: the ELBO for a row in each iteration, which never falls. `score` is an ELBO too.
     """
 
-    task, _settings = "switching-system", ("n_regimes", "n_states")
+    _kept = ("n_regimes", "n_states")
 
-    def __init__(
-        self,
-        n_regimes: int = 2,
-        n_states: int | None = None,
-        init: Mapping[str, Any] | None = None,
-        fixed: Any = (),
-        max_iter: int = 100,
-        tol: float = 1e-5,
-        n_init: int = 1,
-        random_state: int | None = 0,
-        columns: Any = None,
-        series: str | None = None,
-        reading: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(max_iter, tol, random_state, columns, series, reading)
-        self.n_regimes, self.n_init = check_count("n_regimes", n_regimes), check_count("n_init", n_init)
-        self.n_states, names = 0 if n_states is None else check_count("n_states", n_states), _Switching._fields[:-1]
-        if set(fixed) - set(names) or (init is not None and init.keys() != set(names)):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = _Switching._fields[:-1]
+        if set(self.fixed) - set(names) or (self.init is not None and self.init.keys() != set(names)):
             raise InputError(f"init must give all of these, and fixed may name any: {', '.join(names)}")
-        self.init, self.fixed = init, {*fixed, "initial_mean", "initial_cov"}
 
     def fit(self, X: Any, lengths: Any = None, progress: OnProgress = None) -> Self:
-        table, rng = self._read_training(X, lengths), np.random.default_rng(self.training.seed)
+        table, rng = self._read_training(X, lengths), self._new_generator()
         given = np.shape(self.init["initial_mean"])[-1:] if self.init else ()
-        self.n_states = self._arguments["n_states"] or [*given, self.n_features_in_][0]
+        self.n_states_ = self.n_states or [*given, self.n_features_in_][0]
+        fixed = {*self.fixed, "initial_mean", "initial_cov"}
         shards, floor = [(*each, number) for number, each in enumerate(in_shards(table))], 1e-6 * spreads(table.values)
 
         def estimate(parts: _Counts, last: _Switching) -> _Switching:
             *sums, of_regimes = totals = [Sums() for _ in range(self.n_regimes + 1)]
             for total, own in (each for _, _, part in parts for each in zip(totals, part)):
                 total.add(own)
-            systems = (each.estimated(own, self.fixed, floor) for each, own in zip(last.systems, sums))
+            systems = (each.estimated(own, fixed, floor) for each, own in zip(last.systems, sums))
             # As for the HMM, nothing that was possible is ruled out.
             starts, steps = (
-                old if name in self.fixed else normalised(of_regimes[kind] + 1e-12 * (old > 0), old)
+                old if name in fixed else normalised(of_regimes[kind] + 1e-12 * (old > 0), old)
                 for name, kind, old in [("startprob", "starts", last.startprob), ("transmat", "steps", last.transmat)]
             )
             return _Switching._make(
@@ -208,11 +197,13 @@ class SwitchingSystem(ContinuousModel):
         shares = hmm.fit(features, table.lengths).predict_proba(features, table.lengths)
         ends, system = (
             np.cumsum([len(each[0]) for each in shards])[:-1],
-            first_guess(table.values, self.n_states, {}, rng),
+            first_guess(table.values, self.n_states_, {}, rng),
         )
         by_shard = {each[2]: by_series(own, each[1]) for each, own in zip(shards, np.split(shares, ends))}
         # A system that is not yet seen drifts from its start, so that start must not be vague.
-        arrays = (np.array([each] * self.n_regimes) for each in system._replace(initial_cov=10 * np.eye(self.n_states)))
+        arrays = (
+            np.array([each] * self.n_regimes) for each in system._replace(initial_cov=10 * np.eye(self.n_states_))
+        )
         uniform = np.full(self.n_regimes, 1 / self.n_regimes)
         return _Switching._make([uniform, 0.99 * hmm.transmat_ + 0.01 * uniform, *arrays, by_shard])
 
@@ -221,7 +212,7 @@ class SwitchingSystem(ContinuousModel):
         table = self._read(inputs, lengths)
         return self.parameters.graph(table.values, table.lengths)
 
-    def predict(self, X: Any, lengths: Any = None) -> Ints:  # type: ignore[override]
+    def predict(self, X: Any, lengths: Any = None) -> Ints:
         """(rows,): the likeliest regime of each."""
         return self.predict_proba(X, lengths).argmax(axis=1)
 
@@ -244,11 +235,8 @@ class SwitchingSystem(ContinuousModel):
             bound += q.log_partition.sum()
         return np.concatenate(shares), np.concatenate(signals), float(bound)
 
-    def _to_saved(self) -> Any:
-        return (saved := super()._to_saved())._replace(settings=saved.settings | {"n_states": self.n_states})
-
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        m, own = self.n_regimes, System.shapes(self.n_states, self.n_features_in_)
+        m, own = self.n_regimes, System.shapes(self.n_states_, self.n_features_in_)
         return {"startprob": (m,), "transmat": (m, m), **{name: (m, *each) for name, each in own.items()}}
 
     def _checked(self, arrays: dict[str, Floats]) -> _Switching:
