@@ -12,6 +12,7 @@ from peers import eflomal
 import plait
 from plait.formats.bitext import read_bitext
 from plait.formats.links import read_gold, read_pharaoh, score_links
+from plait.tasks import Aligner
 
 LANGUAGES = ("es", "hu", "ru", "hansards")
 
@@ -58,6 +59,17 @@ def with_gold(data, scratch):
     table("With gold: AER", ["Structure", *LANGUAGES], rows.values())
 
 
+def calibration(data, scratch):
+    rows = []
+    for name in LANGUAGES:
+        dev, test, text = files(data, name, scratch)
+        gold = [(pair.source, pair.target, str(links)) for pair, links in zip(*read_gold(dev))]
+        held_out, rest = gold[::3], gold[1::3] + gold[2::3]
+        models = Aligner().fit_text(text), Aligner().fit(gold, text=text), Aligner().fit(rest, held_out, text=text)
+        rows.append([name, *(model.evaluate(test)["calibration_error"] for model in models)])
+    table("Calibration error of links, in percent", ["", "Without gold", "With gold", "With a third as dev"], rows)
+
+
 def scaling(data, scratch):
     lines, rows = files(data, "hansards", scratch)[2].read_text("utf-8").splitlines(keepends=True), []
     for name, chosen in [
@@ -102,4 +114,4 @@ def approximation(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(without_gold, with_gold, scaling, approximation)
+    harness.main(without_gold, with_gold, calibration, scaling, approximation)

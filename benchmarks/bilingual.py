@@ -124,5 +124,18 @@ def teaching(data, scratch):
     table("The bilingual parser's cost", ["", "Trees", "Training (s)", "Peak (MB)", "Pairs a second"], costs)
 
 
+def calibration(data, scratch):
+    harness.plait("train", "parser", data / EWT, "--input", "UPOS", "-o", scratch / "english")
+    rows = []
+    for name in LANGUAGES:
+        language = Language(data, name, scratch)
+        gold = [language.file(f"test.{part}") for part in ("source.conllu", "target.conllu", "links")]
+        for count in (0, 100):
+            language.train(count)
+            report = plait.load(scratch / "model").evaluate(*gold)
+            rows.append([name, count, report["calibration_error"], report["links"]["calibration_error"]])
+    table("Calibration error, in percent", ["", "Pairs with trees and links", "Arcs", "Links"], rows)
+
+
 if __name__ == "__main__":
-    harness.main(teaching)
+    harness.main(teaching, calibration)

@@ -53,6 +53,43 @@ def english(data, scratch):
     table("UD English-EWT", ["", "UAS", "LAS", "Training (s)", "Peak (MB)"], rows)
 
 
+def some_sentences(path, count, copy):
+    """Evenly spaced through the treebank, so that they are of all its genres."""
+    sentences = udpipe.read(path).strip().split("\n\n")
+    copy.write_text("\n\n".join(sentences[:: len(sentences) // count][:count]) + "\n\n", "utf-8")
+    return copy
+
+
+def treebanks(data):
+    for name in ("ud-en-ewt", "ud-fr-sequoia", "ud-hu-szeged", "ud-zh-gsdsimp"):
+        yield name, *(next((data / name).glob(f"*{part}.conllu.gz"), None) for part in ("train", "dev", "test"))
+
+
+def small(data, scratch):
+    rows, sizes = [], (20, 100, 400)
+    for name, train, _, test in treebanks(data):
+        reports = [
+            plait.tasks.Parser().fit(some_sentences(train, size, scratch / "train.conllu")).evaluate(test)
+            for size in sizes
+        ]
+        rows.append([name, *(f"{report['las']:.2f} ({report['calibration_error']:.1f})" for report in reports)])
+    table("Few training sentences: LAS (calibration error)", ["", *map(str, sizes)], rows)
+
+
+def calibration(data, scratch):
+    rows = []
+    for name, train, dev, test in treebanks(data):
+        for held_out in dict.fromkeys([None, dev]):
+            parser, pipeline = (
+                task().fit(train, held_out).evaluate(test) for task in (plait.tasks.Parser, plait.tasks.Pipeline)
+            )
+            errors = parser["calibration_error"], pipeline["arc_calibration_error"], pipeline["upos_calibration_error"]
+            rows.append([name, "yes" if held_out else "no", *errors])
+    table(
+        "Calibration error, in percent", ["", "Dev file", "Parser's arcs", "Pipeline's arcs", "Pipeline's UPOS"], rows
+    )
+
+
 def approximation(data, scratch):
     size, items, rng = 6, 200, np.random.default_rng(0)
     candidates = np.array([(-1, *heads) for heads in itertools.product(range(size), repeat=size - 1)])
@@ -78,4 +115,4 @@ def approximation(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(hungarian, english, approximation)
+    harness.main(hungarian, english, small, calibration, approximation)

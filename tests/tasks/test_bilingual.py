@@ -33,6 +33,7 @@ def model(english, test):
 def test_it_parses_and_aligns(model, test):
     report = model.evaluate(*test)
     assert min(report["uas"], report["las"], report["links_f1"]) > 95
+    assert max(report["calibration_error"], report["links"]["calibration_error"]) < 5
 
 
 def test_the_targets_own_trees_are_not_read(model, test, tmp_path):

@@ -90,7 +90,8 @@ def test_dependencies(load, name):
         q, tree = bp(graph, 3), graph["tree"]
         for heads, marginals, parse in zip(q.decode(tree), q.marginals(tree), model.predict(inputs), strict=True):
             assert heads[heads >= 0].tolist() == parse.heads
-            assert_allclose(marginals[parse.heads, range(1, len(parse.heads) + 1)], parse.probabilities, atol=1e-4)
+            of_arcs = np.minimum(marginals[parse.heads, range(1, len(parse.heads) + 1)], 1 - 1e-9)
+            assert_allclose(model.calibrations["arcs"](of_arcs), parse.probabilities, atol=1e-4)
 
 
 def assert_same_phrases(graph, q, name, parser, trees):
@@ -118,7 +119,7 @@ def test_links(load, name):
     graph = model.graph(pairs)
     q = (partial(bp, iterations=3) if name == "aligner" else plait.exact)(graph)
     for marginals, alignment in zip(q.marginals(graph["links"]), model.predict(pairs), strict=True):
-        assert_allclose(marginals[*map(slice, alignment.probabilities.shape)], alignment.probabilities, atol=1e-4)
+        assert_allclose(marginals[*map(slice, alignment.marginals.shape)], alignment.marginals, atol=1e-4)
         assert list(map(tuple, np.argwhere(marginals > model.threshold))) == alignment.links
 
 

@@ -81,6 +81,7 @@ def test_it_learns_every_column_from_raw_text(inference, tmp_path):
         saved(tmp_path, treebank(60)), saved(tmp_path, treebank(5, 2), "dev.conllu")
     ).save(tmp_path / "model")
     report = plait.load(tmp_path / "model").evaluate(saved(tmp_path, treebank(20, 1)))
+    assert max(report.pop("upos_calibration_error"), report.pop("arc_calibration_error")) < 3
     assert {each for each in report.values() if isinstance(each, float)} == {100.0}
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from plait.errors import InputError
@@ -12,6 +12,7 @@ from plait.formats.given import FilePart, as_inputs
 from plait.formats.metrics import Calibration, LabelCounts, Report, confusion_matrix, percent
 from plait.formats.mistakes import Mistake, listed, mistake
 from plait.formats.records import Place
+from plait.formats.spellings import check_spellings
 from plait.formats.tokens import with_offsets
 
 FORM, UPOS, FEATS, HEAD, DEPREL, MISC = map(CONLLU_FIELDS.index, ("FORM", "UPOS", "FEATS", "HEAD", "DEPREL", "MISC"))
@@ -85,6 +86,16 @@ def read_given_heads(sentence: Sentence, source: str) -> list[int]:
         second = heads.index(0, heads.index(0) + 1)
         raise InputError("a second word with HEAD 0, but a tree has one root", source, sentence.line_of(second - 1))
     return heads
+
+
+def check_labels(sentences: Sequence[Sentence], field: int, source: str, known: Collection[str] = ()) -> None:
+    """That no label of a column is a second spelling of another."""
+
+    def fault(label: str, cause: str) -> InputError:
+        first = next(sentence for sentence in sentences if label in sentence.column(field))
+        return InputError(cause, source, first.line_of(first.column(field).index(label)))
+
+    check_spellings(Counter(row[field] for sentence in sentences for row in sentence.rows), fault, known)
 
 
 def with_note(misc: str, key: str, value: str) -> str:

@@ -47,15 +47,14 @@ class _Side(NamedTuple):
 def score_analyses(gold: Sequence[AnalysedSentence], predicted: Sequence[AnalysedSentence]) -> Report:
     """Both must have the same characters, apart from spaces."""
     theirs, ours = _Side.of(gold), _Side.of(predicted)
-    to_gold: dict[int | None, int | None] = {None: None} | {b: a for a, b in _aligned(theirs.words, ours.words)}
-    pairs = [(theirs.words[a], ours.words[b]) for b, a in to_gold.items() if a is not None and b is not None]
-    attached = [(a.word, b.word) for a, b in pairs if to_gold.get(b.head, -1) == a.head and a.word.head >= 0]
+    pairs = _paired(theirs, ours)
+    attached = [(a, b) for a, b, has_head in pairs if has_head and a.head >= 0]
 
     def f1(right: int) -> float:
         return percent(2 * right, len(theirs.words) + len(ours.words))
 
     def agreeing(value: Callable[[Word], Any]) -> float:
-        return f1(sum(value(a.word) == value(b.word) for a, b in pairs))
+        return f1(sum(value(a) == value(b) for a, b, _ in pairs))
 
     counts = LabelCounts()
     counts.gold.update(_relation(each.word) for each in theirs.words)
@@ -71,11 +70,30 @@ def score_analyses(gold: Sequence[AnalysedSentence], predicted: Sequence[Analyse
         "xpos": agreeing(lambda word: word.xpos),
         "feats": agreeing(_features),
         "all_tags": agreeing(lambda word: (word.upos, word.xpos, _features(word))),
-        "lemmas": f1(sum(a.word.lemma in ("_", b.word.lemma) for a, b in pairs)),
+        "lemmas": f1(sum(a.lemma in ("_", b.lemma) for a, b, _ in pairs)),
         "uas": f1(len(attached)),
         "las": f1(counts.correct.total()),
         "labels": counts.by_label(),
     }
+
+
+def word_outcomes(
+    gold: Sequence[AnalysedSentence], predicted: Sequence[AnalysedSentence]
+) -> dict[str, tuple[list[float], list[bool]]]:
+    """For the "tags" and "arcs" of the words that both sides have: their probabilities, and whether each is right."""
+    pairs = _paired(_Side.of(gold), _Side.of(predicted))
+    tagged, attached = [pair for pair in pairs if pair[0].upos != "_"], [pair for pair in pairs if pair[0].head >= 0]
+    return {
+        "tags": ([b.upos_probability for _, b, _ in tagged], [a.upos == b.upos for a, b, _ in tagged]),
+        "arcs": ([b.arc_probability for _, b, _ in attached], [has_head for _, _, has_head in attached]),
+    }
+
+
+def _paired(theirs: _Side, ours: _Side) -> list[tuple[Word, Word, bool]]:
+    """Each gold word that was found, the word found, and whether that has the right head."""
+    to_gold: dict[int | None, int | None] = {None: None} | {b: a for a, b in _aligned(theirs.words, ours.words)}
+    pairs = [(theirs.words[a], ours.words[b]) for b, a in to_gold.items() if a is not None and b is not None]
+    return [(a.word, b.word, to_gold.get(b.head, -1) == a.head) for a, b in pairs]
 
 
 def _span_f1(gold: set[tuple[int, int]], predicted: set[tuple[int, int]]) -> float:

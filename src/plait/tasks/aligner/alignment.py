@@ -1,29 +1,33 @@
 """What the aligner says of one pair."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait.formats.drawing import draw_grid
-from plait.formats.links import Link, write_pharaoh
-from plait.formats.metrics import composed
+from plait.formats.links import Gold, Link, score_links, write_pharaoh
+from plait.formats.metrics import Calibration, Report, composed
 from plait.kernels import Floats
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """`links` are 0-based (source, target), and `probabilities` has a row for each source word."""
+    """`links` are 0-based (source, target), and `probabilities` has a row for each source word.
+
+    Those are calibrated. The links are chosen by the model's own `marginals`, which come in the same order.
+    """
 
     source: list[str]
     target: list[str]
     links: list[Link]
     probabilities: Floats
+    marginals: Floats
 
     @property
     def score(self) -> float:
         """From 0 to 1, and low for a pair that is no translation."""
-        return pair_score(self.probabilities)
+        return pair_score(self.marginals)
 
     def to_svg(self) -> str:
         return draw_grid(self.source, self.target, self.probabilities.tolist(), self.links)
@@ -55,6 +59,16 @@ def entries_of(alignments: Iterable[Alignment]) -> list[Entry]:
     return sorted(entries, key=lambda each: (each.source, -each.links, each.target))
 
 
-def as_line(links: list[Link], grid: Floats, with_probabilities: bool, with_score: bool) -> str:
-    line = write_pharaoh(links, [grid[link] for link in links] if with_probabilities else None)
-    return f"{pair_score(grid):.4f}\t{line}\n" if with_score else line + "\n"
+def as_line(links: list[Link], probabilities: Floats | None, score: float | None = None) -> str:
+    line = write_pharaoh(links, None if probabilities is None else [probabilities[link] for link in links])
+    return line + "\n" if score is None else f"{score:.4f}\t{line}\n"
+
+
+def score_alignments(alignments: Iterable[Alignment], golds: Sequence[Gold]) -> Report:
+    """With the calibration error of the links that were chosen. A possible link counts as right."""
+    chosen, calibration = [], Calibration()
+    for alignment, gold in zip(alignments, golds):
+        chosen.append(links := alignment.links)
+        shares = (float(alignment.probabilities[link]) for link in links)
+        calibration.add(shares, (link in gold.possible for link in links))
+    return score_links(chosen, golds) | calibration.report()

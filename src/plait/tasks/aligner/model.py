@@ -21,13 +21,15 @@ from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.settings import Training
 from plait.store.model_file import ModelState
-from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of
+from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of, pair_score, score_alignments
 from plait.tasks.aligner.decoding import best_threshold, choose_links
 from plait.tasks.aligner.features import LinkFeatures
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
 from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
 from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
+from plait.tasks.aligner.probabilities import WITHOUT_GOLD, add_links, calibrated
 from plait.tasks.aligner.text import COMPOSING, Corpus
+from plait.tasks.calibration import Calibration, Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
 
 _THRESHOLD_WITHOUT_GOLD = 0.45
@@ -128,7 +130,10 @@ class Aligner(TaskModel):
                 dev_golds += [golds[each] for each in held_out]
         self.threshold = 0.5
         fit_links(examples, "links")
-        self.threshold = best_threshold(grids or dev_grids(), dev_golds)
+        self.threshold, outcomes = best_threshold(grids := grids or dev_grids(), dev_golds), Outcomes()
+        for grid, gold in zip(grids, dev_golds):
+            add_links(outcomes, grid, choose_links(grid, self.threshold), gold)
+        self.calibrations = Calibration.fit(outcomes)
         return self
 
     def predict(
@@ -141,8 +146,8 @@ class Aligner(TaskModel):
         """One alignment for each pair. One with an empty side, or with one that is too long, has no links.
 
         Args:
-            decode: "threshold" keeps every link that is likelier than `threshold`, and "matching" the one-to-one links
-                that pass it by most in all. The default threshold is the model's own.
+            decode: "threshold" keeps every link whose marginal is above `threshold`, and "matching" the one-to-one
+                links that pass it by most in all. The default threshold is the model's own.
         """
         self._require_training()
         return list(self._stream(inputs, target_text, decode, threshold))
@@ -179,7 +184,7 @@ class Aligner(TaskModel):
         decode: str = "threshold",
         threshold: float | None = None,
     ) -> Report:
-        """The alignment error rate, precision against the possible links, and recall against the sure ones."""
+        """The alignment error rate, precision against the possible links, recall against the sure, and calibration."""
         self._require_training()
         pairs, golds = read_gold(gold, target_text, links, link_base)
         return self._score(list(warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
@@ -201,7 +206,8 @@ class Aligner(TaskModel):
         """The output for a corpus that is already in memory."""
         for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):
             for grid in self._grids(corpus, range(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells)))):
-                yield as_line(self._decoder(decode)(grid), grid, probabilities, scores)
+                shares = calibrated(grid, self.calibrations["links"]) if probabilities else None
+                yield as_line(self._decoder(decode)(grid), shares, pair_score(grid) if scores else None)
 
     def _write_predictions(
         self,
@@ -213,8 +219,9 @@ class Aligner(TaskModel):
         probabilities: bool = False,
         scores: bool = False,
     ) -> None:
-        for each in self._stream(source, target_text, decode, threshold):
-            out.write(as_line(each.links, each.probabilities, probabilities, scores))
+        for found in self._stream(source, target_text, decode, threshold):
+            shares = found.probabilities if probabilities else None
+            out.write(as_line(found.links, shares, found.score if scores else None))
             out.flush()
 
     def _drawable(self, source: PathLike) -> Iterator[Alignment]:
@@ -231,15 +238,20 @@ class Aligner(TaskModel):
             raise InputError("there are no pairs with words on both sides to train on", name)
         self.hmm, self.link_model = Hmm.fit(corpus, passes, progress), None
         self.normalizer, self.threshold, self.is_trained = COMPOSING, _THRESHOLD_WITHOUT_GOLD, True
+        self.calibrations = Calibration(links=WITHOUT_GOLD)
         return corpus
 
     def _stream(
         self, inputs: Bitext, target_text: PathLike | None, decode: str, threshold: float | None
     ) -> Iterator[Alignment]:
-        decoder = self._decoder(decode, threshold)
-        for chunk, grids in self._over(Aligner._grids_of, chunks(read_pairs(inputs, target_text), len, inputs)):
+        return self._alignments(chunks(read_pairs(inputs, target_text), len, inputs), self._decoder(decode, threshold))
+
+    def _alignments(self, parts: Iterable[list[Pair]], decoder: Callable[[Floats], list[Link]]) -> Iterator[Alignment]:
+        for chunk, grids in self._over(Aligner._grids_of, parts):
             for pair, grid in zip(chunk, grids):
-                yield Alignment(pair.source, pair.target, decoder(grid), grid)
+                yield Alignment(
+                    pair.source, pair.target, decoder(grid), calibrated(grid, self.calibrations["links"]), grid
+                )
 
     def _grids_of(self, pairs: Sequence[Pair]) -> list[Floats]:
         return self._grids(Corpus.of(pairs, self.normalizer), cosines=self._cosines(pairs))
@@ -279,8 +291,8 @@ class Aligner(TaskModel):
     def _score(
         self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
     ) -> Report:
-        grids = (grid for _, own in self._over(Aligner._grids_of, chunks(pairs, len)) for grid in own)
-        return score_links(map(self._decoder(decode, threshold), grids), golds) | {"pairs": sum(map(bool, pairs))}
+        alignments = self._alignments(chunks(pairs, len), self._decoder(decode, threshold))
+        return score_alignments(alignments, golds) | {"pairs": sum(map(bool, pairs))}
 
     def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:
         if self.structure in ("matching", "itg"):

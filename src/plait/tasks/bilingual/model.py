@@ -14,7 +14,7 @@ from plait.formats.bitext import Bitext
 from plait.formats.conll import Sentence
 from plait.formats.dependencies import FORM, UPOS, AttachmentScorer, Treebank, read_heads
 from plait.formats.files import PathLike, source_name, writing
-from plait.formats.links import Gold, score_links
+from plait.formats.links import Gold
 from plait.formats.metrics import Report
 from plait.formats.parallel_treebank import SentencePair, read_pair_links, read_sentence_pairs
 from plait.formats.streaming import chunks
@@ -26,25 +26,28 @@ from plait.learning.settings import Training
 from plait.learning.training import learn
 from plait.store.model_file import ModelState
 from plait.tasks.aligner import Aligner
-from plait.tasks.aligner.alignment import Alignment, as_line
+from plait.tasks.aligner.alignment import Alignment, as_line, score_alignments
 from plait.tasks.aligner.decoding import choose_links, gold_states
 from plait.tasks.aligner.jackknife import fit_aligner, link_probabilities
 from plait.tasks.aligner.pairs import read_pairs
+from plait.tasks.aligner.probabilities import WITHOUT_GOLD, add_links, calibrated
 from plait.tasks.bilingual.beliefs import Beliefs, TreeBeliefs
 from plait.tasks.bilingual.configurations import BITS
 from plait.tasks.bilingual.graph import BilingualGraph, Design
 from plait.tasks.bilingual.parsers import (
     Side,
     beliefs_of,
+    calibration_of,
     delexicalised,
     fit_parser,
     fit_to_guesses,
     mirrored,
     with_tree,
 )
+from plait.tasks.calibration import Calibration, Outcomes, Platt
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
 from plait.tasks.parser import Parser
-from plait.tasks.parser.decoding import nearest_trees
+from plait.tasks.parser.decoding import add_arcs, arc_marginals, nearest_trees
 from plait.tasks.parser.parse import Parse
 from plait.tasks.stacking import NEVER, dealt, loaded, padded
 
@@ -54,6 +57,9 @@ _LINK_THRESHOLD = 0.4
 _CONFIDENT = 0.7
 # Of self-training: with some target trees, and with none.
 _ROUNDS, _ROUNDS_WITHOUT_TREES = 1, 4
+_CALIBRATION_PAIRS = 200
+# With no target trees there is nothing to hold out. This map of arcs is fitted to the dev trees of three languages.
+_WITHOUT_TREES = Platt(slope=0.3, bias=-0.5)
 
 
 class BilingualParse(NamedTuple):
@@ -65,7 +71,7 @@ class BilingualParse(NamedTuple):
 class _Decoded(NamedTuple):
     source_heads: list[int]
     heads: list[int]
-    probabilities: list[float]
+    marginals: list[float]
     links: Floats
 
 
@@ -179,8 +185,31 @@ class BilingualParser(TaskModel):
             for _ in range(_ROUNDS if examples.target.has_heads.any() else _ROUNDS_WITHOUT_TREES):
                 examples = self._self_train(examples, progress)
                 self._fit_weights(examples, dev, dev_name, in_stage("joint, again", progress))
+        self._calibrate(examples, dev, dev_name)
         self.is_trained = True
         return self
+
+    def _calibrate(self, examples: _Examples, dev: list[SentencePair], dev_name: str) -> None:
+        """The parts have not seen these answers, and the joint weights are too few to learn them by heart."""
+        (_, target, golds, beliefs), outcomes = examples, Outcomes()
+        with_trees, with_links = (
+            np.flatnonzero(target.has_heads),
+            np.flatnonzero([bool(gold.possible) for gold in golds]),
+        )
+        chosen = np.union1d(with_trees[:_CALIBRATION_PAIRS], with_links[:_CALIBRATION_PAIRS])
+        for at, found in zip(chosen, self._decode([beliefs[at] for at in chosen]) if len(chosen) else ()):
+            add_arcs(outcomes, found.marginals, found.heads, target.heads[at][1:].tolist())
+            add_links(outcomes, found.links, choose_links(found.links, _LINK_THRESHOLD), golds[at])
+        self.calibrations = Calibration({"arcs": _WITHOUT_TREES, "links": WITHOUT_GOLD} | Calibration.fit(outcomes))
+        self.target_parser.calibrations = calibration_of(target, [pair.target for pair in beliefs]) or Calibration(
+            arcs=_WITHOUT_TREES
+        )
+        if dev:
+            outcomes = Outcomes()
+            for pair, found in zip(dev, self._decode(self._beliefs(dev))):
+                add_arcs(outcomes, found.marginals, found.heads, read_heads(pair.target, dev_name)[1:])
+            is_fitted = target.has_heads.any()
+            self.calibrations.update(self.calibrations.with_dev(outcomes) if is_fitted else Calibration.fit(outcomes))
 
     def _fit_weights(self, examples: _Examples, dev: list[SentencePair], dev_name: str, progress: OnProgress) -> None:
         (source, target, golds, beliefs), self.weights = examples, zeros(2**BITS)
@@ -213,8 +242,8 @@ class BilingualParser(TaskModel):
         read = [sentences[at] if target.has_heads.any() else delexicalised(sentences[at]) for at in gaps]
         relations = self.target_parser._relations(read, [each.heads for each in decoded])
         for at, own, names in zip(gaps, decoded, relations):
-            least = min(_CONFIDENT * target.has_heads.any(), max(own.probabilities, default=0.0))
-            heads = [head if share >= least else -1 for head, share in zip(own.heads, own.probabilities)]
+            least = min(_CONFIDENT * target.has_heads.any(), max(own.marginals, default=0.0))
+            heads = [head if share >= least else -1 for head, share in zip(own.heads, own.marginals)]
             sentences[at] = with_tree(sentences[at], heads, names)
         folds = np.where(target.has_heads, dealt(target.has_heads, _FOLDS), dealt(~target.has_heads, _FOLDS))
         self.target_parser, of_target = fit_to_guesses(
@@ -249,8 +278,8 @@ class BilingualParser(TaskModel):
         golds = read_pair_links(links, pairs, link_base, source_name(gold))
         parses = [each for _, chunk in self._over(BilingualParser._parse, chunks(pairs, len)) for each in chunk]
         report = _attachment(pairs, parses, source_name(target_text))
-        if aligned := [(parse.alignment.links, each) for parse, each in zip(parses, golds) if each.possible]:
-            of_links = score_links(*zip(*aligned))
+        if aligned := [(parse.alignment, gold) for parse, gold in zip(parses, golds) if gold.possible]:
+            of_links = score_alignments(*zip(*aligned))
             return {"links": of_links, **report, "links_f1": of_links["f1"]}
         return report
 
@@ -271,7 +300,7 @@ class BilingualParser(TaskModel):
                 for pair, (target, alignment, _) in zip(*chunk):
                     out.write(target._as_conllu(pair.target, probabilities))
                     if lines and len(pair):
-                        lines.write(as_line(alignment.links, alignment.probabilities, probabilities, False))
+                        lines.write(as_line(alignment.links, alignment.probabilities if probabilities else None))
                 out.flush()
 
     def _stream(
@@ -290,7 +319,7 @@ class BilingualParser(TaskModel):
     def _parse(self, given: list[SentencePair]) -> list[BilingualParse]:
         pairs, nothing = (
             list(filter(len, given)),
-            BilingualParse(Parse([], [], [], []), Alignment([], [], [], np.zeros((0, 0))), []),
+            BilingualParse(Parse([], [], [], []), Alignment([], [], [], *np.zeros((2, 0, 0))), []),
         )
         parses = iter(self._finish(pairs, self._decode(self._beliefs(pairs))) if pairs else ())
         return [next(parses) if len(pair) else nothing for pair in given]
@@ -317,7 +346,7 @@ class BilingualParser(TaskModel):
                 graph = graph.observe(target, _nearest(target, [given[each] for each in chosen]))
             q = self._infer()(graph)
             of_source, heads, grids = q.decode(source), q.decode(target), q.marginals(links)
-            shares = np.take_along_axis(q.marginals(target), heads[:, None, :], axis=1)[:, 0]
+            shares = arc_marginals(q, target, heads)
             for item, (n, m) in enumerate(zip(source.lengths + 1, target.lengths + 1)):
                 own = of_source[item, 1:n].tolist(), heads[item, 1:m].tolist(), shares[item, 1:m].tolist()
                 yield _Decoded(*own, grids[item, 1:n, 1:m].copy())
@@ -326,14 +355,17 @@ class BilingualParser(TaskModel):
 
     def _finish(self, pairs: Sequence[SentencePair], decoded: Sequence[_Decoded]) -> list[BilingualParse]:
         relations = self.target_parser._relations([each.target for each in pairs], [each.heads for each in decoded])
-        return [
-            BilingualParse(
-                Parse(forms := pair.target.column(FORM), own.heads, labels, own.probabilities)._of(pair.target),
-                Alignment(pair.source.column(FORM), forms, choose_links(own.links, _LINK_THRESHOLD), own.links),
-                own.source_heads,
+        parses = []
+        for pair, (source_heads, heads, of_arcs, of_links), labels in zip(pairs, decoded, relations):
+            forms, links = pair.target.column(FORM), choose_links(of_links, _LINK_THRESHOLD)
+            target = Parse(forms, heads, labels, self.calibrations["arcs"](of_arcs).tolist())._of(pair.target)
+            shares = calibrated(of_links, self.calibrations["links"])
+            parses.append(
+                BilingualParse(
+                    target, Alignment(pair.source.column(FORM), forms, links, shares, of_links), source_heads
+                )
             )
-            for pair, own, labels in zip(pairs, decoded, relations)
-        ]
+        return parses
 
     def _parts(self) -> dict[str, TaskModel]:
         return {"source": self.source_parser, "target": self.target_parser, "aligner": self.aligner}

@@ -14,8 +14,10 @@ from plait.formats.dependencies import DEPREL, HEAD, UPOS
 from plait.formats.given import FilePart
 from plait.kernels import Ints
 from plait.tasks.bilingual.beliefs import TreeBeliefs
+from plait.tasks.calibration import Calibration, Outcomes
 from plait.tasks.model import OnProgress
 from plait.tasks.parser import Parser
+from plait.tasks.parser.decoding import add_arcs
 from plait.tasks.stacking import NEVER, jackknifed
 
 
@@ -44,7 +46,9 @@ def fit_parser(
         # One fold may have every tree.
         own = seen if side.has_heads[seen].any() else range(len(folds))
         with warnings.catch_warnings(action=None if fold == NEVER else "ignore", category=InputWarning):
-            return Parser(seed=seed).fit(FilePart((side.sentences[each] for each in own), side.name), None, progress)
+            return _as_part(Parser(seed=seed)).fit(
+                FilePart((side.sentences[each] for each in own), side.name), None, progress
+            )
 
     answer = partial(_beliefs_among, side.sentences)
     return jackknifed(np.where(side.has_heads, folds, NEVER), fit, answer, stage, progress)
@@ -58,9 +62,23 @@ def fit_to_guesses(
     def fit(_: int, seen: Ints, progress: OnProgress) -> Parser:
         trees = FilePart((sentences[each] for each in seen), "the parallel text")
         with warnings.catch_warnings(action="ignore", category=InputWarning):
-            return Parser(projective=projective, seed=seed).fit(trees, None, progress)
+            return _as_part(Parser(projective=projective, seed=seed)).fit(trees, None, progress)
 
     return jackknifed(folds, fit, partial(_beliefs_among, sentences), stage, progress)
+
+
+def _as_part(parser: Parser) -> Parser:
+    """The folds that it is trained in tell how well it is calibrated, so it needs none of its own."""
+    parser._calibrates = False
+    return parser
+
+
+def calibration_of(side: Side, beliefs: Sequence[TreeBeliefs]) -> Calibration:
+    """For a side's parser, from what copies that had not seen each tree believe of it."""
+    outcomes = Outcomes()
+    for heads, (arcs, _, _) in zip(side.heads, beliefs):
+        add_arcs(outcomes, arcs.max(axis=0)[1:].tolist(), arcs.argmax(axis=0)[1:].tolist(), heads[1:].tolist())
+    return Calibration.fit(outcomes)
 
 
 def _beliefs_among(sentences: Sequence[Sentence], parser: Parser, chosen: Ints) -> list[TreeBeliefs]:

@@ -1,5 +1,6 @@
 """From scorers to trees: pruning, inference and the choice of one tree, under any heads that are given."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from plait.inference.dual_decomposition import dual_decomposition
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Inference
+from plait.tasks.calibration import Outcomes
 from plait.tasks.parser.arc_scorer import ArcGraph, ArcScorer
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.parser.pruning import arcs_of, candidate_arcs, likely_heads
@@ -73,6 +75,23 @@ def decode(
         cold: Posterior = belief_propagation(sharp.graph, max_iterations=20, tolerance=0.05, damping=0.3)
         heads = _better(model, q.decode(model.tree), cold.decode(sharp.tree))
     return heads, q, model.tree
+
+
+def open_to_doubt(marginals: Floats, is_settled: Bools | bool) -> Floats:
+    """An answer whose rivals were all pruned is not certain, as one is that was given or has no possible rival."""
+    return np.where(is_settled, 1.0, np.minimum(marginals, 1 - 1e-9))
+
+
+def arc_marginals(q: Posterior, tree: DependencyTree, heads: Ints, given: Ints | int = -1) -> Floats:
+    """(B, n + 1): that of each word's arc."""
+    marginals = np.take_along_axis(q.marginals(tree), heads[:, None, :], axis=1)[:, 0]
+    return open_to_doubt(marginals, (given >= 0) | (tree.lengths == 1)[:, None])
+
+
+def add_arcs(outcomes: Outcomes, marginals: Sequence[float], heads: Sequence[int], gold: Sequence[int]) -> None:
+    """How a sentence's arcs turned out, where the gold head is known and there was a choice."""
+    known = [word for word, head in enumerate(gold) if head >= 0 and len(gold) > 1]
+    outcomes.add("arcs", (marginals[word] for word in known), (heads[word] == gold[word] for word in known))
 
 
 def ranked(q: Posterior, tree: DependencyTree, count: int) -> tuple[Ints, Floats]:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import IO, Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from plait.formats.dependencies import (
     HEAD,
     AttachmentScorer,
     Treebank,
+    check_labels,
     read_given_heads,
     read_heads,
     read_treebank,
@@ -31,6 +33,7 @@ from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.store.model_file import ModelState
+from plait.tasks.calibration import Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
@@ -56,6 +59,8 @@ class Parser(TaskModel):
     task = "parser"
     models: Any
     projective: bool
+    # A parser that is part of another model hands over its marginals, and need not spend time on calibration.
+    _calibrates = True
 
     def __init__(
         self,
@@ -87,9 +92,10 @@ class Parser(TaskModel):
         checkpoint: PathLike | None = None,
     ) -> Self:
         sentences, heads = _read_gold(train, "train on")
-        held_out = None if dev is None else (_read_gold(dev, "score")[0], source_name(dev))
-        relations = [each for sentence in sentences for each in ("_", *sentence.column(DEPREL))]
+        dev_sentences, dev_heads = ([], []) if dev is None else _read_gold(dev, "score")
+        relations = [relation for sentence in sentences for relation in ("_", *sentence.column(DEPREL))]
         old = self.models.labeller.labels if self._continues else []
+        check_labels(sentences, DEPREL, source_name(train), old)
         labels = old + sorted(set(relations) - {"_", *old}) or ["_"]
         if len(labels) > MOST_STATES:
             cause = f"{len(labels):,} different relations, and the limit is {MOST_STATES:,}"
@@ -109,16 +115,31 @@ class Parser(TaskModel):
         self.models.labeller.labels = labels
 
         corpus, flat_heads = self._encode(sentences), np.concatenate(heads)
-        del sentences
         gold = GoldTrees.reachable(corpus, flat_heads, self.projective if self._continues else self._wants_projective)
         self.projective = gold.projective
         numbers = {label: number for number, label in enumerate(labels) if label != "_" or len(labels) == 1}
         gold_labels = np.where(flat_heads >= 0, [numbers.get(each, -1) for each in relations], -1)
-        dev_score = None if held_out is None else lambda: self._score(*held_out)["las" if self._encoding else "uas"]
-        more = checkpoint if encoding else count
+
+        def dev_score() -> float:
+            return self._score(dev_sentences, source_name(dev))["las" if encoding else "uas"]
+
+        def check(chosen: Ints, outcomes: Outcomes) -> None:
+            self._check([sentences[at] for at in chosen], [heads[at] for at in chosen], outcomes)
+
+        held_out = self._calibrating(check, int((flat_heads >= 0).sum())) if self._calibrates else None
+        how = training, dev_score if dev_sentences else None, progress, held_out
         self.is_trained = True
-        self.models.fit(gold, flat_heads, gold_labels, training, dev_score, progress, more)
+        self.models.fit(gold, flat_heads, gold_labels, *how, checkpoint if encoding else count)
+        self._calibrate_on_dev(partial(self._check, dev_sentences, dev_heads))
         return self
+
+    def _check(self, sentences: list[Sentence], heads: list[list[int]], outcomes: Outcomes) -> None:
+        """Add how the arcs and the likeliest trees of these sentences turn out."""
+        parses = (parse for chunk in chunks(sentences, len) for parse in self._parse(chunk, "min-risk", n_best=1))
+        for parse, (_, *gold) in zip(parses, heads):
+            decoding.add_arcs(outcomes, parse.probabilities, parse.heads, gold)
+            if len(gold) > 1 and -1 not in gold and parse.n_best:
+                outcomes.add("trees", [parse.n_best[0]["probability"]], [parse.n_best[0]["heads"] == gold])
 
     def _untrained(self, sentences: list[Sentence], labels: list[str]) -> Any:
         if not self._encoding:
@@ -215,7 +236,7 @@ class Parser(TaskModel):
         def parse(chosen: Ints, projective: bool = self.projective) -> Iterator[Parse]:
             batch, known = corpus.select(chosen), corpus.pad(constraints, chosen)
             heads, q, tree = decoding.decode(models.scorer, models.pruner, batch, known, projective, method)
-            marginals = np.take_along_axis(q.marginals(tree), heads[:, None, :], axis=1)[:, 0]
+            marginals = self.calibrations["arcs"](decoding.arc_marginals(q, tree, heads, known))
             others, shares = decoding.ranked(q, tree, n_best) if n_best else (heads[:, None][:, :0], marginals)
             trees = [heads, *others.transpose(1, 0, 2)]
             labels = [models.labeller.predict(batch, each) for each in trees]
@@ -232,7 +253,9 @@ class Parser(TaskModel):
                 ]
                 listed = [
                     {"heads": own, "labels": names, "probability": rounded(share)}
-                    for (own, names), share in zip(ranked, shares[item])
+                    for (own, names), share in zip(
+                        ranked, self.calibrations["trees"].ranking(shares[item, : len(ranked)])
+                    )
                     if -1 not in own
                 ]
                 yield Parse(sentence.column(FORM), *best, marginals[item, words].tolist(), listed)

@@ -12,6 +12,7 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.belief_propagation import belief_propagation
 from plait.kernels import Ints
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Lesson, TracedScores
 from plait.learning.settings import Training
 from plait.nn.heads import ParsingNetwork
@@ -90,6 +91,7 @@ class NeuralModel(ArcScorer, BaseLabeller):
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
+        held_out: HeldOut | None,
         checkpoint: PathLike | None,
     ) -> None:
         self._note_usage(heads, labels)
@@ -99,6 +101,5 @@ class NeuralModel(ArcScorer, BaseLabeller):
 
         # With no pairs of arcs the graph has no loops, and this is exact.
         inference = decoding.inference_for(self) if self.is_second_order else belief_propagation
-        learn_with(
-            self.network, checkpoint, [], lesson, gold.corpus.lengths**2, inference, training, dev_score, progress
-        )
+        sizes = gold.corpus.lengths**2
+        learn_with(self.network, checkpoint, [], lesson, sizes, inference, training, dev_score, progress, held_out)

@@ -11,6 +11,7 @@ from plait.features.parts import attributes_in
 from plait.features.resources import Resources
 from plait.features.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
 from plait.kernels import Ints
+from plait.learning.held_out import HeldOut
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
@@ -44,8 +45,8 @@ class SparseModels:
 
     @staticmethod
     def training(sentences: int, has_dev: bool) -> Training:
-        defaults = default_training(sentences, has_dev, steps=800, fewest_epochs=3)
-        return replace(defaults, epochs=min(defaults.epochs, 16 if has_dev else 8), learning_rate=0.025)
+        defaults = default_training(sentences, has_dev, steps=800, fewest_epochs=3, most_epochs=8)
+        return replace(defaults, learning_rate=0.025)
 
     def fit(
         self,
@@ -55,10 +56,11 @@ class SparseModels:
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
+        held_out: HeldOut | None,
         examples: int,
     ) -> None:
         candidates = self.fit_helpers(gold, heads, labels, training.seed, progress, examples)
-        gold.fit(self.scorer, candidates, training, dev_score, in_stage("arcs", progress))
+        gold.fit(self.scorer, candidates, training, dev_score, in_stage("arcs", progress), held_out)
 
     def fit_helpers(
         self, gold: GoldTrees, heads: Ints, labels: Ints, seed: int, progress: OnProgress, examples: int
@@ -67,14 +69,13 @@ class SparseModels:
 
         `labels` go with `heads`, the trees as they were given. `examples` counts those of earlier runs too.
         """
-        brief = replace(default_training(examples, False, 400, fewest_epochs=1), seed=seed)
-        by_words = Training(epochs=4, batch_size=16 * brief.batch_size, learning_rate=0.1, seed=seed)
+        by_words = Training(
+            epochs=4, batch_size=16 * default_training(examples, False).batch_size, learning_rate=0.1, seed=seed
+        )
         self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
         if not self.pruner:
             return None
-        # A pruner that knew its treebank by heart would leave no rivals to learn from, and prune right arcs later.
-        gentle = replace(brief, epochs=min(brief.epochs, 4), learning_rate=0.03, l2=3.0)
-        gold.fit(self.pruner, None, gentle, None, in_stage("pruner", progress))
+        gold.fit(self.pruner, None, _pruner_training(examples, seed), None, in_stage("pruner", progress))
         return gold.prune(self.pruner)
 
     def to_saved(self) -> ModelState:
@@ -90,3 +91,9 @@ class SparseModels:
         models.labeller.index = FeatureIndex(saved.array("labels.features", np.uint64))
         models.labeller.weights = saved_weights(saved, "labels.weights", len(models.labeller.index), len(labels))
         return models
+
+
+def _pruner_training(examples: int, seed: int) -> Training:
+    """A pruner that knew its treebank by heart would leave no rivals to learn from, and prune right arcs later."""
+    brief = default_training(examples, False, 400, fewest_epochs=1, most_epochs=4)
+    return replace(brief, learning_rate=0.03, l2=3.0, seed=seed)

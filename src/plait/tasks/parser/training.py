@@ -11,6 +11,7 @@ from plait.errors import InputWarning
 from plait.kernels import Ints
 from plait.kernels.threads import ordered_map
 from plait.learning import batches
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Lesson
 from plait.learning.settings import Training
 from plait.learning.training import learn
@@ -78,13 +79,14 @@ class GoldTrees(NamedTuple):
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
+        held_out: HeldOut | None = None,
     ) -> None:
         def lesson(chosen: Ints) -> Lesson:
             _, model, gold = self.build(scorer, candidates, chosen)
             return Lesson(model.graph, {model.tree: gold}, model.sources)
 
         inference = decoding.inference_for(scorer)
-        learn([scorer.weights], lesson, self.corpus.lengths**2, inference, training, dev_score, progress)
+        learn([scorer.weights], lesson, self.corpus.lengths**2, inference, training, dev_score, progress, held_out)
 
 
 def _by_word(corpus: Encoded, padded_for: Callable[[Ints], Ints]) -> Ints:

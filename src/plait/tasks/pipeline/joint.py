@@ -18,6 +18,7 @@ from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Posterior
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Derived, Source
+from plait.tasks.parser.decoding import arc_marginals, open_to_doubt
 from plait.tasks.pipeline.lattice import Lattice
 
 
@@ -60,6 +61,16 @@ class TaggedArcs(NamedTuple):
         return table, (Derived(tables, lambda gradient: scores.pull_back(gradient[row, 1, of_head, of_word])), table)
 
 
+class Decoded(NamedTuple):
+    """Each is (B, n + 1)."""
+
+    candidates: Ints
+    tags: Ints
+    heads: Ints
+    upos_marginals: Floats
+    arc_marginals: Floats
+
+
 class JointGraph(NamedTuple):
     graph: FactorGraph
     tree: DependencyTree
@@ -69,7 +80,12 @@ class JointGraph(NamedTuple):
     # From heads and chosen candidates (B, n + 1) to relations.
     label: Callable[[Ints, Ints], np.ndarray]
 
-    def decode_tags(self, q: Posterior, upos: Ints) -> tuple[Ints, Floats]:
+    def decode(self, q: Posterior, upos: Ints) -> Decoded:
+        heads, (candidates, of_upos) = q.decode(self.tree), self._decode_tags(q, upos)
+        tags = np.take_along_axis(self.lattice.tags, candidates[..., None], axis=2)[..., 0]
+        return Decoded(candidates, tags, heads, open_to_doubt(of_upos, False), arc_marginals(q, self.tree, heads))
+
+    def _decode_tags(self, q: Posterior, upos: Ints) -> tuple[Ints, Floats]:
         """(B, n + 1): the likeliest candidate with the likeliest UPOS, and the probability of that UPOS."""
         marginals, own = q.marginals(self.chain), upos[self.lattice.tags]
         shares = np.einsum("btc,btcd->btd", marginals, own[..., None] == own[..., None, :]) * (self.lattice.tags >= 0)

@@ -16,12 +16,12 @@ from plait.features.normalizer import Normalizer
 from plait.features.resources import NameLists, Resources, Vectors
 from plait.features.words import Batch, Words
 from plait.formats.analysis import AnalysedSentence, Analysis, Word
-from plait.formats.dependencies import Treebank
+from plait.formats.dependencies import DEPREL, UPOS, Treebank, check_labels
 from plait.formats.documents import Document
 from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.metrics import Report
+from plait.formats.metrics import Calibration, Report
 from plait.formats.running_text import running_text
-from plait.formats.ud_scores import score_analyses
+from plait.formats.ud_scores import score_analyses, word_outcomes
 from plait.formats.universal import valid_relation
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
@@ -29,10 +29,12 @@ from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference
 from plait.store.model_file import ModelState
+from plait.tasks.calibration import Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
+from plait.tasks.parser.decoding import add_arcs
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.pipeline.inputs import as_texts, holds_documents, read_gold, read_sentences, warn_of_invalid_labels
-from plait.tasks.pipeline.joint import Gold, JointGraph
+from plait.tasks.pipeline.joint import Builder, Gold, JointGraph
 from plait.tasks.pipeline.lemmatizer import Lemmatizer
 from plait.tasks.pipeline.multiwords import Multiwords
 from plait.tasks.pipeline.segmenter import Layout, Segmenter
@@ -42,6 +44,7 @@ from plait.tasks.pipeline.typography import quotation_marks
 from plait.tasks.sequences.tagset import MOST_STATES
 
 _ITERATIONS, _BATCH_CELLS = 3, 20_000
+_CALIBRATION_ERRORS = {"tags": "upos_calibration_error", "arcs": "arc_calibration_error"}
 
 
 class Pipeline(TaskModel):
@@ -73,7 +76,9 @@ class Pipeline(TaskModel):
     def fit(self, train: Treebank, dev: Treebank | None = None, progress: OnProgress = None) -> Self:
         """The settings of `Training` are for the last stage, which learns tags and tree together."""
         pairs = read_gold(train, "train on")
-        held_out = None if dev is None else [each for _, each in read_gold(dev, "score")]
+        dev_sentences = [] if dev is None else [sentence for _, sentence in read_gold(dev, "score")]
+        for field in (UPOS, DEPREL):
+            check_labels([given for given, _ in pairs], field, source_name(train))
         warn_of_invalid_labels(pairs, source_name(train))
         sentences, count = [each for _, each in pairs], self._count_in(len(pairs))
         del pairs
@@ -97,20 +102,47 @@ class Pipeline(TaskModel):
         del sentences, every
 
         def dev_score() -> float:
-            return score_analyses(held_out or [], self._analyse(list(map(_bare, held_out or []))))["las"]
+            return score_analyses(dev_sentences, self._analyse(list(map(_bare, dev_sentences))))["las"]
 
-        how = self._infer(), training, dev_score if held_out else None, progress
+        def check(chosen: Ints, outcomes: Outcomes) -> None:
+            self._check(build, words.lengths, gold, chosen, outcomes)
+
+        held_out = self._calibrating(check, int((gold.heads >= 0).sum()))
+        how = self._infer(), training, dev_score if dev_sentences else None, progress, held_out
         if encoding:
             from plait.tasks.pipeline.neural import NeuralSyntax
 
             self.syntax = NeuralSyntax.untrained(self.tags, labels, words, self.inference, encoding, training)
-            self.syntax.fit(words, gold, *how, None)
+            build = self.syntax.read(words, np.full((words.lengths.sum(), 3), -1))
+            self.syntax.fit(words, gold, *how)
         else:
             design = self.inference, self.resources, training.seed, progress
             self.syntax, corpus, lattice = SparseSyntax.prepare(self.tags, labels, words, gold, *design)
+            build = self.syntax.builder(corpus, lattice)
             self.syntax.fit(corpus, lattice, gold, *how)
         self.is_trained = True
+        self._calibrate_on_dev(partial(self._check_dev, dev_sentences))
         return self
+
+    def _check(self, build: Builder, lengths: Ints, gold: Gold, chosen: Ints, outcomes: Outcomes) -> None:
+        """Add how the tags and arcs of some training sentences turn out."""
+        for group in batches.by_size((lengths[chosen] + 1) ** 2, _BATCH_CELLS):
+            batch = Batch.among(lengths + 1, chosen[group])
+            model = build(batch.sentences, np.full(batch.positions.shape, -1), self.syntax.projective)
+            found, tags = model.decode(self._infer()(model.graph), self.tags.upos), batch.take(gold.tags)
+            is_tagged, is_right = (
+                (tags >= 0) & (tags < len(self.tags)),
+                self.tags.upos[found.tags] == self.tags.upos[tags],
+            )
+            outcomes.add("tags", found.upos_marginals[is_tagged], is_right[is_tagged])
+            for marginals, heads, right, end in zip(
+                found.arc_marginals, found.heads, batch.take(gold.heads), batch.lengths
+            ):
+                add_arcs(outcomes, marginals[1:end], heads[1:end], right[1:end])
+
+    def _check_dev(self, gold: list[AnalysedSentence], outcomes: Outcomes) -> None:
+        for kind, (marginals, right) in word_outcomes(gold, self(running_text(gold)).sentences).items():
+            outcomes.add(kind, marginals, right)
 
     def __call__(
         self, text: str, line_breaks: bool = False, presegmented: bool = False, tokenized: bool = False
@@ -163,10 +195,17 @@ class Pipeline(TaskModel):
         )
 
     def evaluate(self, gold: Treebank) -> Report:
-        """The official scores of the CoNLL 2018 shared task, for what `predict` makes of the treebank's raw text."""
+        """The official scores of the CoNLL 2018 shared task, for what `predict` makes of the treebank's raw text.
+
+        Also the calibration errors of UPOS and arcs, among the words that were cut rightly.
+        """
         self._require_training()
         sentences = [each for _, each in read_gold(gold, "score")]
-        return score_analyses(sentences, self(running_text(sentences)).sentences)
+        predicted, errors = self(running_text(sentences)).sentences, dict[str, Any]()
+        for kind, (probabilities, right) in word_outcomes(sentences, predicted).items():
+            (gaps := Calibration()).add(probabilities, right)
+            errors |= gaps.report(_CALIBRATION_ERRORS[kind])
+        return score_analyses(sentences, predicted) | errors
 
     def _examples_in(self, source: Any) -> list[Any]:
         return [each for each, _ in read_gold(source, "train on")]
@@ -212,10 +251,8 @@ class Pipeline(TaskModel):
 
         def solve(chosen: Ints, projective: bool = self.syntax.projective) -> Iterator[None]:
             model = build(chosen, projective)
-            q = infer(model.graph)
-            heads, (candidates, of_upos) = q.decode(model.tree), model.decode_tags(q, self.tags.upos)
-            tags = np.take_along_axis(model.lattice.tags, candidates[..., None], axis=2)[..., 0]
-            of_arcs = np.take_along_axis(q.marginals(model.tree), heads[:, None, :], axis=1)[:, 0]
+            candidates, tags, heads, of_upos, of_arcs = model.decode(infer(model.graph), self.tags.upos)
+            of_upos, of_arcs = self.calibrations["tags"](of_upos), self.calibrations["arcs"](of_arcs)
             columns = (each[:, 1:].tolist() for each in (tags, heads, model.label(heads, candidates), of_upos, of_arcs))
             for item, (number, *own) in enumerate(zip(chosen, *columns)):
                 if projective and heads[item, 1] < 0:
@@ -230,7 +267,9 @@ class Pipeline(TaskModel):
         return sentences
 
     def _fill(self, words: list[Word], *columns: list[Any]) -> None:
-        for word, tag, head, relation, word.upos_probability, word.arc_probability in zip(words, *columns):
+        for word, tag, head, relation, of_upos, of_arc in zip(words, *columns):
+            word.upos_probability = of_upos if word.upos == "_" else 1.0
+            word.arc_probability = of_arc if word.head < 0 else 1.0
             upos, xpos, feats = self.tags.written[tag]
             word.upos = upos if word.upos == "_" else word.upos
             word.xpos = xpos if word.xpos == "_" else word.xpos

@@ -8,11 +8,11 @@ import numpy as np
 from plait.features.encoding import Encoding
 from plait.features.weights import saved_weights, to_arrays, zeros
 from plait.features.words import Words
-from plait.formats.files import PathLike
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Derived, Inference, Lesson, Source, TracedScores
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
@@ -59,7 +59,7 @@ class NeuralSyntax:
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
-        checkpoint: PathLike | None,
+        held_out: HeldOut | None,
     ) -> None:
         corpus = _encode(words)
         trees = GoldTrees.reachable(corpus, gold.heads, None)
@@ -81,9 +81,8 @@ class NeuralSyntax:
             return Lesson(FactorGraph(graph, model.graph, whole), answers, sources)
 
         tables = [self.tables["steps"], *[self.tables["ends"]] * self.is_joint]
-        learn_with(
-            self.parser.network, checkpoint, tables, lesson, corpus.lengths**2, inference, training, dev_score, progress
-        )
+        sizes = corpus.lengths**2
+        learn_with(self.parser.network, None, tables, lesson, sizes, inference, training, dev_score, progress, held_out)
 
     def read(self, words: Words, given: Ints) -> Builder:
         corpus = _encode(words)

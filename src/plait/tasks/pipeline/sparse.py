@@ -10,6 +10,7 @@ from plait.features.resources import Resources
 from plait.features.words import Words
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
+from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Derived, Inference, Lesson, TracedScores, scattered
 from plait.learning.settings import Training
 from plait.learning.training import learn
@@ -77,6 +78,7 @@ class SparseSyntax:
         training: Training,
         dev_score: Callable[[], float] | None,
         progress: OnProgress,
+        held_out: HeldOut | None,
     ) -> None:
         trees, scorer = GoldTrees.reachable(corpus, gold.heads, None), self.parser.scorer
         self.projective, right = trees.projective, self.tags.nearest(lattice.tags, gold.tags)
@@ -87,13 +89,15 @@ class SparseSyntax:
             model = self._join(batch, arcs, lattice.at(corpus.places(chosen)))
             return Lesson(model.graph, {model.tree: heads, model.chain: corpus.pad(right, chosen)}, model.sources)
 
-        learn([scorer.weights], lesson, corpus.lengths**2, inference, training, dev_score, in_stage("arcs", progress))
+        stage = in_stage("arcs", progress)
+        learn([scorer.weights], lesson, corpus.lengths**2, inference, training, dev_score, stage, held_out)
 
     def read(self, words: Words, given: Ints) -> Builder:
         rooted, is_root = with_roots(words, self.resources)
         proposed = Lattice.of(is_root, *self.proposer.propose(words, given), len(self.tags))
-        corpus, lattice = self._after_first_pass(rooted, proposed)
+        return self.builder(*self._after_first_pass(rooted, proposed))
 
+    def builder(self, corpus: Encoded, lattice: Lattice) -> Builder:
         def build(chosen: Ints, heads: Ints, projective: bool) -> JointGraph:
             arcs = decoding.build(
                 self.parser.scorer, self.parser.pruner, batch := corpus.select(chosen), projective, heads

@@ -36,7 +36,7 @@ class _Links(NamedTuple):
         if self.file is None:
             words = list(zip(sources, targets))
             aligner = self.aligner or Aligner().fit_text(words)
-            yield from (each.probabilities for each in aligner._stream(words, None, "threshold", None))
+            yield from (alignment.marginals for alignment in aligner._stream(words, None, "threshold", None))
             return
         pairs = [Pair(line, *sides) for line, sides in enumerate(zip(sources, targets), 1)]
         for pair, links in zip(pairs, read_weighted_links(self.file, pairs, self.base, self.names[0])):
