@@ -10,8 +10,8 @@ from harness import evaluate, table
 from peers import eflomal
 
 import plait
-from plait.formats.bitext import read_bitext
-from plait.formats.links import read_gold, read_pharaoh, score_links
+from plait.data.parallel.bitext import read_bitext
+from plait.data.parallel.links import read_gold, read_pharaoh, score_links
 from plait.tasks import Aligner
 
 LANGUAGES = ("es", "hu", "ru", "hansards")

@@ -5,9 +5,9 @@ import numpy as np
 from harness import best_times, resampled, table, with_interval
 
 import plait
-from plait.formats.dependencies import DEPREL, HEAD, UPOS, read_heads, read_treebank
-from plait.formats.files import read_lines
-from plait.formats.links import links_in
+from plait.data.files import read_lines
+from plait.data.parallel.links import links_in
+from plait.data.treebanks.dependencies import DEPREL, HEAD, UPOS, read_heads, read_treebank
 
 LANGUAGES = ("fr", "zh", "ru")
 EWT = "ud-en-ewt/en_ewt-ud-train.conllu.gz"

@@ -6,9 +6,9 @@ from harness import best_times, evaluate, resampled, table, with_interval
 from peers import pcfg
 
 import plait
-from plait.formats.files import read_lines
-from plait.formats.parallel_trees import read_parallel_trees
-from plait.formats.trees import BracketScorer, read_trees
+from plait.data.files import read_lines
+from plait.data.parallel.parallel_trees import read_parallel_trees
+from plait.data.treebanks.trees import BracketScorer, read_trees
 from plait.tasks.constituency.labels import gold_labels
 
 MODES = ("independent", "mean-field")

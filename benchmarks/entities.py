@@ -13,8 +13,8 @@ import zlib
 from harness import table
 
 import plait
-from plait.formats.documents import read_annotated
-from plait.formats.queries import read_labelled
+from plait.data.documents import read_annotated
+from plait.data.queries import read_labelled
 
 CORPORA = {
     "wnut17": ("wnut17train.conll.gz", "emerging.dev.conll.gz", "emerging.test.annotated.gz"),

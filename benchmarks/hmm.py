@@ -7,7 +7,7 @@ import statistics
 from harness import table
 from tagging import hidden
 
-from plait.formats.conll import ConllFile
+from plait.data.treebanks.conll import ConllFile
 from plait.tasks import HMM
 
 TREEBANKS = {"English": "ud-en-ewt/en_ewt-ud-", "French": "ud-fr-sequoia/", "Hungarian": "ud-hu-szeged/hu_szeged-ud-"}

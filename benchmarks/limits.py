@@ -9,7 +9,7 @@ from overheads import corpora
 from PIL import Image
 
 from plait import tasks
-from plait.formats.files import read_lines
+from plait.data.files import read_lines
 
 CAPS = {"most_bytes": 4 * 2**30, "most_seconds": 900}
 rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import plait
-from plait.formats import uai
+from plait.data import uai
 from plait.tasks.denoising import binary_grid
 
 

@@ -11,7 +11,7 @@ from alignment import files
 from harness import table
 
 import plait
-from plait.formats.links import read_gold, score_links
+from plait.data.parallel.links import read_gold, score_links
 from plait.tasks import Aligner, IntentModel, Parser, Tagger
 from plait.tasks.sequences.chain_scorer import ChainScorer
 

@@ -19,8 +19,8 @@ from harness import table
 
 import plait
 from plait import tasks
-from plait.formats.bitext import read_bitext
-from plait.formats.files import read_lines
+from plait.data.files import read_lines
+from plait.data.parallel.bitext import read_bitext
 
 # As the command line has it.
 gc.set_threshold(200_000)

@@ -7,10 +7,10 @@ import sklearn_crfsuite
 from peers import crfsuite
 
 import plait
-from plait.formats.marks import Marks
-from plait.formats.metrics import TagScorer
-from plait.formats.queries import read_labelled
-from plait.formats.spans import SCHEMES
+from plait.data.marks import Marks
+from plait.data.queries import read_labelled
+from plait.data.spans import SCHEMES
+from plait.metrics.report import TagScorer
 
 
 def as_dicts(sentences):

@@ -19,7 +19,7 @@ MEASURES = ["Words", "Sentences", "UPOS", "UFeats", "Lemmas", "UAS", "LAS"]
 
 def files(data, name, scratch):
     """The training file, the test file unpacked, and its running text."""
-    from plait.formats.running_text import text_of
+    from plait.data.treebanks.running_text import text_of
 
     train, test = (data / TREEBANKS[name].format(part) for part in ("train", "test"))
     (scratch / "gold.conllu").write_text(udpipe.read(test), "utf-8")

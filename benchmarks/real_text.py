@@ -8,10 +8,10 @@ from peers import crfsuite
 from tagging import conlleval_f1
 
 import plait
-from plait.formats.conll import CONLLU_FIELDS, ConllFile
-from plait.formats.queries import read_labelled
-from plait.formats.spans import read_spans
-from plait.formats.trees import read_trees
+from plait.data.queries import read_labelled
+from plait.data.spans import read_spans
+from plait.data.treebanks.conll import CONLLU_FIELDS, ConllFile
+from plait.data.treebanks.trees import read_trees
 
 QUERY_CORPORA = ("snips", "atis", "top-navigation")
 TYPINGS = {

@@ -10,7 +10,7 @@ from harness import best_times, evaluate, table
 from peers import crfsuite
 
 import plait
-from plait.formats.conll import ConllFile
+from plait.data.treebanks.conll import ConllFile
 
 
 def conlleval_f1(sentences, predictions):

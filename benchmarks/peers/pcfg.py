@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 import plait
-from plait.formats.trees import Node, Tree
+from plait.data.treebanks.trees import Node, Tree
 
 
 def rules_of(tree):

@@ -13,9 +13,9 @@ from spacy.training import Example
 from spacy.util import filter_spans, minibatch
 
 import plait
+from plait.data.analysis import Analysis, Word
+from plait.data.universal import valid_relation
 from plait.errors import InputError
-from plait.formats.analysis import Analysis, Word
-from plait.formats.universal import valid_relation
 
 _FILE_NAME = "model.plait"
 # Where spaCy's own span categoriser puts its spans.

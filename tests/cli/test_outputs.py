@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from corpora import FIXTURES, saved_model, write
 
-from plait.formats.files import writing
+from plait.data.files import writing
 
 QUERIES = {"seq.in": "fly to Rome\nplay jazz\n", "seq.out": "O O B-city\nO B-genre\n", "label": "fly\nplay\n"}
 RASA = "nlu:\n- intent: fly\n  examples: |\n    - fly to [Rome](city)\n"

@@ -40,6 +40,6 @@ def test_training_leaves_a_checkpoint_in_spite_of_a_second_signal(command, monke
 
 def test_saving_leaves_the_old_model_and_no_temporary_file(command, monkeypatch):
     write("model", "old")
-    monkeypatch.setattr("plait.formats.files.shutil.copymode", lambda old, _: old.name == "model" and terminate())
+    monkeypatch.setattr("plait.data.files.shutil.copymode", lambda old, _: old.name == "model" and terminate())
     assert files_after_sigterm(monkeypatch) == ["model", "train"]
     assert Path("model").read_text("utf-8") == "old"

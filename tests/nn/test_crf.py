@@ -7,7 +7,7 @@ import torchcrf
 from oracle import all_states
 from torch.testing import assert_close
 
-from plait.formats.spans import SCHEMES, read_spans, write_tags
+from plait.data.spans import SCHEMES, read_spans, write_tags
 from plait.nn import CRF
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

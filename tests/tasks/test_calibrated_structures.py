@@ -7,7 +7,7 @@ import pytest
 from corpora import translations
 
 import plait
-from plait.formats.links import read_gold
+from plait.data.parallel.links import read_gold
 from plait.tasks import Aligner, Parser, Pipeline
 from plait.tasks.calibration import Calibration
 

@@ -8,8 +8,8 @@ import pytest
 from corpora import clauses, conllu, write
 
 import plait
-from plait.formats.metrics import Calibration
-from plait.formats.spans import read_spans
+from plait.data.spans import read_spans
+from plait.metrics.report import Calibration
 from plait.tasks import HMM, IntentModel, Parser, Tagger
 
 WORDS = ["small", "sees", "zebra", "a"]

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import plait
+from plait.data.documents import Document
+from plait.data.spans import Span
 from plait.errors import InputWarning
 from plait.features.words import Words
-from plait.formats.documents import Document
-from plait.formats.spans import Span
 from plait.learning.likelihood import Derived, negative_log_likelihood
 from plait.tasks import EntityRecognizer
 from plait.tasks.entities.shortlist import shortlisted_scores
@@ -58,7 +58,7 @@ def test_a_document_is_its_sentences_however_it_is_chunked(model, monkeypatch, o
     assert [each["probability"] for each in whole[0]["entities"]] == [
         each["probability"] for answer in model.predict(texts) for each in answer["entities"]
     ]
-    monkeypatch.setattr("plait.formats.streaming._CHUNK", 20)
+    monkeypatch.setattr("plait.data.streaming._CHUNK", 20)
     assert on_threads(3, lambda: model.predict([" ".join(texts), ""])) == whole
     assert next(model.stream(itertools.cycle(texts)))["text"] == texts[0]
 

@@ -8,7 +8,7 @@ from corpora import FIXTURES, saved_model
 from numpy.testing import assert_allclose, assert_array_equal
 
 import plait
-from plait.formats.spans import read_spans
+from plait.data.spans import read_spans
 from plait.tasks.constituency.model import THRESHOLD
 from plait.tasks.joint.graph import infer
 

@@ -7,9 +7,9 @@ import pytest
 from corpora import news
 
 import plait
+from plait.data.spans import Span
+from plait.data.tokens import by_kind
 from plait.errors import InputWarning
-from plait.formats.spans import Span
-from plait.formats.tokens import by_kind
 from plait.tasks import EntityRecognizer, IntentModel
 from plait.tasks.spans.compounds import Compounds
 from plait.tasks.spans.layers import MOST_LAYERS, flat_part
@@ -121,7 +121,7 @@ def test_a_tree_leaves_spans_that_cross_to_a_further_layer():
 def test_a_long_entity_costs_the_others_nothing(body, monkeypatch):
     model = EntityRecognizer().fit([*news(150), *(clause(body(seed)) for seed in range(3))])
     assert model.describe()["longest_entity"] == 8
-    monkeypatch.setattr("plait.formats.streaming._CHUNK", 5)
+    monkeypatch.setattr("plait.data.streaming._CHUNK", 5)
     assert_found(model, [*(clause(body(seed)) for seed in range(5)), *news(20, seed=1)])
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from corpora import parallel_trees
 
-from plait.formats.parallel_trees import read_parallel_trees
+from plait.data.parallel.parallel_trees import read_parallel_trees
 from plait.tasks.joint import parts
 
 

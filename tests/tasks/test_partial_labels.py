@@ -7,9 +7,9 @@ import pytest
 from corpora import clauses, hidden
 
 import plait
+from plait.data.marks import Marks
+from plait.data.spans import SCHEMES, Span, write_tags
 from plait.features.words import Batch
-from plait.formats.marks import Marks
-from plait.formats.spans import SCHEMES, Span, write_tags
 from plait.tasks import IntentModel, Tagger
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.sequences.tagset import Tagset

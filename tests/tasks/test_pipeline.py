@@ -14,13 +14,13 @@ from spacy.training import Example
 from udtools import Validator, udeval
 
 import plait
+from plait.data.analysis import Word
+from plait.data.treebanks.dependencies import read_treebank
+from plait.data.treebanks.running_text import as_analysed, text_of
 from plait.errors import InputWarning
 from plait.features.normalizer import Normalizer
-from plait.formats.analysis import Word
-from plait.formats.dependencies import read_treebank
-from plait.formats.running_text import as_analysed, text_of
-from plait.formats.ud_scores import score_analyses
 from plait.learning.likelihood import Lesson, negative_log_likelihood
+from plait.metrics.ud import score_analyses
 from plait.tasks import Pipeline
 from plait.tasks.parser.parts import every_arc
 from plait.tasks.pipeline import segmenter

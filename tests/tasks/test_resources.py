@@ -5,9 +5,9 @@ import pytest
 from corpora import as_people_save_it, clauses, conllu, vectors, write
 
 import plait
+from plait.data.word_vectors import read_vectors
 from plait.errors import InputWarning
 from plait.features.gazetteer import Gazetteer
-from plait.formats.word_vectors import read_vectors
 
 # Only a file can tell the two kinds apart.
 WORDS = np.random.default_rng(0).choice(list("abcdefghij"), (60, 5)).view("U5").ravel().tolist()

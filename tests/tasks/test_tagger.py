@@ -4,7 +4,7 @@ from corpora import clauses, columns, write
 from numpy.testing import assert_array_equal
 
 import plait
-from plait.formats.spans import SCHEMES, read_spans, write_tags
+from plait.data.spans import SCHEMES, read_spans, write_tags
 from plait.store import model_file
 from plait.tasks import Tagger
 

@@ -18,7 +18,7 @@ from plait.errors import InputError, InputWarning, MissingExtra
 def main() -> None:
     from plait.cli.commands import app
     from plait.cli.display import NoteHandler, note
-    from plait.formats.showing import printable
+    from plait.display.showing import printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)

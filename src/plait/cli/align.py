@@ -7,9 +7,9 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.display import note, progress_bar
+from plait.data import outputs
+from plait.data.files import writing
 from plait.errors import InputError
-from plait.formats import outputs
-from plait.formats.files import writing
 
 
 def align(

@@ -17,10 +17,10 @@ from plait.cli.flags import READING, chosen_options, with_flags
 from plait.cli.infer import infer
 from plait.cli.segment import segment
 from plait.cli.train import train
+from plait.data import outputs
+from plait.data.annotations.label_studio import write_tasks
+from plait.data.files import source_name, writing
 from plait.errors import InputError
-from plait.formats import outputs
-from plait.formats.files import source_name, writing
-from plait.formats.label_studio import write_tasks
 
 _PREDICTING = ["column", "tokenized", "presegmented", "line_breaks", "offsets", "document", "decode", "keep", "n_best"]
 _PREDICTING += ["probabilities", "as_json", "html", "threshold", "scores", "target_text", "forecast", "links_out"]

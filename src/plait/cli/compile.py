@@ -90,7 +90,7 @@ def _trained(folder: Path) -> Iterator[Any]:
 def _predict(model: Any, folder: Path) -> None:
     import numpy as np
 
-    from plait.formats.numbers import Reading
+    from plait.data.measurements.numbers import Reading
     from plait.graph.variables import Kind
 
     if hasattr(model, "reading_"):

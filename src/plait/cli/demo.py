@@ -8,7 +8,7 @@ from typer import Argument
 
 import plait
 from plait.cli.display import console, note
-from plait.formats.showing import printable
+from plait.display.showing import printable
 
 _UNSEEN = [
     "How to go from Santa Barbara to Los Angeles?",

@@ -25,7 +25,7 @@ def denoise(
     threads: options.Threads = None,
 ) -> None:
     """Restore a noisy image with a Markov random field over its pixels."""
-    from plait.formats.images import Picture, check_writable, format_of, read_image, write_image
+    from plait.data.images import Picture, check_writable, format_of, read_image, write_image
 
     for path in [output] if uncertainty is None else [output, uncertainty]:
         format_of(path)

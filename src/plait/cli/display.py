@@ -13,7 +13,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.table import Column, Table
 
-from plait.formats.showing import printable
+from plait.display.showing import printable
 from plait.learning.settings import Progress
 
 _ACRONYMS = {"f1", "uas", "las", "aer", "upos", "xpos"}

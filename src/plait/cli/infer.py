@@ -8,9 +8,9 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.display import note
+from plait.data import outputs
+from plait.data.files import source_name, writing
 from plait.errors import InputError
-from plait.formats import outputs
-from plait.formats.files import source_name, writing
 
 Method = Literal["exact", "bp", "mean-field", "trw", "gibbs", "icm", "max-product", "dual"]
 
@@ -31,7 +31,7 @@ def infer(
     threads: options.Threads = None,
 ) -> None:
     """Answer a question about a Markov or Bayesian network, in the formats of the UAI competition."""
-    from plait.formats import uai
+    from plait.data import uai
     from plait.networks.methods import solve, solve_query
 
     options.check_output(output, outputs.PLAIN, model, evidence, query)

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 import plait
 from plait.cli.flags import annotation, flag_name, shared
+from plait.data import outputs
 from plait.errors import InputError
-from plait.formats import outputs
 from plait.tasks import settings
 
 

@@ -19,7 +19,7 @@ def segment(
     threads: options.Threads = None,
 ) -> None:
     """Label every pixel of a photograph from a few strokes, with a fully connected CRF."""
-    from plait.formats.images import Picture, check_writable, read_colours, write_image
+    from plait.data.images import Picture, check_writable, read_colours, write_image
     from plait.tasks import segmentation
 
     options.check_output(output, None, image, scribbles)

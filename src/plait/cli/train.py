@@ -14,8 +14,8 @@ from plait.cli import options
 from plait.cli.display import note, progress_bar
 from plait.cli.fitting import checkpoint_of, cross_validated, fit_and_save
 from plait.cli.flags import OPTIONS, READING, chosen_options, flag_name, parameter, with_flags
+from plait.data import outputs
 from plait.errors import InputError
-from plait.formats import outputs
 from plait.tasks import settings as text
 from plait.tasks.base.settings import Settings, TaskSettings, annotations_of, type_and_flag
 from plait.tasks.continuous import settings as series

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.attributes import Spelled, words_of
+from plait.data.streaming import chunks
 from plait.features.hashing import ODD, Hashes, Strings, mix
 from plait.features.index import FeatureIndex
-from plait.formats.attributes import Spelled, words_of
-from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints, kernel
 
 # In place of a NUL within a string, since a NUL ends each.

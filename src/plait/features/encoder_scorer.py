@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
+from plait.data.files import PathLike
 from plait.errors import InputError
 from plait.features.encoding import Encoding, network_from_saved, network_to_saved
 from plait.features.scorer import Head, Reasons, Scorer, Scoring
 from plait.features.words import Words
-from plait.formats.files import PathLike
 from plait.learning.settings import Training
 from plait.store.model_file import ModelState
 

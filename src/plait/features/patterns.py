@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from plait.data.records import Place
+from plait.data.tokens import Offsets
 from plait.errors import InputError
 from plait.features.words import LookedUp
-from plait.formats.records import Place
-from plait.formats.tokens import Offsets
 from plait.kernels import Ints
 from plait.store.model_file import ModelState
 

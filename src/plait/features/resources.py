@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from plait.data.annotations.rasa import Lexicon
+from plait.data.files import PathLike, is_path
 from plait.features.gazetteer import Gazetteer
 from plait.features.patterns import Patterns, SentenceText
 from plait.features.word_classes import WordClasses
 from plait.features.words import LookedUp, Words
-from plait.formats.files import PathLike, is_path
-from plait.formats.rasa import Lexicon
 from plait.store.model_file import ModelState
 
 # Files, or what another model has made of them.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from plait.data.files import PathLike
 from plait.errors import InputError
 from plait.features.words import Batch
-from plait.formats.files import PathLike
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import TracedScores
 from plait.learning.settings import Training

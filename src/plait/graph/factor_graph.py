@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
-from plait.formats.drawing import draw_factor_graph
+from plait.display.drawing import draw_factor_graph
 from plait.graph.arrays import as_integers, require_range, require_shape
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.ports import Port

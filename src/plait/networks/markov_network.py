@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
-from plait.formats import uai
-from plait.formats.files import PathLike, writing
+from plait.data import uai
+from plait.data.files import PathLike, writing
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Assignment, Posterior
 from plait.graph.variables import Variables

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from plait.data.files import PathLike
 from plait.errors import InputError
-from plait.formats.files import PathLike
 from plait.learning.early_stopping import EarlyStopping
 from plait.store import model_file
 from plait.store.model_file import CHECKPOINT, ModelState

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from plait.data.spans import allowed_steps
 from plait.factors.chain import Chain
-from plait.formats.spans import allowed_steps
 from plait.graph.autograd import Leaves, doubles
 from plait.graph.tensors import plain
 from plait.kernels import Ints

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
+from plait.data.files import PathLike
 from plait.errors import InputError
-from plait.formats.files import PathLike
 from plait.kernels import Ints
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.held_out import HeldOut

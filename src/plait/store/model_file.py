@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from plait.data.files import PathLike, replacing
 from plait.errors import InputError
-from plait.formats.files import PathLike, replacing
 from plait.store.migrate import migrate
 from plait.store.packing import pack, unpack
 

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from plait.data.files import PathLike
 from plait.errors import InputError
-from plait.formats.files import PathLike
 
 if TYPE_CHECKING:
     from plait.tasks.aligner import Aligner as Aligner

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from plait.data.files import source_name
+from plait.data.given import FilePart
 from plait.errors import InputError
-from plait.formats.files import source_name
-from plait.formats.given import FilePart
-from plait.formats.metrics import Report, precision_recall
+from plait.metrics.report import Report, precision_recall
 from plait.tasks.model import OnProgress, TaskModel, in_stage
 
 

@@ -12,15 +12,14 @@ from typing import IO, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from plait.data.annotations.rasa import Lexicon
+from plait.data.files import PathLike, is_path, writing
 from plait.errors import InputError, warn
 from plait.features.encoding import Encoding
 from plait.features.normalizer import Normalizer
 from plait.features.resources import NameLists, Resources, Vectors
 from plait.features.vocabulary import KnownWords
 from plait.features.words import Words
-from plait.formats.files import PathLike, is_path, writing
-from plait.formats.metrics import Report
-from plait.formats.rasa import Lexicon
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
@@ -30,6 +29,7 @@ from plait.kernels.shards import stream
 from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Inference
 from plait.learning.settings import OnProgress, Training
+from plait.metrics.report import Report
 from plait.store import model_file
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Calibration, Outcomes

@@ -4,11 +4,11 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from plait.data import outputs
+from plait.data.files import PathLike, extension
+from plait.data.outputs import Content, check_ending, check_not_input
+from plait.data.records import opens_json, with_first_line
 from plait.errors import InputError
-from plait.formats import outputs
-from plait.formats.files import PathLike, extension
-from plait.formats.outputs import Content, check_ending, check_not_input
-from plait.formats.records import opens_json, with_first_line
 
 _CONTENTS = {
     "intent": outputs.JSON_LINES,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from plait.formats.files import PathLike
+from plait.data.files import PathLike
 from plait.tasks.base.options import MULTILINGUAL, Flag, model_to_start_from
 from plait.tasks.base.settings import TaskSettings
 

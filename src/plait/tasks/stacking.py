@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from plait.data.files import PathLike, is_path
 from plait.errors import InputError
-from plait.formats.files import PathLike, is_path
 from plait.kernels import Bools, Ints
 from plait.tasks import load
 from plait.tasks.model import OnProgress, TaskModel, in_stage

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from plait.data.files import PathLike
+from plait.data.marks import Marks
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
@@ -17,8 +19,6 @@ from plait.features.templates import Templates
 from plait.features.user_features import FeatureFunction
 from plait.features.weights import saved_weights, to_arrays, widened, zeros
 from plait.features.words import Batch, Words
-from plait.formats.files import PathLike
-from plait.formats.marks import Marks
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.dual_decomposition import dual_decomposition
 from plait.kernels import Floats, Ints

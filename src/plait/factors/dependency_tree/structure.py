@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.display.drawing import draw_arcs
 from plait.factors.dependency_tree import batch, circuits
 from plait.factors.dependency_tree.labelled import LabelledDependencyTree
-from plait.formats.drawing import draw_arcs
 from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary

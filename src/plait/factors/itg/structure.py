@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.display.drawing import draw_grid
 from plait.factors.itg import grammar, inside_outside
-from plait.formats.drawing import draw_grid
 from plait.graph.arrays import as_integers, as_length_pairs, as_scores, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.outputs import output, output_method

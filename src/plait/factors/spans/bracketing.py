@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
-from plait.formats.drawing import draw_tree
+from plait.display.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
 from plait.graph.outputs import output, output_method
 from plait.graph.structure import Structure

@@ -24,7 +24,7 @@ from numba.core.runtime import rtsys
 from numba.core.typing.templates import builtin_registry
 
 from plait.caching import cached_property
-from plait.formats.files import replacing
+from plait.data.files import replacing
 from plait.kernels.compiler import passes
 
 # Their versions stand for their code.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from plait.formats.drawing import draw_grid
-from plait.formats.links import Gold, Link, score_links, write_pharaoh
-from plait.formats.metrics import Calibration, Report, composed
+from plait.data.parallel.links import Gold, Link, score_links, write_pharaoh
+from plait.display.drawing import draw_grid
 from plait.kernels import Floats
+from plait.metrics.report import Calibration, Report, composed
 
 
 @dataclass(frozen=True)

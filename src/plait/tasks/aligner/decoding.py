@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plait.formats.links import Gold, Link, score_links
+from plait.data.parallel.links import Gold, Link, score_links
 from plait.kernels import Bools, Floats, Ints
 
 _THRESHOLDS = np.arange(4, 19) / 20

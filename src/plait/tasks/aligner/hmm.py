@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.parallel.links import Gold
 from plait.factors.chain import Chain
-from plait.formats.links import Gold
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.exact import exact

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.formats.bitext import Pair
-from plait.formats.links import Gold
+from plait.data.parallel.bitext import Pair
+from plait.data.parallel.links import Gold
 from plait.kernels import Floats, Ints
 from plait.learning.settings import Training
 from plait.tasks.aligner.features import LinkFeatures

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.parallel.links import Gold
 from plait.factors.all_on import AllOn
 from plait.factors.fertility import AtMostOne, Fertility
 from plait.factors.itg import ITG
 from plait.features.linear import HashedScorer
 from plait.features.weights import saved_weights, zeros
-from plait.formats.links import Gold
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Booleans, Variables

@@ -8,18 +8,18 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from plait.data.files import PathLike, source_name
+from plait.data.parallel.bitext import Bitext, Pair
+from plait.data.parallel.links import Gold, Link, read_gold, score_links
+from plait.data.streaming import chunks
 from plait.errors import InputError, InputWarning
 from plait.features.encoding import Encoding
-from plait.formats.bitext import Bitext, Pair
-from plait.formats.files import PathLike, source_name
-from plait.formats.links import Gold, Link, read_gold, score_links
-from plait.formats.metrics import Report
-from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import ordered_map
 from plait.learning.settings import Training
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of, pair_score, score_alignments
 from plait.tasks.aligner.decoding import best_threshold, choose_links

@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Iterable, Iterator
 
+from plait.data.files import PathLike, source_name
+from plait.data.parallel.bitext import MOST_WORDS, Bitext, Pair, read_bitext
 from plait.errors import InputWarning
-from plait.formats.bitext import MOST_WORDS, Bitext, Pair, read_bitext
-from plait.formats.files import PathLike, source_name
 
 
 def read_pairs(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:

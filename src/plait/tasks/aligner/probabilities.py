@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from plait.formats.links import Gold, Link
+from plait.data.parallel.links import Gold, Link
 from plait.kernels import Floats
 from plait.tasks.calibration import Outcomes, Platt
 

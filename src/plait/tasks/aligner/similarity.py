@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import torch
 
+from plait.data.parallel.bitext import Pair
 from plait.features.normalizer import Normalizer
-from plait.formats.bitext import Pair
 from plait.kernels import Floats
 from plait.nn.modules import arrays_of, best_device, restored
 from plait.nn.pretrained import Pretrained

@@ -11,9 +11,9 @@ import numpy as np
 from anyascii import anyascii
 
 from plait.caching import cached_property
+from plait.data.parallel.bitext import Pair
 from plait.features.hashing import Hashes, Strings
 from plait.features.normalizer import Normalizer
-from plait.formats.bitext import Pair
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.learning import batches
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from plait.data.files import PathLike
 from plait.errors import InputError
-from plait.formats.files import PathLike
-from plait.formats.metrics import Report
 from plait.kernels.shards import stream
+from plait.metrics.report import Report
 from plait.store import model_file
 from plait.store.model_file import ModelState
 from plait.tasks.base.settings import Settings, learnt

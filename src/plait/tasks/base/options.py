@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from plait.data.files import PathLike
 from plait.errors import InputError
-from plait.formats.files import PathLike
 
 MOST_RANKS = 1_000
 

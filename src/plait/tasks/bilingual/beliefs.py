@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.data.treebanks.conll import Sentence
+from plait.data.treebanks.dependencies import UPOS
 from plait.features.hashing import Hashes, Strings
-from plait.formats.conll import Sentence
-from plait.formats.dependencies import UPOS
 from plait.kernels import Floats, Ints
 from plait.tasks.parser.sentences import ROOT
 from plait.tasks.stacking import padded

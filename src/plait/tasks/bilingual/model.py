@@ -7,23 +7,23 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.data.files import PathLike, source_name, writing
+from plait.data.parallel.bitext import Bitext
+from plait.data.parallel.links import Gold
+from plait.data.parallel.parallel_treebank import SentencePair, read_pair_links, read_sentence_pairs
+from plait.data.streaming import chunks
+from plait.data.treebanks.conll import Sentence
+from plait.data.treebanks.dependencies import FORM, UPOS, AttachmentScorer, Treebank, read_heads
 from plait.errors import InputError
 from plait.factors.dependency_tree import DependencyTree
 from plait.features.weights import saved_weights, zeros
-from plait.formats.bitext import Bitext
-from plait.formats.conll import Sentence
-from plait.formats.dependencies import FORM, UPOS, AttachmentScorer, Treebank, read_heads
-from plait.formats.files import PathLike, source_name, writing
-from plait.formats.links import Gold
-from plait.formats.metrics import Report
-from plait.formats.parallel_treebank import SentencePair, read_pair_links, read_sentence_pairs
-from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson
 from plait.learning.settings import Training
 from plait.learning.training import learn
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.aligner import Aligner
 from plait.tasks.aligner.alignment import Alignment, as_line, score_alignments

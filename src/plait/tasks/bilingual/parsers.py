@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.data.given import FilePart
+from plait.data.treebanks.conll import Sentence
+from plait.data.treebanks.dependencies import DEPREL, HEAD, UPOS
 from plait.errors import InputWarning
-from plait.formats.conll import Sentence
-from plait.formats.dependencies import DEPREL, HEAD, UPOS
-from plait.formats.given import FilePart
 from plait.kernels import Ints
 from plait.tasks.bilingual.beliefs import TreeBeliefs
 from plait.tasks.calibration import Calibration, Outcomes

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.data.treebanks.trees import Tree
 from plait.features.hashing import ABSENT, Hashes, mix
 from plait.features.normalizer import Normalizer
 from plait.features.parts import PartTemplates, attributes_in, size_class
 from plait.features.templates import Templates
 from plait.features.words import Words
-from plait.formats.trees import Tree
 from plait.kernels import Ints, kernel
 
 # Kinds of word, by their Penn and Universal tags.

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.data.treebanks.trees import Node, Tree
 from plait.factors.spans.span_tree import SpanTree
-from plait.formats.trees import Node, Tree
 from plait.kernels import Floats, Ints, kernel
 
 MOST_LABELS = 100

@@ -7,16 +7,16 @@ from typing import IO, Any, Self, TypeVar
 
 import numpy as np
 
+from plait.data.files import PathLike, source_name
+from plait.data.streaming import chunks
+from plait.data.treebanks.trees import BracketScorer, Node, Tree, Trees, read_trees
 from plait.errors import InputError
 from plait.factors.spans.span_tree import SpanTree
 from plait.features.normalizer import Normalizer
-from plait.formats.files import PathLike, source_name
-from plait.formats.metrics import Report
-from plait.formats.streaming import chunks
-from plait.formats.trees import BracketScorer, Node, Tree, Trees, read_trees
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
 from plait.tasks.constituency.labels import PhraseLabels

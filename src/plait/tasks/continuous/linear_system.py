@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from plait.data.measurements.numbers import Measurements
+from plait.display.plots import draw_series
 from plait.errors import InputError
 from plait.factors.gaussian_chain.structure import Forecast
-from plait.formats.numbers import Measurements
-from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
 from plait.learning.settings import OnProgress

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.data.measurements.numbers import Measurements
+from plait.display.plots import draw_clusters, draw_series
 from plait.errors import InputError
-from plait.formats.numbers import Measurements
-from plait.formats.plots import draw_clusters, draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.exact import exact

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from plait.data import outputs
+from plait.data.files import PathLike, extension, source_name, writing
+from plait.data.measurements.numbers import Measurements, Reading, read_measurements
+from plait.display.plots import Plot
 from plait.errors import InputError, warn
-from plait.formats import outputs
-from plait.formats.files import PathLike, extension, source_name, writing
-from plait.formats.metrics import Report
-from plait.formats.numbers import Measurements, Reading, read_measurements
-from plait.formats.plots import Plot
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
 from plait.learning.settings import OnProgress, Progress
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.base.model import Model
 from plait.tasks.base.settings import learnt

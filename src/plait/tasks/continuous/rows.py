@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.formats.numbers import Measurements
+from plait.data.measurements.numbers import Measurements
 from plait.kernels import Floats, Ints
 
 # Rows of the table, and the lengths of the series that they make.

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.data.measurements.numbers import Measurements
+from plait.display.plots import draw_series
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.gaussian_chain import GaussianChain
 from plait.factors.table import Table
-from plait.formats.numbers import Measurements
-from plait.formats.plots import draw_series
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.mean_field import mean_field
 from plait.kernels import Floats, Ints

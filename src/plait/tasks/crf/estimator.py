@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from plait.caching import cached_property
+from plait.data.attributes import words_of
+from plait.data.streaming import chunks
 from plait.errors import InputError, require
 from plait.factors.chain import Chain
 from plait.features.attributes import Attributes, Numbering
-from plait.formats.attributes import words_of
-from plait.formats.streaming import chunks
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import stream
 from plait.learning import batches

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.data.attributes import words_of
 from plait.errors import InputError
-from plait.formats.attributes import words_of
 from plait.kernels import Floats
 
 Sequences = Iterable[Sequence[Any]]

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from plait.data.documents import Document
+from plait.data.spans import Span
 from plait.errors import InputError, warn
-from plait.formats.documents import Document
-from plait.formats.metrics import composed
-from plait.formats.spans import Span
+from plait.metrics.report import composed
 from plait.tasks.entities.splitter import Passage, Sentences, length_limit
 from plait.tasks.sequences.answers import Answers
 from plait.tasks.spans.layers import deal, flat_part

@@ -9,6 +9,14 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.data.annotations import label_studio
+from plait.data.annotations.rasa import read_lexicon
+from plait.data.documents import Document, Documents, read_annotated, read_texts
+from plait.data.files import PathLike, is_path, source_name
+from plait.data.spans import OUTSIDE
+from plait.data.spellings import check_spellings
+from plait.data.streaming import chunks
+from plait.display.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.errors import InputError
 from plait.features.resources import NameLists, Vectors
 from plait.features.scorer import Head, Scoring
@@ -16,21 +24,13 @@ from plait.features.templates import Templates
 from plait.features.user_features import FeatureFunction
 from plait.features.weights import saved_weights, to_arrays, widened, zeros
 from plait.features.words import Batch, Words
-from plait.formats import label_studio
-from plait.formats.documents import Document, Documents, read_annotated, read_texts
-from plait.formats.entity_scores import EntityScorer
-from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
-from plait.formats.metrics import Report, composed
-from plait.formats.rasa import read_lexicon
-from plait.formats.spans import OUTSIDE
-from plait.formats.spellings import check_spellings
-from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Derived, Lesson
+from plait.metrics.report import Report, composed
+from plait.metrics.spans import EntityScorer
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
 from plait.tasks.entities.gold import GoldSpans, Label

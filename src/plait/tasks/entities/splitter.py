@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from plait.data.documents import Document
+from plait.data.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
 from plait.features.normalizer import Normalizer
 from plait.features.patterns import SentenceText
 from plait.features.words import Words
-from plait.formats.documents import Document
-from plait.formats.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
 from plait.kernels import Bools, Ints
 from plait.tasks.spans.compounds import Compounds
 

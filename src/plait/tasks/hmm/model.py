@@ -9,17 +9,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.data.marks import Marks
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.scorer import Reasons
 from plait.features.weights import MOST_WEIGHTS
 from plait.features.words import Batch, Words
-from plait.formats.marks import Marks
-from plait.formats.metrics import Report, percent
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.settings import Training
+from plait.metrics.report import Report, percent
 from plait.store.model_file import ModelState
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables, TrainingText, maximum_likelihood, variational

@@ -8,6 +8,16 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from plait.data.annotations import label_studio
+from plait.data.annotations.rasa import read_lexicon
+from plait.data.doc import Document
+from plait.data.documents import Documents
+from plait.data.files import PathLike, is_path, source_name
+from plait.data.marks import Marks
+from plait.data.queries import read_labelled, read_to_predict
+from plait.data.spans import OUTSIDE
+from plait.data.streaming import chunks
+from plait.display.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
@@ -18,24 +28,14 @@ from plait.features.templates import Templates
 from plait.features.user_features import FeatureFunction
 from plait.features.weights import saved_weights, to_arrays, widened, zeros
 from plait.features.words import Batch, Words
-from plait.formats import label_studio
-from plait.formats.doc import Document
-from plait.formats.documents import Documents
-from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
-from plait.formats.marks import Marks
-from plait.formats.metrics import Report
-from plait.formats.queries import read_labelled, read_to_predict
-from plait.formats.query_scores import QueryScorer
-from plait.formats.rasa import read_lexicon
-from plait.formats.spans import OUTSIDE
-from plait.formats.streaming import chunks
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.learning.weights import Weights
+from plait.metrics.queries import QueryScorer
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
 from plait.tasks.intent.names import with_names

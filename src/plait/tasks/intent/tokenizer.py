@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import regex
 
+from plait.data.doc import Document
+from plait.data.marks import Marks
+from plait.data.queries import with_tags
+from plait.data.spans import OUTSIDE, SCHEMES, Span, read_spans, write_tags
+from plait.data.tokens import RULES, Offsets, between_spaces, over_tokens, with_offsets
 from plait.features.normalizer import MARK, Normalizer
 from plait.features.patterns import SentenceText
-from plait.formats.doc import Document
-from plait.formats.marks import Marks
-from plait.formats.queries import with_tags
-from plait.formats.spans import OUTSIDE, SCHEMES, Span, read_spans, write_tags
-from plait.formats.tokens import RULES, Offsets, between_spaces, over_tokens, with_offsets
 from plait.tasks.spans.compounds import Compounds
 from plait.tasks.spans.layers import deal, flat_part
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from plait.formats.trees import Tree
+from plait.data.treebanks.trees import Tree
 from plait.kernels import Floats, Ints
 from plait.tasks.constituency import ConstituencyParser
 from plait.tasks.constituency.labels import PhraseLabels

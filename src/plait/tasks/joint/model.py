@@ -7,21 +7,21 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.data.files import PathLike, source_name
+from plait.data.parallel.bitext import Bitext
+from plait.data.parallel.links import Link, score_links, write_pharaoh
+from plait.data.parallel.parallel_trees import ParallelTrees, TreePair, read_parallel_trees
+from plait.data.streaming import chunks
+from plait.data.treebanks.trees import BracketScorer, Tree
 from plait.errors import InputError, InputWarning
 from plait.features.weights import saved_weights, zeros
-from plait.formats.bitext import Bitext
-from plait.formats.files import PathLike, source_name
-from plait.formats.links import Link, score_links, write_pharaoh
-from plait.formats.metrics import Report
-from plait.formats.parallel_trees import ParallelTrees, TreePair, read_parallel_trees
-from plait.formats.streaming import chunks
-from plait.formats.trees import BracketScorer, Tree
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
 from plait.learning.settings import Training
 from plait.learning.training import learn
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.aligner import Aligner, bispans
 from plait.tasks.aligner.decoding import gold_states

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.data.parallel.parallel_trees import TreePair
 from plait.factors.spans.span_tree import SpanTree
 from plait.features.hashing import Hashes, Strings
 from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
-from plait.formats.parallel_trees import TreePair
 from plait.kernels import Bools, Floats, Ints
 from plait.tasks.aligner.bispans import likely_bispans
 

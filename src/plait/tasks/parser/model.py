@@ -9,12 +9,10 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from plait.errors import InputError, InputWarning
-from plait.features.encoding import Encoding
-from plait.features.normalizer import Normalizer
-from plait.features.resources import NameLists, Resources, Vectors
-from plait.formats.conll import Sentence
-from plait.formats.dependencies import (
+from plait.data.files import PathLike, is_path, source_name
+from plait.data.streaming import chunks
+from plait.data.treebanks.conll import Sentence
+from plait.data.treebanks.dependencies import (
     DEPREL,
     FEATS,
     FORM,
@@ -26,12 +24,14 @@ from plait.formats.dependencies import (
     read_heads,
     read_treebank,
 )
-from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.metrics import Report
-from plait.formats.streaming import chunks
+from plait.errors import InputError, InputWarning
+from plait.features.encoding import Encoding
+from plait.features.normalizer import Normalizer
+from plait.features.resources import NameLists, Resources, Vectors
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
+from plait.metrics.report import Report
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from plait.data.files import PathLike
 from plait.features.encoding import Encoding, network_from_saved, network_to_saved
-from plait.formats.files import PathLike
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.inference.belief_propagation import belief_propagation

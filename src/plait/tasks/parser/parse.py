@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from plait.formats.conll import Sentence
-from plait.formats.dependencies import DEPREL, HEAD, MISC, read_treebank, with_note
-from plait.formats.drawing import draw_arcs
+from plait.data.treebanks.conll import Sentence
+from plait.data.treebanks.dependencies import DEPREL, HEAD, MISC, read_treebank, with_note
+from plait.display.drawing import draw_arcs
 
 
 @dataclass(frozen=True)

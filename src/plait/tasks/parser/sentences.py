@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.treebanks.conll import CONLLU_FIELDS, Sentence
 from plait.features.hashing import Hashes, Strings
 from plait.features.normalizer import Normalizer
 from plait.features.resources import Resources
 from plait.features.words import Words
-from plait.formats.conll import CONLLU_FIELDS, Sentence
 from plait.kernels import Ints
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from plait.data.analysis import AnalysedSentence, Word, document_comments
+from plait.data.documents import Document, read_texts
+from plait.data.files import LONGEST_PIECE, PathLike, extension, is_path, read_pieces, source_name
+from plait.data.given import as_inputs
+from plait.data.streaming import chunks
+from plait.data.treebanks.conll import Sentence, opens_conllu
+from plait.data.treebanks.dependencies import Treebank, read_given_heads, read_treebank, read_trees
+from plait.data.treebanks.running_text import as_analysed
+from plait.data.universal import VALID
 from plait.errors import InputError, warn
-from plait.formats.analysis import AnalysedSentence, Word, document_comments
-from plait.formats.conll import Sentence, opens_conllu
-from plait.formats.dependencies import Treebank, read_given_heads, read_treebank, read_trees
-from plait.formats.documents import Document, read_texts
-from plait.formats.files import LONGEST_PIECE, PathLike, extension, is_path, read_pieces, source_name
-from plait.formats.given import as_inputs
-from plait.formats.running_text import as_analysed
-from plait.formats.streaming import chunks
-from plait.formats.universal import VALID
 
 # From the blocks of a text to lists of its sentences.
 Segment = Callable[..., Iterator[list[AnalysedSentence]]]

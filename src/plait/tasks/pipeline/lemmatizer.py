@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.data.analysis import Word
+from plait.data.universal import valid_text
 from plait.features.templates import Templates
 from plait.features.weights import hashed_weights, to_arrays, zeros
 from plait.features.words import Words
-from plait.formats.analysis import Word
-from plait.formats.universal import valid_text
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
 from plait.tasks.model import OnProgress

@@ -9,25 +9,25 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from plait.data.analysis import AnalysedSentence, Analysis, Word
+from plait.data.documents import Document
+from plait.data.files import PathLike, is_path, source_name
+from plait.data.treebanks.dependencies import DEPREL, UPOS, Treebank, check_labels
+from plait.data.treebanks.running_text import running_text
+from plait.data.universal import valid_relation
 from plait.errors import InputError
 from plait.factors.table import Table
 from plait.features.encoding import Encoding
 from plait.features.normalizer import Normalizer
 from plait.features.resources import NameLists, Resources, Vectors
 from plait.features.words import Batch, Words
-from plait.formats.analysis import AnalysedSentence, Analysis, Word
-from plait.formats.dependencies import DEPREL, UPOS, Treebank, check_labels
-from plait.formats.documents import Document
-from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.metrics import Calibration, Report
-from plait.formats.running_text import running_text
-from plait.formats.ud_scores import score_analyses, word_outcomes
-from plait.formats.universal import valid_relation
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Ints
 from plait.learning import batches
 from plait.learning.likelihood import Inference
+from plait.metrics.report import Calibration, Report
+from plait.metrics.ud import score_analyses, word_outcomes
 from plait.store.model_file import ModelState
 from plait.tasks.calibration import Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage

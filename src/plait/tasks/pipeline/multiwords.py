@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.data.analysis import AnalysedSentence, Token, Word
+from plait.data.treebanks.running_text import place_words
+from plait.data.universal import valid_text
 from plait.features.normalizer import Normalizer
 from plait.features.templates import Templates
 from plait.features.weights import hashed_weights, to_arrays, zeros
 from plait.features.words import Words
-from plait.formats.analysis import AnalysedSentence, Token, Word
-from plait.formats.running_text import place_words
-from plait.formats.universal import valid_text
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
 from plait.tasks.model import OnProgress

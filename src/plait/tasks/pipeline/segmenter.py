@@ -7,6 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plait.data.analysis import AnalysedSentence, Token
+from plait.data.tokens import LINE_BREAK, UNITS
+from plait.data.treebanks.running_text import PARAGRAPH_BREAK
 from plait.factors.chain import Chain
 from plait.features.normalizer import Normalizer
 from plait.features.resources import Resources
@@ -15,9 +18,6 @@ from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates
 from plait.features.weights import saved_weights, to_arrays, zeros
 from plait.features.words import Batch
-from plait.formats.analysis import AnalysedSentence, Token
-from plait.formats.running_text import PARAGRAPH_BREAK
-from plait.formats.tokens import LINE_BREAK, UNITS
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches

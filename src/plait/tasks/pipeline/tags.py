@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait.caching import cached_property
-from plait.formats.analysis import Word
-from plait.formats.universal import valid_feats, valid_upos, valid_xpos
+from plait.data.analysis import Word
+from plait.data.universal import valid_feats, valid_upos, valid_xpos
 from plait.kernels import Floats, Ints
 from plait.tasks.parser.sentences import ROOT, morphology
 from plait.tasks.sequences.tagset import MOST_STATES

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from plait.formats.tokens import LINE_BREAK
+from plait.data.tokens import LINE_BREAK
 
 # A country's code is left out if it is also a common word, as in a run-on "ready.it is".
 _TOP_DOMAINS = "com org net edu gov info biz io app dev uk eu fr hu ru cn jp nl ch pl br cz dk fi ca au de"

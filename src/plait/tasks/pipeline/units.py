@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from plait.data.tokens import LINE_BREAK, UNITS
 from plait.features.normalizer import STYLED_MARK, Normalizer
 from plait.features.words import LookedUp, Words
-from plait.formats.tokens import LINE_BREAK, UNITS
 from plait.kernels import Bools, Ints
 from plait.tasks.pipeline.typography import markdown_blocks, quotation_marks
 

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.data import tokens
+from plait.data.documents import read_annotated
+from plait.data.files import PathLike, extension, read_lines, source_name, writing
+from plait.data.outputs import check_ending, check_not_input, projected
+from plait.data.parallel.bitext import Pair
+from plait.data.parallel.links import read_weighted_links
+from plait.data.records import holds_records
+from plait.data.spans import are_meant_as_spans, detect_scheme
+from plait.data.treebanks.conll import CONLLU_FIELDS, ConllFile, Sentence, split_on_spaces
+from plait.data.treebanks.dependencies import FORM, MISC, UPOS
 from plait.errors import InputError
-from plait.formats import tokens
-from plait.formats.bitext import Pair
-from plait.formats.conll import CONLLU_FIELDS, ConllFile, Sentence, split_on_spaces
-from plait.formats.dependencies import FORM, MISC, UPOS
-from plait.formats.documents import read_annotated
-from plait.formats.files import PathLike, extension, read_lines, source_name, writing
-from plait.formats.links import read_weighted_links
-from plait.formats.outputs import check_ending, check_not_input, projected
-from plait.formats.records import holds_records
-from plait.formats.spans import are_meant_as_spans, detect_scheme
 from plait.kernels import Floats
 from plait.tasks.aligner import Aligner
 from plait.tasks.projection.labels import THRESHOLD, carried_spans, carried_tags

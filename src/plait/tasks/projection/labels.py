@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.spans import SCHEMES, Span, detect_scheme, read_spans, write_tags
 from plait.errors import InputError
-from plait.formats.spans import SCHEMES, Span, detect_scheme, read_spans, write_tags
 from plait.kernels import Floats
 
 UNKNOWN, THRESHOLD = "_", 0.3

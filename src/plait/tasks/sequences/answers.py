@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.errors import InputError, warn
-from plait.features.words import Batch
-from plait.formats.marks import Marks
-from plait.formats.spans import (
+from plait.data.marks import Marks
+from plait.data.spans import (
     OUTSIDE,
     SCHEMES,
     Scheme,
@@ -20,7 +18,9 @@ from plait.formats.spans import (
     join_tag,
     parse_tag,
 )
-from plait.formats.spellings import check_spellings
+from plait.data.spellings import check_spellings
+from plait.errors import InputError, warn
+from plait.features.words import Batch
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.tasks.sequences.tagset import Tagset

@@ -11,26 +11,27 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from plait.data.annotations import label_studio
+from plait.data.files import PathLike, is_path, source_name
+from plait.data.given import FilePart
+from plait.data.marks import Marks
+from plait.data.records import Place
+from plait.data.streaming import chunks
+from plait.data.tokens import with_offsets
+from plait.data.treebanks.conll import ConllFile, OneColumn, Sentence, in_memory
+from plait.data.treebanks.dependencies import MISC, with_note
+from plait.display.highlighting import Prediction, Predictions, check_one_form, write_records
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.normalizer import Normalizer
 from plait.features.scorer import Reasons
 from plait.features.words import Batch, Words
-from plait.formats import label_studio, mistakes
-from plait.formats.conll import ConllFile, OneColumn, Sentence, in_memory
-from plait.formats.dependencies import MISC, with_note
-from plait.formats.files import PathLike, is_path, source_name
-from plait.formats.given import FilePart
-from plait.formats.highlighting import Prediction, Predictions, check_one_form, write_records
-from plait.formats.marks import Marks
-from plait.formats.metrics import Report, TagScorer, percent
-from plait.formats.records import Place
-from plait.formats.streaming import chunks
-from plait.formats.tokens import with_offsets
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.held_out import HeldOut
+from plait.metrics import mistakes
+from plait.metrics.report import Report, TagScorer, percent
 from plait.tasks.calibration import Outcomes
 from plait.tasks.model import TaskModel, check_choice, check_words
 from plait.tasks.sequences.answers import Answers, warn_of_unread_spans

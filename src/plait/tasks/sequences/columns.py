@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
+from plait.data.files import source_name
+from plait.data.treebanks.conll import CONLLU_FIELDS, Sentence
 from plait.errors import InputError, InputWarning
-from plait.formats.conll import CONLLU_FIELDS, Sentence
-from plait.formats.files import source_name
 
 Column = int | str
 

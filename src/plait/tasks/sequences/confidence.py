@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.spans import OUTSIDE, read_spans
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.scorer import Reasons
-from plait.formats.spans import OUTSIDE, read_spans
 from plait.kernels import Floats, Ints
 from plait.tasks.calibration import Calibration, Outcomes, Platt
 from plait.tasks.sequences.answers import Answers

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from plait.data.files import PathLike
 from plait.errors import InputError
 from plait.features.encoder_scorer import EncoderScorer
 from plait.features.encoding import Encoding
@@ -12,7 +13,6 @@ from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates, tagging_templates
 from plait.features.user_features import FeatureFunction
 from plait.features.words import Words
-from plait.formats.files import PathLike
 from plait.kernels import Floats
 from plait.store.model_file import ModelState
 from plait.tasks.model import MOST_EPOCHS, TaskModel, default_training

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from plait.caching import cached_property
+from plait.data.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.chain.transitions import Transitions
-from plait.formats.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
 from plait.graph.arrays import clean_scores
 from plait.kernels import Bools, Floats, Ints
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.formats.spans import Scheme, Span, read_spans, write_tags
+from plait.data.spans import Scheme, Span, read_spans, write_tags
 from plait.graph.variables import Variables
 
 

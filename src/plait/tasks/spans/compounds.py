@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from plait.data.spans import Span
+from plait.data.tokens import Offsets
 from plait.features.normalizer import fold_case
-from plait.formats.metrics import composed
-from plait.formats.spans import Span
-from plait.formats.tokens import Offsets
+from plait.metrics.report import composed
 
 # A word that is whole this many times as often as it is cut is cut only between the same neighbours.
 _MOSTLY_WHOLE = 5

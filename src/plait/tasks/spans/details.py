@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.spans import AnnotatedSpan, Span
+from plait.data.tokens import by_kind
 from plait.features.hashing import ABSENT, Hashes, Strings
 from plait.features.index import FeatureIndex
 from plait.features.normalizer import fold_case
 from plait.features.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
-from plait.formats.metrics import composed
-from plait.formats.spans import AnnotatedSpan, Span
-from plait.formats.tokens import by_kind
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Lesson
 from plait.learning.training import learn
 from plait.learning.weights import Weights
+from plait.metrics.report import composed
 from plait.store.model_file import ModelState
 from plait.tasks.model import default_training
 

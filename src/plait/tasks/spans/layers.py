@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from plait.data.spans import OUTSIDE, Span
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.resources import Resources
@@ -21,7 +22,6 @@ from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates, tagging_templates
 from plait.features.weights import to_arrays
 from plait.features.words import Batch, Words
-from plait.formats.spans import OUTSIDE, Span
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches

@@ -1,0 +1,1 @@
+"""A text with its annotations, and the readers and writers of files."""

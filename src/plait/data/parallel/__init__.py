@@ -1,0 +1,1 @@
+"""Sentences with their translations, and the links between them."""

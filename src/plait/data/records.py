@@ -1,0 +1,99 @@
+"""Records in JSON, a line each or in one array."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from plait.data.files import PathLike, extension, is_path, read_lines, source_name
+from plait.data.given import as_inputs
+from plait.data.location import SourceLocation
+from plait.errors import InputError
+
+_OPENS_JSON = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$|\[\s*("|$)|"[^\t]*",\s*\{))')
+
+
+Place = SourceLocation
+
+
+def holds_records(path: PathLike) -> bool:
+    return extension(path) in (".jsonl", ".ndjson", ".json")
+
+
+def with_first_line(path: PathLike) -> tuple[str, Iterator[str]]:
+    """The first line that is not blank, and all the lines. A pipe cannot be opened twice."""
+    lines, opening = read_lines(path), []
+    for line in lines:
+        opening.append(line)
+        if line.strip():
+            break
+    return "".join(opening[-1:]), itertools.chain(opening, lines)
+
+
+def opens_json(line: str) -> bool:
+    return bool(_OPENS_JSON.match(line))
+
+
+def read_records(source: Any, noun: str, are_json: bool = True) -> Iterator[tuple[Any, Place]]:
+    """From a file or from a program's list of `noun`s. Unless they `are_json`, a line that is no object is a text."""
+    if not is_path(source):
+        given = as_inputs(source, "queries" if noun == "query" else f"{noun}s")
+        return ((_plain(record), Place(f"{noun} {number}")) for number, record in enumerate(given, 1))
+    read = parse_json if are_json or holds_records(source) else _texts_or_objects
+    return read(read_lines(source), source_name(source))
+
+
+def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
+    """JSON Lines are streamed. One value that spreads over several lines is read whole."""
+    is_first, lines = True, iter(lines)
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            if is_first and _goes_on(line):
+                line = "\n".join([line, *lines])
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cause, row = getattr(error, "msg", "too deep or too long"), number + getattr(error, "lineno", 1) - 1
+            advice = "each line must be one whole object, or the file one array of them"
+            raise InputError(f"not JSON ({cause}); {advice}", name, row) from None
+        if is_first and (records := _listed(value)) is not None:
+            yield from ((_plain(each), Place(f"{name}, record {count}")) for count, each in enumerate(records, 1))
+        else:
+            yield _plain(value), Place(name, number)
+        is_first = False
+
+
+def _texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line) if line.lstrip().startswith("{") else None
+        except (ValueError, RecursionError):
+            record = None
+        yield _plain(record) if record else line, Place(name, number)
+
+
+def _goes_on(line: str) -> bool:
+    return line.strip() == "{" or (line.lstrip().startswith("[") and not line.rstrip().endswith("]"))
+
+
+def _is_pair(value: Any) -> bool:
+    """spaCy's (text, {"entities": …})."""
+    return (
+        isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict)
+    )
+
+
+def _listed(value: Any) -> list[Any] | None:
+    return value if isinstance(value, list) and not _is_pair(value) else None
+
+
+def _plain(record: Any) -> Any:
+    """With its text and labels at the top, wherever its tool puts them."""
+    if _is_pair(record):
+        return {"text": record[0], **record[1]}
+    if isinstance(record, Mapping) and isinstance(record.get("data"), str) and "text" not in record:
+        # Some versions of doccano call the text so.
+        return {("text" if key == "data" else key): value for key, value in record.items()}
+    return record

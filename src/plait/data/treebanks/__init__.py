@@ -1,0 +1,1 @@
+"""Columns of words, CoNLL-U and Penn brackets."""

@@ -1,1 +1,0 @@
-"""Readers and writers, and the metrics that go with them."""

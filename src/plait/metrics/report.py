@@ -1,0 +1,119 @@
+"""Accuracy, and precision, recall and F1 by label, in percent."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from plait.data.spans import OUTSIDE, Scheme, parse_tag, read_spans
+
+Report = dict[str, Any]
+
+_BINS = 10
+
+
+def composed(label: str) -> str:
+    """Two files may spell one accented label in two ways."""
+    return label if label.isascii() else unicodedata.normalize("NFC", label)
+
+
+def percent(part: float, whole: float) -> float:
+    return 100 * part / whole if whole else 0.0
+
+
+def precision_recall(correct: int, predicted: int, gold: int) -> Report:
+    return {
+        "precision": percent(correct, predicted),
+        "recall": percent(correct, gold),
+        "f1": percent(2 * correct, predicted + gold),
+        "gold": gold,
+        "predicted": predicted,
+        "correct": correct,
+    }
+
+
+class LabelCounts:
+    """Tallies things that end in their label, such as (start, end, type)."""
+
+    def __init__(self) -> None:
+        self.correct: Counter[str] = Counter()
+        self.predicted: Counter[str] = Counter()
+        self.gold: Counter[str] = Counter()
+
+    def add(self, predicted: Iterable[tuple[Any, ...]], gold: Iterable[tuple[Any, ...]]) -> None:
+        found, wanted = set(predicted), set(gold)
+        for counter, things in [(self.predicted, found), (self.gold, wanted), (self.correct, found & wanted)]:
+            counter.update(thing[-1] for thing in things)
+
+    def overall(self) -> Report:
+        return precision_recall(self.correct.total(), self.predicted.total(), self.gold.total())
+
+    def by_label(self) -> Report:
+        labels = sorted(self.gold | self.predicted)
+        return {
+            label: precision_recall(self.correct[label], self.predicted[label], self.gold[label]) for label in labels
+        }
+
+
+class Calibration:
+    """The expected calibration error: the gap between probability and accuracy, averaged over ten equal bins."""
+
+    def __init__(self) -> None:
+        self.gaps, self.count = [0.0] * _BINS, 0
+
+    def add(self, probabilities: Iterable[float], right: Iterable[bool]) -> None:
+        for probability, is_right in zip(probabilities, right):
+            self.gaps[min(int(probability * _BINS), _BINS - 1)] += probability - is_right
+            self.count += 1
+
+    def report(self, name: str = "calibration_error") -> Report:
+        return {name: percent(sum(map(abs, self.gaps)), self.count)} if self.count else {}
+
+
+def confusion_matrix(pairs: Mapping[tuple[str, str], int]) -> Report:
+    """{gold: {predicted: count}}, from counts of (gold, predicted)."""
+    matrix: Report = {}
+    for (gold, predicted), count in sorted(pairs.items()):
+        matrix.setdefault(gold, {})[predicted] = count
+    return matrix
+
+
+class TagScorer:
+    """Scores one column of tags: by spans, as conlleval does, if it has a scheme, and otherwise word by word."""
+
+    def __init__(self, scheme: Scheme | None, strict: bool = False) -> None:
+        self.scheme, self.strict = scheme, scheme if strict else None
+        self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
+        self.pairs: Counter[tuple[str, str]] = Counter()
+
+    def add(self, record: Mapping[str, Any], gold: Sequence[str]) -> bool:
+        """A prediction's tags, and any probabilities of them and of its spans. Returns whether all of it is right."""
+        tags, gold = (list(map(composed, each)) for each in (record["tags"], gold))
+        self.pairs.update(zip(gold, tags))
+        self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, tags, gold))
+        found: list[Any]
+        if self.scheme:
+            found, wanted = read_spans(tags), set(read_spans(gold, self.strict))
+        else:
+            found, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
+        self.counts.add(found, wanted)
+        shares = (span["probability"] for span in record.get("spans", ()))
+        self.of_spans.add(shares, map(wanted.__contains__, found))
+        return set(found) == wanted
+
+    def report(self, confusion: bool = False) -> Report:
+        """Spans are confused word by word, by their types."""
+        right, kinds = sum(count for (a, b), count in self.pairs.items() if a == b), Counter[tuple[str, str]]()
+        for (gold, predicted), count in self.pairs.items():
+            kinds[self._kind(gold), self._kind(predicted)] += count
+        return {
+            "accuracy": percent(right, self.pairs.total()),
+            **(self.counts.overall() if self.scheme else {}),
+            **self.of_tags.report(),
+            **self.of_spans.report("span_calibration_error"),
+            "labels": self.counts.by_label(),
+            **({"confusion": confusion_matrix(kinds)} if confusion else {}),
+        }
+
+    def _kind(self, tag: str) -> str:
+        return (parse_tag(tag)[1] or tag) if self.scheme and tag != OUTSIDE else tag
