@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import plait
+from plait.features.dropout import FeatureDropout
 from plait.features.linear import HashedScorer, IndexedScorer
 from plait.features.matrix import FeatureMatrix
 from plait.features.parts import PartTemplates
@@ -71,3 +72,12 @@ def test_the_features_of_parts_have_names():
     assert features.spelled(1, 0) == "h.word=dog d.word[-1]=<edge> x.dir=0"
     assert features.spelled(0, 1) == "d.word:dog"
     assert len(np.unique(features.keys)) == features.keys.size
+
+
+def test_dropout_hides_a_rare_feature_more_often_than_a_common_one():
+    rows = np.array([0] * 99 + [1, -1])
+    dropout = FeatureDropout(rows, size=2, rate=0.2, sentences=50, seed=0)
+    kept = np.array([dropout(rows) for _ in range(4_000)])
+    assert (kept[:, 0] == 0).mean() == pytest.approx(0.8 * 99 / 100, abs=0.02)
+    assert (kept[:, 99] == 1).mean() == pytest.approx(0.8 / 2, abs=0.02)
+    assert (kept[:, 100] == -1).all()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from plait.features.dropout import FeatureDropout
 from plait.features.hashing import ABSENT, ODD
 from plait.features.index import FeatureIndex, by_first_use
 from plait.features.matrix import FeatureMatrix
@@ -60,11 +61,12 @@ class LinearScorer(Scorer[FeatureMatrix]):
     def _select(self, head: int, rows: Ints, strengths: Floats | None) -> Linear:
         return self.weights[head].select(rows, strengths)
 
-    def _scoring(self, rows: Ints, strengths: Floats | None) -> Scoring:
+    def _scoring(self, rows: Ints, strengths: Floats | None, dropout: FeatureDropout | None = None) -> Scoring:
         is_pooled = [head.pooled for head in self.heads] or [False]
 
         def scoring(batch: Batch) -> list[Linear]:
             chosen, values, scores = batch.take(rows), None if strengths is None else batch.take(strengths), []
+            chosen = dropout(chosen) if dropout else chosen
             for head, pooled in enumerate(is_pooled):
                 shape = (len(chosen), 1, -1) if pooled else chosen.shape
                 scores.append(
@@ -165,7 +167,14 @@ class IndexedScorer(LinearScorer):
         self._places = by_first_use(rows.reshape(-1), len(self.index))
         for table in self._weights:
             move_rows(table, slice(None), self._places[:-1], len(table.values))
-        return self._scoring(*self._placed(inputs, rows))
+        rows, strengths = self._placed(inputs, rows)
+        if not (training and training.dropout) or inputs.lengths is None or any(head.pooled for head in heads):
+            return self._scoring(rows, strengths)
+        # A few more sentences cannot tell which features are rare.
+        sentences = len(inputs.lengths) if is_new else None
+        return self._scoring(
+            rows, strengths, FeatureDropout(rows, len(self.index), training.dropout, sentences, training.seed)
+        )
 
     @contextmanager
     def learning(self) -> Iterator[None]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from plait.data.files import PathLike
 from plait.features.index import FeatureIndex
 from plait.features.linear import IndexedScorer
 from plait.features.matrix import FeatureMatrix
@@ -44,13 +46,18 @@ class TemplateScorer(Scorer[Words]):
         self.user_features.take_fingerprint(inputs)
         return self._by_head(
             {
-                view: scorer.prepare([head for head in heads if head.view == view], features[view], fewest=fewest)
+                view: scorer.prepare([head for head in heads if head.view == view], features[view], training, fewest)
                 for view, scorer in self.views.items()
             }
         )
 
     def read(self, inputs: Words) -> Scoring:
         return self._by_head({view: self.views[view].read(found) for view, found in self._features(inputs).items()})
+
+    def learn(self, checkpoint: PathLike | None, others: Sequence[Weights | Scorer], *arguments: Any) -> None:
+        # The scores that `prepare` gave have their dropout already.
+        plain = [replace(value, dropout=0.0) if isinstance(value, Training) else value for value in arguments]
+        super().learn(checkpoint, others, *plain)
 
     @contextmanager
     def learning(self) -> Iterator[None]:

@@ -62,18 +62,21 @@ class Templates:
         return " ".join(f"{term}={words.spelled(name, word, at)}" for term, name, at in terms) or "bias"
 
 
-def tagging_templates(inputs: int, phrases: bool = False, names: bool = False) -> list[str]:
+def tagging_templates(inputs: int, phrases: bool = False, names: bool = False, caseless: bool = False) -> list[str]:
     """Features for tagging in any language, from the words and any further input columns.
 
     Args:
         phrases: some tags mark syntactic phrases.
         names: all tags mark names or slots, in words so long that their first or last two letters are only noise.
+        caseless: no capitals show where a name begins and ends, so a wider context has to.
     """
     texts = ["", "form[0]", "pattern[0]", *(f"word[{at}]" for at in range(-2, 3))]
     texts += ["word[-1] word[0]", "word[0] word[1]", *["word[-2] word[-1]"] * names]
     shortest = 3 if names else 1
     texts += [f"prefix{size}[0]" for size in range(shortest, 5)] + [f"suffix{size}[0]" for size in range(shortest, 6)]
     texts += ["shape[-1]", "shape[0]", "shape[1]", "shape[-1] shape[0] shape[1]"]
+    if names and caseless:
+        texts += ["word[-3]", "word[3]", "word[1] word[2]", "word[-1] word[1]"]
     if inputs == 1:
         texts += ["word[-1] shape[0]", "shape[0] word[1]"]
     if inputs == 1 and phrases:

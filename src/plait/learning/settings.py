@@ -21,7 +21,7 @@ class Training:
             AdamW, its weight decay.
         patience: with a dev score, stop after this many checks without a new best.
         seed: orders the examples, and starts an encoder.
-        dropout: the share of an encoder's states that is left out in training.
+        dropout: the share of an encoder's states, or of the sparse features of words, that each step leaves out.
     """
 
     optimizer: Literal["adagrad", "lbfgs", "adamw"] = "adagrad"
@@ -41,6 +41,8 @@ class Training:
                 raise InputError(f"{name} must be a number from {least} up, not {getattr(self, name)}")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+        if self.dropout and self.optimizer == "lbfgs":
+            raise InputError("dropout changes the objective at each step, so it cannot go with lbfgs")
         if not 0 < self.learning_rate <= 1000:
             raise InputError(f"learning_rate must be above 0 and at most 1000, not {self.learning_rate}")
 

@@ -59,7 +59,7 @@ def learn(
     """
     training = training or Training()
     if training.optimizer == "adamw" or training.dropout:
-        raise InputError("adamw and dropout are for a model with an encoder")
+        raise InputError("adamw is for a model with an encoder, and dropout for that or a model that labels words")
     sizes = np.ones(examples, dtype=np.int64) if isinstance(examples, int | np.integer) else np.asarray(examples)
     if not len(sizes):
         raise ValueError("there are no examples to learn from")
