@@ -17,7 +17,7 @@ _FEW_SENTENCES = 100
 
 class FeatureDropout:
     def __init__(self, rows: Ints, size: int, rate: float, sentences: int | None, seed: int) -> None:
-        """`rows` are those of all the training data in a table of `size`. With no `sentences`, rarity does not count."""
+        """`rows` are those of all the training data in a table of `size`. Rarity counts only with `sentences`."""
         counts = np.bincount(rows[rows >= 0], minlength=size + 1).clip(min=1)
         alpha = min(_FEW_SENTENCES / sentences, 1.0) if sentences else 0.0
         self.chance_kept = ((1 - rate) * counts / (counts + alpha)).astype(np.float32)
