@@ -14,10 +14,9 @@ from scipy.cluster.vq import kmeans2
 from plait.errors import InputError
 from plait.factors.gaussian_chain.matrices import roots_of
 from plait.kernels import Floats, Ints, kernel
-from plait.tasks.continuous.model import Sums
-from plait.tasks.continuous.rows import by_pattern
+from plait.tasks.continuous.rows import Sums, by_pattern
+from plait.tasks.continuous.settings import GaussianHMMSettings, MixtureSettings
 
-COVARIANCE_TYPES = ("full", "diag", "diagonal", "tied")
 _NEGLIGIBLE, _SAMPLE, _WIDEST = 1e-18, 20_000, 64
 
 
@@ -28,18 +27,25 @@ class Components(NamedTuple):
     covariances: Floats
 
     @classmethod
-    def of(cls, means: Floats, covariances: Floats, kind: str) -> "Components":
+    def of(cls, arrays: dict[str, Floats], kind: str) -> "Components":
         """From scikit-learn's shapes."""
-        return cls(means, covariances[None] if kind == "tied" else covariances)
+        return cls(arrays["means"], arrays["covariances"][None] if kind == "tied" else arrays["covariances"])
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.covariances.ndim == 2
 
     @property
     def full(self) -> Floats:
-        (k, d), own = self.means.shape, self.covariances
-        return own[:, None] * np.eye(d) if own.ndim == 2 else np.broadcast_to(own, (k, d, d))
+        k, d = self.means.shape
+        return (
+            self.covariances[:, None] * np.eye(d) if self.is_diagonal else np.broadcast_to(self.covariances, (k, d, d))
+        )
 
-    def check(self) -> None:
-        roots_of(self.full if self.covariances.ndim == 3 else self.covariances[..., None, None], "covariances")
+    def check(self) -> "Components":
+        roots_of(self.covariances[..., None, None] if self.is_diagonal else self.full, "covariances")
         self.log_densities(self.means)
+        return self
 
     def log_densities(self, values: Floats) -> Floats:
         """(rows, K)."""
@@ -47,13 +53,13 @@ class Components(NamedTuple):
             return self._expanded_log_densities(values)
         out = np.zeros((len(values), len(self.means)))
         for is_seen, rows in by_pattern(values):
-            own, means = np.ascontiguousarray(values[rows][:, is_seen].T), self.means[:, is_seen]
+            seen, means = np.ascontiguousarray(values[rows][:, is_seen].T), self.means[:, is_seen]
             whiteners, log_determinants = self._whiteners(is_seen)
-            distances = np.empty((len(means), own.shape[1]))
+            distances = np.empty((len(means), seen.shape[1]))
             for mean, whitener, distance in zip(means, whiteners, distances):
-                centred = own - mean[:, None]
+                centred = seen - mean[:, None]
                 _squared_norms(whitener @ centred if whitener.ndim == 2 else whitener[:, None] * centred, distance)
-            out[rows] = (log_determinants[:, None] - (distances + len(own) * np.log(2 * np.pi)) / 2).T
+            out[rows] = (log_determinants[:, None] - (distances + len(seen) * np.log(2 * np.pi)) / 2).T
         return out
 
     def _can_expand(self, values: Floats) -> bool:
@@ -61,16 +67,16 @@ class Components(NamedTuple):
 
         That subtracts near-equals, so it is only for means within a thousand deviations of each other.
         """
-        (k, d), own = self.means.shape, self.covariances
-        if own.ndim == 3 and d > min(4 * k, _WIDEST):
+        k, d = self.means.shape
+        if not self.is_diagonal and d > min(4 * k, _WIDEST):
             return False
-        least = own if own.ndim == 2 else np.linalg.eigvalsh(own)[:, :1]
+        least = self.covariances if self.is_diagonal else np.linalg.eigvalsh(self.covariances)[:, :1]
         return bool((np.ptp(self.means, axis=0) ** 2 < 1e6 * least).all() and not np.isnan(values.sum()))
 
     def _products(self, values: Floats) -> tuple[Floats, Ints, Ints]:
         """(D + pairs, rows): the entries less the first mean, and their products. Then each pair's two places."""
         d = values.shape[1]
-        first, second = np.diag_indices(d) if self.covariances.ndim == 2 else np.triu_indices(d)
+        first, second = np.diag_indices(d) if self.is_diagonal else np.triu_indices(d)
         products = np.empty((d + len(first), len(values)))
         np.subtract(values.T, self.means[0, :, None], out=products[:d])
         _multiply_rows(products, first, second)
@@ -83,32 +89,27 @@ class Components(NamedTuple):
             pulls, squares = whiteners**2 * means, whiteners**2
         else:
             precisions = whiteners.mT @ whiteners
-            pulls, squares = (
-                np.einsum("kij,kj->ki", precisions, means),
-                precisions[:, first, second] * (1 + (first < second)),
-            )
+            pulls = np.einsum("kij,kj->ki", precisions, means)
+            squares = precisions[:, first, second] * np.where(first == second, 1, 2)
         out = products.T @ np.hstack([pulls, -squares / 2]).T
         out += log_determinants - (pulls * means + np.log(2 * np.pi)).sum(axis=1) / 2
         return out
 
     def _expanded_statistics(self, values: Floats, shares: Floats) -> Sums:
         (products, first, second), means = self._products(values), self.means - self.means[0]
-        counts, (totals, squares) = (
-            np.ones(len(shares)) @ shares,
-            np.split((products @ shares).T, means.shape[1:], axis=1),
-        )
+        counts = np.ones(len(shares)) @ shares
+        totals, squares = np.split((products @ shares).T, means.shape[1:], axis=1)
         firsts = totals - counts[:, None] * means
-        if self.covariances.ndim == 3:
+        if not self.is_diagonal:
             pairs, squares = squares, np.empty(self.full.shape)
             squares[:, first, second] = squares[:, second, first] = pairs
-        return Sums(
-            counts=counts, firsts=firsts, seconds=squares - self.outer(means, totals) - self.outer(firsts, means)
-        )
+        seconds = squares - self.outer(means, totals) - self.outer(firsts, means)
+        return Sums(counts=counts, firsts=firsts, seconds=seconds)
 
     def _whiteners(self, is_seen: np.ndarray) -> tuple[Floats, Floats]:
         try:
             with np.errstate(divide="raise", invalid="raise"):
-                if self.covariances.ndim == 2:
+                if self.is_diagonal:
                     return (scales := self.covariances[:, is_seen] ** -0.5), np.log(scales).sum(axis=1)
                 roots = np.linalg.cholesky(self.full[:, is_seen][:, :, is_seen])
         except (np.linalg.LinAlgError, FloatingPointError):
@@ -118,12 +119,12 @@ class Components(NamedTuple):
     def statistics(self, values: Floats, shares: Floats) -> Sums:
         if self._can_expand(values):
             return self._expanded_statistics(values, shares)
-        (k, d), is_diagonal = self.means.shape, self.covariances.ndim == 2
-        firsts, seconds = np.zeros((k, d)), np.zeros((k, d) if is_diagonal else (k, d, d))
+        k, d = self.means.shape
+        firsts, seconds = np.zeros((k, d)), np.zeros((k, d) if self.is_diagonal else (k, d, d))
         for at, centred, weights, unknown in self._completed(values, shares):
             weighted = centred * weights
             firsts[at] += centred @ weights
-            seconds[at] += np.einsum("dr,dr->d", weighted, centred) if is_diagonal else weighted @ centred.T
+            seconds[at] += np.einsum("dr,dr->d", weighted, centred) if self.is_diagonal else weighted @ centred.T
             seconds[at] += unknown * weights.sum()
         return Sums(counts=shares.sum(axis=0), firsts=firsts, seconds=seconds)
 
@@ -133,10 +134,9 @@ class Components(NamedTuple):
             columns, is_whole = np.ascontiguousarray(values[rows].T), is_seen.all()
             for at, weights in enumerate(np.ascontiguousarray(shares[rows].T)):
                 kept = np.flatnonzero(weights > _NEGLIGIBLE)
-                own, weights = (
-                    (columns.take(kept, 1), weights[kept]) if 2 * len(kept) < len(weights) else (columns, weights)
-                )
-                centred, covariance = own - self.means[at, :, None], self.covariances[at % len(self.covariances)]
+                is_worth_picking = 2 * len(kept) < len(weights)
+                chosen, weights = (columns.take(kept, 1), weights[kept]) if is_worth_picking else (columns, weights)
+                centred, covariance = chosen - self.means[at, :, None], self.covariances[at % len(self.covariances)]
                 if is_whole:
                     yield at, centred, weights, 0.0
                 elif covariance.ndim == 1:
@@ -151,15 +151,15 @@ class Components(NamedTuple):
         return self.means + shifts, sums["seconds"] - self.outer(shifts, sums["firsts"])
 
     def outer(self, first: Floats, second: Floats) -> Floats:
-        return first * second if self.covariances.ndim == 2 else first[:, :, None] * second[:, None]
+        return first * second if self.is_diagonal else first[:, :, None] * second[:, None]
 
     def pooled(self, by_component: Floats) -> Floats:
         """Summed if the covariance is tied, and in a shape that broadcasts with it."""
-        own = by_component.sum(axis=0, keepdims=True) if len(self.covariances) == 1 else by_component
-        return own.reshape(own.shape + (1,) * (self.covariances.ndim - own.ndim))
+        sums = by_component.sum(axis=0, keepdims=True) if len(self.covariances) == 1 else by_component
+        return sums.reshape(sums.shape + (1,) * (self.covariances.ndim - sums.ndim))
 
     def diagonal(self, variances: Floats) -> Floats:
-        return variances if self.covariances.ndim == 2 else np.diag(variances)
+        return variances if self.is_diagonal else np.diag(variances)
 
     def estimated(self, sums: Sums, floor: Floats) -> "Components":
         """By maximum likelihood, with `floor` added to the variances. One that has no rows stays as it was."""
@@ -198,25 +198,26 @@ def variance_floor(values: Floats, reg_covar: float | None) -> Floats:
 
 
 def by_k_means(
-    values: Floats, k: int, kind: str, floor: Floats, means: Floats | None, rng: np.random.Generator
-) -> tuple[Components, Floats]:
-    """A start, and its weights: the clusters of k-means, or of the given means. No column's unit matters."""
+    values: Floats, model: MixtureSettings | GaussianHMMSettings, given: dict[str, Floats], rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Complete a start from the clusters of k-means, or of the given means. No column's unit matters."""
+    k, kind, means = model.n_components, model.covariance_type, given.get("means")
     if len(values) < k:
         raise InputError(f"{k} components need at least as many rows, but there are {len(values)}")
-    centre, variances = np.nanmean(values, axis=0), spreads(values)
+    centre, variances, floor = np.nanmean(values, axis=0), spreads(values), variance_floor(values, model.reg_covar)
     values = values[rng.permutation(len(values))[:_SAMPLE]]
     points = np.nan_to_num((values - centre) / np.sqrt(variances))
     with warnings.catch_warnings(action="ignore"):
         seeds = _seeds(points, k, rng) if means is None else (means - centre) / np.sqrt(variances)
         centres, labels = kmeans2(points, seeds, 20 if means is None else 1, minit="matrix")
-    broad = np.broadcast_to(
-        np.diag(variances) if kind in ("full", "tied") else variances, covariance_shape(kind, k, len(centre))
-    )
-    guess = Components.of(centre + centres * np.sqrt(variances), broad, kind)
+    shape = covariance_shape(kind, k, len(centre))
+    broad = np.broadcast_to(np.diag(variances) if kind in ("full", "tied") else variances, shape)
+    guess = Components.of({"means": centre + centres * np.sqrt(variances), "covariances": broad}, kind)
     sums = guess.statistics(values, np.eye(k)[labels])
     # A few rows of breadth keep a small cluster from starting as a spike.
     start = guess.estimated(sums, floor + variances / len(values))
-    return start, (sums["counts"] + 1e-3) / (len(values) + 1e-3 * k)
+    weights = (sums["counts"] + 1e-3) / (len(values) + 1e-3 * k)
+    return {"weights": weights, "means": start.means, "covariances": start.covariances.reshape(shape)} | given
 
 
 def _seeds(points: Floats, k: int, rng: np.random.Generator) -> Floats:
@@ -224,7 +225,7 @@ def _seeds(points: Floats, k: int, rng: np.random.Generator) -> Floats:
     chosen, nearest = list[int](), np.full(len(points), 1e30)
     for _ in range(k):
         drawn = rng.choice(len(points), 2 + int(np.log(k)), p=(nearest + 1e-30) / (nearest + 1e-30).sum())
-        after = [np.minimum(nearest, ((points - points[each]) ** 2).sum(axis=1)) for each in drawn]
+        after = [np.minimum(nearest, ((points - points[seed]) ** 2).sum(axis=1)) for seed in drawn]
         best = int(np.argmin(np.sum(after, axis=1)))
         chosen, nearest = [*chosen, drawn[best]], after[best]
     return points[chosen]

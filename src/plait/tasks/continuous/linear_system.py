@@ -1,29 +1,21 @@
 """A linear dynamical system, learnt by EM on a `GaussianChain`."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from plait.data.measurements.numbers import Measurements
-from plait.display.plots import draw_series
 from plait.errors import InputError
 from plait.factors.gaussian_chain.structure import Forecast
-from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Floats
-from plait.learning.settings import OnProgress
-from plait.store.model_file import ModelState
 from plait.tasks.base.settings import learnt
 from plait.tasks.continuous.components import spreads
-from plait.tasks.continuous.model import ContinuousModel, Sums
-from plait.tasks.continuous.rows import Shard, by_row, in_shards
+from plait.tasks.continuous.model import Columns, ContinuousModel, RunEM, joined
+from plait.tasks.continuous.rows import Sums, each_series
 from plait.tasks.continuous.settings import LinearSystemSettings
-from plait.tasks.continuous.systems import System, first_guess
-
-
-def _expect(context: tuple[None, System], shard: Shard) -> tuple[Sums, float]:
-    chain = context[1].chain(*shard)
-    return context[1].statistics(chain, *shard, np.ones(len(shard[0]))), chain.log_partition.sum()
+from plait.tasks.continuous.systems import System, first_guess, signal_columns
 
 
 @dataclass(eq=False)
@@ -48,14 +40,38 @@ class LinearSystem(LinearSystemSettings, ContinuousModel):
         array([1., 2., 3.])
     """
 
-    _kept = ("n_states",)
-    _file_options = ("forecast",)
+    n_states_: int = learnt(0)
     _forecasts_every_series: bool = learnt(True)
+
+    _kept = ("n_states_", "_forecasts_every_series")
+    _file_options = ("forecast",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if unknown := self._fixed - set(System._fields):
             raise InputError(f"{min(unknown)!r} cannot be fixed; the parameters are {', '.join(System._fields)}")
+
+    def predict(self, X: Any, lengths: Any = None) -> Floats:
+        """(rows, N): the observations without their noise, and with their gaps filled."""
+        return self.transform(X, lengths) @ self.parameters.emission.T + self.parameters.offset
+
+    def transform(self, X: Any, lengths: Any = None) -> Floats:
+        """(rows, D): the smoothed states."""
+        return self._by_row("states", X, lengths)
+
+    def forecast(self, X: Any, steps: int) -> Forecast:
+        """`means` (steps, N) and `covariances` (steps, N, N) of the rows that would follow the last series of `X`."""
+        last = each_series(self._read(X))[-1]
+        return self.parameters.forecast(last, steps)
+
+    def _added(self, table: Measurements, forecast: int = 0, **options: Any) -> tuple[Columns, list[Any]]:
+        columns, rows_ahead = super()._added(table, **options)
+        parts, continued = [columns], each_series(table) if forecast else []
+        for series in continued if self._forecasts_every_series else continued[-1:]:
+            rows_ahead += table.rows_ahead(series.number, forecast, is_named=self._forecasts_every_series)
+            means, covariances = self.parameters.forecast(series, forecast)
+            parts.append(signal_columns(self._names, means, covariances.diagonal(axis1=1, axis2=2) ** 0.5))
+        return joined(parts), rows_ahead
 
     @property
     def _fixed(self) -> set[str]:
@@ -63,95 +79,23 @@ class LinearSystem(LinearSystemSettings, ContinuousModel):
         names |= {"transition", "emission"} if self.local_level else set()
         return names | {"offset", *(() if self.learn_start else ("initial_mean", "initial_cov"))}
 
-    def fit(self, X: Any, lengths: Any = None, progress: OnProgress = None) -> Self:
-        table, given = self._read_training(X, lengths), {name: getattr(self, name) for name in System._fields}
-        if self.local_level:
-            if self.n_states not in (None, self.n_features_in_):
-                raise InputError("a local level has one state for each column")
-            given |= dict.fromkeys(("transition", "emission"), np.eye(self.n_features_in_))
-        sizes = [
-            np.shape(each)[-1]
-            for name, each in given.items()
-            if np.ndim(each) and name not in ("emission_cov", "offset")
-        ]
-        self.n_states_ = self.n_states or [*sizes, self.n_features_in_][0]
-        start = first_guess(table.values, self.n_states_, self._given(given), self._new_generator())
-        floor = 1e-12 * spreads(table.values)
-        return self._keep(
-            *self._run_em(
-                start, in_shards(table), _expect, lambda sums, last: last.estimated(sums, self._fixed, floor), progress
-            )
-        )
-
-    def graph(self, inputs: Any, lengths: Any = None) -> FactorGraph:
-        """A graph with an item for each series, and the `GaussianChain` "states"."""
-        table = self._read(inputs, lengths)
-        return FactorGraph(chain := self.parameters.chain(table.values, table.lengths))._named({"states": chain})
-
-    def predict(self, X: Any, lengths: Any = None) -> Floats:
-        """(rows, N): the observations without their noise, and with their gaps filled."""
-        table = self._read(X, lengths)
-        return table.by_row(self._signal(table)[0])
-
-    def transform(self, X: Any, lengths: Any = None) -> Floats:
-        """(rows, D): the smoothed states."""
-        table = self._read(X, lengths)
-        return table.by_row(self._signal(table)[2])
-
-    def forecast(self, X: Any, steps: int) -> Forecast:
-        """`means` (steps, N) and `covariances` (steps, N, N) of the rows that would follow the last series of `X`."""
-        table = self._read(X)
-        return self._forecast(table.values[-table.lengths[-1] :], steps)
-
-    def _forecast(self, series: Floats, steps: int) -> Forecast:
-        means, covariances = self.parameters.chain(series, np.array([len(series)])).forecast(steps)
-        return Forecast(means[0] + self.parameters.offset, covariances[0])
-
-    def _signal(self, table: Measurements) -> tuple[Floats, Floats, Floats]:
-        """Its mean and standard deviation, and the states."""
-        own, chains = self.parameters, [self.parameters.chain(*each) for each in in_shards(table)]
-        states, covariances = (
-            np.concatenate([by_row(getattr(each, name), each.lengths) for each in chains])
-            for name in ("means", "covariances")
-        )
-        variances = np.einsum("nd,rde,ne->rn", own.emission, covariances, own.emission, optimize=True)
-        return states @ own.emission.T + own.offset, np.sqrt(variances.clip(0)), states
-
-    def _added(self, table: Measurements, forecast: int = 0) -> tuple[dict[str, np.ndarray], list[Any]]:
-        parts, rows_ahead = [self._all_answers(table, False)], []
-        series = list(enumerate(np.split(table.values, table.lengths.cumsum()[:-1]))) if forecast else []
-        for number, values in series if self._forecasts_every_series else series[-1:]:
-            rows_ahead += table.rows_ahead(number, forecast, is_named=self._forecasts_every_series)
-            means, covariances = self._forecast(values, forecast)
-            parts.append(self._columns(means, covariances.diagonal(axis1=1, axis2=2) ** 0.5))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, rows_ahead
-
-    def _columns(self, means: Floats, deviations: Floats) -> dict[str, np.ndarray]:
-        kinds = {"mean": means, "sd": deviations}
-        return {f"{name}_{kind}": own[:, at] for at, name in enumerate(self._names) for kind, own in kinds.items()}
-
-    def _saved(self) -> ModelState:
-        saved = super()._saved()
-        saved.settings["forecasts_every_series"] = self._forecasts_every_series
-        return saved
-
-    @classmethod
-    def _restored(cls, saved: ModelState) -> Self:
-        model = super()._restored(saved)
-        model._forecasts_every_series = saved.flag("forecasts_every_series")
-        return model
-
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         return System.shapes(self.n_states_, self.n_features_in_)
 
     def _checked(self, arrays: dict[str, Floats]) -> System:
         return System(**arrays).check()
 
-    def _log_likelihood(self, table: Measurements) -> float:
-        return float(sum(self.parameters.chain(*each).log_partition.sum() for each in in_shards(table)))
+    def _starts(self, table: Measurements, rng: np.random.Generator, run_em: RunEM) -> Iterator[System]:
+        given = {name: getattr(self, name) for name in System._fields}
+        if self.local_level:
+            if self.n_states not in (None, self.n_features_in_):
+                raise InputError("a local level has one state for each column")
+            given |= dict.fromkeys(("transition", "emission"), np.eye(self.n_features_in_))
+        over_states = (array for name, array in given.items() if name not in ("emission_cov", "offset"))
+        sizes = (np.shape(array)[-1] for array in over_states if np.ndim(array))
+        self.n_states_ = self.n_states or next(sizes, self.n_features_in_)
+        yield first_guess(table.values, self.n_states_, self._given(given), rng)
 
-    def _answers(self, table: Measurements, probabilities: bool) -> dict[str, np.ndarray]:
-        return self._columns(*self._signal(table)[:2])
-
-    def _draw(self, table: Measurements) -> str:
-        return draw_series(table.values, np.zeros(len(table.values), int), *self._signal(table)[:2], self._names)
+    def _m_step(self, values: Floats) -> Callable[[System, Sums], System]:
+        floor = 1e-12 * spreads(values)
+        return lambda last, sums: last.estimated(sums, self._fixed, floor)

@@ -12,7 +12,7 @@ from scipy.special import digamma, gammaln, multigammaln
 
 from plait.kernels import Floats
 from plait.tasks.continuous.components import Components
-from plait.tasks.continuous.model import Sums
+from plait.tasks.continuous.rows import Sums
 
 # In rows: how much the prior knows of a component's mean.
 _MEAN_PRECISION = 0.01
@@ -23,7 +23,7 @@ def posterior(
 ) -> tuple[Floats, Components, Floats, float]:
     """The mean weights, the components, each one's term in the E step, and the KL from the prior."""
     counts, (means, scatter), (k, d) = sums["counts"], last.moments(sums), last.means.shape
-    size = 1 if last.covariances.ndim == 2 else d
+    size = 1 if last.is_diagonal else d
     alphas, betas, prior = concentration + counts, _MEAN_PRECISION + counts, last.diagonal(variances)
     pull = (means - centre) * (counts / betas)[:, None]
     scales: Floats = prior + last.pooled(scatter + _MEAN_PRECISION * last.outer(pull, means - centre))
@@ -32,7 +32,7 @@ def posterior(
 
     # From here on, (covariances, Wisharts of each, size, size).
     scales, prior = (
-        each[..., None, None] if last.covariances.ndim == 2 else each[..., None, :, :] for each in (scales, prior)
+        scale[..., None, None] if last.is_diagonal else scale[..., None, :, :] for scale in (scales, prior)
     )
     degrees = degrees.reshape(-1, 1)
     digammas = digamma((degrees[..., None] - np.arange(size)) / 2).sum(axis=2)
