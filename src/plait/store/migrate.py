@@ -36,6 +36,22 @@ def _migrate_part(task: str, name: str, settings: Settings, arrays: Arrays) -> N
     arrays |= {f"{name}/{key}": array for key, array in inner.items()}
 
 
+def _move(settings: Settings, arrays: Arrays, old: str, new: str) -> Any:
+    """Give a part's arrays the place of a learnt field, such as "resources/vectors". Returns its settings, if any."""
+    for key in [key for key in arrays if key.startswith(f"{old}/")]:
+        arrays[new + key.removeprefix(old)] = arrays.pop(key)
+    return settings.pop(old, None)
+
+
+def _task(settings: Settings, arrays: Arrays, **parameters: Any) -> None:
+    """The fields that every `Task` has. `parameters` are the arguments of its class."""
+    kinds = "vectors", "gazetteer", "patterns"
+    settings["resources"] = {kind: _move(settings, arrays, kind, f"resources/{kind}") for kind in kinds}
+    settings["parameters"] = parameters
+    usual = {"optimizer": "adagrad", "epochs": 20, "batch_size": 16, "learning_rate": 0.1, "l2": 0.1, "patience": 3}
+    _fill(settings.setdefault("training", {}), **usual, seed=0, dropout=0.0)
+
+
 def _no_compounds() -> Settings:
     return {"cuts": {}, "heads": [], "tails": []}
 

@@ -105,12 +105,20 @@ class Calibration(dict[str, Platt]):
         """The kinds that begin with a prefix, without it."""
         return Calibration({kind.removeprefix(prefix): self[kind] for kind in self if kind.startswith(prefix)})
 
+    def to_json(self) -> dict[str, Any]:
+        return dict(self)
+
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Calibration":
         maps = cls({str(kind): Platt(*map(float, numbers)) for kind, numbers in fields.items()})
         if not all(((platt >= _LOWEST) & (platt <= _HIGHEST)).all() for platt in maps.values()):
             raise ValueError("the calibration is out of range")
         return maps
+
+
+def rounded(probability: float) -> float:
+    """To 4 places, or to 2 digits if it is smaller than that."""
+    return round(min(float(probability), 1.0), 4) if probability > 1e-3 else float(f"{probability:.2g}")
 
 
 def _logit(probabilities: Floats) -> Floats:

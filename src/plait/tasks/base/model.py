@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -12,15 +12,19 @@ from plait.kernels.shards import stream
 from plait.metrics.report import Report
 from plait.store import model_file
 from plait.store.model_file import ModelState
-from plait.tasks.base.settings import Settings, learnt
+from plait.tasks.base.saving import part_at, restored, stored
+from plait.tasks.base.settings import Settings, annotations_of, learnt
 
 _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
 
+# A file holds no code, and what it needs of vectors and names is among the learnt fields.
+_NOT_SAVED = ("features", "vectors", "gazetteer")
+
 
 @dataclass(eq=False, kw_only=True)
 class Model(Settings, ABC):
-    is_trained: bool = learnt(False)
+    is_trained: bool = learnt(False, saved=False)
 
     @abstractmethod
     def evaluate(self, gold: Any) -> Report: ...
@@ -40,12 +44,35 @@ class Model(Settings, ABC):
         self._require_training()
         model_file.write(path, self._saved())
 
-    @abstractmethod
-    def _saved(self) -> ModelState: ...
+    def check(self) -> None:
+        """After loading: raise ValueError if the fields do not fit each other, since kernels test no bounds."""
+
+    def _saved(self) -> ModelState:
+        arrays: dict[str, Any] = {}
+        parameters = {name: value for name, value in self.get_params().items() if name not in _NOT_SAVED}
+        values = {"parameters": parameters} | self._learnt()
+        return ModelState(self.task, {name: stored(value, name, arrays) for name, value in values.items()}, arrays)
 
     @classmethod
-    @abstractmethod
-    def _restored(cls, saved: ModelState) -> Self: ...
+    def _restored(cls, saved: ModelState) -> Self:
+        model, kinds = cls(**saved.settings["parameters"]), annotations_of(cls)
+        loaders = {field.name: field.metadata.get("load") for field in fields(cls)}
+        for name in model._learnt():
+            value = saved.settings[name]
+            if (load := loaders[name]) and value is not None:
+                setattr(model, name, load(model, part_at(name, value, saved)))
+            else:
+                setattr(model, name, restored(kinds[name], value, name, saved))
+        model.is_trained = True
+        model.check()
+        return model
+
+    def _learnt(self) -> dict[str, Any]:
+        """The learnt fields that a file holds."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.metadata.get("saved")}
+
+    def _forget(self) -> None:
+        type(self).__init__(self, **self.get_params())
 
     @abstractmethod
     def _drawable(self, source: PathLike) -> Iterator[Any]:

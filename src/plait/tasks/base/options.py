@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from plait.data.files import PathLike
+from plait.data.marks import Marks
 from plait.errors import InputError
 
 MOST_RANKS = 1_000
+# Of the labels that one variable chooses among.
+MOST_STATES = 2_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Options:
 
     # What else training draws on. With an encoder, `checkpoint` keeps its state; if the file exists, it resumes.
     checkpoint: PathLike | None = None
+    # A model that is a part of another hands over its marginals, and need not spend time on calibration.
+    calibrate: bool = True
     init: Any = None
     text: Annotated[Any, Flag("Plain bitext for the aligner, the more the better.", "BITEXT")] = ()
     parallel_text: PathLike | None = None
@@ -102,6 +107,11 @@ class Options:
             check_share(self.threshold)
         if self.html and (self.as_json or self.n_best):
             raise InputError("--html cannot go with --json or --n-best")
+
+    @property
+    def marks(self) -> Marks:
+        """Of partial labels in training."""
+        return Marks.for_training(self.unknown, self.either)
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:

@@ -2,17 +2,23 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
+from plait.errors import InputError
 from plait.learning.settings import Training
 from plait.tasks.base.options import Flag, check_choice
 
 
-def learnt(untrained: Any = None) -> Any:
-    """A field that is no setting. It has a copy of this value in a new model, and again when `fit` begins."""
-    return field(default_factory=lambda: copy.copy(untrained), init=False, repr=False, compare=False)
+def learnt(untrained: Any = None, load: Callable[[Any, Any], Any] | None = None, saved: bool = True) -> Any:
+    """A field that is no setting. It has a copy of this value in a new model, and again when `fit` begins.
+
+    It is saved, and restored by its declared type. A value with `to_saved` that needs more than that has `load`, which
+    takes the model, with its earlier fields, and the value's `ModelState`.
+    """
+    metadata = {"load": load, "saved": saved}
+    return field(default_factory=lambda: copy.copy(untrained), init=False, repr=False, compare=False, metadata=metadata)
 
 
 def annotations_of(cls: type) -> dict[str, Any]:
@@ -80,6 +86,17 @@ class TaskSettings(Settings):
     decodings: ClassVar[tuple[str, ...]] = ()
     # For options of `fit` that the task's command describes in its own words.
     flags: ClassVar[Mapping[str, Flag]] = {}
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The fields of `Training` that the user set."""
+        return self.checked_choices({name: getattr(self, name) for name in TaskSettings.training_settings})
+
+    def checked_choices(self, settings: dict[str, Any]) -> dict[str, Any]:
+        chosen = {name: value for name, value in settings.items() if value is not None}
+        if others := chosen.keys() - self.training_settings:
+            raise InputError(f"{min(others)} has no meaning for the task {self.task}")
+        return chosen
 
     @classmethod
     def options_of(cls, method: str) -> tuple[str, ...]:

@@ -1,0 +1,70 @@
+"""A run of training as a task sees it, and the defaults that most tasks share."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from plait.data.files import source_name
+from plait.inference.belief_propagation import belief_propagation
+from plait.inference.exact import exact
+from plait.inference.mean_field import mean_field
+from plait.learning.likelihood import Inference
+from plait.learning.settings import OnProgress, Training
+from plait.tasks.base.options import Options
+
+_LBFGS = {"epochs": 100, "l2": 0.5}
+_BATCHES, MOST_EPOCHS = 250, 30
+
+
+class TrainingData(list[Any]):
+    """The training docs, with all else that `fit` or `fit_more` was given.
+
+    Attributes:
+        source: the file or the data that they were read from. `name` is how messages call it.
+        dev: the dev docs, which may be none.
+        choices: the fields of `Training` that the user set.
+        earlier: how many examples the model has been trained on before.
+    """
+
+    def __init__(
+        self,
+        docs: Iterable[Any],
+        source: Any,
+        dev: list[Any],
+        options: Options,
+        progress: OnProgress,
+        choices: dict[str, Any],
+        earlier: int = 0,
+    ) -> None:
+        super().__init__(docs)
+        self.source, self.name, self.dev, self.options = source, source_name(source), dev, options
+        self.progress, self.choices, self.earlier = progress, choices, earlier
+
+    def training(self, defaults: Training) -> Training:
+        """A task's defaults, which may depend on the data, under the user's own choices."""
+        for_optimizer: dict[str, Any] = _LBFGS if self.choices.get("optimizer") == "lbfgs" else {}
+        return replace(defaults, **for_optimizer | self.choices)
+
+
+def default_training(
+    examples: int, has_dev: bool, steps: int = 2_500, fewest_epochs: int = 5, most_epochs: int = MOST_EPOCHS
+) -> Training:
+    """A small corpus gets smaller batches and more passes, because what AdaGrad needs is a number of steps."""
+    batch_size = min(max(examples // _BATCHES, 2), 16)
+    epochs = min(max(math.ceil(steps * batch_size / examples), fewest_epochs), most_epochs)
+    return Training(epochs=2 * epochs if has_dev else epochs, batch_size=batch_size)
+
+
+def in_stage(stage: str, progress: OnProgress) -> OnProgress:
+    return progress and (lambda state: progress(state._replace(stage=stage)))
+
+
+def engine(inference: str, iterations: int) -> Inference:
+    """The algorithm behind a task's `inference` setting."""
+    if inference == "bp":
+        return partial(belief_propagation, max_iterations=iterations, tolerance=0.05)
+    if inference == "mean-field":
+        return partial(mean_field, max_iterations=iterations, tolerance=0.01)
+    return exact
