@@ -12,7 +12,6 @@ from peers import eflomal
 import plait
 from plait.data.parallel.bitext import read_bitext
 from plait.data.parallel.links import read_gold, read_pharaoh, score_links
-from plait.tasks import Aligner
 
 LANGUAGES = ("es", "hu", "ru", "hansards")
 
@@ -46,7 +45,7 @@ def without_gold(data, scratch):
         theirs = harness.run(program, "-i", text, "-f", outputs[0], "-r", outputs[1])
         peer = min(error_rate(lines, test) for lines in eflomal.symmetrised(*outputs))
         rows.append([name, error_rate(ours.output.splitlines(), test), peer, ours.seconds, theirs.seconds])
-    table("Without gold", ["", "AER", "eflomal's AER", "Time (s)", "eflomal's time (s)"], rows)
+    table("Word alignment", ["", "AER", "eflomal's AER", "Time (s)", "eflomal's time (s)"], rows)
 
 
 def with_gold(data, scratch):
@@ -57,17 +56,6 @@ def with_gold(data, scratch):
             harness.plait("train", "aligner", dev, "--text", text, "--structure", structure, "-o", scratch / "model")
             row.append(evaluate(scratch / "model", test)["aer"])
     table("With gold: AER", ["Structure", *LANGUAGES], rows.values())
-
-
-def calibration(data, scratch):
-    rows = []
-    for name in LANGUAGES:
-        dev, test, text = files(data, name, scratch)
-        gold = [(pair.source, pair.target, str(links)) for pair, links in zip(*read_gold(dev))]
-        held_out, rest = gold[::3], gold[1::3] + gold[2::3]
-        models = Aligner().fit_text(text), Aligner().fit(gold, text=text), Aligner().fit(rest, held_out, text=text)
-        rows.append([name, *(model.evaluate(test)["calibration_error"] for model in models)])
-    table("Calibration error of links, in percent", ["", "Without gold", "With gold", "With a third as dev"], rows)
 
 
 def scaling(data, scratch):
@@ -114,4 +102,4 @@ def approximation(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(without_gold, with_gold, calibration, scaling, approximation)
+    harness.main(without_gold, with_gold, scaling, approximation)

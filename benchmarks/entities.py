@@ -95,15 +95,6 @@ def against_spacy(data, scratch):
     table("Entities in mit-movie", [*HEADER, "Words a second"], [[*row, each] for row, each in zip(rows, speeds)])
 
 
-def chain_or_segments(data, scratch):
-    rows = []
-    for corpus, names in CORPORA.items():
-        train, dev, _ = (data / corpus / name for name in names)
-        models = plait.tasks.Tagger(), plait.tasks.EntityRecognizer()
-        rows.append([corpus, *(each.fit(train, dev).evaluate(dev)["f1"] for each in models)])
-    table("Chain or segments: F1 on the dev data", ["", "Tagger, on the corpus's tokens", "Entities, from text"], rows)
-
-
 def with_surnames(path, share):
     """Records in which this share of the directors have their last word marked too."""
     records, rng = [], random.Random(0)
@@ -171,6 +162,4 @@ def scope(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(
-        with_vectors, with_encoder, against_spacy, chain_or_segments, layers_or_tree, many_types, memory, scope
-    )
+    harness.main(with_vectors, with_encoder, against_spacy, layers_or_tree, many_types, memory, scope)

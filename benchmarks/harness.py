@@ -96,7 +96,7 @@ def processor():
 
 
 def table(title, header, rows, threads="1 thread"):
-    print(f"\n### {title}\n")
+    print(f"\n## {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
     print(f"\n*`{Path(sys.argv[0]).name} --only {running[-1]}` on {processor()}, {threads}.*", flush=True)

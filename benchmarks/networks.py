@@ -5,10 +5,6 @@ import gzip
 import math
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from timeit import repeat
-from unittest.mock import patch
 
 import numpy as np
 from harness import table
@@ -99,26 +95,6 @@ def grids(data, scratch):
     table("Grids", ["", "States", "Table", "plait (ms)", "PGMax (ms)", "Ratio", "Ratio of building"], rows)
 
 
-def binary_grid_on_the_clock(cores):
-    """Seconds for plait and for PGMax. XLA sizes its pool once, so each call needs a process of its own."""
-    os.sched_setaffinity(0, cores)
-    rng = np.random.default_rng(0)
-    scores, pairwise = rng.normal(size=(256, 256, 2)), rng.normal(size=(2, 2)) / 2
-    grid, theirs = plait.Grid(scores[None], pairwise), pgmax_grid(scores, pairwise)[0]
-    works = (lambda: plait.belief_propagation(grid, 20, 0.0, 0.5, "parallel").marginals(grid.variables)), theirs
-    return np.min([[min(repeat(work, number=1, repeat=3)) for work in works] for _ in range(7)], axis=0)
-
-
-def grid_spread(data, scratch):
-    narrow = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
-    cores, rows = sorted(os.sched_getaffinity(0)), []
-    for name, count, settings in [("One core", 1, {}), ("One core, held to AVX2", 1, narrow), ("Two cores", 2, {})]:
-        with patch.dict(os.environ, settings), ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            own, other = pool.submit(binary_grid_on_the_clock, cores[-count:]).result()
-        rows.append([name, 1000 * own, 1000 * other, f"{other / own:.1f}×"])
-    table("What moves the ratio on a binary grid", ["", "plait (ms)", "PGMax (ms)", "Ratio"], rows)
-
-
 def graph_cut(seen):
     import maxflow
 
@@ -177,4 +153,4 @@ def dense_grid(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(uai2014, images, grid_spread, grids, dense_grid)
+    harness.main(uai2014, images, grids, dense_grid)

@@ -1,10 +1,9 @@
-"""What surrounds the kernels: threads, the interpreter, start-up, and how well they use the processor."""
+"""What surrounds the kernels: threads, the interpreter and start-up."""
 
 import harness  # isort: skip
 import gc
 import os
 import pickle
-import re
 import sys
 import time
 import warnings
@@ -142,51 +141,5 @@ def serving(data, scratch):
     table("Serving", ["", "File (MB)", "Loading (s)", "A query alone (ms)", "In a batch (ms)"], rows)
 
 
-def vectors(data, scratch):
-    for task in ("tagger", "parser", "constituency"):
-        kind, _, small = corpora(data)[task]
-        kind(epochs=1).fit(small).predict(small)
-    plait.belief_propagation(plait.Grid(rng.normal(size=(1, 3, 3, 2)), 1.0), schedule="parallel")
-    plait.DependencyTree(np.zeros((1, 4, 4)), projective=True).marginals  # noqa: B018
-    hot = [
-        "forward_backward.scaled",
-        "paths.viterbi",
-        "batch.sum_projective",
-        "batch.sum_quickly",
-        "batch.sum_carefully",
-    ]
-    hot += ["span_tree._marginals", "odds._send_at_once", "weights._sum_rows", "adagrad._update", "all_on._send"]
-    known, rows = {f"{module.__name__.rpartition('.')[2]}.{name}": each for module, name, each in kernels()}, []
-    for name in hot:
-        # A kernel from the cache has no assembly to show.
-        fresh = numba.jit(**known[name].targetoptions)(known[name].py_func)
-        fresh.compile(known[name].signatures[0])
-        assembly = fresh.inspect_asm(fresh.signatures[0])
-        arithmetic = r"\bv?(?:fn?m(?:add|sub)\d+|add|sub|mul|div|max|sqrt)"
-        rows.append([f"`{name}`", *(len(re.findall(rf"{arithmetic}{kind}[sd]\b", assembly)) for kind in "ps")])
-    table("Floating-point instructions in the hot kernels", ["", "Vector", "Scalar"], rows)
-
-
-def peak(data, scratch):
-    """Each kernel's own arithmetic, against that of a large matrix product by BLAS in float64."""
-    square = rng.normal(size=(1_000, 1_000))
-    works = {"BLAS, 1,000 × 1,000": (lambda: square @ square, 2e9)}
-    for states in (17, 64):
-        chain = plait.Chain(rng.normal(size=(32, 50, states)), rng.normal(size=(states, states)))
-        # Forwards, backwards and the counts are each a multiply and an add for every pair of states.
-        works[f"Chain, K={states}"] = (
-            partial(chain.solve, chain.state_scores, np.ones(32)),
-            6 * 32 * 49 * states**2,
-        )
-    # A binary edge takes 20 operations with its damping. Any other takes two products.
-    for side, states, for_an_edge in [(256, 2, 20), (64, 16, 4 * 16**2)]:
-        grid = plait.Grid(rng.normal(size=(1, side, side, states)), rng.normal(size=(states, states)) / 2)
-        solve = partial(plait.belief_propagation, grid, 20, 0.0, 0.5, "parallel")
-        works[f"Grid, {side} × {side}, {states} states"] = solve, 20 * 2 * side * (side - 1) * for_an_edge
-    rates = np.array([count for _, count in works.values()]) / harness.best_times(*(work for work, _ in works.values()))
-    rows = [[name, rate / 1e9, round(100 * rate / rates[0])] for name, rate in zip(works, rates)]
-    table("Share of one core's peak", ["", "GFLOP/s", "Of BLAS's (%)"], rows)
-
-
 if __name__ == "__main__":
-    harness.main(threads, python_share, start_up, serving, peak, vectors)
+    harness.main(threads, python_share, start_up, serving)

@@ -76,20 +76,6 @@ def small(data, scratch):
     table("Few training sentences: LAS (calibration error)", ["", *map(str, sizes)], rows)
 
 
-def calibration(data, scratch):
-    rows = []
-    for name, train, dev, test in treebanks(data):
-        for held_out in dict.fromkeys([None, dev]):
-            parser, pipeline = (
-                task().fit(train, held_out).evaluate(test) for task in (plait.tasks.Parser, plait.tasks.Pipeline)
-            )
-            errors = parser["calibration_error"], pipeline["arc_calibration_error"], pipeline["upos_calibration_error"]
-            rows.append([name, "yes" if held_out else "no", *errors])
-    table(
-        "Calibration error, in percent", ["", "Dev file", "Parser's arcs", "Pipeline's arcs", "Pipeline's UPOS"], rows
-    )
-
-
 def approximation(data, scratch):
     size, items, rng = 6, 200, np.random.default_rng(0)
     candidates = np.array([(-1, *heads) for heads in itertools.product(range(size), repeat=size - 1)])
@@ -115,4 +101,4 @@ def approximation(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(hungarian, english, small, calibration, approximation)
+    harness.main(hungarian, english, small, approximation)

@@ -1,6 +1,7 @@
 """Default settings on what people have: queries as they type them, any corpus, a little data, a few more sentences."""
 
 import harness  # isort: skip
+import gzip
 import random
 
 from harness import table
@@ -31,6 +32,12 @@ def raw_queries(folder):
         slots = [(query.offsets[a][0], query.offsets[b - 1][1], kind) for a, b, kind in read_spans(query.tags)]
         records.append({"text": query.text, "intent": query.intent, "slots": slots})
     return records
+
+
+def query_columns(folder):
+    """Each query as rows of a word and its tag."""
+    words, tags = (gzip.decompress((folder / f"seq.{side}.gz").read_bytes()).decode() for side in ("in", "out"))
+    return [list(zip(*map(str.split, lines))) for lines in zip(words.splitlines(), tags.splitlines())]
 
 
 def retyped(record, typing):

@@ -15,11 +15,11 @@ TABLE = r"((?:\|.*\n)+(?:\n\*.*\*\n)?)"  # with the line that says how it was me
 
 
 def update_page(output):
-    """Each table takes the place of the first one under its title. A title that the page lacks goes at its end."""
+    """Each table takes the place of the one under its title, if the page has that title."""
     page = PAGE.read_text("utf-8")
-    for title, table in re.findall(rf"^### (.*)\n\n{TABLE}", output, re.MULTILINE):
-        old = re.search(rf"^### {re.escape(title)}\n(?:[^|#\n].*\n|\n)*{TABLE}", page, re.MULTILINE)
-        page = page[: old.start(1)] + table + page[old.end(1) :] if old else f"{page}\n### {title}\n\n{table}"
+    for title, table in re.findall(rf"^## (.*)\n\n{TABLE}", output, re.MULTILINE):
+        old = re.search(rf"^## {re.escape(title)}\n(?:[^|#\n].*\n|\n)*{TABLE}", page, re.MULTILINE)
+        page = page[: old.start(1)] + table + page[old.end(1) :] if old else page
     PAGE.write_text(page, "utf-8")
 
 
@@ -30,12 +30,14 @@ def update_missed():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="the folder of corpora")
-    parser.add_argument("--only", nargs="+", choices=SCRIPTS, default=SCRIPTS)
+    parser.add_argument("--only", nargs="+", default=SCRIPTS, metavar="SCRIPT[:PART]")
     arguments, failed = parser.parse_args(), []
-    for script in arguments.only:
-        run = subprocess.run([sys.executable, HERE / f"{script}.py", arguments.data], stdout=subprocess.PIPE, text=True)
+    for script, _, part in (name.partition(":") for name in arguments.only):
+        command = [sys.executable, HERE / f"{script}.py", arguments.data, *(["--only", part] if part else [])]
+        run = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         print(run.stdout, flush=True)
         update_page(run.stdout)
         update_missed()
-        failed += [script] * bool(run.returncode)
+        if run.returncode:
+            failed.append(script)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

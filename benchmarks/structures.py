@@ -24,7 +24,6 @@ def row(name, peer_name, ours, theirs, *with_autograd):
 
 
 HEADER = ["Work", "plait (ms)", "Peer", "Peer (ms)", "Ratio"]
-WITH_AUTOGRAD = [*HEADER, "Ratio through autograd"]
 
 
 def chain_row(states):
@@ -47,14 +46,10 @@ def chain_row(states):
         return log_z, *torch.autograd.grad(log_z.sum(), [emissions, crf.transitions])
 
     np.testing.assert_allclose(ours()[1], theirs()[1].transpose(0, 1), atol=1e-4)
-    return row(f"K={states}", "pytorch-crf", ours, theirs)
+    return row(f"Chain, K={states}", "pytorch-crf", ours, theirs)
 
 
-def chain(data, scratch):
-    harness.table("Chain: log Z and all marginals, B=32, T=50", HEADER, [chain_row(17), chain_row(64)])
-
-
-def crf_layer(data, scratch):
+def crf_layer_rows():
     from torchcrf import CRF
 
     rows = []
@@ -74,8 +69,8 @@ def crf_layer(data, scratch):
         np.testing.assert_allclose(*map(train, layers), atol=1e-4)
         assert decode(layers[0]) == decode(layers[1])
         for name, work in [("forward and backward", train), ("decoding", decode)]:
-            rows.append(row(f"K={states}, {name}", "pytorch-crf", *(partial(work, each) for each in layers)))
-    harness.table(f"nn.CRF on {DEVICE}: B=32, T=50", HEADER, rows)
+            rows.append(row(f"nn.CRF, K={states}, {name}", "pytorch-crf", *(partial(work, layer) for layer in layers)))
+    return rows
 
 
 def crf_memory(data, scratch):
@@ -117,7 +112,7 @@ def tree_row(projective):
 
     np.testing.assert_allclose(ours()[0], theirs()[0].detach(), rtol=1e-4)
     return row(
-        f"log Z and marginals, {'Eisner' if projective else 'matrix-tree'}",
+        "Eisner" if projective else "Matrix-tree",
         "torch-struct",
         ours,
         theirs,
@@ -125,7 +120,7 @@ def tree_row(projective):
     )
 
 
-def spanning_row():
+def spanning_tree(data, scratch):
     from supar.structs.fn import mst
 
     scores = rng.normal(size=(32, 41, 41)).astype(np.float32)
@@ -133,11 +128,7 @@ def spanning_row():
     ours, theirs = lambda: plait.DependencyTree(scores).argmax, lambda: mst(transposed, mask)
     tree = plait.DependencyTree(scores)
     assert (tree.log_prob(ours()) >= tree.log_prob(theirs().numpy()) - 1e-9).all()
-    return row("best non-projective tree", "SuPar", ours, theirs)
-
-
-def dependency_tree(data, scratch):
-    harness.table("DependencyTree: B=32, n=40", WITH_AUTOGRAD, [tree_row(True), tree_row(False), [*spanning_row(), ""]])
+    harness.table("Decoding a tree: B=32, n=40", HEADER, [row("best non-projective tree", "SuPar", ours, theirs)])
 
 
 def semi_markov(data, scratch):
@@ -193,7 +184,7 @@ def edit_alignment(data, scratch):
     harness.table("EditAlignment: B=32, 50 × 50", HEADER, rows)
 
 
-def ctc(data, scratch):
+def ctc_row():
     leaf = torch.tensor(rng.normal(size=(32, 200, 32)), dtype=torch.float32, requires_grad=True)
     targets, lengths = torch.tensor(rng.integers(1, 32, (32, 40))), ([200] * 32, [40] * 32)
 
@@ -206,10 +197,10 @@ def ctc(data, scratch):
         return loss, *torch.autograd.grad(loss.sum(), leaf)
 
     torch.testing.assert_close(ours(), theirs(), atol=2e-3, rtol=1e-5)
-    harness.table("CTC: B=32, T=200, K=32, S=40", HEADER, [row("loss and gradient", "ctc_loss", ours, theirs)])
+    return row("CTC, T=200, K=32, 40 targets", "ctc_loss", ours, theirs)
 
 
-def span_tree(data, scratch):
+def span_tree_row():
     import torch_struct
 
     scores = rng.normal(size=(32, 40, 40, 32)).astype(np.float32)
@@ -224,12 +215,14 @@ def span_tree(data, scratch):
         return log_z, *torch.autograd.grad(log_z.sum(), leaf)
 
     np.testing.assert_allclose(ours()[1], theirs()[1], atol=1e-4)
-    harness.table(
-        "SpanTree: B=32, n=40, 32 labels",
-        WITH_AUTOGRAD,
-        [row("log Z and marginals", "torch-struct", ours, theirs, partial(backward, plait.SpanTree, scores))],
-    )
+    return row("CKY, 32 labels", "torch-struct", ours, theirs, partial(backward, plait.SpanTree, scores))
+
+
+def structures(data, scratch):
+    plain = [chain_row(17), chain_row(64), *crf_layer_rows(), ctc_row()]
+    rows = [[*cells, ""] for cells in plain] + [tree_row(True), tree_row(False), span_tree_row()]
+    harness.table("Structures", [*HEADER, "Through autograd"], rows)
 
 
 if __name__ == "__main__":
-    harness.main(chain, dependency_tree, semi_markov, edit_alignment, ctc, span_tree, crf_layer, crf_memory)
+    harness.main(structures, spanning_tree, semi_markov, edit_alignment, crf_memory)

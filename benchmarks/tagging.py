@@ -2,15 +2,12 @@
 
 import harness  # isort: skip
 import gzip
-import itertools
 import random
-import time
 
 from harness import best_times, evaluate, table
 from peers import crfsuite
 
 import plait
-from plait.data.treebanks.conll import ConllFile
 
 
 def conlleval_f1(sentences, predictions):
@@ -82,25 +79,6 @@ def partial_labels(data, scratch):
     table("CoNLL-2000 chunks, with labels hidden at random", header, rows)
 
 
-def hmm(data, scratch):
-    train, test = (
-        [[(row[1], row[3]) for row in each.rows] for each in ConllFile(data / f"ud-en-ewt/en_ewt-ud-{part}.conllu.gz")]
-        for part in ("train", "test")
-    )
-    rows = []
-    for name, settings, corpus in [
-        ("All labels", {}, train),
-        *((f"5% of labels, {each}", {"estimator": each}, hidden(train, 0.95)) for each in ("em", "vb")),
-        *((f"No labels, 17 states, {each}", {"estimator": each, "states": 17}, train) for each in ("em", "vb")),
-    ]:
-        start = time.process_time()
-        model = plait.tasks.HMM(**settings).fit(corpus, unknown="?")
-        seconds, report = time.process_time() - start, model.evaluate(test)
-        assert all(b >= a - 1e-9 * abs(a) for a, b in itertools.pairwise(model.objectives)), "the objective fell"
-        rows.append([name, report.get("accuracy") or report["many_to_one"], f"{seconds:.1f}"])
-    table("An HMM on EWT UPOS", ["", "Accuracy", "Training (s)"], rows)
-
-
 def ten_times(data, scratch):
     harness.plait("train", "tagger", data / "conll2000/test.txt.gz", "-o", scratch / "model")
     text, rows = gzip.decompress((data / "conll2000/train.txt.gz").read_bytes()), []
@@ -112,4 +90,4 @@ def ten_times(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(chunking, factorial, intents, partial_labels, hmm, ten_times)
+    harness.main(chunking, factorial, intents, partial_labels, ten_times)

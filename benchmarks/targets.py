@@ -4,50 +4,42 @@ import re
 
 # By table: the start of a row, a column, and the aim. "+" and "×" compare with another row of the same column.
 TARGETS = {
-    "Chain: log Z": [("K=", "Ratio", "≥ 30")],
-    "DependencyTree": [
-        ("log Z and marginals, Eisner", "Ratio", "≥ 30"),
-        ("log Z and marginals, Eisner", "Ratio through autograd", "≥ 12"),
-        ("log Z and marginals, matrix", "Ratio", "≥ 3"),
-        ("log Z and marginals, matrix", "Ratio through autograd", "≥ 4"),
-        ("best", "Ratio", "≥ 40"),
+    "Structures": [
+        ("Chain", "Ratio", "≥ 30"),
+        ("nn.CRF.*forward", "Ratio", "≥ 20"),
+        ("nn.CRF.*decoding", "Ratio", "≥ 10"),
+        ("CTC", "Ratio", "≥ 1.5"),
+        ("Eisner", "Ratio", "≥ 30"),
+        ("Matrix-tree", "Ratio", "≥ 3"),
+        ("Matrix-tree", "Through autograd", "≥ 4"),
+        ("CKY", "Ratio", "≥ 10"),
+        ("Eisner|CKY", "Through autograd", "≥ 12"),
     ],
-    "SemiMarkov": [("", "Ratio", "≥ 20")],
-    "CTC": [("", "Ratio", "≥ 1.5")],
-    "SpanTree": [("", "Ratio", "≥ 10"), ("", "Ratio through autograd", "≥ 12")],
-    "nn.CRF on": [(r"K=\d+, forward", "Ratio", "≥ 20"), (r"K=\d+, decoding", "Ratio", "≥ 10")],
+    "Grids": [("256", "Ratio", "≥ 15")],
+    "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],
     "CoNLL-2000 chunks, with POS": [
         ("plait", "F1", "≥ 0 + CRFsuite, 100"),
         ("plait", "Training (s)", "≤ 0.1 × CRFsuite, 100"),
         ("plait", "Words a second", "≥ 10 × CRFsuite, 100"),
     ],
-    "CoNLL-2000 chunks, with labels hidden": [("50%", "F1", "≥ -1.5 + 0%")],
-    "Default settings on every": [("", "Lead", "≥ 0"), ("mit-movie / .*,", "plait", "≥ 86.5")],
-    "Whole queries right": [("", "Worst loss", "≤ 1")],
-    "Twenty more": [("", "Worst change", "≥ -1")],
-    "Entities in WNUT-17$": [("--vectors", "F1", "≥ 30"), ("", "Calibration error", "≤ 5")],
-    "Entities in WNUT-17, with": [("", "F1", "≥ 50"), ("", "Calibration error", "≤ 5")],
+    "Default settings on every": [("", "Lead", "≥ 0")],
+    "Slots of short": [("", "Lead", "≥ 1")],
+    "An HMM": [("All", "English", "≥ 91"), ("5%", "English", "≥ 86")],
+    "plait.CRF": [("", "Ratio", "≥ 5"), ("", "Two threads against one", "≥ 1.6")],
     "Entities in mit-movie": [
         ("plait", "F1", "≥ 86.5"),
         ("plait", "F1", "≥ 0 + spaCy"),
-        ("plait", "Calibration error", "≤ 5"),
         ("plait", "Training (s)", "≤ 0.1 × spaCy"),
         ("plait /", "Words a second", "≥ 5 × spaCy"),
     ],
+    "A few examples": [("", "Lead", "≥ 1")],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
-    "An HMM": [("All", "Accuracy", "≥ 91")],
-    "predict_single": [("", "Ratio", "≥ 1")],
-    "plait.CRF": [("", "Ratio", "≥ 5"), ("", "Two threads against one", "≥ 1.6")],
+    "Calibration": [(r".* / wnut17 /", "Worst", "≤ 5"), (r"(?!.*wnut17)", "Worst", "≤ 3")],
     "UD Hungarian": [
         ("plait, order 2", "UAS", "≥ 81.5"),
         ("plait, order 2", "LAS", "≥ 77.5"),
         ("plait, order 2", "Training (s)", "≤ 0.1 × UDPipe"),
         ("plait, order 2", "Words a second", "≥ 5 × UDPipe"),
-    ],
-    "UD English": [
-        ("order 2 /", "UAS", "≥ 89.5"),
-        ("order 2 /", "LAS", "≥ 87"),
-        ("order 2 /", "UAS", "≥ 1.5 + order 1"),
     ],
     "The pipeline against UDPipe": [
         *((f"{each} / plait", "Training (s)", f"≤ 0.1 × {each} / UDPipe") for each in ("Szeged", "GSDSimp")),
@@ -60,36 +52,15 @@ TARGETS = {
         *(("Szeged / bp", *each) for each in [("LAS", "≥ 72"), ("UFeats", "≥ 89")]),
         ("GSDSimp / bp", "Words", "≥ 87.5"),
     ],
-    "Tags and tree together": [("Mean", "LAS", "≥ 0.5"), ("Mean", "UPOS", "≥ 0.2")],
-    "The pipeline on a long": [("", "Peak (MB)", "≤ 1000")],
-    "With 100 target": [
-        *(("Mean", column, "≥ 3") for column in ("Over the parser", "Over independent")),
-        ("Mean", "Gain in links", "≥ 1.5"),
-    ],
-    "With 700 target": [("Mean", "Over independent", "≥ 1"), ("", "Over independent", "≥ 0")],
-    "With no target": [("Mean", "Gain", "≥ 5")],
-    "The bilingual parser's": [("", "Pairs a second", "≥ 50")],
     "Constituency parsing": [("craft", "F1", "≥ 80"), ("craft", "Words a second", "≥ 2000")],
-    "Joint against independent": [("en-(zh|fr)", "Gain (95% paired bootstrap)", "≥ 1")],
-    "The joint model's cost": [("", "Training (s)", "≤ 1200"), ("", "Pairs a second, with start-up", "≥ 5")],
-    "BiLSTM on": [("CRF", "F1", "≥ 93.5")],
-    "DistilBERT on snips": [("DistilBERT", "Slot F1", "≥ 95.5"), ("DistilBERT", "Intent", "≥ 98")],
-    "Grids": [("256", "Ratio", "≥ 15")],
-    "DenseGrid": [("500", "Agreement (%)", "≥ 98"), ("500", "Ratio", "≥ 1.5")],
-    "The Nile": [("", "Gap (%)", "≤ 1")],
-    "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],
-    "EM on": [("", "Ratio", "≥ 2")],
-    "A product of taggers": [("", "Over the best", "≥ 0.3")],
-    "Ratings": [("", "Ratio", "≥ 10"), ("", "Largest gap", "≤ 0.001")],
     "Two threads": [("", "Ratio", "≥ 1.7")],
-    "Where training spends": [("", "Python and NumPy (%)", "≤ 25")],
     "Serving": [("Snips", "File (MB)", "≤ 8"), ("WNUT", "File (MB)", "≤ 4"), ("Snips", "A query alone (ms)", "≤ 0.3")],
     "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 10")],
 }
 
 
 def tables(page):
-    for title, text in re.findall(r"^### (.*)\n(?:[^|#\n].*\n|\n)*((?:\|.*\n)+)", page, re.MULTILINE):
+    for title, text in re.findall(r"^## (.*)\n(?:[^|#\n].*\n|\n)*((?:\|.*\n)+)", page, re.MULTILINE):
         header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
         yield title, header, rows
 
@@ -111,7 +82,7 @@ def is_met(figure, aim, header, rows, column):
 
 
 def missed(page):
-    lines = ["### Missed targets", "", "| Table | Column | Aim | Rows that miss it |", "| --- | --- | --- | --- |"]
+    lines = ["## Missed targets", "", "| Table | Column | Aim | Rows that miss it |", "| --- | --- | --- | --- |"]
     for title, header, rows in tables(page):
         for start, column, aim in (each for name in TARGETS if re.match(name, title) for each in TARGETS[name]):
             found = figures(header, rows, start, column)
