@@ -22,7 +22,7 @@ from .factors.semi_markov import SemiMarkov as SemiMarkov
 from .factors.spans.cfg import CFG as CFG
 from .factors.spans.span_tree import SpanTree as SpanTree
 from .factors.table import Table as Table
-from .formats.comparison import score as score
+from .metrics.comparison import score as score
 from .graph.factor_graph import FactorGraph as FactorGraph
 from .graph.gaussians import Gaussians as Gaussians
 from .graph.structure import Structure as Structure

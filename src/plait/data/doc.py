@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from plait.caching import cached_property
+from plait.data.conllu_rows import conllu_of
 from plait.data.location import SourceLocation
-from plait.data.marks import Marks
-from plait.data.spans import AnnotatedSpan
-from plait.data.tokens import TOKEN_OR_ADDRESS, Offsets, over_characters, with_offsets
-from plait.data.words import Token, Word
+from plait.data.spans import SCHEMES, AnnotatedSpan, Span, is_span_tag, write_tags
+from plait.data.tokens import TOKEN_OR_ADDRESS, Offsets, over_characters, over_tokens, with_offsets
+from plait.data.words import Token, Word, noun_phrases
+from plait.display.drawing import draw_arcs
+from plait.display.pages import as_html
 
 if TYPE_CHECKING:
-    from plait.data.treebanks.trees import Tree
+    from plait.data.tree import Tree
 
 Link = tuple[int, int]
 
@@ -252,6 +255,83 @@ class Doc:
             yield range(first, stop), start, end, text[start:end], spaces
             first = stop
 
+    @property
+    def noun_phrases(self) -> list[AnnotatedSpan]:
+        """The innermost NPs of its constituents; or, by its dependencies, each noun with the modifiers before it."""
+        return [
+            AnnotatedSpan(first.start - self.start, last.end - self.start, "NP")
+            for sentence in self.sentences
+            for first, last in noun_phrases(sentence)
+        ]
+
+    def tagged(self) -> Self:
+        """With words, and with its spans as their `tags`. Of spans that overlap, those are the first and outermost."""
+        doc = self.tokenized()
+        if doc.tags is not None:
+            return doc
+        spans = over_tokens(sorted(self.spans, key=lambda span: (span.start, -span.end)), doc.offsets or [])
+        return doc.replace(tags=write_tags(spans, len(doc), SCHEMES["IOB2"]))
+
+    def spans_of(self, column: str) -> list[AnnotatedSpan]:
+        """What a column marks, with any probabilities: its spans if it holds span tags, or else each word."""
+        labels, offsets = self.column(column), self.offsets or []
+        of_words, of_spans, _ = self.predicted.get(column, Predicted())
+        if of_spans is not None or (column not in self.predicted and all(map(is_span_tag, labels))):
+            spans, probabilities = over_characters(labels, offsets), of_spans or ()
+        else:
+            spans, probabilities = [Span(*bounds, label) for bounds, label in zip(offsets, labels)], of_words
+        return [AnnotatedSpan(*span, probability=share) for span, share in zip_longest(spans, probabilities)]
+
+    def label_columns(self) -> dict[str, list[str]]:
+        """Those that say something, once each: not the words, their numbers, or a column that is all "_"."""
+        return {
+            name: labels
+            for name, labels in self.columns.items()
+            if name in self.predicted
+            or (name not in ("id", "form") and labels != self.forms and (name == "tags" or labels is not self.tags))
+            if "form" not in self.columns or name in self.predicted or set(labels) - {"_"}
+        }
+
+    def to_columns(self) -> dict[str, list[Any]]:
+        """A list for each field of its words, with the probabilities of those that a model filled."""
+        names = [name for name in self.columns if name not in ("id", "form") and self.columns[name] is not self.forms]
+        columns: dict[str, list[Any]] = {"id": [word.id for word in self.words], "form": self.forms}
+        columns |= {name: self.columns[name] for name in names if name == "tags" or self.columns[name] is not self.tags}
+        for name in self.columns:
+            if probabilities := [share for sentence in self.sentences for share in sentence.probabilities(name)]:
+                columns[f"{name}_probability"] = probabilities
+        return columns
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each word. Heads are numbers, with -1 where one is not known."""
+        import pandas
+
+        doc = self if self.forms else self.tagged()
+        numbers = [number for number, sentence in enumerate(doc.sentences, 1) for _ in sentence.forms]
+        columns = {"sentence": numbers, **doc.to_columns()}
+        for name in ("head", "start", "end") if "head" in columns else ("start", "end"):
+            columns[name] = [getattr(word, name) for word in doc.words]
+        return pandas.DataFrame(columns)
+
+    def to_conllu(self, offsets: bool = False, probabilities: bool = False) -> str:
+        """Each sentence, with a blank line after it. `offsets` and `probabilities` go in MISC."""
+        texts = (conllu_of(sentence, offsets, probabilities) for sentence in self.sentences)
+        return "".join(text.strip("\n").rstrip() + "\n\n" for text in texts)
+
+    def to_svg(self, sentence: int = 0) -> str:
+        """A sentence's dependencies, or else its constituents, shaded by probability."""
+        doc = self.sentences[sentence] if self.sentences else self
+        if doc.tree is not None and ("head" not in doc.columns or "tree" in doc.predicted):
+            return doc.tree.to_svg()
+        arcs = [(word.head, word.id, word.deprel, word.arc_probability) for word in doc.words if word.head >= 0]
+        return draw_arcs(doc.forms, arcs)
+
+    def _repr_svg_(self) -> str | None:
+        return self.to_svg() if self.forms and (self.tree is not None or "head" in self.columns) else None
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
     _replace = replace
 
     @property
@@ -291,27 +371,3 @@ class DocPair:
     @property
     def sure(self) -> set[Link]:
         return set(self.links or ()) - self.uncertain
-
-
-class ReadOptions(NamedTuple):
-    """What a task tells a reader.
-
-    Attributes:
-        of_queries: only formats with intents are read, and messages speak of queries and slots.
-        tag_names: stand for tags that are numbers.
-        marks: of partial tags.
-        to_keep: the labels are constraints on a prediction, so tags without tokens are for the model's own tokens.
-    """
-
-    of_queries: bool = False
-    tag_names: Sequence[str] = ()
-    marks: Marks = Marks()
-    to_keep: bool = False
-
-    @property
-    def text_noun(self) -> str:
-        return "query" if self.of_queries else "text"
-
-    @property
-    def span_noun(self) -> str:
-        return "slot" if self.of_queries else "span"

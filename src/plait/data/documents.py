@@ -10,11 +10,11 @@ from plait.data.annotations.brat import brat_files, read_brat
 from plait.data.annotations.exports import TAG_KEYS, from_records, to_predict
 from plait.data.annotations.query_folder import is_query_folder, read_query_folder
 from plait.data.annotations.rasa import rasa_files, read_rasa
-from plait.data.annotations.sheets import is_sheet, read_sheet
+from plait.data.annotations.sheets import read_sheet
 from plait.data.annotations.tagged_columns import from_columns, texts_in_columns
 from plait.data.doc import Document as Document
-from plait.data.doc import ReadOptions
 from plait.data.files import PathLike, extension, files_in, is_path, read_lines, read_text, source_name
+from plait.data.options import ReadOptions
 from plait.data.records import Place, holds_records, opens_json, parse_json, read_records, with_first_line
 from plait.data.tokens import are_strings
 from plait.data.treebanks.conll import read_columns
@@ -25,6 +25,10 @@ Documents = PathLike | Iterable[Any]
 
 _COLUMN_FILES = (".conll", ".iob", ".iob2", ".bio")
 _TAGGED_WORD = re.compile(r"\S+([ \t]\S+){0,3}[ \t](O|B-\S+)\s*")
+
+
+def is_sheet(path: Path) -> bool:
+    return extension(path) in (".csv", ".tsv") and not path.is_dir()
 
 
 class Reader(NamedTuple):
@@ -59,7 +63,7 @@ def read_documents(source: Documents, options: ReadOptions) -> Iterator[Document
         wanted = "seq.in, seq.out and label" if options.of_queries else ".ann files of brat"
         raise InputError(f"the folder has no {wanted}, nor data of Rasa; for any other format, name a file", path)
     if options.of_queries and is_sheet(path):
-        return from_records(read_sheet(path), options)
+        return from_records(read_sheet(read_lines(path), str(path)), options)
     (first, lines), name = with_first_line(source), source_name(source)
     if options.of_queries or holds_records(source) or opens_json(first):
         tag_names = options.tag_names or _names_beside(path)
@@ -79,11 +83,11 @@ def read_inputs(source: Documents, options: ReadOptions) -> Iterator[Document]:
     elif Path(source).is_dir():
         raise InputError(f"the folder has no {'data of Rasa' if options.of_queries else '.txt files'}", source)
     elif is_sheet(Path(source)):
-        yield from to_predict(read_sheet(Path(source)), options)
+        yield from to_predict(read_sheet(read_lines(source), str(source)), options)
     elif extension(source) in _COLUMN_FILES:
         yield from texts_in_columns(read_columns(read_lines(source), name := source_name(source)), name)
     else:
-        for document in to_predict(read_records(source, options.text_noun, are_json=options.to_keep), options):
+        for document in to_predict(read_records(source, options.text_noun, are_json=options.keep), options):
             if document.place.line == 1 and not document.fields and _TAGGED_WORD.fullmatch(document.text):
                 advice = "each line is read as a text of its own; if these are columns, end the name in .conll"
                 warn(document.place.fault(advice))

@@ -9,7 +9,7 @@ import secrets
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeGuard
@@ -21,6 +21,7 @@ from plait.errors import InputError
 PathLike = str | os.PathLike[str]
 
 LONGEST_PIECE = 50_000
+_MOST_SKIPPED = 1_000
 _NOT_TEXT = "not UTF-8 text; save the file as UTF-8, or end its name in .gz if it is gzipped"
 # `cat` and `paste` leave a file's mark at the start of a line or field. One that is a whole word stays.
 _INNER_MARK = re.compile(r"(?<![^\t])\ufeff+(?![ \t\ufeff])")
@@ -90,6 +91,41 @@ def read_pieces(path: PathLike) -> Iterator[str]:
                 raise InputError(_NOT_TEXT, source_name(path), number)
             number += piece[-1] == "\n"
             yield piece
+
+
+class Source:
+    """A file to be read once, as a pipe must be, though its first lines may be looked at before.
+
+    With `in_pieces` it may be running text, in which line endings count and a line may have any length.
+    """
+
+    def __init__(self, path: PathLike, in_pieces: bool = False) -> None:
+        self.path, self.name, self._in_pieces = Path(path), source_name(path), in_pieces
+        self._rest, self._opening = read_pieces(path) if in_pieces else read_lines(path), list[str]()
+
+    def first_line(self) -> str:
+        """That is not blank."""
+        return self._first(str.strip)
+
+    def first_row(self) -> str:
+        """That is neither blank nor a comment."""
+        return self._first(lambda line: line.strip() and not line.startswith("#"))
+
+    def pieces(self) -> Iterator[str]:
+        return itertools.chain(self._opening, self._rest)
+
+    def lines(self) -> Iterator[str]:
+        if not self._in_pieces:
+            return self.pieces()
+        return (piece.rstrip("\r\n") for piece in self.pieces()) if self._opening else read_lines(self.path)
+
+    def _first(self, is_wanted: Callable[[str], object]) -> str:
+        if not any(map(is_wanted, self._opening)):
+            for line in itertools.islice(self._rest, _MOST_SKIPPED):
+                self._opening.append(line)
+                if is_wanted(line):
+                    break
+        return next(filter(is_wanted, self._opening), "")
 
 
 @contextmanager

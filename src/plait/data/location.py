@@ -6,6 +6,12 @@ from typing import NamedTuple
 from plait.errors import InputError
 
 
+class SheetRow(NamedTuple):
+    header: Sequence[str]
+    cells: Sequence[str]
+    delimiter: str
+
+
 class SourceLocation(NamedTuple):
     """For messages and, in a file with a word a line, for writing the input back.
 
@@ -16,6 +22,7 @@ class SourceLocation(NamedTuple):
         lines: the sentence as the file has it, with its comments and the break after it.
         word_lines: which of `lines` are the words.
         width: the number of columns in the file.
+        row: in a spreadsheet.
     """
 
     name: object = None
@@ -24,6 +31,7 @@ class SourceLocation(NamedTuple):
     lines: Sequence[str] = ()
     word_lines: Sequence[int] = ()
     width: int = 0
+    row: SheetRow | None = None
 
     def __str__(self) -> str:
         parts = self.name, self.line and f"line {self.line_of(0)}"

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from plait.data.doc import Document, ReadOptions
+from plait.data.doc import Document
 from plait.data.documents import READERS, Documents, read_documents, read_inputs, reader_for
 from plait.data.files import PathLike
 from plait.data.marks import Marks
+from plait.data.options import ReadOptions
 from plait.errors import warn
 
 _NO_MARKS = Marks()
@@ -20,7 +21,7 @@ def holds_rasa(path: PathLike) -> bool:
 
 def read_labelled(queries: Documents, marks: Marks = _NO_MARKS) -> Iterator[Document]:
     """To train on or to score."""
-    return with_intents(read_documents(queries, ReadOptions(of_queries=True, marks=marks)))
+    return with_intents(read_documents(queries, ReadOptions("intent", marks=marks)))
 
 
 def with_intents(documents: Iterable[Document]) -> Iterator[Document]:
@@ -38,7 +39,7 @@ def with_intents(documents: Iterable[Document]) -> Iterator[Document]:
 
 def read_to_predict(queries: Documents, keep: bool = False) -> Iterator[Document]:
     """Each is a text, or a record. Only with `keep` are a record's labels read."""
-    return read_inputs(queries, ReadOptions(of_queries=True, marks=Marks.for_keeping(), to_keep=keep))
+    return read_inputs(queries, ReadOptions("intent", marks=Marks.for_keeping(), keep=keep))
 
 
 def with_tags(query: Document, tags: list[str]) -> Document:

@@ -38,10 +38,21 @@ def opens_json(line: str) -> bool:
 def read_records(source: Any, noun: str, are_json: bool = True) -> Iterator[tuple[Any, Place]]:
     """From a file or from a program's list of `noun`s. Unless they `are_json`, a line that is no object is a text."""
     if not is_path(source):
-        given = as_inputs(source, "queries" if noun == "query" else f"{noun}s")
-        return ((_plain(record), Place(f"{noun} {number}")) for number, record in enumerate(given, 1))
-    read = parse_json if are_json or holds_records(source) else _texts_or_objects
+        return given_records(as_inputs(source, "queries" if noun == "query" else f"{noun}s"), noun)
+    read = parse_json if are_json or holds_records(source) else texts_or_objects
     return read(read_lines(source), source_name(source))
+
+
+def given_records(records: Iterable[Any], noun: str) -> Iterator[tuple[Any, Place]]:
+    return ((_plain(record), Place(f"{noun} {number}")) for number, record in enumerate(records, 1))
+
+
+def json_array(records: Iterable[Any]) -> Iterator[str]:
+    """With a record on each line."""
+    yield "["
+    for number, record in enumerate(records):
+        yield (",\n" if number else "\n") + json.dumps(record, ensure_ascii=False, default=str)
+    yield "\n]\n"
 
 
 def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
@@ -65,7 +76,7 @@ def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
         is_first = False
 
 
-def _texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
+def texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
     for number, line in enumerate(lines, 1):
         try:
             record = json.loads(line) if line.lstrip().startswith("{") else None

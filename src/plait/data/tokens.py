@@ -43,6 +43,17 @@ TOKEN_OR_ADDRESS = regex.compile(f"{_ADDRESS} | {_BY_KIND}", regex.VERBOSE | reg
 _NOT_WHITE_SPACE, _BETWEEN_SPACES = regex.compile(r"[^\s\x1c-\x1f]+"), regex.compile(r"[^ \t]+")
 
 
+def composed(label: str) -> str:
+    """Two files may spell one accented label in two ways."""
+    return label if label.isascii() else unicodedata.normalize("NFC", label)
+
+
+def split_on_spaces(line: str) -> list[str]:
+    """Split on ASCII spaces and tabs only: a no-break space is part of its word."""
+    parts = line.replace("\t", " ").split(" ")
+    return [part for part in parts if part] if "" in parts else parts
+
+
 def by_kind(text: str) -> Offsets:
     """A cut wherever the kind of character changes, so that a span can be any part of `Adele's`, `$20` or `7pm`."""
     return [match.span() for match in _TOKEN.finditer(text)]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from plait.data.doc import Doc
 
 _LABELS = ("lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_MODIFIERS, _PARTS_OF_NAMES = ("det", "amod", "nummod", "compound", "nmod:poss"), ("flat", "fixed")
 WORD_FIELDS = ("form", "start", "end", "id", *_LABELS, "upos_probability", "arc_probability")
 
 
@@ -111,3 +112,22 @@ class Token:
     @property
     def form(self) -> str:
         return valid_text(self.text)
+
+
+def noun_phrases(sentence: Doc) -> list[tuple[Word, Word]]:
+    """The first and last word of each, in order. None holds another."""
+    if sentence.tree is not None and sentence.tree.nodes:
+        phrases = {(node.first, node.last) for node in sentence.tree.nodes if node.label == "NP"}
+        bounds = [(a, b) for a, b in sorted(phrases) if not any(a <= c and d <= b for c, d in phrases - {(a, b)})]
+    else:
+        bounds = []
+        for noun in reversed(sentence.words):
+            is_inside = (bounds and noun.index >= bounds[0][0]) or noun.deprel.startswith(_PARTS_OF_NAMES)
+            if noun.upos in ("NOUN", "PROPN", "PRON") and not is_inside:
+                children = noun.children
+                before = [child for child in children if child.deprel.startswith(_MODIFIERS) and child.id < noun.id]
+                after = [child for child in children if child.deprel.startswith(_PARTS_OF_NAMES)]
+                last = max([noun.index, *(child.index for child in after)])
+                bounds = [bound for bound in bounds if bound[0] > last]
+                bounds.insert(0, (min([noun.index, *(child.subtree[0].index for child in before)]), last))
+    return [(Word(sentence, first), Word(sentence, last)) for first, last in bounds]

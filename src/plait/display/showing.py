@@ -8,6 +8,7 @@ import regex
 # Control codes, line and paragraph separators, half surrogates, non-characters, and what reorders the text after it:
 # bidirectional embeddings, overrides and isolates. Joiners, direction marks and unassigned code points are all text.
 _HARMFUL = regex.compile(r"[\p{Cc}\p{Zl}\p{Zp}\p{Cs}\p{Noncharacter_Code_Point}\u202a-\u202e\u2066-\u2069]")
+_FORMULA, _NUMBER = regex.compile(r"'*\s*[-=+@]"), regex.compile(r"\s*[-+][0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?\s*")
 
 
 def printable(text: str) -> str:
@@ -21,8 +22,12 @@ def printable_lines(text: str) -> str:
 
 
 def as_text_cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts as a formula does, unless an apostrophe comes first."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """A spreadsheet runs a cell that starts as a formula does, unless an apostrophe comes first. A number is safe."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and as_text_cell(cell[1:]) == cell else cell
 
 
 def escaped(text: str) -> str:

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from plait.data.records import Place
+from plait.data.doc import Doc
+from plait.data.location import SourceLocation
 from plait.data.spans import Span
-from plait.data.tokens import over_characters, with_offsets
-from plait.metrics.report import Report, composed
+from plait.data.tokens import composed, over_characters, with_offsets
+from plait.data.words import Word
+from plait.metrics.report import Report
 
 Mistake = dict[str, Any]
 
@@ -14,7 +16,7 @@ _CONTEXT = 40
 
 
 def mistake(
-    kind: str, text: str, start: int, end: int, gold: str | None, predicted: str | None, place: Place
+    kind: str, text: str, start: int, end: int, gold: str | None, predicted: str | None, place: SourceLocation
 ) -> Mistake:
     return {
         "kind": kind,
@@ -29,7 +31,7 @@ def mistake(
     }
 
 
-def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], place: Place) -> list[Mistake]:
+def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], place: SourceLocation) -> list[Mistake]:
     """A wrong span that overlaps a missed one is one mistake with it."""
     found, wanted = ({span._replace(type=composed(span.type)) for span in each} for each in (predicted, gold))
     spurious, mistakes = sorted(found - wanted), []
@@ -50,7 +52,7 @@ def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], place: 
 
 
 def of_tags(
-    words: Sequence[str], predicted: Sequence[str], gold: Sequence[str], spans: bool, place: Place
+    words: Sequence[str], predicted: Sequence[str], gold: Sequence[str], spans: bool, place: SourceLocation
 ) -> list[Mistake]:
     text, offsets = with_offsets(words)
     predicted, gold = (list(map(composed, each)) for each in (predicted, gold))
@@ -59,7 +61,21 @@ def of_tags(
     return [mistake("wrong tag", text, *own, b, a, place) for own, a, b in zip(offsets, predicted, gold) if a != b]
 
 
-def of_intent(text: str, predicted: str, gold: str, place: Place) -> list[Mistake]:
+def of_word(kind: str, word: Word, gold: str | None, predicted: str | None) -> Mistake:
+    sentence = word.sentence
+    start, end = (sentence.offsets or [])[word.index]
+    return mistake(kind, sentence.text, start, end, gold, predicted, sentence.location.of_word(word.index))
+
+
+def of_arc(gold: Doc, gold_word: int, predicted: Doc, word: int, is_attached: bool) -> Mistake:
+    def arc(word: Word) -> str:
+        return f"{word.deprel.partition(':')[0]} of {word.parent.form if word.parent else 'the root'} ({word.head})"
+
+    wanted = Word(gold, gold_word)
+    return of_word("wrong relation" if is_attached else "wrong head", wanted, arc(wanted), arc(Word(predicted, word)))
+
+
+def of_intent(text: str, predicted: str, gold: str, place: SourceLocation) -> list[Mistake]:
     return [mistake("wrong intent", text, 0, len(text), gold, predicted, place)] * (predicted != gold)
 
 

@@ -1,20 +1,44 @@
 """Accuracy, and precision, recall and F1 by label, in percent."""
 
-import unicodedata
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from plait.data.spans import OUTSIDE, Scheme, parse_tag, read_spans
+from plait.data.tokens import composed
 
 Report = dict[str, Any]
 
 _BINS = 10
 
 
-def composed(label: str) -> str:
-    """Two files may spell one accented label in two ways."""
-    return label if label.isascii() else unicodedata.normalize("NFC", label)
+class Metric(ABC):
+    """Counts over pairs of a gold and a predicted `Doc`.
+
+    Args:
+        confusion: also count what each label is taken for.
+        errors: also list each mistake, with the words around it.
+    """
+
+    def __init__(self, confusion: bool = False, errors: bool = False) -> None:
+        self.confusion, self.errors = confusion, errors
+        self.mistakes: list[dict[str, Any]] = []
+
+    @abstractmethod
+    def add(self, gold: Any, predicted: Any) -> None: ...
+
+    @abstractmethod
+    def figures(self) -> Report: ...
+
+    def report(self) -> Report:
+        figures = self.figures()
+        return {"errors": self.mistakes, **figures} if self.errors else figures
+
+    def over(self, pairs: Iterable[tuple[Any, Any]]) -> Report:
+        for gold, predicted in pairs:
+            self.add(gold, predicted)
+        return self.report()
 
 
 def percent(part: float, whole: float) -> float:

@@ -14,7 +14,8 @@ from plait.data.annotations.offsets import (
     tagged_spans,
 )
 from plait.data.annotations.voting import vote
-from plait.data.doc import Document, ReadOptions
+from plait.data.doc import Document
+from plait.data.options import ReadOptions
 from plait.data.records import Place
 from plait.data.spans import is_span_tag
 from plait.data.tokens import Offsets, are_strings, at_ends, between_spaces, with_offsets
@@ -50,13 +51,13 @@ def from_records(records: Records, options: ReadOptions) -> Iterator[Document]:
 
 
 def to_predict(records: Records, options: ReadOptions) -> Iterator[Document]:
-    """One document for each record or text, as it comes. Its labels are read only if they are `to_keep`."""
+    """One document for each record or text, as it comes. Its labels are read only if they are `keep`."""
     for record, place in label_studio.texts_of(records):
         if isinstance(record, str):
             yield Document(record, location=place)
         elif isinstance(record, Document):
             yield record
-        elif options.to_keep:
+        elif options.keep:
             [document] = _with_labels([_annotation(record, place, 0, options)], options)
             yield document._replace(intent=document.intent or "?")
         else:
@@ -76,7 +77,7 @@ def _accepted(records: Records) -> Iterator[tuple[Any, Place]]:
 
 
 def _unlabelled(record: Any, place: Place, options: ReadOptions) -> Document:
-    text, tokens = (record.get("text"), _tokens(record)) if isinstance(record, Mapping) else (None, None)
+    text, tokens = (record.get("text"), tokens_of(record)) if isinstance(record, Mapping) else (None, None)
     if not isinstance(text, str) and tokens is None:
         example = 'a string "intent", and ' if options.of_queries and not isinstance(record, Mapping) else ""
         raise place.fault(f'a record needs {example}a string "text", or "tokens" and "tags" that are lists of strings')
@@ -84,7 +85,7 @@ def _unlabelled(record: Any, place: Place, options: ReadOptions) -> Document:
     return Document(text if isinstance(text, str) else " ".join(tokens or ()), place=place, fields=fields)
 
 
-def _tokens(record: Mapping[str, Any]) -> list[str] | None:
+def tokens_of(record: Mapping[str, Any]) -> list[str] | None:
     return next((record[key] for key in ("tokens", "words") if are_strings(record.get(key))), None)
 
 
@@ -100,11 +101,11 @@ def _annotation(record: Any, place: Place, number: int, options: ReadOptions) ->
 def _intent(record: Mapping[str, Any], place: Place, options: ReadOptions) -> str | None:
     """Several classes of one text are one intent, joined by + as in Rasa."""
     if "intent" in record and not isinstance(record["intent"], list):
-        if options.to_keep and not isinstance(record["intent"], str):
+        if options.keep and not isinstance(record["intent"], str):
             raise place.fault('"intent" must be a string')
         return (record["intent"].strip() or None) if isinstance(record["intent"], str) else None
     # With tokens, a list of "label"s is their tags. An empty one is doccano's list of spans.
-    label = None if _tokens(record) and isinstance(record.get("label"), list) else record.get("label") or None
+    label = None if tokens_of(record) and isinstance(record.get("label"), list) else record.get("label") or None
     for classes in (record.get("intent"), record.get("cats"), record.get("accept"), label):
         if isinstance(classes, Mapping) and classes and all(isinstance(score, Real) for score in classes.values()):
             classes = [name for name, score in classes.items() if score == max(classes.values()) > 0]
@@ -119,10 +120,10 @@ def _with_labels(annotations: Sequence[_Annotation], options: ReadOptions) -> It
     for (record, document, given, _), spans in zip(annotations, converted):
         tags = _given_tags(record, document, given, options)
         if tags is not None:
-            yield with_given_tags(document, _tokens(record), tags, options)
+            yield with_given_tags(document, tokens_of(record), tags, options)
         elif spans:
             yield document._replace(spans=checked_spans(spans, document.text, document.place, options.span_noun))
-        elif options.to_keep and (tokens := _tokens(record)) is not None:
+        elif options.keep and (tokens := tokens_of(record)) is not None:
             text, offsets = with_offsets(tokens, document.text)
             yield document._replace(text=text, offsets=offsets)
         else:
@@ -140,9 +141,9 @@ def _is_doccano(record: Mapping[str, Any]) -> bool:
 
 def _given_tags(record: Mapping[str, Any], document: Document, spans: Any, options: ReadOptions) -> Any:
     """None if the record has none. Its "tags" may also be parts of speech, or keywords of the whole text."""
-    if spans and not options.to_keep:
+    if spans and not options.keep:
         return None
-    has_tokens = _tokens(record) is not None
+    has_tokens = tokens_of(record) is not None
     for key in ("entities", *(TAG_KEYS if has_tokens else TAG_KEYS[:2])):
         tags = record[key] if are_strings(record.get(key)) else []
         if any(is_span_tag(tag) for given in tags for tag in options.marks.options(given.strip())):
@@ -155,7 +156,7 @@ def _given_tags(record: Mapping[str, Any], document: Document, spans: Any, optio
 
 def with_given_tags(document: Document, tokens: list[str] | None, given: Any, options: ReadOptions) -> Document:
     tags = _named(given, document.place, options)
-    if tokens is None and options.to_keep:
+    if tokens is None and options.keep:
         return document._replace(tags=tags)
     text = document.text
     text, offsets = (text, _likely_tokens(text, len(tags))) if tokens is None else with_offsets(tokens, text)

@@ -6,13 +6,14 @@ Neither says which field is the text or which choice the intent, so the tasks of
 """
 
 import itertools
-import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from plait.data.annotations.offsets import SPAN_KEYS, is_whole, same_text
-from plait.data.records import Place
+from plait.data.doc import Doc
+from plait.data.records import Place, json_array
 from plait.data.tokens import are_strings
 
 # The key that the annotations of one task share.
@@ -229,8 +230,33 @@ def as_task(
     return {"data": dict(data), "predictions": [{"model_version": "plait", "score": score, "result": results}]}
 
 
+def to_task(doc: Doc, score: float | None = None) -> dict[str, Any]:
+    """With a model's answer as a prediction, or else with what the text has as an annotation.
+
+    `score` is how sure the model is of all of its answer. Where labels are not spans, each word is one.
+    """
+    columns = [name for name in doc.predicted if name in doc.columns]
+    column = None if doc.predicted.keys() & {"spans", "intent"} or not columns else columns[0]
+    results: list[dict[str, Any]] = []
+    for number, span in enumerate(doc.spans if column is None else doc.spans_of(column), 1):
+        region = {"start": span.start, "end": span.end, "text": doc.text[span.start : span.end], "labels": [span.type]}
+        results.append(
+            {"id": f"span{number}", "from_name": _SPANS, "to_name": _TEXT, "type": "labels", "value": region}
+        )
+        results[-1] |= {} if span.probability is None else {"score": span.probability}
+    if doc.intent is not None:
+        choice = {"from_name": _INTENT, "to_name": _TEXT, "type": "choices", "value": {"choices": [doc.intent]}}
+        results.append({"id": "intent", **choice})
+    data = {**doc.fields, _TEXT: doc.text}
+    if not doc.predicted:
+        return {"data": data, "annotations": [{"result": results}]}
+    if score is None:
+        score = math.prod(probability for name in columns for probability in doc.probabilities(name))
+    return {"data": data, "predictions": [{"model_version": "plait", "score": score, "result": results}]}
+
+
 def write_tasks(tasks: Iterable[Any], out: IO[str]) -> None:
-    out.write("[\n" + ",\n".join(json.dumps(each, ensure_ascii=False) for each in tasks) + "\n]\n")
+    out.writelines(json_array(tasks))
 
 
 def _objects(value: Any) -> list[Mapping[str, Any]]:

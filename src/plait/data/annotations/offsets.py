@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from plait.data.records import Place
 from plait.data.spans import AnnotatedSpan, Scheme, is_span_tag
-from plait.data.tokens import Offsets, are_strings, over_characters
-from plait.metrics.report import composed
+from plait.data.tokens import Offsets, are_strings, composed, over_characters
 
 # What tools call a record's spans, and the start, the end and the type of one.
 SPAN_KEYS = ("slots", "entities", "ents", "spans", "label", "labels")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plait.data.annotations.exports import with_given_tags
-from plait.data.doc import Document, ReadOptions
+from plait.data.doc import Document
 from plait.data.files import read_lines
+from plait.data.options import ReadOptions
 from plait.data.records import Place
-from plait.data.treebanks.conll import split_on_spaces
+from plait.data.tokens import split_on_spaces
 from plait.errors import InputError
 
 

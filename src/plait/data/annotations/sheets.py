@@ -1,43 +1,146 @@
-"""A spreadsheet of texts as records: a row each, with one column for the "text" and the others as its fields."""
+"""Spreadsheets: a text a row, with the other columns as its fields; or a word a row, with its sentence's number."""
 
+import csv
+import io
 import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
-from plait.data.files import extension
-from plait.data.measurements.tables import read_table
-from plait.data.records import Place
+from plait.data.annotations.offsets import SPAN_KEYS
+from plait.data.conllu_rows import CONLLU_COLUMNS
+from plait.data.doc import Doc
+from plait.data.location import SheetRow, SourceLocation
+from plait.data.measurements.tables import Row, parse_table
+from plait.data.options import WriteOptions
+from plait.data.views import as_record
+from plait.display.showing import as_text_cell, from_text_cell
 from plait.errors import InputError
 
 _SAMPLE = 200
-_KNOWN_NAMES = ("text", "intent", "label")
+_KNOWN_NAMES = ("text", "intent", "label", *SPAN_KEYS)
 _USUAL_NAME = re.compile(r"(text|intent|label|id|query|utterance|sentence|message|body|address)s?", re.IGNORECASE)
+_SENTENCE_NAME = re.compile(r"(sent|sentence)([ _]?(#|id|number))?", re.IGNORECASE)
+_WORD_NAME = re.compile("word|token|form", re.IGNORECASE)
+# Of a record's keys, those that are no more than the steps to its spans.
+_NOT_CELLS = ("tokens", "tags", "tag_probabilities")
+
+Records = Iterator[tuple[dict[str, Any], SourceLocation]]
 
 
-def is_sheet(path: Path) -> bool:
-    return extension(path) in (".csv", ".tsv") and not path.is_dir()
-
-
-def read_sheet(path: Path) -> Iterator[tuple[dict[str, str], Place]]:
-    """Without a header, the other columns are named by their numbers."""
-    rows = (row for row in read_table(path).rows if row.filled)
+def read_sheet(lines: Iterable[str], name: str, column: str | None = None) -> Records:
+    """A record for each text. Without a header, the other columns are named by their numbers."""
+    table = parse_table(lines, name)
+    rows = (Row(line, list(map(from_text_cell, cells))) for line, cells in table.rows if "".join(cells).strip())
     if not (sample := list(itertools.islice(rows, _SAMPLE))):
         return
-    names = [name.lower() if name.lower() in _KNOWN_NAMES else name for name in map(str.strip, sample[0].cells)]
-    columns = list(itertools.zip_longest(*(row.cells for row in sample), fillvalue=""))[: len(names)]
-    top = 1 if _has_header(columns) else 0
-    column = names.index("text") if "text" in names else _text_column([cells[top:] for cells in columns])
-    if column is None:
-        listed = ", ".join(repr(name[:30]) for name in names)
-        raise InputError(f'nothing tells which column holds the text; head it "text". The first row has {listed}', path)
-    names = [name if top and name and name not in names[:at] else f"column {at + 1}" for at, name in enumerate(names)]
-    names[column] = "text"
-    for line, cells in itertools.chain(sample[top:], rows):
-        if any(map(str.strip, cells[len(names) :])):
-            cause = f"{len(cells)} cells, but the first row has {len(names)}; put a text with a comma in quotes"
-            raise InputError(cause, path, line)
-        yield dict(itertools.zip_longest(names, map(str.strip, cells[: len(names)]), fillvalue="")), Place(path, line)
+    top = [cell.strip() for cell in sample[0].cells]
+    if column is None and _SENTENCE_NAME.fullmatch(top[0]) and any(map(_WORD_NAME.fullmatch, top)):
+        yield from _sentences(top, itertools.chain(sample[1:], rows), name)
+        return
+    columns = list(itertools.zip_longest(*(row.cells for row in sample), fillvalue=""))[: len(top)]
+    has_header = _has_header(columns) or (column is not None and not column.isdecimal())
+    text_column = _text_column(top, [cells[1:] for cells in columns] if has_header else columns, column, name)
+    keys = [key.lower() if key.lower() in _KNOWN_NAMES else key for key in top]
+    keys = [key if has_header and key and key not in keys[:at] else f"column {at + 1}" for at, key in enumerate(keys)]
+    header = sample[0].cells if has_header else ["text"] if len(top) == 1 else keys
+    keys = [f"column {at + 1}" if key == "text" else key for at, key in enumerate(keys)]
+    keys[text_column] = "text"
+    for line, cells in itertools.chain(sample[1:] if has_header else sample, rows):
+        cells = _fitted(cells, len(keys), name, line)
+        record: dict[str, Any] = dict(zip(keys, map(str.strip, cells)))
+        for key in SPAN_KEYS:
+            if record.get(key, "").startswith("["):
+                with suppress(ValueError, RecursionError):
+                    # Offsets count the spaces before the text.
+                    record |= {key: json.loads(record[key]), "text": cells[text_column]}
+        yield record, SourceLocation(name, line, "table", row=SheetRow(header, cells, table.delimiter))
+
+
+def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
+    """A cell that a spreadsheet would take for a formula gets an apostrophe. Lists, such as spans, are JSON."""
+    header: list[str] = []
+    sentences = itertools.count(1)
+    for doc in filter(lambda doc: not doc.is_filler, docs):
+        given = doc.location.row
+        delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
+        by_word = doc.tree is not None or any(name not in ("tags", "spans", "intent") for name in _layers(doc))
+        rows = list(_word_rows(doc, sentences)) if by_word else [_text_row(doc)]
+        if rows and not header:
+            header = list(rows[0])
+            yield _line(header if by_word or not given else [*given.header, *header[len(given.header) :]], delimiter)
+        for row in rows:
+            if new := [name for name in row if name not in header and row[name] not in ("_", None)]:
+                raise doc.location.fault(f"this has {new[0]!r}, but the first row has no such column; write JSON Lines")
+            yield _line([row.get(name) for name in header], delimiter)
+
+
+def _layers(doc: Doc) -> Iterable[str]:
+    return doc.predicted or doc.label_columns()
+
+
+def _text_row(doc: Doc) -> dict[str, Any]:
+    record = {key: value for key, value in as_record(doc).items() if key not in _NOT_CELLS}
+    if (given := doc.location.row) is None:
+        return record
+    row = {f"\0{at}": cell for at, cell in enumerate(given.cells)}
+    if not doc.predicted:
+        return row
+    taken = {name.strip().lower() for name in given.header}
+    answers = {
+        key: value for key, value in as_record(doc.replace(fields={})).items() if key in record and key != "text"
+    }
+    return row | {f"predicted_{key}" if key in taken else key: value for key, value in answers.items()}
+
+
+def _word_rows(doc: Doc, numbers: Iterator[int]) -> Iterator[dict[str, Any]]:
+    fields = {name: value for name, value in doc.fields.items() if name not in ("text", "tokens", "words")}
+    for sentence in doc.sentences:
+        number, columns = next(numbers), sentence.to_columns()
+        for cells in zip(*columns.values()):
+            yield {"sentence": number, **dict(zip(columns, cells))} | {f"document_{key}": fields[key] for key in fields}
+
+
+def _line(cells: Sequence[Any], delimiter: str) -> str:
+    texts = ("" if cell is None else cell if isinstance(cell, str) else _as_json(cell) for cell in cells)
+    # With both CR and LF in its terminator, the writer quotes a cell that holds either.
+    csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(map(as_text_cell, texts))
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _fitted(cells: list[str], width: int, name: str, line: int) -> list[str]:
+    if any(map(str.strip, cells[width:])):
+        raise InputError(
+            f"{len(cells)} cells, but the first row has {width}; put a text with a comma in quotes", name, line
+        )
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _sentences(header: list[str], rows: Iterable[Row], name: str) -> Records:
+    """Records of tokens and their columns. A sentence's number may stand beside its first word only."""
+    keys = ["tokens" if _WORD_NAME.fullmatch(key) else key.lower() for key in header]
+    if not {"tags", *CONLLU_COLUMNS}.intersection(keys) and keys[-1] != "tokens":
+        keys[-1] = "tags"
+    number, sentence = "", list[Row]()
+
+    def record() -> tuple[dict[str, Any], SourceLocation]:
+        columns: Mapping[str, Any] = dict(zip(keys, map(list, zip(*(row.cells for row in sentence)))))
+        return {key: columns[key] for key in keys[1:]}, SourceLocation(name, sentence[0].line, "table")
+
+    for line, cells in rows:
+        if cells[0].strip() not in ("", number) and sentence:
+            yield record()
+            sentence = []
+        number = cells[0].strip() or number
+        sentence.append(Row(line, _fitted(cells, len(keys), name, line)))
+    if sentence:
+        yield record()
 
 
 def _has_header(columns: Sequence[Sequence[str]]) -> bool:
@@ -48,9 +151,21 @@ def _has_header(columns: Sequence[Sequence[str]]) -> bool:
     )
 
 
-def _text_column(columns: Sequence[Sequence[str]]) -> int | None:
-    """The only one, or the only one whose cells have several words."""
+def _text_column(top: list[str], columns: Sequence[Sequence[str]], wanted: str | None, name: str) -> int:
+    """The one that is named; or the one headed "text", the only one, or the only one whose cells have several words."""
+    names, listed = [cell.lower() for cell in top], ", ".join(repr(cell[:30]) for cell in top)
+    if wanted in top or (wanted or "text").lower() in names:
+        return top.index(wanted) if wanted in top else names.index((wanted or "text").lower())
+    if wanted is not None:
+        if wanted.isdecimal() and 0 < int(wanted[:9]) <= len(top):
+            return int(wanted) - 1
+        raise InputError(f"there is no column {wanted!r}. The first row has {listed}", name)
     wordy = [
-        at for at, cells in enumerate(columns) if len(columns) == 1 or any(len(cell.split()) > 1 for cell in cells)
+        at
+        for at, cells in enumerate(columns)
+        if len(columns) == 1 or (names[at] not in _KNOWN_NAMES and any(len(cell.split()) > 1 for cell in cells))
     ]
-    return wordy[0] if len(wordy) == 1 else None
+    if len(wordy) != 1:
+        cause = "nothing tells which column holds the text; name it with --column"
+        raise InputError(f"{cause}. The first row has {listed}", name)
+    return wordy[0]

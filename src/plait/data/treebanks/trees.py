@@ -5,14 +5,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from plait.data.files import PathLike, read_lines, source_name
 from plait.data.given import as_inputs, as_strings
+from plait.data.tree import Node, Tree
 from plait.data.treebanks.conll import read_columns, split_on_spaces
-from plait.display.drawing import draw_tree
 from plait.errors import InputError
 from plait.metrics.report import LabelCounts, Report, percent
 
@@ -29,52 +28,6 @@ _WORD_AND_TAG = re.compile(r"\s*\S+\s+([^\s()]+|\()\s*")
 _ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\n\r\0", "\N{NO-BREAK SPACE}"))
 _WRAPPERS = ("", "ROOT", "TOP", "S1", "VROOT")
 _UNSCORED_TAGS = (",", ":", "``", "''", ".")
-
-
-class Node(NamedTuple):
-    first: int
-    last: int
-    label: str
-    probability: float = 1.0
-
-
-@dataclass(slots=True)
-class Tree:
-    """`nodes` are the phrases, each before those inside it. `wrapper` is the label of an outer bracket such as ROOT."""
-
-    words: list[str] = field(default_factory=list)
-    tags: list[str] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-    wrapper: str | None = None
-    line: int | None = None
-
-    def __len__(self) -> int:
-        return len(self.words)
-
-    def _with_wrapper(self) -> list[Node]:
-        has_top = len(self) == 1 or any(node[:2] == (0, len(self) - 1) for node in self.nodes[:1])
-        return (
-            self.nodes
-            if self.wrapper is None and has_top
-            else [Node(0, len(self) - 1, self.wrapper or ""), *self.nodes]
-        )
-
-    def __str__(self) -> str:
-        parts = [f"({_escaped(tag)} {_escaped(word)})" for word, tag in zip(self.words, self.tags)]
-        for first, last, label, _ in reversed(self._with_wrapper() if parts else []):
-            parts[first] = f"({label and _escaped(label)} {parts[first]}"
-            parts[last] += ")"
-        return " ".join(parts)
-
-    def to_svg(self) -> str:
-        tags = [Node(word, word, tag) for word, tag in enumerate(self.tags)]
-        return draw_tree(self.words, [*self._with_wrapper(), *tags] if tags else [])
-
-    _repr_svg_ = to_svg
-
-
-def _escaped(text: str) -> str:
-    return (text or " ").translate(_ESCAPES)
 
 
 def read_trees(trees: Trees, allow_tagged: bool = False) -> Iterator[Tree]:
