@@ -21,6 +21,7 @@ from plait.data import outputs
 from plait.data.annotations.label_studio import write_tasks
 from plait.data.files import source_name, writing
 from plait.errors import InputError
+from plait.tasks.base.options import Options
 
 _PREDICTING = ["column", "tokenized", "presegmented", "line_breaks", "offsets", "document", "decode", "keep", "n_best"]
 _PREDICTING += ["probabilities", "as_json", "html", "threshold", "scores", "target_text", "forecast", "links_out"]
@@ -80,33 +81,40 @@ def predict(
 
 
 @app.command()
-@with_flags(reading=READING)
+@with_flags(chosen=chosen_options("column", "target_text"), reading=READING)
 def draw(
     model: options.Model,
     source: options.Input,
+    chosen: dict[str, Any],
     reading: dict[str, Any],
     output: options.Output = "-",
     sentence: options.Sentence = 1,
+    features: options.Features = None,
 ) -> None:
     """Draw one prediction as SVG, shaded by probability."""
-    options.check_output(output, outputs.SVG, model, source)
-    picture = _numbered(options.load(model, None, reading)._drawable(source), sentence, source).to_svg()
+    options.check_output(output, outputs.SVG, model, source, options.feature_file(features), chosen.get("target_text"))
+    loaded = options.load(model, features, reading)
+    drawable = loaded._drawable(source, **options.taken_by(loaded, "predict_file", chosen))
+    picture = _numbered(drawable, sentence, source).to_svg()
     with writing(output) as out:
         out.write(picture)
 
 
 @app.command()
+@with_flags(chosen=chosen_options("column", "tokenized", "keep", "target_text"))
 def explain(
     model: options.Model,
     source: options.Input,
+    chosen: dict[str, Any],
     sentence: options.Sentence = 1,
     as_json: options.AsJson = False,
     features: options.Features = None,
 ) -> None:
     """Show the features behind each label of one prediction."""
-    if not hasattr(loaded := options.load(model, features), "_explanations"):
-        raise InputError(f"there is no explanation by features for this model, whose task is {loaded.task}")
-    (show_json if as_json else show_explanation)(_numbered(loaded._explanations(source), sentence, source)())
+    task = options.load_task(model, features, "explanation by features")
+    asked = Options(**options.taken_by(task, "predict", chosen) | {"probabilities": True})
+    doc = _numbered(filter(task.has_answer, task.read(source, asked)), sentence, source)
+    (show_json if as_json else show_explanation)(task.explanation(doc, asked))
 
 
 def _numbered(sentences: Iterable[Any], wanted: int, source: str) -> Any:
@@ -155,9 +163,11 @@ def score(
 
 
 @app.command()
+@with_flags(chosen=chosen_options("column", "tokenized", "presegmented", "line_breaks", "target_text"))
 def rank(
     model: options.Model,
     source: options.Input,
+    chosen: dict[str, Any],
     output: options.Output = "-",
     top: Annotated[int | None, Option(min=1, metavar="N", help="Only so many. By default all.")] = None,
     features: options.Features = None,
@@ -165,10 +175,9 @@ def rank(
     cluster: options.Cluster = None,
 ) -> None:
     """Write the texts that a model is least sure of first, with its answers, for Label Studio to import."""
-    options.check_output(output, outputs.JSON, model, source, options.feature_file(features))
-    if not hasattr(loaded := options.load(model, features), "rank"):
-        raise InputError(f"there is no ranking of texts for this model, whose task is {loaded.task}")
-    tasks = loaded.rank(source, top)
+    options.check_output(output, outputs.JSON, model, source, options.feature_file(features), chosen.get("target_text"))
+    task = options.load_task(model, features, "ranking of texts")
+    tasks = task.rank(source, top, **options.taken_by(task, "predict", chosen))
     with writing(output) as out:
         write_tasks(tasks, out)
 

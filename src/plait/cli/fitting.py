@@ -37,12 +37,11 @@ def fit_and_save(
     fresh: Any, start: str | None, resume: bool, corpus: str, dev: str | None, output: str, more: dict[str, Any]
 ) -> None:
     """With an encoder, the checkpoint holds the optimiser's state too. Without, it is a model that can be used."""
-    checkpoint, choices = checkpoint_of(output), fresh._choices
+    checkpoint, choices = checkpoint_of(output), fresh.choices
     if resume and not checkpoint.is_file():
         raise InputError("there is no checkpoint to resume from", checkpoint)
     model = fresh if start is None else earlier_model(start, fresh)
-    encoding = model.encoding if hasattr(model, "encoding") else model._encoding
-    keeps_state = encoding is not None and "checkpoint" in options_of(model, "fit")
+    keeps_state = "checkpoint" in options_of(model, "fit") and model.encoding is not None
     if keeps_state and checkpoint.exists() and not resume:
         raise InputError("an interrupted run left this; add --resume, or delete it to start anew", checkpoint)
     if keeps_state:

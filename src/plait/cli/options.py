@@ -13,6 +13,7 @@ from plait.cli.flags import annotation, flag_name, shared
 from plait.data import outputs
 from plait.errors import InputError
 from plait.tasks import settings
+from plait.tasks.base.settings import TaskSettings
 
 
 def _set_threads(count: int | None) -> None:
@@ -60,6 +61,13 @@ def load(path: str, features: str | None = None, reading: dict[str, Any] | None 
         raise _meaningless(min(reading), model.task)
     if reading:
         model.reading_ = model.reading_.updated(reading)
+    return model
+
+
+def load_task(path: str, features: str | None, wanted: str) -> Any:
+    """A model of text. `wanted` is what no other kind can give."""
+    if not isinstance(model := load(path, features), TaskSettings):
+        raise InputError(f"there is no {wanted} for this model, whose task is {model.task}")
     return model
 
 

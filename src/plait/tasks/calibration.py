@@ -65,10 +65,14 @@ class Platt(NamedTuple):
 
 
 class Outcomes(defaultdict[str, list[tuple[float, bool, float]]]):
-    """For each kind of answer, such as "tags" or "arcs": each one's marginal, whether it was right, and its novelty."""
+    """For each kind of answer, such as "tags" or "arcs": each one's marginal, whether it was right, and its novelty.
+
+    Where answers can be missed, `wanted` counts the right ones, found or not.
+    """
 
     def __init__(self) -> None:
         super().__init__(list)
+        self.wanted = 0
 
     def add(self, kind: str, marginals: Iterable[float], right: Iterable[bool], novelty: float = 0.0) -> None:
         self[kind] += ((marginal, is_right, novelty) for marginal, is_right in zip(marginals, right, strict=True))

@@ -77,6 +77,14 @@ class TaskModel(ABC):
         self.training = Training(**self._choices)
         self.is_trained = False
 
+    @property
+    def choices(self) -> dict[str, Any]:
+        return self._choices
+
+    @property
+    def encoding(self) -> Any:
+        return self._encoding
+
     @abstractmethod
     def fit(self, train: Any, dev: Any = None, progress: OnProgress = None) -> Self:
         """Train from scratch, stopping early if `dev` is given."""

@@ -79,6 +79,13 @@ class TaskGraph:
             graph = graph.observe(variables, values)
         return graph
 
+    def keep(self, given: Evidence) -> None:
+        """As in a lesson, a second structure may stand for a lone one with the wrong answers forbidden."""
+        if not any(isinstance(values, Structure) for values in given.values()):
+            self.evidence = given
+        else:
+            self.parts = {name: given[part] for name, part in self.parts.items()}
+
     def alone(self, name: str) -> Any:
         """A structure with its own scores and evidence, as if the rest of the graph were not there."""
         structure = self.parts[name]

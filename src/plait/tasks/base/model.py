@@ -57,7 +57,7 @@ class Model(Settings, ABC):
     def _restored(cls, saved: ModelState) -> Self:
         model, kinds = cls(**saved.settings["parameters"]), annotations_of(cls)
         loaders = {field.name: field.metadata.get("load") for field in fields(cls)}
-        for name in model._learnt():
+        for name in sorted(model._learnt(), key=lambda name: loaders[name] is not None):
             value = saved.settings[name]
             if (load := loaders[name]) and value is not None:
                 setattr(model, name, load(model, part_at(name, value, saved)))

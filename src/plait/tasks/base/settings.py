@@ -15,7 +15,7 @@ def learnt(untrained: Any = None, load: Callable[[Any, Any], Any] | None = None,
     """A field that is no setting. It has a copy of this value in a new model, and again when `fit` begins.
 
     It is saved, and restored by its declared type. A value with `to_saved` that needs more than that has `load`, which
-    takes the model, with its earlier fields, and the value's `ModelState`.
+    takes the model, with all fields that need none, and the value's `ModelState`.
     """
     metadata = {"load": load, "saved": saved}
     return field(default_factory=lambda: copy.copy(untrained), init=False, repr=False, compare=False, metadata=metadata)
@@ -70,7 +70,9 @@ class TaskSettings(Settings):
     l2: Annotated[float | None, Flag("The precision of the Gaussian prior.")] = None
     patience: Annotated[int | None, Flag("With --dev, stop after this many checks without a new best.")] = None
     seed: Annotated[int | None, Flag("Orders the examples.")] = None
-    dropout: Annotated[float | None, Flag("The share of an encoder's states that training leaves out.")] = None
+    dropout: Annotated[
+        float | None, Flag("The share of an encoder's states, or of words' features, that a step leaves out.")
+    ] = None
 
     can_continue: ClassVar[bool] = True
     training_settings: ClassVar[tuple[str, ...]] = tuple(setting.name for setting in fields(Training))

@@ -210,11 +210,9 @@ class Task(TaskSettings, Model):
 
     def add_outcomes(self, outcomes: Outcomes, gold: list[Any], options: Options) -> None:
         """Add how the answers for some docs turn out. By default, each predicted column is a kind of answer."""
-        for right, predicted in self.compare(gold, Options(probabilities=True)):
-            for name in predicted.predicted.keys() & predicted.columns.keys():
-                for share, label, wanted in zip(
-                    predicted.probabilities(name), *(d.column(name) for d in (predicted, right))
-                ):
+        for right, doc in self.compare(gold, Options(probabilities=True)):
+            for name in doc.predicted.keys() & doc.columns.keys():
+                for share, label, wanted in zip(doc.probabilities(name), doc.column(name), right.column(name)):
                     if options.marks.options(wanted) == (wanted,):
                         outcomes.add(name, [share], [label == wanted])
 
@@ -234,8 +232,11 @@ class Task(TaskSettings, Model):
         return HeldOut(calibrate, answers, encoded.classes) if options.calibrate else None
 
     def calibrate_on_dev(self, dev: list[Any]) -> None:
+        self.calibrations = self.calibrations.with_dev(self.dev_outcomes(dev))
+
+    def dev_outcomes(self, dev: list[Any]) -> Outcomes:
         self._uncalibrated(self.add_outcomes, outcomes := Outcomes(), dev, Options())
-        self.calibrations = self.calibrations.with_dev(outcomes)
+        return outcomes
 
     def _uncalibrated(self, check: Callable[..., None], *arguments: Any) -> None:
         calibrations, self.calibrations = self.calibrations, Calibration()
@@ -256,7 +257,7 @@ class Task(TaskSettings, Model):
     def infer(self, batch: TaskBatch) -> TaskPosterior:
         graph = self.build(batch)
         if batch.options.keep:
-            graph.evidence = self.observe(graph, batch)
+            graph.keep(self.observe(graph, batch))
         return TaskPosterior(graph, self.algorithm())
 
     def finish(self, docs: list[Any], encoded: Encoded, options: Options) -> None:
@@ -264,8 +265,9 @@ class Task(TaskSettings, Model):
 
     def process(self, docs: list[Any], options: Options) -> list[Any]:
         """Annotate these docs, and return them. Every prediction comes this way, also on a cluster's workers."""
-        encoded = self.encode(docs, options)
+        return self.decode(docs, self.encode(docs, options), options)
 
+    def decode(self, docs: list[Any], encoded: Encoded, options: Options) -> list[Any]:
         def solve(items: Ints) -> None:
             self.annotate(batch := TaskBatch(encoded, items, options), self.infer(batch))
 
@@ -394,8 +396,9 @@ class Task(TaskSettings, Model):
     def describe(self) -> dict[str, Any]:
         """The task and its training, around the task's own `summary`."""
         self._require_training()
+        summary = self.summary()
         training = {name: value for name, value in asdict(self.training).items() if name in self.training_settings}
-        return {"task": self.task, "training": training, **self.summary()}
+        return {"task": self.task, **summary, "training": training | summary.get("training", {})}
 
     def summary(self) -> dict[str, Any]:
         """Labels, sizes and whatever else `plait inspect` should show."""
