@@ -130,3 +130,12 @@ def test_marginal_map_is_not_part_of_the_map(command, method):
     Path("query").write_text("1 0\n")
     assert command("infer", "m.uai", "--task", "MMAP", "--query", "query", *method) == "MMAP\n1 0 1\n"
     assert "go together" in command("infer", "m.uai", "--task", "MMAP", fails=True)
+
+
+def test_a_saved_network_keeps_its_names_its_zeros_and_its_evidence(tmp_path):
+    tables = [((("x", 1), 7), [[5, 0], [1, 10], [2, 3]]), ((7, "sky"), [[1, 2], [3, 4]]), ("sky", [1, 3]), ((), 2.0)]
+    network = plait.MarkovNetwork(tables, {"sky": ["wet", ("dry", 0)], "alone": 4}).given({"sky": ("dry", 0)})
+    network.save(tmp_path / "network")
+    loaded = plait.load(tmp_path / "network")
+    assert plait.exact(loaded).log_partition == plait.exact(network).log_partition
+    assert loaded.decode(plait.exact_map(loaded)) == {"sky": ("dry", 0), "alone": 0, ("x", 1): 1, 7: 1}

@@ -42,6 +42,7 @@ from .inference.tree_reweighted import tree_reweighted as tree_reweighted
 from .kernels.shards import set_cluster as set_cluster
 from .kernels.threads import set_threads as set_threads
 from .learning.likelihood import Lesson as Lesson
+from .learning.saving import save as save
 from .learning.settings import Training as Training
 from .learning.training import learn as learn
 from .learning.weights import Weights as Weights

@@ -204,3 +204,14 @@ def test_a_faulty_lesson_on_a_lone_structure_says_why(tags, name, complaint):
     chain = plait.Chain(np.zeros((1, 2, 2)), [[-np.inf, 0], [0, 0]])
     with pytest.raises(ValueError, match=complaint):
         negative_log_likelihood(plait.Lesson(chain, tags, [(None, chain, name)]), plait.exact)
+
+
+def test_saved_weights_come_back_exactly(rng, tmp_path):
+    arrays = {"settings.json": rng.normal(size=(3, 2, 2)), "ü": np.float32([1, 2]), "bias": 0.5}
+    plait.save(weights := {name: plait.Weights(array) for name, array in arrays.items()}, tmp_path / "graph")
+    loaded = plait.load(tmp_path / "graph")
+    assert list(loaded) == list(weights)
+    for name, table in weights.items():
+        assert_array_equal(loaded[name].values, table.values, strict=True)
+    with pytest.raises(TypeError, match="dict from names to Weights"):
+        plait.save(list(weights.values()), tmp_path / "graph")

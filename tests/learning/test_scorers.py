@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import plait
+from plait.features.attributes import Attributes, Numbering
 from plait.features.dropout import FeatureDropout
 from plait.features.linear import HashedScorer, IndexedScorer
 from plait.features.matrix import FeatureMatrix
+from plait.features.pairs import PairScorer, PairWeights
 from plait.features.parts import PartTemplates
 from plait.features.resources import Resources
 from plait.features.scorer import Head
@@ -20,7 +22,14 @@ FORMS = ["the", "dog", "barks", "a", "cat", "sleeps"]
 WORDS, GOLD, HEAD = Words([FORMS], np.array([3, 3])), np.array([0, 1, 2, 0, 1, 2]), Head(["DET", "NOUN", "VERB"])
 NAMED = FeatureMatrix.of([[{"word": form, "length": len(form) / 4} for form in FORMS]])
 EVERY_WORD = Batch.of_words(np.arange(6))
+ATTRIBUTES = Attributes.of([[{"word": form, "length": len(form) / 4} for form in FORMS]], NAMES := Numbering())
+PAIRS = np.flatnonzero(np.arange(3 * len(NAMES.names)) % 7 < 6)
 CASES = {
+    "pairs": (
+        lambda: PairScorer(HEAD, NAMES, PairWeights.empty().with_pairs(PAIRS, (len(NAMES.names), 3))),
+        ATTRIBUTES,
+        lambda saved: PairScorer.from_saved(saved, HEAD),
+    ),
     "indexed": (IndexedScorer, NAMED, lambda saved: IndexedScorer.from_saved(saved)),
     "hashed": (lambda: HashedScorer(zeros(1024, 3)), NAMED, lambda saved: HashedScorer.from_saved(saved, 3)),
     "templates": (

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 import plait
+from plait.store import model_file
 
 
 def examples(count, seed):
@@ -38,7 +39,9 @@ X_NEW, Y_NEW = examples(10, 1)
     [{}, {"c1": 0.5, "c2": 0.01}, {"min_freq": 4}, {"all_possible_transitions": True}, {"all_possible_states": True}],
     ids=str,
 )
-def test_the_optimum_is_that_of_crfsuite(settings):
+@pytest.mark.parametrize("crowded", [0.2, 0.7])
+def test_the_optimum_is_that_of_crfsuite(settings, crowded, monkeypatch):
+    monkeypatch.setattr("plait.features.pairs._CROWDED", crowded)
     ours, theirs = (each(**settings, delta=1e-9).fit(X, y) for each in (plait.CRF, sklearn_crfsuite.CRF))
     assert ours.objective_ == pytest.approx(theirs.training_log_.last_iteration["loss"], rel=1e-5)
     assert ours.classes_ == theirs.classes_
@@ -76,7 +79,9 @@ def test_dense_vectors(rng, form):
     assert plait.CRF(c2=0.01).fit(words[:100], labels[:100]).score(words[100:], labels[100:]) > 0.95
 
 
-def test_online_training_nears_the_optimum():
+@pytest.mark.parametrize("crowded", [0.2, 0.7])
+def test_online_training_nears_the_optimum(crowded, monkeypatch):
+    monkeypatch.setattr("plait.features.pairs._CROWDED", crowded)
     online = plait.CRF("l2sgd", max_iterations=200).fit(X, y)
     assert online.objective_ < 1.03 * plait.CRF().fit(X, y).objective_
 
@@ -146,8 +151,7 @@ def test_it_is_an_estimator(on_threads, monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(model.predict_marginals_single, X_NEW * 5)) == expected * 5
     assert model.predict([[], [{"never": "seen"}]])[0] == []
-    monkeypatch.setattr("plait.tasks.crf.training._SHARD_WORDS", 50)
-    monkeypatch.setattr("plait.tasks.crf.training.BLOCK_CELLS", 40)
+    monkeypatch.setattr("plait.tasks.crf.model.BATCH_CELLS", 40)
     one, three = (on_threads(count, lambda: clone(model).fit(X, y)) for count in (1, 3))
     assert one.state_features_ == three.state_features_
     assert_allclose(one.objective_, model.objective_)
@@ -192,3 +196,43 @@ def test_a_name_is_the_same_however_it_is_given():
     for model in (crf, pickle.loads(pickle.dumps(crf))):
         assert model.predict_marginals_single(nested) == crf.predict_marginals(X)[0]
         assert (model.predict_single(nested), model.predict_single([])) == (["A", "B"], [])
+
+
+@pytest.mark.parametrize("label", [str, lambda tag: (tag, len(tag)), lambda tag: np.int64(sum(map(ord, tag)))])
+def test_a_saved_estimator_is_whole_and_goes_on_as_the_original_does(tmp_path, label):
+    labels = [list(map(label, tags)) for tags in y]
+    crf = plait.CRF(c1=np.float32(0.25), max_iterations=np.int64(20)).fit(X[:40], labels[:40])
+    crf.save(tmp_path / "crf")
+    loaded = plait.load(tmp_path / "crf")
+    for name in ("classes_", "training_log_", "objective_", "n_iter_", "transition_features_"):
+        assert getattr(loaded, name) == getattr(crf, name)
+    assert loaded.get_params() == crf.get_params()
+    assert loaded.predict_marginals(X_NEW).tolist() == crf.predict_marginals(X_NEW).tolist()
+    more = X[40:], labels[40:]
+    assert loaded.partial_fit(*more).state_features_ == crf.partial_fit(*more).state_features_
+
+
+def test_what_cannot_be_saved_or_loaded_is_named(tmp_path):
+    with pytest.raises(plait.InputError, match="cannot hold frozenset"):
+        plait.CRF().fit([[["a"]]], [[frozenset("A")]]).save(path := tmp_path / "crf")
+    plait.CRF(max_iterations=2).fit(X, y).save(path)
+    with pytest.raises(plait.InputError, match=r"holds a plait\.CRF"):
+        plait.load(path, only_tasks=True)
+    saved = model_file.read(path)
+    damaged = [{name: array[1:]} for name, array in saved.arrays.items()]
+    for change in [*damaged, {"attributes/labels": saved.arrays["attributes/labels"] + 99}]:
+        model_file.write(path, saved._replace(arrays=saved.arrays | change))
+        with pytest.raises(plait.InputError, match="damaged"):
+            plait.load(path)
+
+
+@pytest.mark.parametrize("algorithm", ["lbfgs", "l2sgd"])
+def test_the_log_follows_the_weights_on_dev_data(algorithm):
+    crf = plait.CRF(algorithm, c1=0.5, max_iterations=15).fit(X, y, X_NEW, Y_NEW)
+    last, weights = (
+        crf.training_log_.last_iteration,
+        [*crf.state_features_.values(), *crf.transition_features_.values()],
+    )
+    assert last["item_accuracy_float"] == crf.score(X_NEW, Y_NEW)
+    assert last["active_features"] == len(weights) < crf.training_log_.featgen_num_features
+    assert last["feature_norm"] == pytest.approx(np.linalg.norm(weights))

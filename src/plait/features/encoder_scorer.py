@@ -28,11 +28,11 @@ class EncoderScorer(Scorer[Words]):
     def read(self, inputs: Words) -> Scoring:
         return lambda batch: self.network([inputs.sentence(number) for number in batch.sentences])
 
-    def learn(self, checkpoint: PathLike | None, others: Sequence[Any], *arguments: Any) -> None:
+    def learn(self, checkpoint: PathLike | None, others: Sequence[Any], *arguments: Any, **named: Any) -> None:
         """`others` are whole tables, such as transitions."""
         from plait.nn.training import learn_with
 
-        learn_with(self.network, checkpoint, others, *arguments)
+        learn_with(self.network, checkpoint, others, *arguments, **named)
 
     def reasons(self, inputs: Words, head: int = 0) -> list[Reasons]:
         raise InputError("a model with an encoder has no features to explain a prediction by")

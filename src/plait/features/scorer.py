@@ -3,14 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from numpy.typing import ArrayLike
 
 from plait.data.files import PathLike
 from plait.errors import InputError
 from plait.features.words import Batch
+from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
-from plait.learning.likelihood import TracedScores
-from plait.learning.settings import Training
+from plait.learning.held_out import HeldOut
+from plait.learning.likelihood import Inference, Lesson, TracedScores
+from plait.learning.settings import OnProgress, Training
 from plait.learning.training import learn
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
@@ -45,6 +50,8 @@ class Scorer(ABC, Generic[Inputs]):
     """
 
     heads: Sequence[Head] = ()
+    # The scores that `prepare` gives already have the dropout of its `training`.
+    applies_dropout = False
 
     @property
     def weights(self) -> Sequence[Weights]:
@@ -59,17 +66,30 @@ class Scorer(ABC, Generic[Inputs]):
     def read(self, inputs: Inputs) -> Scoring:
         """Look the inputs up once, for any number of batches."""
 
-    def learn(self, checkpoint: PathLike | None, others: "Sequence[Weights | Scorer]", *arguments: Any) -> None:
-        """Train this scorer with a model's other tables and scorers. `arguments` are the rest of `plait.learn`'s."""
+    def learn(
+        self,
+        checkpoint: PathLike | None,
+        others: "Sequence[Weights | Scorer]",
+        lesson: Callable[[Ints], Lesson],
+        examples: int | ArrayLike,
+        inference: Inference = exact,
+        training: Training | None = None,
+        dev_score: Callable[[], float] | None = None,
+        progress: OnProgress = None,
+        held_out: HeldOut | None = None,
+    ) -> None:
+        """`plait.learn`, for this scorer with a model's other tables and scorers."""
         if checkpoint is not None:
             raise InputError("a checkpoint file is for a model with an encoder")
+        if training and self.applies_dropout:
+            training = replace(training, dropout=0.0)
         with ExitStack() as stack:
             weights = list[Weights]()
             for part in (self, *others):
                 if isinstance(part, Scorer):
                     stack.enter_context(part.learning())
                 weights += part.weights if isinstance(part, Scorer) else [part]
-            learn(weights, *arguments)
+            learn(weights, lesson, examples, inference, training, dev_score, progress, held_out)
 
     @contextmanager
     def learning(self) -> Iterator[None]:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from plait.data.files import PathLike
 from plait.features.index import FeatureIndex
 from plait.features.linear import IndexedScorer
 from plait.features.matrix import FeatureMatrix
@@ -26,6 +24,8 @@ from plait.store.model_file import ModelState
 
 class TemplateScorer(Scorer[Words]):
     """Each view is a set of templates, with one `IndexedScorer` for all the heads that name it."""
+
+    applies_dropout = True
 
     def __init__(
         self, templates: Mapping[str, Templates], resources: Resources, function: FeatureFunction | None = None
@@ -52,12 +52,7 @@ class TemplateScorer(Scorer[Words]):
         )
 
     def read(self, inputs: Words) -> Scoring:
-        return self._by_head({view: self.views[view].read(found) for view, found in self._features(inputs).items()})
-
-    def learn(self, checkpoint: PathLike | None, others: Sequence[Weights | Scorer], *arguments: Any) -> None:
-        # The scores that `prepare` gave have their dropout already.
-        plain = [replace(value, dropout=0.0) if isinstance(value, Training) else value for value in arguments]
-        super().learn(checkpoint, others, *plain)
+        return self._by_head({view: self.views[view].read(keys) for view, keys in self._features(inputs).items()})
 
     @contextmanager
     def learning(self) -> Iterator[None]:

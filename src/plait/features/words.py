@@ -119,6 +119,11 @@ class Batch(NamedTuple):
         return cls(sentences, lengths, np.where(steps < lengths[:, None], starts[sentences, None] + steps, -1))
 
     @classmethod
+    def of_one(cls, lengths: Ints) -> "Batch":
+        """The only sentence, in less time than `among` takes."""
+        return cls(np.arange(1), lengths, np.arange(lengths[0])[None] if lengths[0] else np.full((1, 1), -1))
+
+    @classmethod
     def of_words(cls, positions: Ints) -> "Batch":
         """Each word as an item of its own, with no axis for positions."""
         return cls(positions, np.ones_like(positions), positions)

@@ -13,7 +13,7 @@ from plait.kernels import Floats, Ints, kernel
 from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.compiler.products import add_multiple
 from plait.learning.likelihood import Loss
-from plait.learning.weights import Linear, Weights
+from plait.learning.weights import Weights
 
 # Places where the model is already right to within this are skipped. After the first pass that is most of them.
 _NEGLIGIBLE = 1e-3
@@ -36,22 +36,20 @@ class AdaGrad:
         self.steps = 0
 
     def step(self, loss: Loss) -> None:
-        own: list[tuple[Linear, Floats]] = [each for each in loss.gradients if each[0].weights is self.weights]
-        most = min(sum(linear.features.size for linear, _ in own), len(self.marks))
+        gradients = [(linear, gradient) for linear, gradient in loss.gradients if linear.weights is self.weights]
+        most = min(sum(linear.features.size for linear, _ in gradients), len(self.marks))
         rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
         used = 0
-        for linear, gradient in own:
+        for linear, gradient in gradients:
             used = _collect(linear.flatten(gradient), linear.features, linear.strengths, self.marks, rows, sums, used)
-        self.move(rows[:used], sums)
-
-    def rates(self) -> Floats:
-        return self.rate / np.sqrt(self.squares + _EPSILON)
-
-    def move(self, rows: Ints, gradients: Floats) -> None:
-        """One step, in which only these rows have a gradient."""
         self.steps += 1
         state = self.weights.matrix, self.prior_mean, self.squares, self.marks
-        _update(*state, rows, gradients, self.steps, self.rate, self.decay)
+        _update(*state, rows[:used], sums, self.steps, self.rate, self.decay)
+
+    def shrink(self, l1: float) -> None:
+        """The proximal step of an L1 penalty: each weight moves towards 0, and stops there."""
+        matrix, most = self.weights.matrix, l1 * self.rate / np.sqrt(self.squares + _EPSILON)
+        matrix -= matrix.clip(-most, most)
 
     def finish(self) -> None:
         if self.weights.squared_gradients is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from plait.kernels import Floats
-from plait.learning.settings import Progress, Training
+from plait.learning.settings import OnProgress, Progress, Training
 
 
 class EarlyStopping:
@@ -15,8 +15,8 @@ class EarlyStopping:
         self,
         snapshot: Callable[[], list[Floats]],
         training: Training,
-        dev_score: Callable[[], float] | None,
-        progress: Callable[[Progress], None] | None,
+        dev_score: Callable[[], float] | None = None,
+        progress: OnProgress = None,
     ) -> None:
         self.snapshot, self.training, self.dev_score = snapshot, training, dev_score
         self.report = progress or (lambda _: None)

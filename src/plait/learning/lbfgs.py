@@ -5,7 +5,7 @@ SciPy's has no L1 form, and at a million weights its own arithmetic costs as muc
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,15 +65,19 @@ class LBFGS(NamedTuple):
                 steps.append((moved, turned, curvature))
             yield (here := there)
             values.append(here.value)
-            if len(values) > self.period > 0 and values[0] - here.value < self.delta * abs(here.value):
+            if self.has_levelled(values):
                 return
+
+    def has_levelled(self, values: Sequence[float]) -> bool:
+        """From the objective's values so far, or the last of them."""
+        return len(values) > self.period > 0 and values[-1 - self.period] - values[-1] < self.delta * abs(values[-1])
 
     def _point(self, objective: Objective, weights: Floats) -> Point:
         value, gradient = objective(weights)
         return Point(weights, value + (self.l1 * float(np.abs(weights).sum()) if self.l1 else 0.0), gradient)
 
     def _along(self, objective: Objective, here: Point, slopes: Floats, direction: Floats) -> Point | None:
-        slope, size, too_far, found = dot(slopes, direction), 1.0, False, None
+        slope, size, too_far, accepted = dot(slopes, direction), 1.0, False, None
         for _ in range(self.most_trials if slope < 0 else 0):
             weights = plus(here.weights, size, direction)
             if self.l1:
@@ -82,17 +86,17 @@ class LBFGS(NamedTuple):
             there = self._point(objective, weights)
             promised = dot(slopes, plus(weights, -1, here.weights)) if self.l1 else size * slope
             if there.value <= here.value + _ENOUGH_GAIN * promised:
-                found = there
+                accepted = there
                 if self.l1 or too_far or dot(there.gradient, direction) >= _FLAT_ENOUGH * slope:
                     break
                 size *= 4
-            elif found:
+            elif accepted:
                 break
             else:
                 lowest_of_parabola = promised / (2 * (promised + here.value - there.value))
                 size *= 0.5 if self.l1 or math.isnan(lowest_of_parabola) else max(lowest_of_parabola, 0.1)
                 too_far = True
-        return found
+        return accepted
 
 
 def _times_inverse_hessian(direction: Floats, steps: deque[tuple[Floats, Floats, float]]) -> None:

@@ -97,14 +97,14 @@ def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
     if not (losses < np.inf).all():
         item = int((losses < np.inf).argmin())
         raise ValueError(f"the model forbids what is observed in item {item} of a batch, so it cannot learn from it")
-    pairs = (_pulled_back(source[0], gradient) for source, gradient in zip(sources, gradients))
+    pairs = (pulled_back(source[0], gradient) for source, gradient in zip(sources, gradients))
     return Loss(float(losses.sum()), list(chain.from_iterable(pairs)))
 
 
-def _pulled_back(scores: TracedScores | Weights, gradient: Floats) -> list[tuple[Any, Floats]]:
+def pulled_back(scores: TracedScores | Weights, gradient: Floats) -> list[tuple[Any, Floats]]:
     """The chain rule, down to the scores that come straight from weights or from a network."""
     if isinstance(scores, Derived):
-        return [pair for part in scores.pull_back(gradient) for pair in _pulled_back(*part)]
+        return [pair for part in scores.pull_back(gradient) for pair in pulled_back(*part)]
     return [(scores.whole() if isinstance(scores, Weights) else scores, gradient)]
 
 

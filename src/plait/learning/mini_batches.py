@@ -1,14 +1,17 @@
 """Online training: the loop over passes and mini-batches, whichever optimiser takes the steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 
 from plait.kernels import Ints
 from plait.learning import batches
+from plait.learning.adagrad import AdaGrad
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.held_out import LatePart
+from plait.learning.likelihood import Loss
 from plait.learning.settings import Progress
+from plait.learning.weights import Weights
 
 
 def take_steps(
@@ -51,3 +54,33 @@ def take_steps(
                 # Weights that have not seen every example are not to be kept, however well they score.
                 early_stopping.end_epoch(epoch + 1, total / seen, check=epoch + 1 >= missed)
             yield number, place == len(schedule)
+
+
+def adagrad_passes(
+    weights: Sequence[Weights],
+    loss_of: Callable[[Ints], Loss],
+    sizes: Ints,
+    early_stopping: EarlyStopping,
+    late: LatePart | None = None,
+    l1: float = 0.0,
+) -> Generator[float, None, None]:
+    """Change `weights`, and give the loss of each pass as it was along the way. Each pass ends by paying `l1`."""
+    training = early_stopping.training
+    rng, decay = np.random.default_rng(training.seed), training.l2 / np.ceil(len(sizes) / training.batch_size)
+    optimisers = [AdaGrad(table, training.learning_rate, decay) for table in weights]
+
+    def step(batch: Ints, *_: float) -> float:
+        loss = loss_of(batch)
+        for optimiser in optimisers:
+            optimiser.step(loss)
+        return loss.value
+
+    try:
+        for _, ends_epoch in take_steps(step, sizes, lambda _: rng, early_stopping, late):
+            if ends_epoch:
+                for optimiser in optimisers if l1 else ():
+                    optimiser.shrink(l1)
+                yield early_stopping.history[-1].loss * len(sizes)
+    finally:
+        for optimiser in optimisers:
+            optimiser.finish()

@@ -1,7 +1,7 @@
 """The learner: maximum conditional likelihood with a Gaussian prior, online or in batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,15 +10,14 @@ from plait.errors import InputError
 from plait.inference.exact import exact
 from plait.kernels import Ints
 from plait.learning import batches
-from plait.learning.adagrad import AdaGrad
 from plait.learning.continuing import held_in_place
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.held_out import HeldOut, quick_run
 from plait.learning.likelihood import Inference, Lesson, Loss, negative_log_likelihood
-from plait.learning.mini_batches import take_steps
+from plait.learning.mini_batches import adagrad_passes
 from plait.learning.settings import OnProgress, Progress, Training
 from plait.learning.weights import Weights
-from plait.learning.whole_passes import minimise
+from plait.learning.whole_passes import lbfgs_iterations
 
 # An L-BFGS iteration gains far less than a pass of AdaGrad, so the dev score is taken less often.
 _ITERATIONS_PER_CHECK = 10
@@ -31,7 +30,7 @@ def learn(
     inference: Inference = exact,
     training: Training | None = None,
     dev_score: Callable[[], float] | None = None,
-    progress: Callable[[Progress], None] | None = None,
+    progress: OnProgress = None,
     held_out: HeldOut | None = None,
 ) -> list[Progress]:
     """Fit `weights` in place, and return the state after each epoch.
@@ -77,19 +76,22 @@ def learn(
     def loss_of(batch: Ints) -> Loss:
         return negative_log_likelihood(lesson(batch), inference)
 
-    early_stopping = EarlyStopping(lambda: [each.values.copy() for each in weights], training, dev_score, progress)
+    early_stopping = EarlyStopping(lambda: [table.values.copy() for table in weights], training, dev_score, progress)
 
-    def after(iteration: int, loss: float) -> bool:
-        early_stopping.end_epoch(iteration, loss / len(sizes), check=iteration % _ITERATIONS_PER_CHECK == 0)
-        return early_stopping.should_stop
-
-    with held_in_place(weights, len(sizes)):
-        if training.optimizer == "adagrad":
-            _online(weights, loss_of, sizes, training, early_stopping, held_out)
-        else:
-            minimise(weights, loss_of, batches.in_order(sizes), training, after)
-    for each, best in zip(weights, early_stopping.finish()):
-        each.values[...] = best
+    if training.optimizer == "adagrad":
+        late = held_out and held_out.late_part(len(sizes), training, dev_score is not None)
+        objectives = adagrad_passes(weights, loss_of, sizes, early_stopping, late)
+    else:
+        objectives = lbfgs_iterations(weights, loss_of, batches.in_order(sizes), training)
+    with held_in_place(weights, len(sizes)), closing(objectives):
+        for iteration, objective in enumerate(objectives, 1):
+            # Online passes report for themselves, step by step.
+            if training.optimizer == "lbfgs":
+                early_stopping.end_epoch(iteration, objective / len(sizes), iteration % _ITERATIONS_PER_CHECK == 0)
+            if early_stopping.should_stop:
+                break
+    for table, best in zip(weights, early_stopping.finish()):
+        table.values[...] = best
     return early_stopping.history
 
 
@@ -111,30 +113,3 @@ def _restored(weights: Sequence[Weights]) -> Iterator[None]:
     finally:
         for table, (values, squared_gradients) in zip(weights, before):
             table.values[...], table.squared_gradients = values, squared_gradients
-
-
-def _online(
-    weights: Sequence[Weights],
-    loss_of: Callable[[Ints], Loss],
-    sizes: Ints,
-    training: Training,
-    early_stopping: EarlyStopping,
-    held_out: HeldOut | None,
-) -> None:
-    rng = np.random.default_rng(training.seed)
-    decay = training.l2 / np.ceil(len(sizes) / training.batch_size)
-    optimisers = [AdaGrad(table, training.learning_rate, decay) for table in weights]
-    late = held_out and held_out.late_part(len(sizes), training, early_stopping.dev_score is not None)
-
-    def step(batch: Ints, *_: float) -> float:
-        loss = loss_of(batch)
-        for optimiser in optimisers:
-            optimiser.step(loss)
-        return loss.value
-
-    try:
-        for _ in take_steps(step, sizes, lambda _: rng, early_stopping, late):
-            pass
-    finally:
-        for optimiser in optimisers:
-            optimiser.finish()

@@ -86,7 +86,9 @@ class Linear:
     def flatten(self, gradient: Floats) -> Floats:
         """A gradient with respect to the scores, with one row for each row of `features`."""
         shape = (len(self.features), self.weights.matrix.shape[1])
-        if gradient.ndim == len(self.shape) and all(own in (1, size) for own, size in zip(self.shape, gradient.shape)):
+        if gradient.ndim == len(self.shape) and all(
+            axis in (1, size) for axis, size in zip(self.shape, gradient.shape)
+        ):
             gradient = sum_to_shape(gradient, self.shape)
         if gradient.size != math.prod(shape):
             raise ValueError(f"scores of shape {self.shape} cannot be the source of a part of shape {gradient.shape}")
@@ -156,7 +158,8 @@ class RowGradient(NamedTuple):
 
     def add_to(self, total: Floats) -> None:
         """`total` has the shape of the weights' matrix."""
-        _add_rows(self.gradient.astype(total.dtype, copy=False), self.features, self.strengths, total)
+        add = _add_numbers if total.shape[1] == 1 and not len(self.strengths) else _add_rows
+        add(self.gradient.astype(total.dtype, copy=False), self.features, self.strengths, total)
 
 
 @kernel
@@ -205,3 +208,12 @@ def _add_rows(gradient: Floats, features: Ints, strengths: Floats, total: Floats
             if row >= 0:
                 strength = strengths[place, m] if len(strengths) else np.float32(1.0)
                 add_multiple(total, row * width, gradient, place * width, width, strength)
+
+
+@kernel
+def _add_numbers(gradient: Floats, features: Ints, strengths: Floats, total: Floats) -> None:
+    """`_add_rows` for rows of one number and no strengths."""
+    for place in range(len(features)):
+        for m in range(features.shape[1]):
+            if features[place, m] >= 0:
+                total[features[place, m], 0] += gradient[place, 0]

@@ -17,7 +17,7 @@ from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Loss
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
-from plait.learning.whole_passes import minimise
+from plait.learning.whole_passes import lbfgs_iterations
 from plait.networks.block_index import BlockIndex
 
 # Gaps in frequency that call for a warning: by the fit's own inference, and in truth if that is approximate.
@@ -87,7 +87,7 @@ def fit_tables(
         return ""
 
     training, batches = Training("lbfgs", epochs=max_iterations, l2=l2), [np.arange(len(distinct))]
-    minimise(list(weights.values()), lambda _: loss_under(inference), batches, training, lambda *_: False)
+    list(lbfgs_iterations(list(weights.values()), lambda _: loss_under(inference), batches, training))
     if cause := fault():
         warnings.warn(f"the fit failed: {cause}", InputWarning, stacklevel=3)
     return present_scores()

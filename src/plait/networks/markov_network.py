@@ -17,6 +17,8 @@ from plait.inference.exact import exact
 from plait.learning.likelihood import Inference
 from plait.networks.block_index import BlockIndex
 from plait.networks.fitting import fit_tables
+from plait.store import model_file
+from plait.store.model_file import ModelState, from_json, to_json
 
 Name = Hashable
 
@@ -69,6 +71,25 @@ class MarkovNetwork(FactorGraph):
                 raise ValueError("UAI evidence gives a variable one state, and this network's evidence does not")
             with writing(evidence) as out:
                 uai.write_evidence({int(number): possible[number][0] for number in np.flatnonzero(ruled_out)}, out)
+
+    def save(self, path: PathLike) -> None:
+        """Write a model file for `plait.load`, with the names and any evidence."""
+        states = [[to_json(name), list(map(to_json, labels))] for name, labels in self.states.items()]
+        arrays = {f"table.{number}": table for number, (_, table) in enumerate(self.potentials)}
+        arrays |= {f"possible.{size}": self.unary.get(block) > -np.inf for size, block in self._blocks.items()}
+        settings = {"states": states, "scopes": self._index.scopes, "kind": self.kind}
+        model_file.write(path, ModelState("network", settings, arrays))
+
+    @classmethod
+    def _restored(cls, saved: ModelState) -> Self:
+        names, states = zip(*from_json(saved.settings["states"]))
+        scopes = [tuple(names[number] for number in scope) for scope in saved.settings["scopes"]]
+        tables = (saved.arrays[f"table.{number}"] for number in range(len(scopes)))
+        network = cls(zip(scopes, tables), dict(zip(names, states)))
+        network.kind = str(saved.settings["kind"])
+        for size, block in network._blocks.items():
+            network = network.observe(block, saved.array(f"possible.{size}", np.bool_, (*block.shape, size)))
+        return network
 
     def __getitem__(self, name: Name) -> Variables:
         number = self._number(name)

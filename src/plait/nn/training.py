@@ -19,7 +19,7 @@ from plait.learning.early_stopping import EarlyStopping
 from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Inference, Lesson, negative_log_likelihood
 from plait.learning.mini_batches import take_steps
-from plait.learning.settings import Progress, Training
+from plait.learning.settings import OnProgress, Training
 from plait.learning.weights import Weights
 from plait.nn.checkpoint import Checkpoint
 from plait.nn.modules import Output, best_device, seeded
@@ -61,8 +61,8 @@ def learn_with(
     sizes: Ints,
     inference: Inference,
     training: Training,
-    dev_score: Callable[[], float] | None,
-    progress: Callable[[Progress], None] | None,
+    dev_score: Callable[[], float] | None = None,
+    progress: OnProgress = None,
     held_out: HeldOut | None = None,
 ) -> None:
     """As `plait.learn`. Every step is seeded by its number, so a run that resumes from `checkpoint` ends the same."""

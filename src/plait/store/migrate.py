@@ -4,13 +4,22 @@ Each task has one function, which changes a file's settings and arrays in place.
 values, and imports nothing from the tasks, so a later change of defaults cannot reach an old model.
 """
 
+import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Settings = dict[str, Any]
 Arrays = dict[str, np.ndarray]
+
+
+def migrate_header(header: Settings, arrays: Arrays) -> tuple[Settings, Arrays]:
+    """Format 1 has its settings in the header, and no checksum. Packed arrays came with format 3."""
+    if header["format_version"] == 1:
+        settings = np.frombuffer(json.dumps(header["settings"]).encode(), dtype=np.uint8)
+        header, arrays = header | {"crc32": None}, arrays | {"settings.json": settings}
+    return {"packed": {}} | header, arrays
 
 
 def migrate(task: str, settings: Settings, arrays: Arrays) -> None:
@@ -134,3 +143,32 @@ _MIGRATIONS: dict[str, Callable[[Settings, Arrays], None]] = {
     "switching-system": _continuous,
     "linear-system": _linear_system,
 }
+
+
+class PickledLayout(NamedTuple):
+    """Of the flat weights of a pickled `plait.CRF`: rows of pairs as today, some filled up, and K × K transitions."""
+
+    states: int
+    starts: np.ndarray
+    labels: np.ndarray
+    is_used: np.ndarray
+
+
+def migrate_crf(pickled: dict[str, Any]) -> dict[str, Any]:
+    """The state of a `plait.CRF` as it is pickled today."""
+    state = dict(pickled)
+    if "_layout" not in state:
+        return state
+    if "_squares" in state:
+        # The first release kept AdaGrad's sums, and neither the curvature nor a log.
+        curvatures, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
+        state |= {"_curvatures": curvatures, "_words_unmeasured": words, "training_log_": None}
+    (size, starts, labels, is_used), arrays = state.pop("_layout"), {}
+    flat = {"values": state.pop("_weights"), "curvatures": state.pop("_curvatures")}
+    flat["labels"] = np.append(labels, np.tile(np.arange(size), size)).astype(np.uint16)
+    for part, bounds in {"attributes": starts, "steps": len(labels) + size * np.arange(size + 1)}.items():
+        kept = bounds[0] + np.flatnonzero(is_used[bounds[0] : bounds[-1]])
+        arrays |= {f"{part}/{name}": array[kept] for name, array in flat.items()}
+        arrays[f"{part}/starts"] = np.searchsorted(kept, bounds).astype(np.int64)
+    settings = {"attributes": {"names": list(state.pop("_numbers"))}, "steps": {}}
+    return state | {"_saved": ("crf", settings | {"unmeasured": state.pop("_words_unmeasured")}, arrays)}

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from plait.data.files import PathLike, replacing
 from plait.errors import InputError
-from plait.store.migrate import migrate
+from plait.store.migrate import migrate, migrate_header
 from plait.store.packing import pack, unpack
 
 FORMAT_VERSION = 4
@@ -69,6 +69,21 @@ class ModelState(NamedTuple):
         return values
 
 
+def to_json(name: Any) -> Any:
+    """A user's name for a label, a variable or a state."""
+    if isinstance(name, np.generic):
+        return to_json(name.item())
+    if isinstance(name, tuple):
+        return list(map(to_json, name))
+    if name is not None and type(name) not in (str, int, float, bool):
+        raise InputError(f"a model file holds strings, numbers and tuples of them, so it cannot hold {name!r}")
+    return name
+
+
+def from_json(name: Any) -> Any:
+    return tuple(map(from_json, name)) if isinstance(name, list) else name
+
+
 def write(path: PathLike, saved: ModelState) -> None:
     arrays, packed = pack({name: np.asarray(array, order="C") for name, array in saved.arrays.items()})
     arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
@@ -89,17 +104,16 @@ def read(path: PathLike) -> ModelState:
                 cause = f"the model has format version {version!r}, and this plait reads up to {FORMAT_VERSION}"
                 raise InputError(f"{cause}; upgrade plait", path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        # The first format has its settings in the header, and no checksum.
-        if version > 1 and header["crc32"] != _checksum(arrays):
+        header, arrays = migrate_header(header, arrays)
+        if header["crc32"] is not None and header["crc32"] != _checksum(arrays):
             raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
-        task = str(header["task"])
-        settings = header["settings"] if version == 1 else json.loads(arrays.pop(_SETTINGS).tobytes())
+        task, settings = str(header["task"]), json.loads(arrays.pop(_SETTINGS).tobytes())
     except safetensors.SafetensorError as error:
         raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
     except (KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):
         raise InputError("a safetensors file, but not a plait model", path) from None
     with reporting_damage(path):
-        arrays = unpack(arrays, dict(header.get("packed", {})))
+        arrays = unpack(arrays, dict(header["packed"]))
         if version < FORMAT_VERSION:
             migrate(task, settings, arrays)
     return ModelState(task, settings, arrays)

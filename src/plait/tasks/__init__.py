@@ -1,6 +1,7 @@
 """Ready models: features in, a graph to the engine, a decoding out."""
 
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait.data.files import PathLike
@@ -51,6 +52,12 @@ _HOMES = {name: task.replace("-", "_") for task, name in _CLASSES.items()}
 _HOMES |= {_CLASSES[task]: f"continuous.{_HOMES[_CLASSES[task]]}" for task in _CONTINUOUS}
 _HOMES |= {"denoise": "denoising", "project": "projection", "project_tags": "projection", "segment": "segmentation"}
 __all__ = [*_HOMES, "register"]
+# What else a model file may hold, and the function that restores it.
+_OTHER_FILES = {
+    "crf": ("a plait.CRF", "plait.tasks.crf:CRF._restored"),
+    "network": ("a MarkovNetwork", "plait.networks.markov_network:MarkovNetwork._restored"),
+    "weights": ("the weights of a graph", "plait.learning.saving:restored"),
+}
 
 _Class = TypeVar("_Class", bound="type[Settings]")
 _registered: dict[str, Any] = {}
@@ -64,7 +71,7 @@ def __getattr__(name: str) -> Any:
 
 def register(cls: _Class) -> _Class:
     """Make a task known to `plait.load` and the commands, under its name `task`. Use it as a decorator."""
-    if cls.task in _CLASSES:
+    if cls.task in _CLASSES or cls.task in _OTHER_FILES:
         raise ValueError(f"plait has a task {cls.task!r} of its own; choose another name")
     _registered[cls.task] = cls
     return cls
@@ -84,11 +91,20 @@ def class_of(task: str) -> Any:
     return __getattr__(_CLASSES[task]) if task in _CLASSES else _registered.get(task) or others().get(task)
 
 
-def load(path: PathLike, features: Any = None) -> Any:
-    """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again."""
+def load(path: PathLike, features: Any = None, *, only_tasks: bool = False) -> Any:
+    """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again.
+
+    Unless `only_tasks`, it may also be a `CRF`, a `MarkovNetwork`, or the `Weights` that `plait.save` wrote.
+    """
     from plait.store import model_file
 
     saved = model_file.read(path)
+    if saved.task in _OTHER_FILES:
+        content, restore = _OTHER_FILES[saved.task]
+        if only_tasks or features is not None:
+            raise InputError(f"this holds {content}, and no task's model; read it in Python, by plait.load(path)", path)
+        with model_file.reporting_damage(path):
+            return resolve_name(restore)(saved)
     if saved.task == model_file.CHECKPOINT:
         raise InputError("this is the checkpoint of an unfinished run; finish it with plait train --resume", path)
     if (cls := class_of(saved.task)) is None:

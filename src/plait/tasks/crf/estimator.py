@@ -1,9 +1,10 @@
 """A linear-chain CRF over the user's own features, with the interface of sklearn-crfsuite."""
 
-import itertools
 import math
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,21 +12,26 @@ import numpy as np
 
 from plait.caching import cached_property
 from plait.data.attributes import words_of
+from plait.data.files import PathLike
 from plait.data.streaming import chunks
 from plait.errors import InputError, require
 from plait.factors.chain import Chain
-from plait.features.attributes import Attributes, Numbering
-from plait.kernels import Floats, Ints
+from plait.features.attributes import Attributes
+from plait.features.pairs import PairWeights
+from plait.features.words import Batch
+from plait.kernels import Ints
 from plait.kernels.shards import stream
 from plait.learning import batches
 from plait.learning.lbfgs import LBFGS
+from plait.learning.settings import Training
 from plait.learning.vectors import dot
-from plait.tasks.crf import inputs, training
-from plait.tasks.crf.blocks import chain_of
+from plait.store import model_file
+from plait.store.migrate import migrate_crf
+from plait.store.model_file import ModelState, from_json, to_json
+from plait.tasks.crf import inputs
 from plait.tasks.crf.crfsuite import CRFsuiteTagger, TrainingLog
 from plait.tasks.crf.inputs import Sequences
-from plait.tasks.crf.layout import WeightLayout, frequent_pairs
-from plait.tasks.crf.training import BLOCK_CELLS, Examples
+from plait.tasks.crf.model import BATCH_CELLS, ChainModel, Examples
 from plait.tasks.sequences.tagset import MOST_STATES
 
 require("sklearn", "plait.CRF", extra="sklearn")
@@ -46,7 +52,9 @@ _NUMBERS: dict[str, tuple[Any, float, Any]] = {
 }
 # CRFsuite's spellings, in any case.
 _ALGORITHMS = {"lbfgs": "lbfgs", "l-bfgs": "lbfgs", "l2sgd": "l2sgd"}
-_UPDATE_ITERATIONS = 50
+_UPDATE_ITERATIONS, _BATCH_SIZE, _RATE = 50, 8, 0.3
+# An online pass over a few sentences is only a step or two, so they get more passes.
+_LEAST_PASSES, _LEAST_STEPS, _MOST_PASSES = 20, 5_000, 1_000
 
 
 class CRF(BaseEstimator):
@@ -65,9 +73,7 @@ class CRF(BaseEstimator):
 
     classes_: list[Any]
     training_log_: TrainingLog | None
-    _numbers: dict[str, int]
-    _weights: Floats
-    _curvatures: Floats
+    _model: ChainModel
 
     def __init__(
         self,
@@ -107,36 +113,55 @@ class CRF(BaseEstimator):
         if (X_dev is None) != (y_dev is None):
             raise InputError("give both X_dev and y_dev, or neither")
         dev = None if X_dev is None or y_dev is None else (list(inputs.sequences(X_dev)), inputs.label_lists(y_dev))
-        examples = self._take_in(X, y, sample_weight, settings["min_freq"], anew=True)
-        self.training_log_ = log = TrainingLog(int(self._layout.is_used.sum()), [])
-        for self.n_iter_, self.objective_ in enumerate(self._iterations(examples, settings), 1):  # noqa: B020
-            entry = {"num": self.n_iter_, "loss": self.objective_}
-            entry["active_features"] = int(np.count_nonzero(self._weights != 0))
-            entry["feature_norm"] = math.sqrt(dot(self._weights, self._weights))
-            log.iterations.append(entry | ({"item_accuracy_float": self.score(*dev)} if dev else {}))
-            if self.verbose:
-                accuracy = f"  dev accuracy {log.iterations[-1]['item_accuracy_float']:.4f}" if dev else ""
-                print(f"iteration {self.n_iter_}  objective {self.objective_:.4f}{accuracy}")
-        self._remember(examples)
+        examples = self._take_in(ChainModel.empty(), X, y, sample_weight, settings["min_freq"])
+        self.training_log_ = log = TrainingLog(len(self._model.scorer.table.values) + len(self._model.steps.values), [])
+        self.n_iter_, self.objective_ = (
+            0,
+            float(examples.importance @ examples.words.lengths) * math.log(len(self.classes_)),
+        )
+        training, lbfgs = _training(settings, len(examples.importance)), _lbfgs(settings)
+        with closing(self._model.train(examples, training, lbfgs, is_watched=bool(dev))) as iterations:
+            for self.n_iter_, (self.objective_, weights) in enumerate(iterations, 1):
+                squares = sum(dot(values, values) for values in weights)
+                if training.optimizer == "adagrad":
+                    sizes = sum(float(np.abs(values).sum()) for values in weights)
+                    self.objective_ += settings["c1"] * sizes + settings["c2"] * squares
+                self._log(log, sum(int(np.count_nonzero(values != 0)) for values in weights), math.sqrt(squares), dev)
+                if lbfgs.has_levelled([entry["loss"] for entry in log.iterations[-lbfgs.period - 1 :]]):
+                    break
+        self._model.remember(examples)
         return self
 
     def partial_fit(self, X: Sequences, y: Sequences, sample_weight: Sequence[float] | None = None) -> Self:
         """Learn from more examples, which may bring new features and labels, and keep what earlier ones taught."""
         settings = self._settings()
-        examples = self._take_in(X, y, sample_weight, settings["min_freq"], anew=not hasattr(self, "classes_"))
-        curvatures = self._curvatures
-        if self._words_unmeasured:
-            # These examples stand for those whose curvature was not kept.
-            unweighted = examples._replace(importance=np.ones(len(examples.importance)))
-            own = training.curvature(unweighted, self._layout, self._weights) * (self._weights != 0)
-            curvatures = curvatures + own * (self._words_unmeasured / len(examples.gold))
-        most = settings["max_iterations"] or _UPDATE_ITERATIONS
-        self.objective_ = training.update(
-            examples, self._layout, self._weights, curvatures, settings["c2"], _search(settings), most
-        )
-        self._remember(examples)
-        self.n_iter_ += 1
+        earlier = getattr(self, "_model", None) or ChainModel.empty()
+        examples = self._take_in(earlier, X, y, sample_weight, settings["min_freq"])
+        training = Training("lbfgs", settings["max_iterations"] or _UPDATE_ITERATIONS, l2=2 * settings["c2"])
+        objectives = (objective for objective, _ in self._model.train(examples, training, _lbfgs(settings)))
+        self.objective_, self.n_iter_ = min(objectives, default=0.0), getattr(self, "n_iter_", 0) + 1
+        self.training_log_ = getattr(self, "training_log_", None)
+        self._model.remember(examples)
         return self
+
+    def save(self, path: PathLike) -> None:
+        """Write a model file for `plait.load`. Unlike a pickle, it runs no code when it is read."""
+        saved = self._fitted().to_saved()
+        learnt = {"iterations": self.n_iter_, "objective": self.objective_, "log": self.training_log_}
+        arguments = {name: to_json(value) for name, value in self.get_params().items()}
+        saved.settings.update(learnt, arguments=arguments, labels=list(map(to_json, self.classes_)))
+        model_file.write(path, saved)
+
+    @classmethod
+    def _restored(cls, saved: ModelState) -> Self:
+        crf, settings = cls(**saved.settings["arguments"]), saved.settings
+        crf.classes_ = list(from_json(settings["labels"]))
+        if not 0 < len(crf.classes_) <= MOST_STATES:
+            raise ValueError("the number of labels is out of range")
+        crf._model = ChainModel.from_saved(saved, crf.classes_)
+        crf.n_iter_, crf.objective_ = int(settings["iterations"]), float(settings["objective"])
+        crf.training_log_ = settings["log"] and TrainingLog(*settings["log"])
+        return crf
 
     def predict(self, X: Sequences) -> np.ndarray:
         """The likeliest labels: an array with a list for each sequence."""
@@ -164,16 +189,13 @@ class CRF(BaseEstimator):
     @property
     def state_features_(self) -> dict[tuple[str, Any], float]:
         """{(attribute, label): weight}, for those that are not 0."""
-        layout, names = self._fitted_layout(), list(self._numbers)
-        kept = np.flatnonzero(self._weights[: len(layout.labels)])
-        columns = (each[kept].tolist() for each in (layout.attributes, layout.labels, self._weights))
-        return {(names[attribute], self.classes_[label]): weight for attribute, label, weight in zip(*columns)}
+        scorer = self._fitted().scorer
+        return self._by_name(scorer.table, scorer.names.names)
 
     @property
     def transition_features_(self) -> dict[tuple[Any, Any], float]:
         """{(label, next label): weight}, for those that are not 0."""
-        weights = self._fitted_layout().transitions(self._weights)
-        return {(self.classes_[a], self.classes_[b]): float(weights[a, b]) for a, b in np.argwhere(weights)}
+        return self._by_name(self._fitted().steps, self.classes_)
 
     @property
     def attributes_(self) -> list[str]:
@@ -186,32 +208,28 @@ class CRF(BaseEstimator):
     @property
     def size_(self) -> int:
         """In bytes, when pickled."""
-        self._fitted_layout()
+        self._fitted()
         return len(pickle.dumps(self))
 
     @cached_property
     def tagger_(self) -> CRFsuiteTagger:
-        self._fitted_layout()
-        return CRFsuiteTagger(self.classes_, self._chain)
-
-    @cached_property
-    def _known(self) -> Numbering:
-        return Numbering(self._numbers)
+        return CRFsuiteTagger(self._fitted().labels, self._chain)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("tagger_", "_known")}
+        """Plain arrays and settings, so that a pickle names no private class of the model."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in ("tagger_", "_model")}
+        return state | {"_saved": tuple(self._model.to_saved())} if hasattr(self, "_model") else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_squares" in state:
-            # The first release kept AdaGrad's sums, and neither the curvature nor a log.
-            curvatures, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
-            state |= {"_curvatures": curvatures, "_words_unmeasured": words, "training_log_": None}
+        state = migrate_crf(state)
+        if saved := state.pop("_saved", None):
+            state["_model"] = ChainModel.from_saved(ModelState(*saved), state["classes_"])
         super().__setstate__(state)
 
-    def _fitted_layout(self) -> WeightLayout:
-        if not hasattr(self, "classes_"):
+    def _fitted(self) -> ChainModel:
+        if not hasattr(self, "_model"):
             raise NotFittedError("this CRF is not fitted: call fit first")
-        return self._layout
+        return self._model
 
     def _settings(self) -> dict[str, Any]:
         algorithm = _ALGORITHMS.get(str(self.algorithm or "lbfgs").lower())
@@ -221,86 +239,51 @@ class CRF(BaseEstimator):
         for name, (default, least, kind) in _NUMBERS.items():
             value = getattr(self, name)
             if value is not None and not (isinstance(value, kind) and least <= value < math.inf):
-                raise InputError(
-                    f"{name} must be a {'whole ' * (kind is Integral)}number from {least} up, not {value!r}"
-                )
+                noun = "whole number" if kind is Integral else "number"
+                raise InputError(f"{name} must be a {noun} from {least} up, not {value!r}")
             if value is not None and algorithm == "l2sgd" and name in ("num_memories", "epsilon", "max_linesearch"):
                 raise InputError(f"plait.CRF cannot honour {name} with algorithm='l2sgd'")
             settings[name] = default if value is None else int(value) if kind is Integral else float(value)
         return settings
 
-    def _take_in(
-        self, X: Sequences, y: Sequences, weights: Sequence[float] | None, least: float, anew: bool
-    ) -> Examples:
-        """Make room for these examples' features and labels. Bad input leaves the model as it was."""
-        numbers = Numbering(() if anew else self._numbers)
-        labels = {} if anew else {label: number for number, label in enumerate(self.classes_)}
-        words = Attributes.of(inputs.sequences(X), numbers)
-        answers = inputs.label_lists(y, lengths := words.lengths.tolist())
-        gold = np.array([labels.setdefault(label, len(labels)) for each in answers for label in each], dtype=np.int64)
-        if len(labels) > MOST_STATES:
-            raise InputError(f"{len(labels):,} different labels, and the limit is {MOST_STATES:,}")
-        importance, size = inputs.importance(weights, len(answers)), len(labels)
-        by_word = np.repeat(importance, lengths)
-
-        pairs = frequent_pairs(words, gold, by_word, (len(numbers.names), size), least, bool(self.all_possible_states))
-        within = np.diff(np.repeat(np.arange(len(lengths)), lengths)) == 0
-        steps = np.bincount((gold[:-1] * size + gold[1:])[within], by_word[1:][within], size**2).reshape(size, size)
-        transitions = (steps >= least) & ((steps > 0) | bool(self.all_possible_transitions))
-        if anew:
-            self._layout = WeightLayout.of(pairs, transitions)
-            self._weights, self._curvatures = np.zeros((2, len(self._layout.is_used)))
-            self._words_unmeasured, self.n_iter_, self.training_log_ = 0, 0, None
-        else:
-            old = self._layout
-            pairs[old.attributes, old.labels] |= old.is_used[: len(old.labels)]
-            transitions[: old.states, : old.states] |= old.transitions(old.is_used)
-            self._layout = WeightLayout.of(pairs, transitions)
-            self._weights = self._layout.carried(self._weights, old)
-            self._curvatures = training.carried_curvatures(self._curvatures, old, self._layout)
-        self._numbers, self._known, self.classes_ = dict(zip(numbers.names, itertools.count())), numbers, list(labels)
+    def _take_in(self, earlier: ChainModel, X: Sequences, y: Sequences, sample_weight: Any, least: float) -> Examples:
+        every = bool(self.all_possible_states), bool(self.all_possible_transitions)
+        self._model, examples = earlier.extended(X, y, sample_weight, least, *every)
+        self.classes_ = self._model.labels
         self.__dict__.pop("tagger_", None)
-        return Examples(words, gold, importance)
+        return examples
 
-    def _remember(self, examples: Examples) -> None:
-        self._curvatures += training.curvature(examples, self._layout, self._weights)
+    def _log(self, log: TrainingLog, active: int, norm: float, dev: tuple[Sequences, Sequences] | None) -> None:
+        entry = {"num": self.n_iter_, "loss": self.objective_, "active_features": active, "feature_norm": norm}
+        log.iterations.append(entry | ({"item_accuracy_float": self.score(*dev)} if dev else {}))
+        if self.verbose:
+            accuracy = f"  dev accuracy {log.iterations[-1]['item_accuracy_float']:.4f}" if dev else ""
+            print(f"iteration {self.n_iter_}  objective {self.objective_:.4f}{accuracy}")
 
-    def _iterations(self, examples: Examples, settings: dict[str, Any]) -> Iterator[float]:
-        """The objective after each one."""
-        c1, c2, most, period, delta = (settings[name] for name in ("c1", "c2", "max_iterations", "period", "delta"))
-        if settings["algorithm"] == "l2sgd":
-            values, squares = list[float](), np.zeros(len(self._weights))
-            for number in range(most or training.online_passes(examples)):
-                values.append(training.online_pass(examples, self._layout, self._weights, squares, c1, c2, number))
-                yield values[-1]
-                if 0 < period <= number and values[-1 - period] - values[-1] < delta * values[-1]:
-                    return
-        else:
-            objective = training.smooth_objective(examples, self._layout, c2)
-            self.objective_ = float(examples.importance @ examples.words.lengths) * math.log(len(self.classes_))
-            for point in itertools.islice(_search(settings).descend(objective, self._weights), most):
-                self._weights = point.weights
-                yield point.value
+    def _by_name(self, table: PairWeights, row_names: Sequence[Any]) -> dict[tuple[Any, Any], float]:
+        entries = zip(table.rows.tolist(), table.labels.tolist(), table.values.tolist())
+        return {(row_names[row], self.classes_[label]): weight for row, label, weight in entries if weight}
 
     def _chain(self, xseq: Any) -> Chain:
-        layout, words = self._fitted_layout(), Attributes.of_chunk([(0, words_of(xseq, 0))], self._known)
-        return chain_of(words, layout, self._weights, np.arange(1))
+        model = self._fitted()
+        words = Attributes.of_chunk([(0, words_of(xseq, 0))], model.scorer.names)
+        return model.chain(words, Batch.of_one(words.lengths))
 
     def _read_chains(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
-        self._fitted_layout()
-        solved = stream(_solve_chunk, (self, read), chunks(enumerate(inputs.sequences(X)), lambda each: len(each[1])))
-        return np.fromiter((each for _, results in solved for each in results), dtype=object)
+        numbered = chunks(enumerate(inputs.sequences(X)), lambda sequence: len(sequence[1]))
+        solved = stream(_solve_chunk, (self._fitted(), read), numbered)
+        return np.fromiter((answer for _, answers in solved for answer in answers), dtype=object)
 
 
-def _solve_chunk(context: tuple[CRF, Callable[[Chain, list[Any]], list[Any]]], numbered: list[Any]) -> list[Any]:
+def _solve_chunk(context: tuple[ChainModel, Callable[[Chain, list[Any]], list[Any]]], numbered: list[Any]) -> list[Any]:
     model, read = context
-    words = Attributes.of_chunk(numbered, model._known)
+    words = Attributes.of_chunk(numbered, model.scorer.names)
 
     def solve(group: Ints) -> Iterator[Any]:
-        chain = chain_of(words, model._layout, model._weights, group)
-        return (row[:length] for row, length in zip(read(chain, model.classes_), chain.lengths))
+        chain = model.chain(words, Batch.among(words.lengths, group))
+        return (row[:length] for row, length in zip(read(chain, model.labels), chain.lengths))
 
-    return batches.map_by_size(solve, words.lengths, BLOCK_CELLS)
+    return batches.map_by_size(solve, words.lengths, BATCH_CELLS)
 
 
 def _best_labels(chain: Chain, labels: list[Any]) -> list[Any]:
@@ -311,5 +294,13 @@ def _label_probabilities(chain: Chain, labels: list[Any]) -> list[Any]:
     return [[dict(zip(labels, row)) for row in rows] for rows in chain.marginals.tolist()]
 
 
-def _search(settings: dict[str, Any]) -> LBFGS:
+def _training(settings: dict[str, Any], sequences: int) -> Training:
+    most, l2 = settings["max_iterations"], 2 * settings["c2"]
+    if settings["algorithm"] == "lbfgs":
+        return Training("lbfgs", most or sys.maxsize, l2=l2)
+    passes = min(max(_LEAST_STEPS * _BATCH_SIZE // sequences, _LEAST_PASSES), _MOST_PASSES)
+    return Training("adagrad", most or passes, _BATCH_SIZE, _RATE, l2)
+
+
+def _lbfgs(settings: dict[str, Any]) -> LBFGS:
     return LBFGS(*(settings[name] for name in ("c1", "num_memories", "epsilon", "period", "delta", "max_linesearch")))

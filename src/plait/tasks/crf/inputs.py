@@ -13,17 +13,17 @@ Sequences = Iterable[Sequence[Any]]
 
 
 def sequences(X: Sequences) -> Iterator[list[Any]]:
-    return (words_of(each, number) for number, each in enumerate(_column(X, "X")))
+    return (words_of(sequence, number) for number, sequence in enumerate(_column(X, "X")))
 
 
 def label_lists(y: Sequences, lengths: list[int] | None = None) -> list[list[Any]]:
     """`lengths` are those of the sequences of X."""
     answers = []
-    for number, own in enumerate(_column(y, "y")):
-        if not isinstance(own, Iterable):
-            raise InputError(f"y must have a list of labels for each sequence, but sequence {number} has {own!r}")
-        answers.append(list(_column(own, f"sequence {number} of y")))
-        if not all(map(_is_label, answers[-1])):
+    for number, given in enumerate(_column(y, "y")):
+        if not isinstance(given, Iterable):
+            raise InputError(f"y must have a list of labels for each sequence, but sequence {number} has {given!r}")
+        answers.append(list(_column(given, f"sequence {number} of y")))
+        if set(map(type, answers[-1])) != {str} and not all(map(_is_label, answers[-1])):
             place = list(map(_is_label, answers[-1])).index(False)
             raise InputError(f"word {place} of sequence {number} has {answers[-1][place]!r}, which is not a label")
     if lengths is not None:
@@ -64,8 +64,8 @@ def _is_label(label: Any) -> bool:
 def _check_lengths(lengths: list[int], labels: list[list[Any]]) -> None:
     if len(lengths) != len(labels):
         raise InputError(f"X has {len(lengths):,} sequences, but y has {len(labels):,}")
-    for number, (length, own) in enumerate(zip(lengths, labels)):
-        if length != len(own):
-            raise InputError(f"sequence {number} has {length} words, but {len(own)} labels")
+    for number, (length, given) in enumerate(zip(lengths, labels)):
+        if length != len(given):
+            raise InputError(f"sequence {number} has {length} words, but {len(given)} labels")
     if not any(lengths):
         raise InputError("there are no words in X")

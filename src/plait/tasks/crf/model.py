@@ -1,0 +1,147 @@
+"""The estimator's chain: its weights, and their loss for the learner."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.features.attributes import Attributes, Numbering
+from plait.features.pairs import PairScorer, PairWeights, TrainablePairs, frequent_pairs
+from plait.features.scorer import Head
+from plait.features.words import Batch
+from plait.kernels import Floats, Ints
+from plait.learning import batches
+from plait.learning.early_stopping import EarlyStopping
+from plait.learning.lbfgs import LBFGS
+from plait.learning.likelihood import Loss, excess_counts, pulled_back
+from plait.learning.mini_batches import adagrad_passes
+from plait.learning.settings import Training
+from plait.learning.whole_passes import lbfgs_iterations
+from plait.store.model_file import ModelState
+from plait.tasks.crf import inputs
+from plait.tasks.sequences.tagset import MOST_STATES
+
+# A batch's arrays stay in the processor's cache.
+BATCH_CELLS = 5_000
+
+
+class Examples(NamedTuple):
+    words: Attributes
+    gold: Ints
+    importance: Floats  # of each sequence
+
+
+class ChainModel:
+    """`steps` are the transitions, as pairs of two labels. Of `unmeasured` training words, no curvature is known."""
+
+    def __init__(self, labels: list[Any], scorer: PairScorer, steps: PairWeights, unmeasured: int = 0) -> None:
+        self.labels, self.scorer, self.steps, self.unmeasured = labels, scorer, steps, unmeasured
+        self.transition = np.zeros((len(labels), len(labels)))
+        self.transition[steps.rows, steps.labels] = steps.values
+
+    @classmethod
+    def empty(cls) -> "ChainModel":
+        return cls([], PairScorer(Head([]), Numbering(), PairWeights.empty()), PairWeights.empty())
+
+    def chain(self, words: Attributes, batch: Batch) -> Chain:
+        return Chain(self.scorer.scores(words, batch), self.transition, batch.lengths)
+
+    def extended(
+        self, X: Any, y: Any, sample_weight: Any, least: float, all_states: bool, all_steps: bool
+    ) -> tuple["ChainModel", Examples]:
+        """A new model with room for these examples' attributes and labels, so bad input leaves this one as it was."""
+        names, states = Numbering(self.scorer.names.names), {label: state for state, label in enumerate(self.labels)}
+        words = Attributes.of(inputs.sequences(X), names)
+        answers = inputs.label_lists(y, words.lengths.tolist())
+        gold = np.array([states.setdefault(label, len(states)) for labels in answers for label in labels])
+        if (size := len(states)) > MOST_STATES:
+            raise InputError(f"{size:,} different labels, and the limit is {MOST_STATES:,}")
+        importance = inputs.importance(sample_weight, len(answers))
+        by_word, counts, shape = importance.repeat(words.lengths), np.diff(words.bounds), (len(names.names), size)
+
+        counted = slice(None) if by_word.all() else (by_word > 0).repeat(counts)
+        entries = words.numbers, gold.repeat(counts), by_word.repeat(counts) * words.values
+        pairs = frequent_pairs(*(array[counted] for array in entries), shape, least, all_states)
+        of_vectors = np.array(words.dense, dtype=np.int64)[:, None] * size + np.arange(size)
+        # The earlier examples also speak against a pair that they never had: as firmly as for its attribute's others.
+        earlier = self.scorer.table
+        typical = np.bincount(earlier.rows, earlier.curvatures, shape[0]) / max(len(self.labels), 1)
+        scorer = PairScorer(Head(list(states)), names, earlier.with_pairs(np.append(pairs, of_vectors), shape, typical))
+
+        sequence = np.arange(len(answers)).repeat(words.lengths)
+        first = np.flatnonzero((np.diff(sequence) == 0) & (by_word[1:] > 0))
+        steps = frequent_pairs(gold[first], gold[first + 1], by_word[first], (size, size), least, all_steps)
+        model = ChainModel(list(states), scorer, self.steps.with_pairs(steps, (size, size)), self.unmeasured)
+        return model, Examples(words, gold, importance)
+
+    def train(
+        self, examples: Examples, training: Training, lbfgs: LBFGS, is_watched: bool = False
+    ) -> Generator[tuple[float, list[Floats]], None, None]:
+        """The objective and the weights after each iteration. If it `is_watched`, `chain` follows them all along.
+
+        A quadratic stands for the loss of any earlier examples (Laplace's approximation).
+        """
+        (words, gold, importance), size = examples, len(self.labels)
+        scoring, starts = (
+            self.scorer.prepare(self.scorer.heads, words, training),
+            words.lengths.cumsum() - words.lengths,
+        )
+        steps = TrainablePairs(self.steps, self.steps.places(np.arange(size), size))
+        self.transition, weights = steps.values, [*self.scorer.weights, steps]
+        if self.unmeasured:
+            # These examples stand for those whose curvature was not kept.
+            of_pairs, of_steps = self._curvatures(examples._replace(importance=np.ones(len(importance))))
+            for table in weights:
+                added = np.append(of_steps if table is steps else of_pairs, 0.0)[table.places].reshape(
+                    table.matrix.shape
+                )
+                table.squared_gradients += np.where(table.matrix != 0, added * self.unmeasured / len(gold), 0.0)
+
+        def loss_of(sequences: Ints) -> Loss:
+            [scores] = scoring(batch := Batch.among(words.lengths, sequences, starts))
+            chain = Chain(scores.scores, steps.values, batch.lengths)
+            losses, excess = excess_counts(chain, batch.take(gold), importance[sequences])
+            of_steps = np.where(steps.is_used, excess["transition"], 0.0)
+            gradients = pulled_back(scores, excess["scores"]) + pulled_back(steps, of_steps)
+            return Loss(float((importance[sequences] * losses).sum()), gradients)
+
+        if training.optimizer == "lbfgs":
+            values = lbfgs_iterations(weights, loss_of, batches.by_size(words.lengths, BATCH_CELLS), training, lbfgs)
+        else:
+            values = adagrad_passes(weights, loss_of, words.lengths, EarlyStopping(list, training), l1=lbfgs.l1)
+        with self.scorer.learning(), closing(values):
+            for value in values:
+                for table in weights if is_watched else [steps]:
+                    table.put_back()
+                yield value, [table.values.reshape(-1) for table in weights]
+
+    def remember(self, examples: Examples) -> None:
+        for table, curvatures in zip((self.scorer.table, self.steps), self._curvatures(examples)):
+            table.curvatures[:] += curvatures
+
+    def _curvatures(self, examples: Examples) -> tuple[Floats, Floats]:
+        """The diagonal of the loss's Hessian, as it would be if the words' labels were independent."""
+        of_pairs, of_steps = np.zeros(len(self.scorer.table.values)), np.zeros(self.transition.shape)
+        for sequences in batches.by_size(examples.words.lengths, BATCH_CELLS):
+            batch, importance = (
+                Batch.among(examples.words.lengths, sequences),
+                examples.importance[sequences, None, None],
+            )
+            marginals = np.asarray(self.chain(examples.words, batch).marginals)
+            for sign, chances in ((1, marginals), (-1, marginals**2)):
+                of_steps += sign * np.tensordot(chances[:, :-1] * importance, chances[:, 1:], ((0, 1), (0, 1)))
+            self.scorer.add_curvatures(examples.words, batch, marginals * (1 - marginals) * importance, of_pairs)
+        return of_pairs.clip(0), of_steps[self.steps.rows, self.steps.labels].clip(0)
+
+    def to_saved(self) -> ModelState:
+        saved = ModelState("crf", {"unmeasured": self.unmeasured}, {})
+        return saved.holding("attributes", self.scorer.to_saved()).holding("steps", self.steps.to_saved())
+
+    @classmethod
+    def from_saved(cls, saved: ModelState, labels: list[Any]) -> "ChainModel":
+        scorer = PairScorer.from_saved(saved.part("attributes"), Head(labels))
+        steps = PairWeights.from_saved(saved.part("steps"), len(labels), len(labels))
+        return cls(labels, scorer, steps, int(saved.settings["unmeasured"]))
