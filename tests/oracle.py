@@ -53,7 +53,7 @@ def all_trees(length, projective, single_root):
 
 def is_separable(order):
     """Whether an ITG can derive a permutation: it has no four entries in the pattern 2413 or 3142."""
-    patterns = (tuple(np.argsort(each)) for each in itertools.combinations(order, 4))
+    patterns = (tuple(np.argsort(four)) for four in itertools.combinations(order, 4))
     return not any(pattern in ((1, 3, 0, 2), (2, 0, 3, 1)) for pattern in patterns)
 
 

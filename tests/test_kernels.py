@@ -93,13 +93,13 @@ def test_threads_keep_the_order_of_results_and_of_errors(on_threads):
             raise ValueError(number)
         return -number
 
-    assert on_threads(3, lambda: map_all(checked, range(30))) == [-each for each in range(30)]
+    assert on_threads(3, lambda: map_all(checked, range(30))) == [-number for number in range(30)]
     with pytest.raises(ValueError, match=r"^30$"):
         on_threads(3, lambda: map_all(checked, range(60)))
 
 
 def test_a_users_own_numba_code_keeps_its_compiler():
     exp_and_log(np.ones(1), np.ones(1))
-    own = numba.njit(lambda values: np.array([2 * each for each in values]).sum())
+    own = numba.njit(lambda values: np.array([2 * value for value in values]).sum())
     assert own(np.ones(3)) == 6
     assert type(own.overloads[own.signatures[0]].library) is numba.core.codegen.JITCodeLibrary

@@ -3,8 +3,8 @@
 from plait.graph.arrays import as_integers, as_length_pairs, as_lengths, as_scores, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
-from plait.graph.outputs import output, output_method
 from plait.graph.structure import Solution, Structure, Wanted
+from plait.graph.structure.outputs import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.elementary import exp, log

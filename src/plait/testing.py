@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.stats import binom
 
 import plait
 from plait.caching import cached_property
-from plait.graph.second_order import hessian_product
+from plait.graph.structure.second_order import hessian_product
 from plait.kernels import Floats, Ints
 
 SCALES = [1.0, 30.0, 1e2, 1e3, 1e6]
@@ -39,10 +40,8 @@ class Enumeration:
         self.probabilities = np.exp(self.scores - self.log_z)
 
     def mean(self, statistic: Callable[[Any], Any]) -> Any:
-        return sum(
-            p * np.asarray(statistic(configuration), float)
-            for p, configuration in zip(self.probabilities, self.configurations)
-        )
+        values = (np.asarray(statistic(configuration), float) for configuration in self.configurations)
+        return sum(p * value for p, value in zip(self.probabilities, values))
 
     @property
     def entropy(self) -> float:
@@ -93,15 +92,15 @@ class StructureSuite:
     def live(self, length: int) -> tuple[slice, ...]:
         return tuple(slice(size) for size in self.shape(length))
 
+    def _collected(self, values: Floats, length: int, configuration: Any) -> float:
+        """The sum of one padded item's `values` that a configuration collects."""
+        return values[self.live(length)][self.indicator(configuration, length) > 0].sum()
+
     def enumerate(self, scores: Floats, length: int) -> Enumeration:
-        unpadded = scores[self.live(length)]
-        return Enumeration(
-            self.configurations(length),
-            lambda configuration: (
-                unpadded[self.indicator(configuration, length) > 0].sum() + self.inner_score(configuration)
-            ),
-            self.derivations,
-        )
+        def score(configuration: Any) -> float:
+            return self._collected(scores, length, configuration) + self.inner_score(configuration)
+
+        return Enumeration(self.configurations(length), score, self.derivations)
 
     def expected_marginals(self, truth: Enumeration, length: int) -> Floats:
         padded = np.zeros(self.shape(self.longest))
@@ -165,16 +164,14 @@ class StructureSuite:
         structure, direction = self.build(scores, lengths), np.random.default_rng(0).normal(size=scores.shape)
         view, by_state = structure.variables, np.zeros(structure.state_scores.shape)
         view.present(by_state)[view.mask] = direction[view.mask]
-        found = view.present(hessian_product(structure, by_state, {}, np.ones(len(lengths))).marginals)
+        slopes = view.present(hessian_product(structure, by_state, {}, np.ones(len(lengths))).marginals)
         for item, (truth, length) in enumerate(zip(truths, lengths)):
             unpadded = direction[item][self.live(length)]
-            ons = np.reshape(
-                [self.indicator(configuration, length) for configuration in truth.configurations],
-                (len(truth.scores), unpadded.size),
-            )
+            indicators = [self.indicator(configuration, length) for configuration in truth.configurations]
+            ons = np.reshape(indicators, (len(indicators), unpadded.size))
             spread = ons - truth.probabilities @ ons
             wanted = (truth.probabilities * (spread @ unpadded.ravel())) @ spread
-            assert_allclose(found[item][self.live(length)].ravel(), wanted, atol=1e-9)
+            assert_allclose(slopes[item][self.live(length)].ravel(), wanted, atol=1e-9)
 
     @pytest.mark.parametrize("scale", [1.0, 1e3])
     def test_an_item_is_the_same_alone(self, scale: float) -> None:
@@ -217,7 +214,7 @@ class StructureSuite:
     def test_narrow_input_is_computed_wide(self, dtype: type) -> None:
         scores: Floats = (3 * np.random.default_rng(0).normal(size=(2, *self.shape(self.longest)))).astype(dtype)
         marginals = self.build(scores).marginals
-        tolerance = 1e-6 * (marginals.dtype == np.float32)
+        tolerance = 1e-6 if marginals.dtype == np.float32 else 0.0
         assert_allclose(marginals, self.build(scores.astype(float)).marginals, rtol=0, atol=tolerance)
 
     def test_input_is_neither_changed_nor_kept(self) -> None:
@@ -249,9 +246,7 @@ class StructureSuite:
     def assert_follow(self, samples: Ints, truths: list[Enumeration]) -> None:
         for drawn, truth in zip(samples, truths):
             seen = Counter(sample.tobytes() for sample in drawn)
-            counts = np.array(
-                [seen.pop(self.padded(configuration).tobytes(), 0) for configuration in truth.configurations]
-            )
+            counts = np.array([seen.pop(padded.tobytes(), 0) for padded in map(self.padded, truth.configurations)])
             fewest, most = binom.interval(1 - 1e-7, len(drawn), np.minimum(truth.probabilities, 1.0))
             assert ((fewest <= counts) & (counts <= most)).all()
             assert not seen if truth.feasible else (drawn == -1).all()
@@ -261,12 +256,12 @@ class StructureSuite:
         if not self.has_top_k:
             pytest.skip("this structure has no top_k")
         scores, lengths, truths = self.batch(6, forbidden=0.15)
-        for found, found_scores, truth in zip(*self.build(scores, lengths).top_k(k), truths):
+        for ranked, ranked_scores, truth in zip(*self.build(scores, lengths).top_k(k), truths):
             order = np.argsort(-truth.best_scores)[:k]
-            assert_allclose(found_scores, [*truth.best_scores[order], *[-np.inf] * (k - len(order))], atol=1e-10)
+            assert_allclose(ranked_scores, [*truth.best_scores[order], *[-np.inf] * (k - len(order))], atol=1e-10)
             for rank, index in enumerate(order):
-                assert_array_equal(found[rank], self.padded(truth.configurations[index]))
-            assert (found[len(order) :] == -1).all()
+                assert_array_equal(ranked[rank], self.padded(truth.configurations[index]))
+            assert (ranked[len(order) :] == -1).all()
 
     def with_side_scores(self, seed: int, scale: float, forbidden: float) -> tuple[Any, Any, Ints, list[Enumeration]]:
         """The structure, with half of its scores arriving from a table instead: still a tree, and the same model."""
@@ -306,19 +301,15 @@ class StructureSuite:
         graph = plait.FactorGraph(structure, side)
         assert_allclose(plait.tree_reweighted(graph).log_partition, [truth.log_z for truth in truths], atol=1e-5)
         wanted = [self.expected_marginals(*pair) for pair in zip(truths, lengths)]
-        assert_allclose(
-            plait.gibbs(graph, self.draws // 20, 1, 0).marginals(structure), wanted, atol=9 / self.draws**0.5
-        )
+        sampled = plait.gibbs(graph, sweeps=self.draws // 20, chains=1, burn_in=0)
+        assert_allclose(sampled.marginals(structure), wanted, atol=9 / self.draws**0.5)
 
     @pytest.mark.parametrize(("scale", "forbidden"), [(1.0, 0.0), (1.0, 0.1), (30.0, 0.0)])
     def test_expectation_and_divergences(self, scale: float, forbidden: float) -> None:
         (scores, lengths, truths), (others, _, other_truths) = (self.batch(seed, scale, forbidden) for seed in (12, 13))
         p, q = self.build(scores, lengths), self.build(others, lengths)
         for item, (truth, other, length) in enumerate(zip(truths, other_truths, lengths)):
-            unpadded = others[item][self.live(length)]
-            values = np.array(
-                [unpadded[self.indicator(configuration, length) > 0].sum() for configuration in truth.configurations]
-            )
+            values = np.array([*map(partial(self._collected, others[item], length), truth.configurations)])
             assert_allclose(p.expectation(others)[item], truth.probabilities @ values, atol=1e-8)
             if p._has_hidden_scores or q._has_hidden_scores:
                 with pytest.raises(NotImplementedError, match="declare"):
@@ -344,9 +335,5 @@ class StructureSuite:
         worth = structure.marginals - (0.5 if isinstance(structure.variables, plait.Booleans) else 0.0)
         for item, (truth, length) in enumerate(zip(truths, lengths)):
             if truth.feasible:
-                unpadded = worth[item][self.live(length)]
-                best = max(
-                    truth.configurations,
-                    key=lambda configuration: (unpadded * self.indicator(configuration, length)).sum(),
-                )
+                best = max(truth.configurations, key=partial(self._collected, worth[item], length))
                 assert_array_equal(decoded[item], self.padded(best))

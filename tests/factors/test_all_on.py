@@ -28,7 +28,7 @@ def test_agrees_with_its_own_table(seed, arity, scale, forbidden):
 def test_one_score_for_all_rows_sums_their_marginals(rng):
     flags = plait.Booleans(rng.normal(size=(2, 4)))
     shared, separate = (plait.AllOn(scores, flags[:, :-1], flags[:, 1:]) for scores in (0.7, np.full((2, 3), 0.7)))
-    totals = [plait.belief_propagation(plait.FactorGraph(each)).marginals(each) for each in (shared, separate)]
+    totals = [plait.belief_propagation(plait.FactorGraph(factor)).marginals(factor) for factor in (shared, separate)]
     assert totals[0].shape == ()
     assert_allclose(totals[0], totals[1].sum())
 

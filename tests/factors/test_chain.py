@@ -45,7 +45,9 @@ class TestChainWithEnds(TestChain):
 def test_start_and_end_marginals_are_the_gradient(rng, shape):
     scores, transition, ends = rng.normal(size=(2, 4, 3)), rng.normal(size=(3, 3)), rng.normal(size=(2, *shape))
     chain = plait.Chain(scores, transition, [4, 1], *ends)
-    gradient = finite_difference(lambda each: plait.Chain(scores, transition, [4, 1], *each).log_partition.sum(), ends)
+    gradient = finite_difference(
+        lambda moved: plait.Chain(scores, transition, [4, 1], *moved).log_partition.sum(), ends
+    )
     assert_allclose([chain.start_marginals, chain.end_marginals], gradient, atol=1e-7)
     skip = plait.Table(np.zeros((3, 3)), chain.variables[:, :2], chain.variables[:, 2:])
     q = plait.mean_field(plait.FactorGraph(chain, skip), clusters=[chain])
@@ -158,8 +160,8 @@ def test_items_that_go_in_step_get_the_answers_that_they_get_alone(rng):
     chain = plait.Chain(scores, transition, lengths)
     alone = [plait.Chain(scores[item, None], transition, lengths[item, None]) for item in range(11)]
     for name in ("log_partition", "marginals"):
-        assert np.array_equal(getattr(chain, name), np.concatenate([getattr(each, name) for each in alone]))
-    assert_allclose(chain.transition_marginals, sum(each.transition_marginals for each in alone))
+        assert np.array_equal(getattr(chain, name), np.concatenate([getattr(single, name) for single in alone]))
+    assert_allclose(chain.transition_marginals, sum(single.transition_marginals for single in alone))
 
 
 def test_scores_that_are_copied_on_threads_are_checked(on_threads):

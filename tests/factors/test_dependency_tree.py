@@ -91,7 +91,7 @@ def test_log_marginals_of_pruned_sharp_trees_keep_their_digits(seed, kind, scale
         log_z = logsumexp(totals)
         for head, word in itertools.product(range(7), range(1, 7)):
             has_arc = heads[:, word - 1] == head
-            expected = [np.logaddexp.reduce(totals[each] - log_z) for each in (~has_arc, has_arc)]
+            expected = [np.logaddexp.reduce(totals[trees] - log_z) for trees in (~has_arc, has_arc)]
             assert_allclose(logs[head, word], expected, rtol=1e-10, atol=1e-9)
         assert_allclose(tree.marginals[0], np.exp(logs[..., 1]), atol=1e-12)
 
@@ -130,7 +130,7 @@ def test_long_sharp_sentences_against_high_precision(rng, length, scale):
 @pytest.mark.parametrize("scale", [1, 5, 200])
 def test_algorithms_agree_on_longer_sentences(rng, kind, scale):
     scores, lengths = random_scores(rng, (12, 38, 38), scale, 0.2), rng.integers(8, 38, 12)
-    tree, frozen = (plait.DependencyTree(scores * each, lengths, *kind) for each in (1, 1e6))
+    tree, frozen = (plait.DependencyTree(scores * sharpness, lengths, *kind) for sharpness in (1, 1e6))
     assert_allclose(plait.belief_propagation(tree).marginals(tree), tree.marginals, atol=1e-10)
     assert_allclose(tree.marginals.sum(axis=(1, 2)), lengths)
     assert_allclose(frozen.log_prob(tree.argmax), 0, atol=1e-4)
@@ -165,7 +165,7 @@ def test_unused_scores_are_never_read_and_masked_arcs_are_off(rng):
 def test_belief_propagation_comes_close_with_second_order_scores(rng):
     first, second = rng.normal(size=(1, 6, 6)), rng.normal(size=(6, 6, 6)) / 3
     tree = plait.DependencyTree(first)
-    g, h, d = np.array([each for each in itertools.permutations(range(6), 3) if 0 not in each[1:]]).T
+    g, h, d = np.array([triple for triple in itertools.permutations(range(6), 3) if 0 not in triple[1:]]).T
     graph = plait.FactorGraph(tree, plait.AllOn(second[g, h, d], tree.variables[0, g, h], tree.variables[0, h, d]))
 
     def score(heads):
@@ -184,12 +184,12 @@ def test_a_sentence_with_more_projective_trees_than_plain_weights_can_count(leng
     by_root = [math.comb(3 * side, side) // (2 * side + 1) for side in range(length)]
     counts = [left * right for left, right in zip(by_root, reversed(by_root))]
     assert_allclose(tree.log_partition, [math.log(sum(counts))], rtol=1e-12)
-    assert_allclose(tree.marginals[0, 0, 1:], [each / sum(counts) for each in counts], rtol=1e-9)
+    assert_allclose(tree.marginals[0, 0, 1:], [count / sum(counts) for count in counts], rtol=1e-9)
     assert_allclose(arcs := tree.marginals[0, 1:, 1:], arcs[::-1, ::-1], rtol=1e-9)
 
 
 def test_a_picture_keeps_words_as_text():
     tree = plait.DependencyTree(np.zeros((1, 3, 3)))
     picture = ElementTree.fromstring(tree.to_svg(["<script>", "a&\x00"]))
-    assert {"<script>", r"a&\x00"} <= {each.text for each in picture.iter()}
+    assert {"<script>", r"a&\x00"} <= {node.text for node in picture.iter()}
     assert tree._repr_svg_().startswith("<svg")

@@ -48,11 +48,11 @@ def test_the_best_agrees_with_enumeration(star, search):
 
 def test_local_searches_agree_with_the_table(star):
     tags, _, factor, table, _, _ = star
-    ours, theirs = (plait.mean_field(plait.FactorGraph(each)) for each in (factor, table))
+    ours, theirs = (plait.mean_field(plait.FactorGraph(part)) for part in (factor, table))
     assert_allclose(ours.marginals(tags), theirs.marginals(tags))
     assert_allclose(ours.log_partition, theirs.log_partition)
     assert_allclose(ours.marginals(factor)[0], theirs.marginals(table)[0, range(3), 1, 1, [2, 0, 1]])
-    assert_allclose(*(plait.icm(plait.FactorGraph(each)).score for each in (factor, table)))
+    assert_allclose(*(plait.icm(plait.FactorGraph(part)).score for part in (factor, table)))
 
 
 def test_on_a_chain_with_padding_and_one_shared_score(rng):
@@ -84,7 +84,7 @@ def test_gradients_reach_the_scores():
         return plait.exact(plait.FactorGraph(factor))
 
     score = torch.tensor([0.3], dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda each: (infer(each).log_partition, infer(each).marginals(tags)), score)
+    assert torch.autograd.gradcheck(lambda moved: (infer(moved).log_partition, infer(moved).marginals(tags)), score)
     with pytest.raises(TypeError, match="no gradient"):
         infer(score).marginals(tags.equals(1)).sum().backward()
 

@@ -22,8 +22,8 @@ class CountingSuite(StructureSuite):
         return plait.Fertility(self.links(scores, lengths), self.counts, self.axis, self.open_ended)
 
     def configurations(self, length):
-        grids = (np.array(each, dtype=int).reshape(length, length) for each in all_states(*[2] * length**2))
-        return [each for each in grids if self.inner_score(each) > -np.inf]
+        grids = (np.array(states, dtype=int).reshape(length, length) for states in all_states(*[2] * length**2))
+        return [grid for grid in grids if self.inner_score(grid) > -np.inf]
 
     def indicator(self, configuration, length):
         return configuration
@@ -58,7 +58,7 @@ class TestOpenEndedFertility(CountingSuite):
 @pytest.mark.parametrize("shape", [(3,), (1, 4, 3), (2, 4, 3), (2, 1, 3)])
 def test_count_marginals_are_the_gradient(rng, shape):
     scores, counts = rng.normal(size=(2, 5, 4)), rng.normal(size=shape)
-    gradient = finite_difference(lambda each: plait.Fertility(scores, each, 1, True).log_partition.sum(), counts)
+    gradient = finite_difference(lambda moved: plait.Fertility(scores, moved, 1, True).log_partition.sum(), counts)
     assert_allclose(plait.Fertility(scores, counts, 1, True).count_marginals, gradient, atol=1e-7)
 
 

@@ -31,7 +31,7 @@ def dense(arrays, item, length, seen_up_to=None):
         arrays[0][item, :length].copy(),
         *(a[item] if a.ndim > k else a for k, a in enumerate(arrays[5:], 1)),
     )
-    a, q, c, r = (each[item] if each.ndim == 4 else [each] * length for each in arrays[1:5])
+    a, q, c, r = (matrix[item] if matrix.ndim == 4 else [matrix] * length for matrix in arrays[1:5])
     d, seen[seen_up_to or length :] = len(mean), np.nan
     steps = np.eye(length * d)
     for t in range(1, length):
@@ -110,9 +110,9 @@ def test_no_process_noise_and_a_vast_prior_over_a_long_series(rng):
     steps = 100_000
     line = (3 + 0.01 * np.arange(steps) + rng.normal(size=steps))[None, :, None]
     chain = plait.GaussianChain(line, [[1, 1], [0, 1]], np.zeros((2, 2)), [[1, 0]], [[1]], [0, 0], 1e12 * np.eye(2))
-    for each in (chain.covariances, chain.filtered_covariances):
-        assert_array_equal(each, each.mT)
-        assert (np.linalg.det(each) > 0).all() and (each[..., 0, 0] > 0).all()
+    for covariances in (chain.covariances, chain.filtered_covariances):
+        assert_array_equal(covariances, covariances.mT)
+        assert (np.linalg.det(covariances) > 0).all() and (covariances[..., 0, 0] > 0).all()
     fit, covariance = np.polyfit(np.arange(steps), line.ravel(), 1, cov="unscaled")
     assert_allclose(chain.means[0, 0], fit[::-1], rtol=1e-6)
     assert_allclose(chain.covariances[0, 0], covariance[::-1, ::-1], rtol=1e-6)
@@ -121,7 +121,7 @@ def test_no_process_noise_and_a_vast_prior_over_a_long_series(rng):
 @pytest.mark.parametrize(("varies", "missing"), [(False, 0), (False, 0.3), (True, 0.3)])
 def test_the_likelihood_has_gradients(rng, varies, missing):
     torch = pytest.importorskip("torch")
-    seen, *others = (torch.tensor(each) for each in system(rng, varies=varies, missing=missing))
+    seen, *others = (torch.tensor(array) for array in system(rng, varies=varies, missing=missing))
 
     def log_z(y, a, q, c, r, mean, first):
         return plait.GaussianChain(
@@ -129,7 +129,7 @@ def test_the_likelihood_has_gradients(rng, varies, missing):
         ).log_partition
 
     assert torch.autograd.gradcheck(
-        log_z, [each.requires_grad_() for each in (seen.nan_to_num(), *others)], fast_mode=True
+        log_z, [tensor.requires_grad_() for tensor in (seen.nan_to_num(), *others)], fast_mode=True
     )
 
 
@@ -169,7 +169,7 @@ def test_as_a_factor_beside_regimes_that_choose_its_sensor(rng):
     bounds = [plait.mean_field(graph, rounds, 0.0).log_partition[0] for rounds in range(1, 8)]
     assert (np.diff(bounds) > -1e-12).all()
     assert (
-        bounds[-1] < logsumexp([given(list(each))[1] for each in itertools.product([0, 1], repeat=6)]) < bounds[-1] + 2
+        bounds[-1] < logsumexp([given(list(path))[1] for path in itertools.product([0, 1], repeat=6)]) < bounds[-1] + 2
     )
     with pytest.raises(ValueError, match="in mean_field"):
         plait.belief_propagation(graph)

@@ -46,17 +46,19 @@ def test_each_alignment_counts_once(rng, shape, listed):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_pruned_chart_against_its_derivations(seed, scale):
     rng = np.random.default_rng(seed)
-    kept = [each for each in bispans_of(3, 3) if each == (0, 2, 0, 2) or rng.random() < 0.8]
+    kept = [bispan for bispan in bispans_of(3, 3) if bispan == (0, 2, 0, 2) or rng.random() < 0.8]
     scores, bispan_scores = scale * rng.normal(size=(3, 3)), scale * rng.normal(size=len(kept))
-    derivations = [each for each in all_derivations(3, 3) if each <= set(kept)]
+    derivations = [derivation for derivation in all_derivations(3, 3) if derivation <= set(kept)]
 
     def links(derivation):
         return np.array([[(i, i, k, k) in derivation for k in range(3)] for i in range(3)], dtype=int)
 
     def used(derivation):
-        return np.array([each in derivation for each in kept])
+        return np.array([bispan in derivation for bispan in kept])
 
-    truth = Enumeration(derivations, lambda each: (links(each) * scores).sum() + used(each) @ bispan_scores)
+    truth = Enumeration(
+        derivations, lambda derivation: (links(derivation) * scores).sum() + used(derivation) @ bispan_scores
+    )
     padded = np.pad(scores, [(0, 1), (0, 2)], constant_values=np.nan)[None]
     itg = plait.ITG(padded, [[3, 3]], [[(-1,) * 4, *kept]], [[np.nan, *bispan_scores]])
     assert_allclose(itg.log_partition, truth.log_z)
@@ -65,12 +67,12 @@ def test_a_pruned_chart_against_its_derivations(seed, scale):
     assert_allclose(itg.bispan_marginals[0, 1:], truth.mean(used), atol=1e-9)
     best = links(truth.configurations[truth.scores.argmax()])
     assert_array_equal(itg.argmax[0, :3, :3], best)
-    same = [np.array_equal(links(each), best) for each in truth.configurations]
+    same = [np.array_equal(links(derivation), best) for derivation in truth.configurations]
     assert_allclose(np.exp(itg.log_prob(itg.argmax)), truth.probabilities[same].sum())
 
     side = rng.normal(size=len(kept))
     graph = plait.FactorGraph(itg, plait.AllOn(side[None], itg.bispan_variables[:, 1:])).observe(itg, itg.argmax)
-    given = [score + used(each) @ side for each, score in zip(truth.configurations, truth.scores)]
+    given = [score + used(derivation) @ side for derivation, score in zip(truth.configurations, truth.scores)]
     for infer in (plait.exact, plait.mean_field, plait.belief_propagation):
         q = infer(graph)
         assert_allclose(q.log_partition, np.logaddexp.reduce(np.array(given)[same]), atol=1e-7)
@@ -94,7 +96,7 @@ def test_bad_arguments():
 
 def test_words_stay_text_in_the_picture():
     picture = ElementTree.fromstring(plait.ITG(np.ones((1, 2, 1))).to_svg(["<b>", "&"], ['"']))
-    assert [each.text for each in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", '"']
+    assert [node.text for node in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", '"']
 
 
 @pytest.mark.parametrize("listed", [False, True])

@@ -21,7 +21,7 @@ def edit_paths(n, m):
     return [
         *edit_paths(n - 1, m),
         *edit_paths(n, m - 1),
-        *((*each, (n - 1, m - 1)) for each in edit_paths(n - 1, m - 1)),
+        *((*path, (n - 1, m - 1)) for path in edit_paths(n - 1, m - 1)),
     ]
 
 
@@ -30,7 +30,7 @@ class TestEditAlignment(StructureSuite):
         return (length, length)
 
     def build(self, scores, lengths=None):
-        gaps = (np.tile(each[: scores.shape[1]], (len(scores), 1)) for each in (DELETE, INSERT))
+        gaps = (np.tile(gap[: scores.shape[1]], (len(scores), 1)) for gap in (DELETE, INSERT))
         return plait.EditAlignment(scores, *gaps, None if lengths is None else np.stack([lengths, lengths], axis=1))
 
     def configurations(self, length):
@@ -47,7 +47,7 @@ class TestEditAlignment(StructureSuite):
 
     def inner_score(self, configuration):
         unmatched = (np.flatnonzero(~configuration.any(axis=axis)) for axis in (1, 0))
-        return sum(scores[each].sum() for scores, each in zip((DELETE, INSERT), unmatched))
+        return sum(scores[places].sum() for scores, places in zip((DELETE, INSERT), unmatched))
 
 
 def test_zero_scores_give_the_delannoy_numbers():
@@ -65,7 +65,7 @@ def test_marginals_of_gaps_are_the_gradient(rng):
     match, gaps = rng.normal(size=(2, 4, 4)), rng.normal(size=(2, 2, 4))
     edits = plait.EditAlignment(match, *gaps, [[4, 2], [3, 4]])
     gradient = finite_difference(
-        lambda each: plait.EditAlignment(match, *each, edits.lengths).log_partition.sum(), gaps
+        lambda moved: plait.EditAlignment(match, *moved, edits.lengths).log_partition.sum(), gaps
     )
     assert_allclose([edits.delete_marginals, edits.insert_marginals], gradient, atol=1e-7)
 
@@ -86,13 +86,15 @@ class TestCTC(StructureSuite):
         return (length, 3)
 
     def build(self, scores, lengths=None):
-        chosen = [TARGETS[each] for each in ([scores.shape[1]] * len(scores) if lengths is None else lengths)]
-        targets = np.reshape([[*each, *[-7] * (3 - len(each))] for each in chosen], (-1, 3))
+        chosen = [TARGETS[length] for length in ([scores.shape[1]] * len(scores) if lengths is None else lengths)]
+        targets = np.reshape([[*target, *[-7] * (3 - len(target))] for target in chosen], (-1, 3))
         return plait.CTC(scores, targets, lengths, list(map(len, chosen)))
 
     def configurations(self, length):
-        collapsed = {each: tuple(k for k, _ in itertools.groupby(each) if k) for each in all_states(*[3] * length)}
-        return [each for each, target in collapsed.items() if target == TARGETS[length]]
+        collapsed = {
+            frames: tuple(k for k, _ in itertools.groupby(frames) if k) for frames in all_states(*[3] * length)
+        }
+        return [frames for frames, target in collapsed.items() if target == TARGETS[length]]
 
     def indicator(self, configuration, length):
         return one_hot(configuration, 3)
@@ -119,7 +121,7 @@ def test_ctc_equals_pytorchs(rng):
     )
     assert ours[2] == np.inf
     torch.testing.assert_close(ours.nan_to_num(posinf=0), theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), logits) for each in (ours, theirs)))
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), logits) for loss in (ours, theirs)))
 
 
 def test_structures_under_other_constraints_are_not_compared():

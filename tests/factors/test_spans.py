@@ -32,7 +32,7 @@ class TestCFG(TestSpanTree):
         return plait.CFG(scores, RULES, lengths, ROOT)
 
     def configurations(self, length):
-        return [each for each in super().configurations(length) if self.inner_score(each) > -np.inf]
+        return [tree for tree in super().configurations(length) if self.inner_score(tree) > -np.inf]
 
     def inner_score(self, tree):
         total = ROOT[tree[0, -1]] if len(tree) else 0.0
@@ -75,8 +75,8 @@ def test_expected_counts_are_the_gradient(rng, batch):
         return plait.CFG(scores, rules, [4, 3], root).log_partition.sum()
 
     grammar = plait.CFG(scores, rules, [4, 3], root)
-    assert_allclose(grammar.rule_marginals, finite_difference(lambda each: log_z(each, root), rules), atol=1e-7)
-    assert_allclose(grammar.root_marginals, finite_difference(lambda each: log_z(rules, each), root), atol=1e-7)
+    assert_allclose(grammar.rule_marginals, finite_difference(lambda moved: log_z(moved, root), rules), atol=1e-7)
+    assert_allclose(grammar.root_marginals, finite_difference(lambda moved: log_z(rules, moved), root), atol=1e-7)
     observed = plait.exact(plait.FactorGraph(grammar).observe(grammar, grammar.argmax))
     counts = observed.marginals(grammar, "rule_scores")
     assert_allclose([counts.sum(), np.abs(counts - counts.round()).max()], [5, 0], atol=1e-9)
@@ -91,14 +91,14 @@ def test_listed_rules(rng):
 
 def test_words_and_labels_stay_text_in_the_picture():
     picture = ElementTree.fromstring(plait.SpanTree(np.zeros((1, 2, 2, 1))).to_svg(["<b>", "&"], ["</g>"]))
-    assert [each.text for each in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", *["</g>"] * 3]
+    assert [node.text for node in picture.iter("{http://www.w3.org/2000/svg}text")] == ["<b>", "&", *["</g>"] * 3]
 
 
 @pytest.mark.parametrize("scale", [1, 100])
 def test_float32_scores_agree_with_float64(rng, scale):
     scores = (scale * rng.normal(size=(3, 9, 9, 11))).astype(np.float32)
     scores[rng.random(scores.shape) < 0.2], scores[:, 4, 2], scores[0, 1, 3] = -np.inf, np.nan, -np.inf
-    single, double = (plait.SpanTree(each, [9, 0, 5]) for each in (scores, scores.astype(np.float64)))
+    single, double = (plait.SpanTree(given, [9, 0, 5]) for given in (scores, scores.astype(np.float64)))
     assert single.marginals.dtype == np.float32
     np.testing.assert_allclose(single.marginals, double.marginals, atol=1e-6)
     np.testing.assert_allclose(single.log_partition, double.log_partition, atol=1e-5)

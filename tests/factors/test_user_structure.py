@@ -115,7 +115,7 @@ def test_a_declared_parameter_is_learnt():
 
 def test_a_declared_parameter_has_gradients_and_those_it_lacks_are_errors(rng):
     scores, bias = (torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in [(2, 2, 3), 3])
-    assert gradcheck(lambda *each: (Declared(*each).log_partition, Declared(*each).marginals), [scores, bias])
+    assert gradcheck(lambda *tensors: (Declared(*tensors).log_partition, Declared(*tensors).marginals), [scores, bias])
     with pytest.raises(NotImplementedError, match=r"Declared\.write_circuit"):
         Declared(scores, bias).entropy.sum().backward()
     with pytest.raises(NotImplementedError, match="declare them"):
@@ -123,7 +123,7 @@ def test_a_declared_parameter_has_gradients_and_those_it_lacks_are_errors(rng):
 
 
 def test_undeclared_scores_over_many_configurations_have_no_entropy(monkeypatch):
-    monkeypatch.setattr("plait.graph.hidden_scores.MOST_BRANCHES", 2)
+    monkeypatch.setattr("plait.graph.structure.hidden_scores.MOST_BRANCHES", 2)
     with pytest.raises(NotImplementedError, match="declare them in parameter_names"):
         assert Biased(np.zeros((1, 2, 3)), np.ones(3)).entropy
 
@@ -138,7 +138,7 @@ class TestBoolean(StructureSuite):
         return OneOrNone(scores, mask_for(scores, lengths))
 
     def configurations(self, length):
-        return [each for each in all_states(*[2] * length) if sum(each) <= 1]
+        return [states for states in all_states(*[2] * length) if sum(states) <= 1]
 
     def indicator(self, configuration, length):
         return np.array(configuration, float)

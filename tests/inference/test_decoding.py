@@ -27,7 +27,7 @@ def permutations(scores):
 def test_two_exactly_ones_give_the_permutation_of_least_risk(rng):
     graph, links = permutations(rng.normal(size=(60, 4, 4)))
     q = plait.belief_propagation(graph, 20)
-    options = np.array([each for each in all_matchings(4, 4) if each.sum() == 4])
+    options = np.array([matching for matching in all_matchings(4, 4) if matching.sum() == 4])
     best = options[np.einsum("bij,pij->bp", q.marginals(links), options).argmax(axis=1)]
     assert ((q.marginals(links) > 0.5) != best).any()
     assert_array_equal(q.decode(links), best)

@@ -16,8 +16,8 @@ DRAWS = 2_000
 
 
 def assert_follow(draws, truth):
-    seen = Counter(tuple(each[each >= 0]) for each in draws)
-    counts = np.array([seen.pop(tuple(each), 0) for each in truth.configurations])
+    seen = Counter(tuple(draw[draw >= 0]) for draw in draws)
+    counts = np.array([seen.pop(tuple(states), 0) for states in truth.configurations])
     fewest, most = binom.interval(1 - 1e-7, len(draws), truth.probabilities.clip(max=1))
     assert ((fewest <= counts) & (counts <= most)).all()
     assert not seen if truth.feasible else (draws == -1).all()
@@ -29,7 +29,7 @@ def assert_follow(draws, truth):
 def test_exact_gives_entropy_and_joint_samples(kind, seed, forbidden):
     case = kind(seed, forbidden=forbidden)
     q = plait.exact(case.graph)
-    assert_allclose(q.entropy, [each.entropy for each in case.truths], atol=1e-9)
+    assert_allclose(q.entropy, [truth.entropy for truth in case.truths], atol=1e-9)
     draws = np.concatenate(q.sample(case.parts[: 3 if kind is Tables else 2], DRAWS, seed=0), axis=2)
     for own, truth in zip(draws, case.truths):
         assert_follow(own, truth)
@@ -37,7 +37,7 @@ def test_exact_gives_entropy_and_joint_samples(kind, seed, forbidden):
 
 def test_a_long_factorial_chain_is_exact_by_its_tables(rng):
     scores, transitions, table = rng.normal(size=(2, 2, 30, 3)), rng.normal(size=(2, 3, 3)), rng.normal(size=(3, 3))
-    first, second = (plait.Chain(*each, [30, 7]) for each in zip(scores, transitions))
+    first, second = (plait.Chain(*arrays, [30, 7]) for arrays in zip(scores, transitions))
     graph = plait.FactorGraph(first, second, plait.Table(table, first.variables, second.variables))
     both = (scores[0][..., None] + scores[1][..., None, :] + table).reshape(2, 30, 9)
     product = plait.Chain(both, (transitions[0][:, None, :, None] + transitions[1][:, None]).reshape(9, 9), [30, 7])
@@ -50,12 +50,12 @@ def test_a_long_factorial_chain_is_exact_by_its_tables(rng):
 def test_mean_field_is_a_product_of_its_components():
     case = Factorial(0)
     q = plait.mean_field(case.graph, tolerance=1e-12)
-    alone = [plait.Chain(q._incoming(each), each.transition, each.lengths) for each in case.parts[:2]]
+    alone = [plait.Chain(q._incoming(chain), chain.transition, chain.lengths) for chain in case.parts[:2]]
     assert_allclose(q.entropy, alone[0].entropy + alone[1].entropy)
     assert_allclose((q.sample(case.parts[0], DRAWS, seed=0) == 1).mean(axis=1), alone[0].marginals[..., 1], atol=0.05)
     tables = Tables(0)
     q = plait.mean_field(tables.graph)
-    assert_allclose(q.entropy, sum(entr(q.marginals(each)).sum(axis=(1, 2)) for each in tables.parts[:3]))
+    assert_allclose(q.entropy, sum(entr(q.marginals(view)).sum(axis=(1, 2)) for view in tables.parts[:3]))
 
 
 def test_beliefs_are_no_distribution_to_sample():
@@ -68,13 +68,13 @@ def test_beliefs_are_no_distribution_to_sample():
 def test_one_cluster_of_everything_is_exact(seed, forbidden):
     case = Tables(seed, forbidden=forbidden)
     case.assert_is_exact(q := plait.mean_field(case.graph, clusters=[case.parts[:3]]))
-    assert_allclose(q.entropy, [each.entropy for each in case.truths], atol=1e-9)
+    assert_allclose(q.entropy, [truth.entropy for truth in case.truths], atol=1e-9)
 
 
 def test_clusters_across_two_chains_give_a_bound_with_its_gradient():
     def solve(case, arrays, size):
         graph, parts = case.build(arrays)
-        columns = [[each.variables[:, t] for each in parts[:size]] for t in range(3)]
+        columns = [[chain.variables[:, t] for chain in parts[:size]] for t in range(3)]
         return plait.mean_field(graph, 1_000, 1e-12, clusters=columns), parts
 
     case = Factorial(1)
@@ -112,7 +112,7 @@ def test_marginal_map_of_tables(seed):
 def test_marginal_map_sums_over_a_chain_or_a_tree(rng):
     case = Factorial(0)
     first, truth = case.parts[0], case.truths[0]
-    totals = {y: truth.mean(lambda each, y=y: each[:3] == y) for y in all_states(2, 2, 2)}
+    totals = {y: truth.mean(lambda states, y=y: states[:3] == y) for y in all_states(2, 2, 2)}
     assert tuple(plait.marginal_map(case.graph, first.variables).decode(first)[0]) == max(totals, key=totals.get)
 
     arcs, pull = rng.normal(size=(4, 4)), rng.normal(size=(4, 4, 2, 3))
@@ -123,5 +123,5 @@ def test_marginal_map_sums_over_a_chain_or_a_tree(rng):
         is_on = np.arange(4)[:, None] == np.array(heads)
         return (arcs * is_on).sum() + np.where(is_on, pull[..., 1, k], pull[..., 0, k]).sum()
 
-    log_z = [Enumeration(all_trees(3, False, True), lambda each, k=k: score(each, k)).log_z for k in range(3)]
+    log_z = [Enumeration(all_trees(3, False, True), lambda heads, k=k: score(heads, k)).log_z for k in range(3)]
     assert (best.decode(topic).item(), best.score[0]) == (np.argmax(log_z), pytest.approx(max(log_z)))

@@ -6,7 +6,7 @@ from oracle import Enumeration, all_states, one_hot, path_score, random_scores, 
 from random_graphs import Factorial, Tables
 
 import plait
-from plait.inference.elimination_order import plan
+from plait.inference.elimination_order import cheapest_order
 
 scales, zeros = strategies.sampled_from([1.0, 1e3]), strategies.sampled_from([0.0, 0.25])
 
@@ -55,7 +55,7 @@ def test_a_table_that_touches_a_chain_twice(rng):
 def test_unconnected_chains_of_any_length(rng):
     scores = rng.normal(size=(2, 2, 50, 4))
     scores[1, 1, 7] = -np.inf
-    first, second = (plait.Chain(each, rng.normal(size=(4, 4))) for each in scores)
+    first, second = (plait.Chain(unary, rng.normal(size=(4, 4))) for unary in scores)
     q = plait.exact(plait.FactorGraph(first, second))
     assert_allclose(q.log_partition, first.log_partition + second.log_partition)
     assert_allclose(q.marginals(first, "transition").sum(), 49)
@@ -83,7 +83,7 @@ def test_the_plan_for_a_star_takes_linear_time(states, limit):
     # Work in proportion to the hub's degree at each step would take minutes. Twenty states are over the limit, which
     # sends the planner on to an order that eliminates the hub second.
     leaves = 20_000
-    found = plan(dict.fromkeys(range(leaves + 1), states), [(0, leaf + 1) for leaf in range(leaves)], limit)
+    found = cheapest_order(dict.fromkeys(range(leaves + 1), states), [(0, leaf + 1) for leaf in range(leaves)], limit)
     assert found.entries == leaves * 4 + 2 if states == 2 else found.entries > limit
 
 
@@ -91,10 +91,10 @@ def test_the_plan_for_a_star_takes_linear_time(states, limit):
 def test_each_step_of_a_plan_adds_the_fewest_edges(seed):
     rng = np.random.default_rng(seed)
     joined = np.triu(rng.random((12, 12)) < 0.3, 1)
-    cliques = plan(dict.fromkeys(range(12), 2), map(tuple, np.argwhere(joined).tolist()), 10**6).cliques
+    cliques = cheapest_order(dict.fromkeys(range(12), 2), map(tuple, np.argwhere(joined).tolist()), 10**6).cliques
     joined, left = joined | joined.T | np.eye(12, dtype=bool), list(range(12))
     for variable, clique in cliques.items():
-        fills = [(~joined[np.ix_(joined[each], joined[each])]).sum() for each in left]
+        fills = [(~joined[np.ix_(joined[candidate], joined[candidate])]).sum() for candidate in left]
         assert variable == left.pop(np.argmin(fills))
         assert sorted(clique) == np.flatnonzero(joined[variable]).tolist()
         joined[np.ix_(clique, clique)] = True

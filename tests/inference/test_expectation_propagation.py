@@ -88,7 +88,7 @@ class Product:
 
     def graph(self, steps=None):
         pairs = zip(self.scores, self.steps if steps is None else steps)
-        return plait.FactorGraph(self.base, *(plait.LatentChain(self.base.variables, *each) for each in pairs))
+        return plait.FactorGraph(self.base, *(plait.LatentChain(self.base.variables, *arrays) for arrays in pairs))
 
 
 @pytest.mark.parametrize(("experts", "substates"), [(1, 3), (3, 1)])
@@ -102,7 +102,7 @@ def test_a_product_with_one_latent_chain_or_no_latent_states_is_exact(rng, exper
 def test_a_product_is_nearer_than_belief_propagation_and_obeys_its_experts(rng):
     case = Product(rng, 4)
     q, factorised = expectation_propagation(case.graph()), plait.belief_propagation(case.graph())
-    errors = [np.abs(each.marginals(case.base) - case.marginals).max() for each in (q, factorised)]
+    errors = [np.abs(result.marginals(case.base) - case.marginals).max() for result in (q, factorised)]
     assert q.converged.all() and errors[0] < min(0.02, errors[1])
     assert_allclose(q.log_partition, case.exact.log_partition, atol=0.05)
     paths = np.vstack([q.chain.sample(500, seed=0)[0], q.decode(case.base)[:1]])

@@ -17,15 +17,15 @@ def test_the_elbo_rises_with_each_update_and_stays_under_log_z(lengths, seed):
     nodes, links = [rng.normal(size=(n, n, 2)) for n in lengths], rng.normal(size=lengths)
     own, sync = rng.normal(size=len(bispans)), 2 * rng.normal(size=(len(bispans), 2, 2))
 
-    used = np.array([[tuple(each) in derivation for each in bispans] for derivation in all_derivations(*lengths)])
+    used = np.array([[tuple(bispan) in derivation for bispan in bispans] for derivation in all_derivations(*lengths)])
     is_link = (bispans[:, ::2] == bispans[:, 1::2]).all(axis=1)
     on = [np.array(all_labelled_trees(n, 2))[..., None] == np.arange(2) for n in lengths]
-    over = [each[:, bispans[:, 2 * side], bispans[:, 2 * side + 1]] for side, each in enumerate(on)]
+    over = [spans[:, bispans[:, 2 * side], bispans[:, 2 * side + 1]] for side, spans in enumerate(on)]
     totals = np.einsum("db,sbx,tby,bxy->dst", used * 1.0, *over, sync, optimize=True)
     totals += (used @ (own + is_link * links[*bispans[:, ::2].T]))[:, None, None]
     totals += (on[0] * nodes[0]).sum(axis=(1, 2, 3))[:, None] + (on[1] * nodes[1]).sum(axis=(1, 2, 3))
 
-    source, target = (plait.SpanTree(each[None]) for each in nodes)
+    source, target = (plait.SpanTree(scores[None]) for scores in nodes)
     itg = plait.ITG(links[None], bispans=bispans[None], bispan_scores=own[None])
     members = itg.bispan_variables[..., None, None], source.variables[:, *bispans.T[:2], :, None]
     graph = plait.FactorGraph(

@@ -42,5 +42,5 @@ def test_each_algorithm_keeps_its_promise(rng, by_position):
 @pytest.mark.parametrize("algorithm", [plait.mean_field, plait.tree_reweighted])
 def test_the_chain_still_has_its_counts(rng, algorithm):
     case, infer = SkipChain(rng), partial(algorithm, max_iterations=1_000, tolerance=1e-12)
-    slopes = finite_difference(lambda each: infer(case.build(each)[0]).log_partition.sum(), case.transition)
+    slopes = finite_difference(lambda moved: infer(case.build(moved)[0]).log_partition.sum(), case.transition)
     assert_allclose(infer(case.graph).marginals(case.chain, "transition"), slopes, atol=1e-6)

@@ -27,11 +27,11 @@ class AllInStates(Table):
         _, *states = np.broadcast_arrays(self.scores, *(view.state for view in views))
         self._arrange(states[0].shape)
         # For each table, the flat place of its one entry.
-        self._places = np.ravel_multi_index(states, self._sizes).reshape(-1, 1)
+        self._places = np.ravel_multi_index(states, self.sizes).reshape(-1, 1)
 
     @cached_property
     def _tables(self) -> Floats:
-        tables = np.zeros((len(self._places), math.prod(self._sizes)))
+        tables = np.zeros((len(self._places), math.prod(self.sizes)))
         np.put_along_axis(tables, self._places, np.broadcast_to(self.scores, self._leading).reshape(-1, 1), axis=1)
         return tables
 

@@ -87,11 +87,8 @@ class AllOn(LocalFactor):
 
     def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
         layout, (log_z, all_on) = self._layout(beliefs), np.zeros((2, len(self.row_items)))
-        spread(
-            lambda rows: _bethe_terms(layout, rows, beliefs.flat, messages, log_z, all_on),
-            self.rows_of(weights != 0),
-            _ROW_COST,
-        )
+        state = beliefs.flat, messages, log_z, all_on
+        spread(lambda rows: _bethe_terms(layout, rows, *state), self.rows_of(weights != 0), _ROW_COST)
         return Summary(log_z, {"scores": self._gradient(self._row_entries, all_on * weights[self.row_items])})
 
     def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:

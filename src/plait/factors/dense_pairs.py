@@ -7,6 +7,7 @@ includes j = i.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -37,9 +38,7 @@ class DensePairs(LocalFactor):
                 f"positions and colours must be finite, and at most {LARGEST_FEATURE:,.0f} times their scale"
             )
         self._ends = np.searchsorted(self.row_items, np.arange(variables.shape[0] + 1))
-        self._filters = [
-            Filter.of(of_item).normalised() for of_item in np.split(points, self._ends[1:-1])[: variables.shape[0]]
-        ]
+        self._filters = [Filter.of(points[first:end]).normalised() for first, end in pairwise(self._ends)]
 
     def _by_item(self) -> Iterator[tuple[Filter, int, int]]:
         return zip(self._filters, self._ends, self._ends[1:])
@@ -57,9 +56,8 @@ class DensePairs(LocalFactor):
 
     def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
         block, [members] = self.scope[0].block, self.members
-        for (gaussian, first, end), wanted in zip(
-            self._by_item(), np.split(rows, np.searchsorted(rows, self._ends[1:-1]))
-        ):
+        rows_by_item = np.split(rows, np.searchsorted(rows, self._ends[1:-1]))
+        for (gaussian, first, end), wanted in zip(self._by_item(), rows_by_item):
             if len(wanted):
                 at_corners = self._weighed(gaussian.blurred(marginals[block], members[first:end]))
                 gaussian.slice(at_corners, wanted - first, fields[block], members[wanted])

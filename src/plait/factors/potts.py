@@ -31,7 +31,7 @@ class Potts(LocalFactor):
             raise ValueError("the weight of an edge must be finite; to forbid equal states, use a Table")
 
     def _layout(self, values: Values) -> TableRows:
-        sizes = np.full(2, self._states)
+        sizes = np.array(self.sizes)
         return TableRows(self.scores.reshape(-1, 1), self._row_entries, self.members, values.offsets(self.scope), sizes)
 
     def _gradient(self, rows: Ints | slice, agreement: Floats) -> Floats:
@@ -52,9 +52,8 @@ class Potts(LocalFactor):
         _add_expected(self._layout(marginals), rows, slot, marginals.flat, fields.flat)
 
     def expected_terms(self, marginals: Values, weights: Floats) -> Summary:
-        agreement = np.einsum(
-            "rk,rk->r", *(marginals[view.block][rows] for view, rows in zip(self.scope, self.members))
-        )
+        first, second = (marginals[view.block][rows] for view, rows in zip(self.scope, self.members))
+        agreement = np.einsum("rk,rk->r", first, second)
         gradient = self._gradient(slice(None), agreement * weights[self.row_items])
         return Summary(agreement * self.scores.reshape(-1)[self._row_entries], {"scores": gradient})
 

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.graph.arrays import require_all
 from plait.graph.factor import LocalFactor, Summary
-from plait.graph.gaussians import as_constants, require
+from plait.graph.gaussians import as_constants
 from plait.graph.values import Values
 from plait.graph.variables import Kind, Variables
 from plait.kernels import Floats, Ints, inline, kernel
@@ -43,26 +44,24 @@ class _Projection(LocalFactor):
         if len(terms) == 1:
             terms = tuple(terms[0][..., place] for place in range(terms[0].shape[-1]))
         if given.shape[-1:] != (len(terms),):
-            raise ValueError(
-                f"{name}'s weights must end in an axis of {len(terms)}, one for each term, not {given.shape}"
-            )
+            wanted = f"end in an axis of {len(terms)}, one for each term"
+            raise ValueError(f"{name}'s weights must {wanted}, not {given.shape}")
         values, variances = as_constants(value, "value"), as_constants(variance, "variance")
         # Here the arrays may be larger than the views, as a design matrix is than the coefficients.
-        shapes = [
-            shape for shape in (given.shape[:-1], values.shape, variances.shape) if len(shape) == len(terms[0].shape)
-        ]
+        rank = len(terms[0].shape)
+        shapes = [shape for shape in (given.shape[:-1], values.shape, variances.shape) if len(shape) == rank]
         rows = np.broadcast_to(terms[0].rows, np.broadcast_shapes(terms[0].shape, *shapes))
         super().__init__((terms[0]._select(rows.copy()), *terms[1:]))
         self._weights = self._by_row(given, "weights", given.shape[:-1])
         self._values, self._variances = self._by_row(values, "value"), self._by_row(variances, "variance")
-        require((variances >= 0) | ~self._entries(variances.shape)[1], variances, "variance", "at least 0")
+        require_all((variances >= 0) | ~self._entries(variances.shape)[1], variances, "variance", "at least 0")
         fewest_terms = 1 if self.is_threshold else 2
         if ((self._variances == 0) & (np.count_nonzero(self._weights, axis=1) < fewest_terms)).any():
             raise ValueError(f"with a variance of 0, a row of {name} needs more terms whose weights are not 0")
 
     def _by_row(self, array: Floats, name: str, leading: tuple[int, ...] | None = None) -> Floats:
         entries, is_read = self._entries(array.shape if leading is None else leading)
-        require((np.isfinite(array).T | ~is_read.T).T, array, name, "finite")
+        require_all((np.isfinite(array).T | ~is_read.T).T, array, name, "finite")
         return array.reshape(is_read.size, *array.shape[is_read.ndim :])[entries]
 
     def _layout(self, values: Values) -> _Rows:

@@ -7,8 +7,6 @@
 in proportion for the marginals, or all to one for the best segmentation or a sample.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -26,9 +24,6 @@ from plait.protocol import (
     require_range,
     require_shape,
 )
-
-# From terms (terms, ...) to their ⊕, and to each one's share of it.
-_Reduce = Callable[[Floats], tuple[Floats, Floats]]
 
 
 class SemiMarkov(Structure):
@@ -68,55 +63,23 @@ class SemiMarkov(Structure):
         require_shape(self.transition, "transition", (shape[3], shape[3]))
 
     def count_over(self, scores: Floats) -> tuple[Floats, Floats, dict[str, Floats]]:
-        log_z, marginals, counts = _sums(self._live(scores), np.ascontiguousarray(self.transition), self.lengths)
+        log_z, marginals, counts = _sums(self._live(scores), self.transition, self.lengths)
         return log_z, marginals, {"transition": counts}
 
     def max_over(self, scores: Floats) -> tuple[Floats, Ints]:
-        best, is_on, _ = self._both_ways(scores, _first_largest)
-        return best, self.configuration_of(is_on.astype(int))
+        best, labels = self._trace(scores, np.zeros((len(scores), 1, scores.shape[1] + 1, 2)), maximise=True)
+        return best, labels[:, 0]
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
-        """The largest term, after Gumbel noise, is a draw. Runs of draws go through as one larger batch."""
-
-        def draw(terms: Floats) -> tuple[Floats, Floats]:
-            return _log_sum(terms)[0], _first_largest(terms + rng.gumbel(size=terms.shape))[1]
-
-        labels, run = np.full((len(scores), count, *scores.shape[1:3]), -1), 1_000_000 // max(scores.size, 1) + 1
-        for part in (labels[:, first : first + run] for first in range(0, count, run)):
-            is_on = self._both_ways(scores, draw, copies=part.shape[1])[1]
-            part[...] = self.configuration_of(is_on.astype(int)).reshape(part.shape)
-        return labels
+        return self._trace(scores, rng.random((len(scores), count, scores.shape[1] + 1, 2)), maximise=False)[1]
 
     def _live(self, scores: Floats) -> Floats:
         require_shape(np.asarray(scores), "scores", self.variables.shape)
         return np.ascontiguousarray(np.where(self.variables.mask, scores, -np.inf), dtype=np.float64)
 
-    def _both_ways(self, scores: Floats, reduce: _Reduce, copies: int = 1) -> tuple[Floats, Floats, Floats]:
-        """The total (B,), and the mass on each segment (B, T, D, K) and on each transition (B, K, K)."""
-        scores, lengths = self._live(scores).repeat(copies, axis=0), self.lengths.repeat(copies)
-        items, size, longest, labels = scores.shape
-        # The batch goes last, so that NumPy's inner loops are long. Axis 0 of each array of terms is summed over.
-        by_end, transition = np.full((size + 1, longest, labels, items), -np.inf), self.transition[..., None]
-        for d in range(min(longest, size)):
-            by_end[d + 1 :, d] = scores[:, : size - d, d].transpose(1, 2, 0)
-        starts, ends = np.zeros((size + 1, labels, items)), np.full((size + 1, labels, items), -np.inf)
-        ends[0, 0], of_segments, of_steps = 0.0, {}, {}
-        for t in range(1, size + 1):
-            before = starts[max(t - longest, 0) : t][::-1]
-            ends[t], of_segments[t] = reduce(before + by_end[t, : len(before)])
-            starts[t], of_steps[t] = reduce(ends[t, :, None] + transition)
-
-        total, of_last = reduce(ends[lengths, :, np.arange(items)].T)
-        on_starts, on_steps = np.zeros(starts.shape), np.zeros((labels, labels, items))
-        for t in range(size, 0, -1):
-            on_steps += (steps := of_steps[t] * on_starts[t])
-            on_ends = np.where(lengths == t, of_last, steps.sum(axis=1))
-            by_end[t, : min(t, longest)] = segments = of_segments[t] * on_ends
-            on_starts[max(t - longest, 0) : t] += segments[::-1]
-        on_segments = np.zeros(scores.shape)
-        for d in range(min(longest, size)):
-            on_segments[:, : size - d, d] = by_end[d + 1 :, d].transpose(2, 0, 1)
-        return total, on_segments, on_steps.transpose(2, 0, 1)
+    def _trace(self, scores: Floats, uniforms: Floats, maximise: bool) -> tuple[Floats, Ints]:
+        labels = np.full((*uniforms.shape[:2], *scores.shape[1:3]), -1)
+        return _draw(self._live(scores), self.transition, self.lengths, maximise, uniforms, labels), labels
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         """The segments that are on must lie end to end, from 0 to the item's length."""
@@ -150,22 +113,9 @@ class SemiMarkov(Structure):
         return (labels[..., None] == np.arange(mask.shape[3])).astype(np.int64)
 
 
-def _log_sum(terms: Floats) -> tuple[Floats, Floats]:
-    top = terms.max(axis=0)
-    weights = np.exp(terms - np.maximum(top, np.finfo(np.float64).min))
-    total = np.maximum(weights.sum(axis=0), 1.0)
-    return top + np.log(total), weights / total
-
-
-def _first_largest(terms: Floats) -> tuple[Floats, Floats]:
-    chosen = np.zeros(terms.shape)
-    np.put_along_axis(chosen, terms.argmax(axis=0, keepdims=True), 1.0, axis=0)
-    return terms.max(axis=0), np.where(terms > -np.inf, chosen, 0.0)
-
-
 @kernel
 def _to_shares(terms: Floats, sums: Floats, work: Floats) -> None:
-    """`_log_sum`, in place."""
+    """Write each column's log Σ exp to `sums`, and replace its terms by their shares of that."""
     sums[:], work[:] = np.finfo(np.float64).min, 0.0
     for row in range(len(terms)):
         for k in range(len(sums)):
@@ -187,24 +137,44 @@ def _to_shares(terms: Floats, sums: Floats, work: Floats) -> None:
 
 
 @kernel
+def _reduce(terms: Floats, maximise: bool, totals: Floats, work: Floats) -> None:
+    """`_to_shares`; or under `maximise`, the first best term of each column is its total, and has all of it."""
+    if not maximise:
+        _to_shares(terms, totals, work)
+        return
+    for k in range(len(totals)):
+        best = terms[:, k].argmax()
+        totals[k] = terms[best, k]
+        for row in range(len(terms)):
+            terms[row, k] = 1.0 if row == best else 0.0
+
+
+@kernel
+def _forward(scores: Floats, transition: Floats, maximise: bool) -> tuple[float, Floats, Floats, Floats]:
+    """One unpadded item's total, and the shares of the terms of `ends`, of `starts` and of that total."""
+    length, longest, labels = scores.shape
+    of_segments, of_steps = np.empty((length + 1, longest, labels)), np.empty((length + 1, labels, labels))
+    starts, ends, work, total = np.zeros((length + 1, labels)), np.empty(labels), np.empty(labels), np.empty(1)
+    for t in range(1, length + 1):
+        for d in range(min(t, longest)):
+            for k in range(labels):
+                of_segments[t, d, k] = starts[t - 1 - d, k] + scores[t - 1 - d, d, k]
+        _reduce(of_segments[t, : min(t, longest)], maximise, ends, work)
+        for j in range(labels):
+            for k in range(labels):
+                of_steps[t, j, k] = ends[j] + transition[j, k]
+        _reduce(of_steps[t], maximise, starts[t], work)
+    _reduce(ends.reshape(labels, 1), maximise, total, work[:1])
+    return total[0], of_segments, of_steps, ends
+
+
+@kernel
 def _sums(scores: Floats, transition: Floats, lengths: Ints) -> tuple[Floats, Floats, Floats]:
-    """`_both_ways` with `_log_sum`, an item at a time."""
-    items, size, longest, labels = scores.shape
+    items, _, longest, labels = scores.shape
     log_z, marginals, counts = np.zeros(items), np.zeros(scores.shape), np.zeros((items, labels, labels))
-    of_segments, of_steps = np.empty((size + 1, longest, labels)), np.empty((size + 1, labels, labels))
-    starts, ends, work = np.zeros((size + 1, labels)), np.empty(labels), np.empty(labels)
     for item in np.flatnonzero(lengths):
-        for t in range(1, lengths[item] + 1):
-            for d in range(min(t, longest)):
-                for k in range(labels):
-                    of_segments[t, d, k] = starts[t - 1 - d, k] + scores[item, t - 1 - d, d, k]
-            _to_shares(of_segments[t, : min(t, longest)], ends, work)
-            for j in range(labels):
-                for k in range(labels):
-                    of_steps[t, j, k] = ends[j] + transition[j, k]
-            _to_shares(of_steps[t], starts[t], work)
-        _to_shares(ends.reshape(labels, 1), log_z[item : item + 1], work[:1])
-        on_starts = np.zeros(starts.shape)
+        log_z[item], of_segments, of_steps, on_ends = _forward(scores[item, : lengths[item]], transition, False)
+        on_starts = np.zeros((lengths[item] + 1, labels))
         for t in range(lengths[item], 0, -1):
             for j in range(labels if t < lengths[item] else 0):
                 mass = 0.0
@@ -212,9 +182,34 @@ def _sums(scores: Floats, transition: Floats, lengths: Ints) -> tuple[Floats, Fl
                     step = of_steps[t, j, k] * on_starts[t, k]
                     counts[item, j, k] += step
                     mass += step
-                ends[j] = mass
+                on_ends[j] = mass
             for d in range(min(t, longest)):
                 for k in range(labels):
-                    marginals[item, t - 1 - d, d, k] = min(of_segments[t, d, k] * ends[k], 1.0)
-                    on_starts[t - 1 - d, k] += of_segments[t, d, k] * ends[k]
+                    marginals[item, t - 1 - d, d, k] = min(of_segments[t, d, k] * on_ends[k], 1.0)
+                    on_starts[t - 1 - d, k] += of_segments[t, d, k] * on_ends[k]
     return log_z, marginals, counts
+
+
+@kernel
+def _pick(shares: Floats, uniform: float) -> int:
+    chosen = 0
+    for k in range(len(shares)):
+        if shares[k] > 0.0 and uniform >= 0.0:
+            chosen, uniform = k, uniform - shares[k]
+    return chosen
+
+
+@kernel
+def _draw(scores: Floats, transition: Floats, lengths: Ints, maximise: bool, uniforms: Floats, labels: Ints) -> Floats:
+    """Write segmentations from their ends, by `uniforms` (B, draws, T + 1, 2), and return each item's total."""
+    totals = np.zeros(len(scores))
+    for item in np.flatnonzero(lengths):
+        totals[item], of_segments, of_steps, of_last = _forward(scores[item, : lengths[item]], transition, maximise)
+        for draw in range(uniforms.shape[1] if totals[item] > -np.inf else 0):
+            t, label = lengths[item], 0
+            while t > 0:
+                label = _pick(of_last if t == lengths[item] else of_steps[t, :, label], uniforms[item, draw, t, 0])
+                d = _pick(of_segments[t, :t, label], uniforms[item, draw, t, 1])
+                t -= d + 1
+                labels[item, draw, t, d] = label
+    return totals

@@ -1,8 +1,9 @@
-"""Where arrays enter: each is checked and copied once, and everything behind this point trusts it."""
+"""Where arrays enter, to be checked and copied once; and arithmetic on scores that allows for -inf."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.errors import InputError
 from plait.graph.tensors import plain
 from plait.kernels import Bools, Floats, Ints
 from plait.kernels.threads import spread
@@ -40,9 +41,8 @@ def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
 
 def as_integers(values: ArrayLike, name: str) -> Ints:
     array = np.asarray(plain(values))
-    if array.dtype.kind not in "biu" and not (
-        array.dtype.kind == "f" and (np.isfinite(array) & (array == array.round())).all()
-    ):
+    kind = array.dtype.kind
+    if not (kind in "biu" or (kind == "f" and (np.isfinite(array) & (array == array.round())).all())):
         raise ValueError(f"{name} must hold whole numbers")
     return array.astype(np.int64, order="C")
 
@@ -67,7 +67,7 @@ def as_lengths(lengths: ArrayLike | None, items: int, longest: int) -> Ints:
 def as_length_pairs(lengths: ArrayLike | None, live: Bools) -> Ints:
     """(B, 2), for a grid (B, n, m). By default they reach its last row and its last column that are `live`."""
     if lengths is None:
-        ends = [np.where(live.any(axis=3 - side), np.arange(1, live.shape[side] + 1), 0) for side in (1, 2)]
+        ends = [np.where(side, np.arange(side.shape[1]) + 1, 0) for side in (live.any(axis=2), live.any(axis=1))]
         return np.stack([of_side.max(axis=1, initial=0) for of_side in ends], axis=1)
     array = as_integers(lengths, "lengths")
     require_shape(array, "lengths", (len(live), 2))
@@ -85,6 +85,43 @@ def require_range(array: Ints, name: str, lowest: int, highest: int) -> None:
     if array.size and not lowest <= array.min() <= array.max() <= highest:
         where = np.argwhere((array < lowest) | (array > highest))[0].tolist()
         raise ValueError(f"{name}{where} is {array[tuple(where)]}, outside the range {lowest} to {highest}")
+
+
+def require_all(is_right: np.ndarray, values: Floats, name: str, wanted: str) -> None:
+    if not is_right.all():
+        where = np.argwhere(~np.atleast_1d(is_right))[0].tolist()
+        raise InputError(f"{name}{where} is {np.atleast_1d(values)[tuple(where)]}, but must be {wanted}")
+
+
+def can_broadcast(leading: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """Scores have no axes in front or all of them, each of which may be 1. NumPy would pair item t with position t."""
+    return not leading or (len(leading) == len(shape) and all(size in (1, full) for size, full in zip(leading, shape)))
+
+
+def support(scores: Floats) -> Floats:
+    """Scores that forbid what these do, and prefer nothing."""
+    return np.where(scores > -np.inf, 0.0, -np.inf)
+
+
+def finite_part(scores: Floats) -> Floats:
+    """With 0 in place of -inf."""
+    return np.where(scores > -np.inf, scores, 0.0)
+
+
+def clamp(scores: Floats, states: Ints) -> Floats:
+    """Scores (..., K) that leave each variable only its state in `states` (...). A state of -1 leaves it free."""
+    states = states[..., None]
+    return np.where((states < 0) | (states == np.arange(scores.shape[-1])), scores, -np.inf)
+
+
+def draw_states(probabilities: Floats, rng: np.random.Generator, axis: int = -1) -> Ints:
+    """The winner of a race of exponential clocks, each as fast as its state is likely."""
+    return (probabilities / rng.exponential(size=probabilities.shape)).argmax(axis=axis)
+
+
+def weigh(array: Floats, weights: Floats) -> Floats:
+    """With one weight for each place on the first axis."""
+    return array * weights.reshape(-1, *[1] * (array.ndim - 1))
 
 
 def sum_to_shape(array: Floats, shape: tuple[int, ...]) -> Floats:

@@ -28,12 +28,11 @@ class Leaves:
             (tensor, Port(factors[factor], name)) for factor in factors for name, tensor in factor._tensors.items()
         ]
         leaves += [(block.tensor, Port(Variables.of(block))) for block in blocks if block.tensor is not None]
-        every = [*(tensor for tensor, _ in leaves), *others]
-        if any(unpack_dual(tensor).tangent is not None for tensor in every):
+        self.inputs = inputs = [*(tensor for tensor, _ in leaves), *others]
+        if any(unpack_dual(tensor).tangent is not None for tensor in inputs):
             raise NotImplementedError("plait has no forward-mode derivatives; use backward or torch.autograd.grad")
-        self.device = every[0].device
-        self.dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in every), torch.float32)
-        self.every = every
+        self.device = inputs[0].device
+        self.dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in inputs), torch.float32)
         self.tensors = [tensor for tensor, _ in leaves if tensor.requires_grad]
         self.ports = [port for tensor, port in leaves if tensor.requires_grad]
 
@@ -71,8 +70,8 @@ class _Once(Function):
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> Any:
         is_finite, gradients, tensors = context.state
-        found = zip(gradients(np.where(is_finite, doubles(upstream), 0.0)), tensors)
-        of_leaves = (torch.as_tensor(gradient).to(leaf.device, leaf.dtype) for gradient, leaf in found)
+        arrays = gradients(np.where(is_finite, doubles(upstream), 0.0))
+        of_leaves = (torch.as_tensor(array).to(leaf.device, leaf.dtype) for array, leaf in zip(arrays, tensors))
         return None, None, None, *(NoDerivative.apply(gradient, upstream, *tensors) for gradient in of_leaves)
 
 

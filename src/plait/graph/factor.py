@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from plait.caching import cached_property
+from plait.graph.arrays import can_broadcast
 from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
 from plait.graph.variables import Variables
@@ -105,7 +106,7 @@ class LocalFactor(Factor):
         shapes = [view.shape for view in scope]
         if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {1}) > 1 for sizes in zip(*shapes)):
             raise ValueError(f"{name}'s variables need equal rank, and only axes of size 1 broadcast; got {shapes}")
-        self.scope = scope
+        self.scope, self.sizes = scope, tuple(view.states for view in scope)
         self.shape = tuple(max(sizes) if min(sizes) else 0 for sizes in zip(*shapes))
 
         members = np.empty((len(scope), *self.shape), dtype=np.int64)
@@ -116,7 +117,7 @@ class LocalFactor(Factor):
         self.positions = (members.min(axis=0) >= 0).nonzero()[0]
         if len(self.positions) < members.shape[1]:
             members = members.take(self.positions, axis=1)
-        items = [rows // max(view.block.per_item, 1) for rows, view in zip(members, scope)]
+        items = [view.block.items_of(rows) for rows, view in zip(members, scope)]
         for slot in range(1, len(scope)):
             self._refuse(items[slot] != items[0], "joins variables of two different items")
             for earlier in range(slot):
@@ -135,7 +136,7 @@ class LocalFactor(Factor):
 
     def _entries(self, leading: tuple[int, ...]) -> tuple[Ints, Bools]:
         """For scores whose leading axes have this shape: each row's flat entry, and which entries are read."""
-        if leading and (len(leading) != len(self.shape) or any(a not in (1, b) for a, b in zip(leading, self.shape))):
+        if not can_broadcast(leading, self.shape):
             raise ValueError(
                 f"{type(self).__name__}'s scores have leading axes {leading}, but its variables have shape "
                 f"{self.shape}: give every axis or none, and size 1 to share"
@@ -167,6 +168,11 @@ class LocalFactor(Factor):
     @abstractmethod
     def tables(self) -> tuple[Floats, Ints]:
         """The scores as tables (M, K1 * ... * Kn), and which of them each row uses."""
+
+    def tables_of(self, rows: Ints | slice = slice(None)) -> Floats:
+        """(len(rows), K1, ..., Kn)."""
+        tables, used = self.tables()
+        return tables[used[rows]].reshape(-1, *self.sizes)
 
     @abstractmethod
     def gradient_from(self, rows: Ints, tables: Floats) -> Floats:

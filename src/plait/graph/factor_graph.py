@@ -86,9 +86,7 @@ class FactorGraph:
         parts = dict(named)
         clashes = {name for name, part in named if part is not parts[name]}
         self.parts = {name: part for name, part in parts.items() if name not in clashes}
-        self.labels = {
-            name: of_states for graph in graphs for name, of_states in graph.labels.items() if name not in clashes
-        }
+        self.labels = {name: states for graph in graphs for name, states in graph.labels.items() if name not in clashes}
 
     def _named(self, parts: Mapping[str, Variables | Structure], labels: Mapping[str, Sequence[str]] = {}) -> Self:
         self.parts, self.labels = dict(parts), {name: list(of_states) for name, of_states in labels.items()}
@@ -124,19 +122,20 @@ class FactorGraph:
         return other
 
     def _untangled(self, also: Iterable[Structure] = ()) -> "FactorGraph":
-        """With tables for each chain that shares a variable with another structure, or that a factor touches twice."""
-        found = list(also)
-        for structure in (structure for structure in self.structures if structure._defines("as_tables")):
-            block, rows = structure.all_variables.block, structure.scope_rows[0]
-            is_member = np.zeros(block.live.size, dtype=bool)
-            is_member[rows[rows >= 0]] = True
-            touches = [self.count_touches(self.structures)[block][is_member]]
-            for factor in self.local_factors:
-                slots = [is_member[rows] for view, rows in zip(factor.scope, factor.members) if view.block is block]
-                touches += [np.count_nonzero(slots, axis=0)] if len(slots) > 1 else []
-            if any((counts > 1).any() for counts in touches):
-                found.append(structure)
-        return self._expanded(dict.fromkeys(found))
+        """With tables for each chain that is tangled, and for the structures in `also`."""
+        chains = (structure for structure in self.structures if structure._defines("as_tables"))
+        return self._expanded(dict.fromkeys([*also, *filter(self._is_tangled, chains)]))
+
+    def _is_tangled(self, structure: Structure) -> bool:
+        """Whether it shares a variable with another structure, or a factor touches it twice."""
+        block, rows = structure.all_variables.block, structure.scope_rows[0]
+        is_member = np.zeros(block.live.size, dtype=bool)
+        is_member[rows[rows >= 0]] = True
+        for factor in self.local_factors:
+            slots = [is_member[rows] for view, rows in zip(factor.scope, factor.members) if view.block is block]
+            if len(slots) > 1 and (np.count_nonzero(slots, axis=0) > 1).any():
+                return True
+        return bool((self.count_touches(self.structures)[block][is_member] > 1).any())
 
     def to_svg(self, beliefs: Any = None, item: int = 0) -> str:
         """A picture of one item. `beliefs` is the result of an algorithm, and shows as a pie for each variable."""
@@ -198,6 +197,16 @@ class FactorGraph:
     @property
     def variable_count(self) -> int:
         return sum(block.live.size for block in self.blocks)
+
+    @cached_property
+    def variable_items(self) -> Ints:
+        """For each variable's number, its item."""
+        return np.concatenate([np.repeat(np.arange(self.items), block.per_item) for block in self.blocks])
+
+    @cached_property
+    def is_live(self) -> Bools:
+        """For each variable's number, whether it is no padding."""
+        return np.concatenate([block.live for block in self.blocks])
 
     def numbers(self, factor: Factor) -> Ints:
         """(R, n): the numbers of the variables of each of a factor's rows, and -1 for padding."""

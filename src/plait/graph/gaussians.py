@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.graph.arrays import as_mask
+from plait.graph.arrays import as_mask, require_all
 from plait.graph.tensors import plain
 from plait.graph.variables import Block, Kind, Variables
 from plait.kernels import Floats
@@ -13,12 +13,6 @@ def as_constants(given: ArrayLike, name: str) -> Floats:
     if getattr(given, "requires_grad", False):
         raise NotImplementedError(f"expectation propagation has no gradients; detach {name}")
     return np.array(plain(given), dtype=np.float64)
-
-
-def require(is_right: np.ndarray, values: Floats, name: str, wanted: str) -> None:
-    if not is_right.all():
-        where = np.argwhere(~np.atleast_1d(is_right))[0].tolist()
-        raise ValueError(f"{name}{where} is {np.atleast_1d(values)[tuple(where)]}, but must be {wanted}")
 
 
 class Gaussians(Variables):
@@ -37,8 +31,8 @@ class Gaussians(Variables):
         if not means.ndim:
             raise ValueError("mean or variance must have shape (B, ...), with the batch first")
         live = as_mask(mask, means.shape)
-        require(np.isfinite(means) | ~live, means, "mean", "finite")
-        require((variances > 0) | ~live, variances, "variance", "above 0")
+        require_all(np.isfinite(means) | ~live, means, "mean", "finite")
+        require_all((variances > 0) | ~live, variances, "variance", "above 0")
         precisions = 1 / np.where(live, variances, np.inf)
         self._view(Block(np.stack([np.where(live, means, 0.0) * precisions, precisions], axis=-1), live, boolean=False))
         self.block.kind = Kind.GAUSSIAN

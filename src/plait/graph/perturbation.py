@@ -12,9 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from plait.graph.arrays import weigh
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.ports import Directions, Port, by_item, gathered
+from plait.graph.ports import Directions, Port, split_directions
 from plait.graph.posterior import Posterior
 from plait.graph.values import Values
 from plait.kernels import Floats
@@ -27,7 +28,7 @@ _MOST_RANGE = 1e5
 Solver = Callable[[FactorGraph, Mapping[Factor, Factor]], Posterior]
 
 
-class Solved:
+class GraphDerivatives:
     def __init__(self, posterior: Posterior, solver: Solver, stand_ins: Mapping[Factor, Factor] | None = None) -> None:
         self.posterior, self.solver, self.stand_ins = posterior, solver, stand_ins or {}
 
@@ -36,7 +37,7 @@ class Solved:
         is_uniform = bool(len(weights) and (weights == weights[0]).all())
         for port in ports:
             if (view := port.view) is not None:
-                gradients.append(q.marginals(view) * weights[0] if is_uniform else by_item(q.marginals(view), weights))
+                gradients.append(q.marginals(view) * weights[0] if is_uniform else weigh(q.marginals(view), weights))
             else:
                 if estimate is None:
                     estimate = q._estimate if is_uniform else q._weighted_estimate(np.where(q._feasible, weights, 0.0))
@@ -49,7 +50,7 @@ class Solved:
         if (~q.converged & q._feasible).any():
             cause = "this algorithm has not converged, and its gradients hold only at a fixed point"
             warnings.warn(f"{cause}; give it more iterations", RuntimeWarning, stacklevel=2)
-        of_factors = gathered(directions, of_states := q._graph.unary.zeros())
+        of_factors = split_directions(directions, of_states := q._graph.unary.zeros())
         _warn_of_lost_digits([(q.marginals(*port), direction) for port, direction in directions])
         # Each item takes a step of its own size. The scores of a factor may be shared, so they take one together.
         sizes = np.max([np.abs(of_states.by_item(block)).max(axis=(1, 2), initial=0.0) for block in q._graph.blocks], 0)
@@ -71,16 +72,15 @@ class Solved:
         pairs = zip(ahead.gradients(ports, weights), behind.gradients(ports, weights))
         return (log_z[0] - log_z[1]) / (2 * _STEP), [(first - second) / (2 * _STEP) for first, second in pairs]
 
-    def _nudged(self, of_states: Values, of_factors: Mapping[Port, Floats], step: float) -> "Solved":
+    def _nudged(self, of_states: Values, of_factors: Mapping[Port, Floats], step: float) -> "GraphDerivatives":
         graph, stand_ins = copy.copy(self.posterior._graph), dict[Factor, Factor]()
         graph.unary = graph.unary.like(graph.unary.flat + step * of_states.flat)
         for (factor, name), direction in of_factors.items():
             assert isinstance(factor, Factor)
-            stand_ins[factor] = stand_ins.get(factor, factor)._with_scores(
-                name, getattr(factor, name) + step * direction
-            )
+            nudged = getattr(factor, name) + step * direction
+            stand_ins[factor] = stand_ins.get(factor, factor)._with_scores(name, nudged)
         graph._hold([stand_ins.get(factor, factor) for factor in graph.factors])
-        return Solved(self.solver(graph, stand_ins), self.solver, stand_ins)
+        return GraphDerivatives(self.solver(graph, stand_ins), self.solver, stand_ins)
 
 
 def _warn_of_lost_digits(directions: Sequence[tuple[Floats, Floats]]) -> None:
@@ -89,6 +89,5 @@ def _warn_of_lost_digits(directions: Sequence[tuple[Floats, Floats]]) -> None:
     effects = np.concatenate([np.abs(marginals * direction).reshape(-1) for marginals, direction in directions])
     if sizes.max(initial=0.0) > _MOST_RANGE * max(effects.max(initial=0.0), 1.0):
         cause = "the loss depends steeply on a tiny marginal of a graph, so its gradient has few right digits or none"
-        warnings.warn(
-            f"{cause}; clamp the marginals, or take the loss from log_partition", RuntimeWarning, stacklevel=2
-        )
+        advice = "clamp the marginals, or take the loss from log_partition"
+        warnings.warn(f"{cause}; {advice}", RuntimeWarning, stacklevel=2)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from plait.graph.arrays import finite_part
 from plait.graph.factor import Factor
 from plait.graph.values import Values
 from plait.graph.variables import Variables
@@ -45,14 +46,10 @@ class Unrolled(Protocol):
 def scores_at(ports: Sequence[Port]) -> Directions:
     """As a direction, in which what is forbidden does not move."""
     scores = [getattr(port.part, port.name) if port.view is None else port.view.scores for port in ports]
-    return [(port, np.where(array > -np.inf, array, 0.0)) for port, array in zip(ports, scores)]
+    return [(port, finite_part(array)) for port, array in zip(ports, scores)]
 
 
-def by_item(gradient: Floats, weights: Floats) -> Floats:
-    return gradient * weights.reshape(-1, *[1] * (gradient.ndim - 1))
-
-
-def gathered(directions: Directions, of_states: Values) -> dict[Port, Floats]:
+def split_directions(directions: Directions, of_states: Values) -> dict[Port, Floats]:
     """Add the direction of every state's score to `of_states`, and return that of each of the factors' own arrays."""
     of_factors = dict[Port, Floats]()
     for port, direction in directions:

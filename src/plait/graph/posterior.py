@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from plait.caching import cached_property
-from plait.graph.arrays import entropy_terms, sum_by_item
+from plait.graph.arrays import draw_states, entropy_terms, sum_by_item
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.ports import Unrolled
@@ -19,13 +19,15 @@ from plait.kernels import Bools, Floats, Ints
 # Whether each item has converged, or a function that finds out.
 Verdict = Bools | Callable[[], Bools]
 Parts = Sequence[Variables | Structure]
+# For each factor, an array for each of its own arrays of scores.
+Gradients = dict[Factor, dict[str, Floats]]
 
 
 class Estimate(NamedTuple):
     """log Z of each item, and its gradient with respect to the factors' own score arrays."""
 
     log_z: Floats
-    gradients: dict[Factor, dict[str, Floats]]
+    gradients: Gradients
 
     @classmethod
     def from_terms(cls, base: Floats, summaries: dict[Factor, Summary]) -> "Estimate":
@@ -34,7 +36,14 @@ class Estimate(NamedTuple):
         return cls(base, {factor: summary.gradients for factor, summary in summaries.items()})
 
 
-class Part(Protocol):
+def add_gradients(totals: Gradients, more: Gradients) -> None:
+    """For the factors that are in `totals`."""
+    for factor, total in totals.items():
+        for name, gradient in more[factor].items():
+            total[name] = total.get(name, 0.0) + gradient
+
+
+class IndependentPart(Protocol):
     """Some variables that are independent of all others."""
 
     def entropy(self) -> Floats: ...
@@ -60,6 +69,10 @@ class Result:
     def converged(self) -> Bools:
         return self._converged() if callable(self._converged) else self._converged
 
+    def decode(self, part: Any) -> Any:
+        """The state of each variable, or a structure's configuration; -1 in padding. For a list of parts, a list."""
+        return list(map(self.decode, part)) if isinstance(part, list | tuple) else self._present(part, self._likeliest)
+
     def _likeliest(self, block: Block, threshold: float = 0.5) -> Ints:
         marginals = self._values[block]
         states = (marginals[:, 1] > threshold).astype(np.int64) if block.boolean else marginals.argmax(axis=1)
@@ -82,10 +95,6 @@ class Assignment(Result):
         """(B,): the configuration's total score, or -inf if none was found."""
         return best_score(self._graph, self._values, self._feasible)
 
-    def decode(self, part: Any) -> Any:
-        """The state of each variable, or a structure's configuration; -1 in padding. For a list of parts, a list."""
-        return list(map(self.decode, part)) if isinstance(part, list | tuple) else self._present(part, self._likeliest)
-
 
 class Posterior(Result):
     """A distribution over the variables of a graph. log Z and the factors' marginals are computed when first read."""
@@ -104,7 +113,7 @@ class Posterior(Result):
         log_z: Floats | None = None,
         decoder: Callable[["Posterior", Parts, float], Assignment | None] | None = None,
         incoming: Callable[[Structure], Floats] | None = None,
-        factorisation: Callable[[], tuple[Selection, Sequence[Part]]] | None = None,
+        factorisation: Callable[[], tuple[Selection, Sequence[IndependentPart]]] | None = None,
         unroll: Callable[[], Unrolled] | None = None,
     ) -> None:
         """An algorithm gives as much as it has.
@@ -129,11 +138,9 @@ class Posterior(Result):
         estimate = self._estimator(weights)
         if not self._stand_ins:
             return estimate
-        gradients: dict[Any, dict[str, Floats]] = {
-            factor: dict(estimate.gradients.get(factor, {})) for factor in self._graph.factors
-        }
+        gradients: Gradients = {factor: dict(estimate.gradients.get(factor, {})) for factor in self._graph.factors}
         for (structure, name), (table, _) in self._stand_ins.items():
-            assert isinstance(table, Factor)
+            assert isinstance(structure, Factor) and isinstance(table, Factor)
             gradients[structure][name] = estimate.gradients[table]["scores"].reshape(getattr(structure, name).shape)
         return Estimate(estimate.log_z, gradients)
 
@@ -185,7 +192,7 @@ class Posterior(Result):
         total = sum((part.entropy() for part in parts), np.zeros(self._graph.items))
         for block, rows in singles.items():
             by_row = entropy_terms(self._values[block][rows]).sum(axis=1)
-            total += sum_by_item(by_row, rows // max(block.per_item, 1), len(total))
+            total += sum_by_item(by_row, block.items_of(rows), len(total))
         return np.where(self._feasible, np.maximum(total, 0.0), 0.0)
 
     def sample(self, part: Any, count: int, seed: int | np.random.Generator | None = None) -> Any:
@@ -198,24 +205,21 @@ class Posterior(Result):
         for block, rows in singles.items():
             marginals = self._values[block][rows]
             for draw in states:
-                draw[graph.first_numbers[block] + rows] = (marginals / rng.exponential(size=marginals.shape)).argmax(
-                    axis=1
-                )
+                draw[graph.first_numbers[block] + rows] = draw_states(marginals, rng)
         for independent in parts:
             independent.sample(states, rng)
-        states[:, np.concatenate([np.repeat(~self._feasible, block.per_item) for block in graph.blocks])] = -1
+        states[:, ~self._feasible[graph.variable_items]] = -1
 
         def draws_of(one: Variables | Structure) -> Ints:
             return np.stack([self._present(one, graph.by_block(draw).__getitem__) for draw in states], 1)[:, :count]
 
         return list(map(draws_of, part)) if isinstance(part, list | tuple) else draws_of(part)
 
-    def _as_distribution(self) -> tuple[Selection, Sequence[Part]]:
+    def _as_distribution(self) -> tuple[Selection, Sequence[IndependentPart]]:
         if self._factorisation is None:
             cause = "this algorithm gives marginals, but no one distribution that has them"
-            raise NotImplementedError(
-                f"{cause}; entropy and samples come from exact or mean_field, for discrete graphs"
-            )
+            advice = "entropy and samples come from exact or mean_field, for discrete graphs"
+            raise NotImplementedError(f"{cause}; {advice}")
         return self._factorisation()
 
     def decode(self, part: Any, threshold: float = 0.5) -> Any:

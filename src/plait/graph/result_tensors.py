@@ -10,7 +10,7 @@ from plait.caching import cached_property
 from plait.graph.autograd import Leaves
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.perturbation import Solved
+from plait.graph.perturbation import GraphDerivatives
 from plait.graph.ports import Port, Unrolled, scores_at
 from plait.graph.posterior import Assignment, Posterior, Result, assigned
 from plait.graph.variables import Variables
@@ -46,7 +46,7 @@ class TensorAssignment(TensorResult):
         def solve(graph: FactorGraph, _: object = None) -> Posterior:
             return assigned(graph, result._values, result._feasible)
 
-        return self._leaves.log_z(result.score, lambda: Solved(solve(result._graph), solve))
+        return self._leaves.log_z(result.score, lambda: GraphDerivatives(solve(result._graph), solve))
 
 
 class TensorPosterior(TensorResult):
@@ -55,7 +55,7 @@ class TensorPosterior(TensorResult):
     An estimate of log Z that merely ran out of iterations keeps the marginals as its gradient, which costs nothing.
     """
 
-    def __init__(self, solved: Solved, has_fixed_rounds: bool) -> None:
+    def __init__(self, solved: GraphDerivatives, has_fixed_rounds: bool) -> None:
         super().__init__(solved.posterior)
         self._solved, self._has_fixed_rounds = solved, has_fixed_rounds
 
@@ -76,8 +76,8 @@ class TensorPosterior(TensorResult):
 
         def gradients(upstream: Floats) -> list[Floats]:
             ports = [stand_ins.get(port, port) for port in self._leaves.ports]
-            found = self._rounds.gradients(of and stand_ins.get(of, of), upstream, ports)
-            return [gradient.reshape(leaf.shape) for gradient, leaf in zip(found, self._leaves.tensors)]
+            of_ports = self._rounds.gradients(of and stand_ins.get(of, of), upstream, ports)
+            return [gradient.reshape(leaf.shape) for gradient, leaf in zip(of_ports, self._leaves.tensors)]
 
         return self._leaves.once(value, gradients)
 
@@ -126,4 +126,4 @@ def in_tensors(result: Result, function: Callable[..., Any], arguments: Any, nam
                 settings["max_iterations"] = max(settings["max_iterations"], _MOST_ITERATIONS)
         return function(**settings)
 
-    return TensorPosterior(Solved(result, solve), call.arguments.get("tolerance") == 0)
+    return TensorPosterior(GraphDerivatives(result, solve), call.arguments.get("tolerance") == 0)

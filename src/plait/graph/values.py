@@ -63,13 +63,20 @@ class Values:
         """From one-hot numbers, the state of each variable of a view, or -1 if it has none."""
         return view.take(_hot_states(self[view.block]), padding=-1)
 
-    def set(self, view: Variables, values: Floats, items: Ints) -> None:
-        """Write the given items of a view that has the batch first."""
-        if view.is_whole and len(items) == self.items:
+    def set(self, view: Variables, values: Floats, items: Ints | None = None) -> None:
+        """Write a view that has the batch first: all of it, or these items."""
+        if items is not None and len(items) < self.items:
+            rows, values = view.rows[items], values[items]
+        elif view.is_whole:
             self.get(view)[...] = values
+            return
         else:
-            rows = view.rows[items]
-            self[view.block][rows[rows >= 0]] = values[items][rows >= 0]
+            rows = view.rows
+        self[view.block][rows[rows >= 0]] = values[rows >= 0]
+
+    def set_states(self, view: Variables, states: Ints, items: Ints | None = None) -> None:
+        """The inverse of `states`."""
+        self.set(view, view.one_hot(states), items)
 
     def assign(self, other: "Values | float", items: Bools) -> None:
         """Overwrite whole items."""
@@ -87,7 +94,7 @@ class Values:
             log_z = (_softmax_pairs if block.states == 2 else _softmax_rows)(self[block], rows, out[block])
             if copies is not None:
                 np.multiply(log_z, copies[block][rows], out=log_z, where=log_z > -np.inf)
-            total += sum_by_item(log_z, rows // max(block.per_item, 1), self.items)
+            total += sum_by_item(log_z, block.items_of(rows), self.items)
         return total
 
     def maximise(self, selection: Selection, out: "Values") -> Floats:
@@ -95,7 +102,7 @@ class Values:
         total = np.zeros(self.items)
         for block, rows in selection.items():
             best = _one_hot_rows(self[block], rows, out[block])
-            total += sum_by_item(best, rows // max(block.per_item, 1), self.items)
+            total += sum_by_item(best, block.items_of(rows), self.items)
         return total
 
     def expect(self, scores: "Values") -> Floats:
@@ -109,7 +116,7 @@ class Values:
 def of_items(selection: Selection, items: Bools) -> Selection:
     if items.all():
         return selection
-    return {block: rows[items[rows // max(block.per_item, 1)]] for block, rows in selection.items()}
+    return {block: rows[items[block.items_of(rows)]] for block, rows in selection.items()}
 
 
 @kernel
@@ -173,7 +180,7 @@ def _one_hot_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
         state = first_largest(scores[row])
         best[i] = scores[row, state]
         out[row, :] = 0.0
-        out[row, state] = best[i] > -np.inf
+        out[row, state] = 1.0 if best[i] > -np.inf else 0.0
     return best
 
 

@@ -44,6 +44,9 @@ class Block:
         """Each variable's row in `scores`, in the block's shape, and -1 for padding."""
         return np.where(self.live, np.arange(self.live.size), -1).reshape(self.shape)
 
+    def items_of(self, rows: Ints) -> Ints:
+        return rows // max(self.per_item, 1)
+
 
 class Variables:
     """Categorical variables with their unary scores.
@@ -132,6 +135,11 @@ class Variables:
         """An array (..., K) in the form that users see."""
         return by_state
 
+    def one_hot(self, states: Ints) -> Floats:
+        """(..., K), from a state for each variable. Padding and a state of -1 are all 0."""
+        chosen = states[..., None] == np.arange(self.states)
+        return (chosen & self.mask[..., None]).astype(np.float64)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, states={self.states})"
 
@@ -159,8 +167,8 @@ class Indicators(Variables):
     """What `equals` returns. They are no variables of their own: each is on when its `source` has its `state`."""
 
     def __init__(self, source: Variables, state: Ints) -> None:
-        rows, every = np.broadcast_arrays(source.rows, state)
-        require_range(np.where(rows >= 0, every, 0), "the state", 0, source.states - 1)
+        rows, states = np.broadcast_arrays(source.rows, state)
+        require_range(np.where(rows >= 0, states, 0), "the state", 0, source.states - 1)
         self.block, self.is_whole, self.source = source.block, False, source._select(rows.copy())
         # Axes of size 1 stay so, which lets the rows of a factor share a table.
         self.state = state.clip(0, source.states - 1).reshape((1,) * (rows.ndim - state.ndim) + state.shape)

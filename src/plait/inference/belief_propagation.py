@@ -19,7 +19,7 @@ from plait.graph.ports import Unrolled
 from plait.graph.posterior import Estimate, Posterior, Verdict
 from plait.inference import odds
 from plait.inference.least_risk import decode_together
-from plait.inference.schedules import SCHEDULES, Sequential
+from plait.inference.schedules import SCHEDULES, Parallel, Residual, Sequential
 from plait.inference.settings import check_damping, check_stopping, periods
 from plait.inference.tree_schedule import solve_trees
 from plait.kernels import Bools, Floats, Ints
@@ -68,15 +68,7 @@ def belief_propagation(
         raise ValueError(f'schedule must be "sequential", "parallel" or "residual", not {schedule!r}')
     period = periods(graph, every)
     order = SCHEDULES[schedule](graph, period, damping, max_iterations)
-    state, is_tree = order.state, solve_trees(order.state)
-    converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
-    iterations = converged.astype(np.int64)
-    if not converged.all() and schedule != "residual" and set(period.values()) == {1} and odds.suits(graph):
-        is_done, used = odds.propagate(state, ~converged, max_iterations, tolerance, damping, schedule == "parallel")
-        verdict: Verdict = converged | is_done
-        iterations += used
-    else:
-        verdict = _iterate(order, is_tree, converged, iterations, tolerance)
+    state, (verdict, iterations) = order.state, _propagate(order, tolerance)
 
     # log Z ≈ Σ_f log Z_f(what comes in to f) + Σ_i (1 - degree of i) log Z_i(belief)
     marginals, copies = graph.unary.zeros(), {block: 1 - degrees for block, degrees in graph.degrees.items()}
@@ -95,7 +87,7 @@ def belief_propagation(
     def unroll() -> Unrolled:
         from plait.inference.unrolled.belief_propagation import MessageRounds
 
-        return MessageRounds(graph, marginals, iterations, damping, schedule == "parallel", period)
+        return MessageRounds(graph, marginals, feasible, iterations, damping, schedule == "parallel", period)
 
     if mean := order.mean_marginals():
         marginals.assign(mean, feasible & ~has_converged())
@@ -112,9 +104,18 @@ def belief_propagation(
     )
 
 
-def _iterate(order: Sequential, is_tree: Bools, converged: Bools, iterations: Ints, tolerance: float) -> Verdict:
-    """Sweep until the items converge, adding to their `iterations`."""
+def _propagate(order: Sequential, tolerance: float) -> tuple[Verdict, Ints]:
+    """Send messages until each item has converged or is out of iterations, and say how many it took."""
     state, graph = order.state, order.graph
+    is_tree = solve_trees(state)
+    converged = is_tree & all(factor.has_exact_messages for factor in graph.factors)
+    iterations = np.where(converged, 1, 0)
+    is_plain = not isinstance(order, Residual) and set(order.periods.values()) == {1}
+    if not converged.all() and is_plain and odds.suits(graph):
+        settings = order.max_iterations, tolerance, order.damping, isinstance(order, Parallel)
+        is_done, used = odds.propagate(state, ~converged, *settings)
+        return converged | is_done, iterations + used
+
     # Structures speak first, so that the other factors start from sensible beliefs.
     state.sweep(graph.structures, ~is_tree)
     state.largest_rise(~converged)
@@ -130,7 +131,7 @@ def _iterate(order: Sequential, is_tree: Bools, converged: Bools, iterations: In
         iterations[~converged] += 1
         if state.iteration + 1 >= order.max_iterations:
             # The last check costs as much as an iteration, and a learner never reads it.
-            return settled
+            return settled, iterations
         converged = settled()
         state.iteration += 1
-    return converged
+    return converged, iterations

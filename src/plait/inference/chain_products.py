@@ -14,12 +14,10 @@ import numpy as np
 
 from plait.factors.chain import Chain
 from plait.factors.latent_chain import LatentChain
-from plait.graph.arrays import sum_to_shape
-from plait.graph.factor import Factor
+from plait.graph.arrays import sum_to_shape, weigh
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.ports import by_item
-from plait.graph.posterior import Assignment, Estimate, Parts, Posterior
-from plait.kernels import Floats
+from plait.graph.posterior import Assignment, Estimate, Gradients, Parts, Posterior
+from plait.kernels import Floats, Ints
 
 _LEAST = 1e-300
 
@@ -52,40 +50,38 @@ def propagate(graph: FactorGraph, max_iterations: int, tolerance: float, damping
             cavity = _Scores(*(whole[items] - of_site[items] for whole, of_site in zip(belief, site)))
             marginals, target = _projected(expert, _tilted(expert, cavity, items))
             for whole, of_site, new in zip(belief, site, target):
-                step = (1 - damping) * np.subtract(
-                    new, whole[items], out=np.zeros(new.shape), where=whole[items] > -np.inf
-                )
+                gap = np.subtract(new, whole[items], out=np.zeros(new.shape), where=whole[items] > -np.inf)
+                step = (1 - damping) * gap
                 whole[items] += step
                 of_site[items] += step
-            change, last[items] = (
-                np.maximum(change, np.abs(marginals - last[items]).max(axis=(1, 2), initial=0)),
-                marginals,
-            )
-        converged[items], iterations[items] = change <= tolerance, iterations[items] + 1
+            change = np.maximum(change, np.abs(marginals - last[items]).max(axis=(1, 2), initial=0))
+            last[items] = marginals
+        converged[items] = change <= tolerance
+        iterations[items] += 1
     approximation = Chain(*belief, lengths)
 
     def estimate(weights: Floats) -> Estimate:
         """log Z ≈ Σ_m log Z(expert m times its cavity) - (M - 1) log Z(q)."""
         log_z = (1 - len(experts)) * np.where(feasible, approximation.log_partition, 0.0)
-        gradients = dict[Factor, dict[str, Floats]]()
+        gradients = Gradients()
         for expert, site in zip(experts, sites):
             tilted = _tilted(expert, _Scores(*map(np.subtract, belief, site)), expert.row_items)
-            log_z, steps = log_z + tilted.log_partition, by_item(tilted.transition_marginals, weights)
-            of_latent = {"latent_scores": by_item(tilted.marginals, weights)}
+            log_z, steps = log_z + tilted.log_partition, weigh(tilted.transition_marginals, weights)
+            of_latent = {"latent_scores": weigh(tilted.marginals, weights)}
             gradients[expert] = of_latent | {"transition": sum_to_shape(steps, expert.transition.shape)}
         for chain in chains:
-            steps = sum_to_shape(by_item(approximation.transition_marginals, weights), chain.transition.shape)
+            steps = sum_to_shape(weigh(approximation.transition_marginals, weights), chain.transition.shape)
             gradients[chain] = {"transition": steps, **chain._counts_at_ends(approximation.marginals, weights)}
         return Estimate(log_z, gradients)
 
     def decode(q: Posterior, parts: Parts, threshold: float) -> Assignment:
         one_hot, states = graph.unary.zeros(), approximation.min_risk(q._gains(view, threshold))
-        one_hot.set(view, approximation._one_hot(states), experts[0].row_items)
+        one_hot.set_states(view, states)
         return Assignment(graph, one_hot, feasible, converged, iterations)
 
     feasible = (approximation.log_partition > -np.inf) & (last.any(axis=(1, 2)) | (lengths == 0))
     values, progress = graph.unary.zeros(), (feasible, converged & feasible, iterations)
-    values.set(view, approximation.marginals, experts[0].row_items)
+    values.set(view, approximation.marginals)
     return ProductPosterior(approximation, graph, values, *progress, estimate, decoder=decode)
 
 
@@ -113,23 +109,19 @@ def _base(graph: FactorGraph, experts: Sequence[LatentChain], chains: Sequence[C
     return _Scores(labels, steps)
 
 
-def _tilted(expert: LatentChain, cavity: _Scores, items: np.ndarray) -> Chain:
-    transition = (
-        expert.transition[items] if expert.transition.ndim == 4 and len(expert.transition) > 1 else expert.transition
-    )
+def _tilted(expert: LatentChain, cavity: _Scores, items: Ints) -> Chain:
+    """The expert times its cavity, over the latent states."""
+    is_shared = expert.transition.ndim == 2 or len(expert.transition) == 1
+    scores = expert.latent_scores[items] + cavity.labels.repeat(expert.substates, axis=2)
     steps = cavity.steps.repeat(expert.substates, axis=2).repeat(expert.substates, axis=3)
-    steps += transition
-    return Chain(
-        expert.latent_scores[items] + cavity.labels.repeat(expert.substates, axis=2), steps, expert.lengths[items]
-    )
+    steps += expert.transition if is_shared else expert.transition[items]
+    return Chain(scores, steps, expert.lengths[items])
 
 
 def _projected(expert: LatentChain, tilted: Chain) -> tuple[Floats, _Scores]:
     """The labels' marginals, and the chain that has their pair marginals: P(y_0) and P(y_{t+1} | y_t)."""
-    size, substates, pairs = expert.variables.states, expert.substates, tilted.transition_marginals
-    pairs = sum(
-        (pairs[:, :, i::substates, j::substates] for i in range(substates) for j in range(substates)), np.zeros(())
-    )
+    size, substates, latent = expert.variables.states, range(expert.substates), tilted.transition_marginals
+    pairs = sum(latent[:, :, i :: len(substates), j :: len(substates)] for i in substates for j in substates)
     marginals = expert.visible(tilted.marginals)
     first = np.where(np.arange(marginals.shape[1])[:, None] == 0, np.log(marginals + _LEAST), 0.0)
     return marginals, _Scores(first, np.log(pairs + _LEAST) - np.log(marginals[:, :-1, :, None] + size * _LEAST))

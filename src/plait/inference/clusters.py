@@ -1,6 +1,5 @@
 """Clusters for mean field: sets of variables that keep their dependencies, each solved by a junction tree."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,9 +31,8 @@ def read_clusters(graph: FactorGraph, clusters: Clusters) -> tuple[list[Bools], 
     touched = [structure for structure in graph.structures if counts[graph.marked([structure])].any()]
     for structure in touched:
         if not structure._defines("as_tables"):
-            raise ValueError(
-                f"a {type(structure).__name__} is a cluster by itself, and no other can have its variables"
-            )
+            name = type(structure).__name__
+            raise ValueError(f"a {name} is a cluster by itself, and no other can have its variables")
     return marks, touched
 
 
@@ -42,11 +40,8 @@ class Cluster:
     """It keeps the factor rows that lie wholly within it."""
 
     def __init__(self, graph: FactorGraph, is_member: Bools) -> None:
-        inside = {
-            factor: is_member[graph.numbers(factor)].all(axis=1)
-            for factor in graph.local_factors
-            if not factor.is_dense
-        }
+        sparse = (factor for factor in graph.local_factors if not factor.is_dense)
+        inside = {factor: is_member[graph.numbers(factor)].all(axis=1) for factor in sparse}
         self.rows = {factor: np.flatnonzero(is_inside) for factor, is_inside in inside.items() if is_inside.any()}
         self.tree, is_single = JunctionTree(graph, list(self.rows), _MEMORY_LIMIT, self.rows), is_member.copy()
         for factor, rows in self.rows.items():
@@ -63,9 +58,8 @@ def with_joint_rows(
     factor: LocalFactor, terms: Summary, rows: Ints, counts: Floats, marginals: Values, weights: Floats
 ) -> Summary:
     """`terms` took the variables of these rows as independent, but a cluster's log Z has them, with these counts."""
-    beliefs = (marginals[view.block][members[rows]] for view, members in zip(factor.scope, factor.members))
-    products = functools.reduce(
-        lambda a, b: np.einsum("r...,rk->r...k", a, b), beliefs, weights[factor.row_items[rows]]
-    )
+    products = weights[factor.row_items[rows]]
+    for view, members in zip(factor.scope, factor.members):
+        products = np.einsum("r...,rk->r...k", products, marginals[view.block][members[rows]])
     terms.by_row[rows] = 0.0
     return Summary(terms.by_row, {"scores": terms.gradients["scores"] - factor.gradient_from(rows, products) + counts})

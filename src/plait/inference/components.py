@@ -1,6 +1,7 @@
 """The order of updates for coordinate ascent: each structure and cluster, then other variables colour by colour."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -48,45 +49,51 @@ def _of_cluster(graph: FactorGraph, is_member: Bools) -> Component:
     return Component(None, members, crossing, cluster)
 
 
-def components(graph: FactorGraph, algorithm: str, clusters: Sequence[Bools] = ()) -> list[Component]:
-    advice = f"{algorithm} cannot treat them as independent components; use belief_propagation"
+def structure_owners(graph: FactorGraph, advice: str) -> Ints:
+    """For each variable's number, the index of the one structure that has it, or -1."""
     owners = np.full(graph.variable_count, -1)
     for index, structure in enumerate(graph.structures):
-        numbers = graph.numbers(structure)
-        numbers = numbers[numbers >= 0]
-        if (owners[numbers] >= 0).any():
+        is_member = graph.marked([structure])
+        if (owners[is_member] >= 0).any():
             raise ValueError(f"two structures share variables, and {advice}")
-        owners[numbers] = index
+        owners[is_member] = index
+    return owners
+
+
+def components(graph: FactorGraph, algorithm: str, clusters: Sequence[Bools] = ()) -> list[Component]:
+    advice = f"{algorithm} cannot treat them as independent components; use belief_propagation"
+    owners = structure_owners(graph, advice)
     for index, is_member in enumerate(clusters, len(graph.structures)):
         owners[is_member] = index
-
-    neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
-    for factor in graph.local_factors:
-        numbers = graph.numbers(factor)
-        moments = [view for view in factor.scope if view.block.kind is Kind.MOMENTS]
-        if len(moments) > 1 or (moments and len(factor.scope) > 2):
-            raise ValueError("a table may join a GaussianChain's moments only to one discrete variable")
-        if clusters:
-            of_slots = owners[numbers]
-            numbers = numbers[(of_slots != of_slots[:, :1]).any(axis=1) | (of_slots[:, 0] < len(graph.structures))]
-        for slot in range(numbers.shape[1]):
-            for earlier in range(slot):
-                first, second = owners[numbers[:, earlier]], owners[numbers[:, slot]]
-                if ((first == second) & (first >= 0)).any():
-                    kind = "cluster and one outside it" if clusters else "structure"
-                    raise ValueError(f"a {type(factor).__name__} joins two variables of one {kind}, and {advice}")
-                neighbours.append(numbers[(first < 0) & (second < 0)][:, [earlier, slot]])
-
-    is_free = (owners < 0) & np.concatenate([block.live for block in graph.blocks])
-    colours = np.where(is_free, 0, -1)
-    pairs = np.sort(np.concatenate(neighbours), axis=1)
-    if len(pairs):
+    colours = np.where((owners < 0) & graph.is_live, 0, -1)
+    if len(pairs := _free_neighbours(graph, owners, bool(clusters), advice)):
         _colour(pairs[np.argsort(pairs[:, 1], kind="stable")], colours)
     return [
         *(component_of(graph, structure, owners == index) for index, structure in enumerate(graph.structures)),
         *(_of_cluster(graph, is_member) for is_member in clusters),
         *(component_of(graph, None, colours == colour) for colour in range(colours.max(initial=-1) + 1)),
     ]
+
+
+def _free_neighbours(graph: FactorGraph, owners: Ints, has_clusters: bool, advice: str) -> Ints:
+    """The pairs (earlier, later) of variables with no owner that a factor joins. It may not join two with one owner."""
+    neighbours: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
+    for factor in graph.local_factors:
+        numbers = graph.numbers(factor)
+        moments = [view for view in factor.scope if view.block.kind is Kind.MOMENTS]
+        if len(moments) > 1 or (moments and len(factor.scope) > 2):
+            raise ValueError("a table may join a GaussianChain's moments only to one discrete variable")
+        if has_clusters:
+            of_slots = owners[numbers]
+            within_cluster = (of_slots == of_slots[:, :1]).all(axis=1) & (of_slots[:, 0] >= len(graph.structures))
+            numbers = numbers[~within_cluster]
+        for earlier, later in combinations(range(len(factor.scope)), 2):
+            first, second = owners[numbers[:, earlier]], owners[numbers[:, later]]
+            if ((first == second) & (first >= 0)).any():
+                kind = "cluster and one outside it" if has_clusters else "structure"
+                raise ValueError(f"a {type(factor).__name__} joins two variables of one {kind}, and {advice}")
+            neighbours.append(numbers[(first < 0) & (second < 0)][:, [earlier, later]])
+    return np.sort(np.concatenate(neighbours), axis=1)
 
 
 @kernel

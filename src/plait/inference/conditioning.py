@@ -7,10 +7,10 @@ Given y_c, each factor that joins the two parts is a unary score of the structur
 
 import numpy as np
 
-from plait.graph.arrays import entropy_terms, sum_by_item
-from plait.graph.factor import Factor, LocalFactor, Summary
+from plait.graph.arrays import draw_states, entropy_terms, finite_part, sum_by_item
+from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import Estimate
+from plait.graph.posterior import Estimate, Gradients, add_gradients
 from plait.graph.structure import Structure
 from plait.graph.values import Values
 from plait.inference.alone import Alone
@@ -33,10 +33,7 @@ class Conditioning:
         self.graph = graph
         refuse_dense(factors)
         structures = [factor for factor in factors if isinstance(factor, Structure)]
-        self.inner = max(
-            structures,
-            key=lambda structure: structure.all_variables.mask.sum() * np.log(structure.all_variables.states),
-        )
+        self.inner = max(structures, key=_log_configurations)
         self.others = [factor for factor in factors if factor is not self.inner]
 
         # The last entry of these marks stands for padding, whose number is -1.
@@ -83,7 +80,7 @@ class Conditioning:
             one_hot[block][rows] = chosen
             fields[block][rows] = scores = np.where(chosen, fields[block][rows], -np.inf)
             counted = np.where(self.is_inner[block][rows], 0.0, scores.max(axis=1))
-            outside += sum_by_item(counted, rows // block.per_item, self.graph.items)
+            outside += sum_by_item(counted, block.items_of(rows), self.graph.items)
         self.free.add_inputs(one_hot, fields, items)
         return one_hot, fields.get(self.inner.all_variables), outside
 
@@ -107,13 +104,11 @@ class Conditioning:
         best = np.full(self.graph.items, -np.inf)
         for case in range(self.cases.max(initial=1)):
             within, incoming, total = self._settled(case)
-            total -= sum(
-                factor.log_derivations(within.states(factor.all_variables))
-                for factor in self.others
-                if isinstance(factor, Structure)
-            )
+            for factor in self.others:
+                if isinstance(factor, Structure):
+                    total -= factor.log_derivations(within.states(factor.all_variables))
             inner_best, states = self.inner.maximise(incoming)
-            within.set(self.inner.all_variables, self.inner._one_hot(states), self.inner.row_items)
+            within.set_states(self.inner.all_variables, states)
             better, best = total + inner_best > best, np.maximum(total + inner_best, best)
             for block in {self.inner.all_variables.block, *self.held}:
                 one_hot.by_item(block)[better] = within.by_item(block)[better]
@@ -123,7 +118,7 @@ class Conditioning:
         """log Z, and each case's posterior (cases, B)."""
         by_case = np.array([self._case_log_z(case) for case in range(self.cases.max(initial=1))])
         log_z = np.logaddexp.reduce(by_case, axis=0)
-        shares = np.exp(by_case - np.where(log_z > -np.inf, log_z, 0.0))
+        shares = np.exp(by_case - finite_part(log_z))
         shares[shares < _NEGLIGIBLE] = 0.0
         return log_z, shares / np.maximum(shares.sum(axis=0), _NEGLIGIBLE)
 
@@ -137,30 +132,31 @@ class Conditioning:
 
     def sample(self, states: Ints, rng: np.random.Generator) -> None:
         shares, graph = self._shares()[1], self.graph
-        cases = np.array([(shares / rng.exponential(size=shares.shape)).argmax(axis=0) for _ in states])
-        items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])
+        cases = np.array([draw_states(shares, rng, axis=0) for _ in states])
         for case in np.unique(cases):
             draws = np.flatnonzero((cases == case).any(axis=1))
             (one_hot, incoming, _), drawn = self._given(case, (cases == case).any(axis=0)), states[draws]
             Alone(graph, self.inner, incoming).sample(drawn, rng)
             for block, rows in self.held.items():
                 drawn[:, graph.first_numbers[block] + rows] = one_hot[block][rows].argmax(axis=1)
-            states[draws] = np.where(cases[draws][:, items] == case, drawn, states[draws])
+            states[draws] = np.where(cases[draws][:, graph.variable_items] == case, drawn, states[draws])
 
     def solve(self, weights: Floats, marginals: Values) -> Estimate:
         log_z, shares = self._shares()
-        gradients: dict[Factor, dict[str, Floats]] = {factor: {} for factor in (self.inner, *self.others)}
+        gradients: Gradients = {factor: {} for factor in (self.inner, *self.others)}
         # Case 0 always runs, so that every gradient exists even if nothing is feasible.
         for case in np.union1d([0], np.flatnonzero(shares.any(axis=1))):
             share = shares[case]
             within, incoming, _ = self._given(case, share > 0)
             solution = self.inner.solve(incoming, share * weights)
-            within.set(self.inner.all_variables, solution.marginals, self.inner.row_items)
+            within.set(self.inner.all_variables, solution.marginals)
             for block in {self.inner.all_variables.block, *self.held}:
                 total = marginals.by_item(block)
                 np.minimum(total + share[:, None, None] * within.by_item(block), 1.0, out=total)
-            terms = {factor: factor.score_terms(within, share * weights) for factor in self.others}
-            for factor, summary in {**terms, self.inner: Summary(solution.log_z, solution.gradients)}.items():
-                for name, gradient in summary.gradients.items():
-                    gradients[factor][name] = gradients[factor].get(name, 0.0) + gradient
+            of_others = {factor: factor.score_terms(within, share * weights).gradients for factor in self.others}
+            add_gradients(gradients, {**of_others, self.inner: solution.gradients})
         return Estimate(log_z, gradients)
+
+
+def _log_configurations(structure: Structure) -> float:
+    return structure.all_variables.mask.sum() * np.log(structure.all_variables.states)

@@ -39,18 +39,22 @@ class CoordinateAscent:
         for component in self.components:
             self._respond(component, self.feasible)
         if init is not None:
-            start_from(getattr(init, "_arrays", init), self.marginals)
+            start_from(init, self.marginals)
 
     def run(self, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
         self._iterate(self.feasible.copy(), max_iterations, tolerance, periods)
         # Hard zeros can leave a component with no state. From a feasible assignment that cannot happen again.
         if not self.feasible.all():
             sparse = [factor for factor in self.graph.factors if not factor.is_dense]
-            one_hot, found = find_feasible(self.graph._with(sparse), ~self.feasible)
-            self.marginals.assign(one_hot, found)
-            self.feasible |= found
-            self.iterations[found] = 0
-            self._iterate(found, max_iterations, tolerance, periods)
+            one_hot, restarted = find_feasible(self.graph._with(sparse), ~self.feasible)
+            self.marginals.assign(one_hot, restarted)
+            self.feasible |= restarted
+            self.iterations[restarted] = 0
+            self._iterate(restarted, max_iterations, tolerance, periods)
+
+    def due(self, iteration: int, periods: Mapping[Factor, int]) -> list[Component]:
+        resting = {factor for factor, period in periods.items() if iteration % period}
+        return [component for component in self.components if component.structure not in resting]
 
     def _iterate(self, active: Bools, max_iterations: int, tolerance: float, periods: Mapping[Factor, int]) -> None:
         before = self.marginals.copy()
@@ -58,11 +62,7 @@ class CoordinateAscent:
             if not active.any():
                 break
             self.iterations[active] += 1
-            due = [
-                component
-                for component in self.components
-                if not component.structure or iteration % periods[component.structure] == 0
-            ]
+            due = self.due(iteration, periods)
             for component in due:
                 for block, rows in of_items(component.members, active).items():
                     _copy_rows(self.graph.unary[block], rows, self.fields[block])
@@ -85,7 +85,7 @@ class CoordinateAscent:
         incoming = self.fields.get(structure.all_variables)
         if self.hard:
             total, states = structure.maximise(incoming)
-            marginals = structure._one_hot(states)
+            marginals = structure.all_variables.one_hot(states)
         else:
             total, marginals, _ = structure.solve(incoming, items.astype(np.float64), "marginals")
         self.marginals.set(structure.all_variables, marginals, chosen)
@@ -118,27 +118,24 @@ def _track(marginals: Floats, before: Floats, change: Floats) -> None:
 
 
 def start_from(init: Result | Mapping[Variables | Structure, ArrayLike], marginals: Values) -> None:
+    init = getattr(init, "_arrays", init)  # a result in tensors wraps one in NumPy
     if isinstance(init, Result):
-        if [(block.shape, block.states) for block in init._values.starts] != [
-            (block.shape, block.states) for block in marginals.starts
-        ]:
+        before, now = ([(block.shape, block.states) for block in values.starts] for values in (init._values, marginals))
+        if before != now:
             raise ValueError("`init` comes from a graph with other variables")
         marginals.assign(marginals.like(init._values.flat), init._feasible)
         return
     if not isinstance(init, Mapping):
         raise TypeError("`init` takes an earlier result, or a dict from variables to their states or marginals")
     for part, given in init.items():
-        view, array = (
-            (part.all_variables, part.states_of(given))
-            if isinstance(part, Structure)
-            else (part, np.asarray(plain(given)))
-        )
+        view = part.all_variables if isinstance(part, Structure) else part
+        array = part.states_of(given) if isinstance(part, Structure) else np.asarray(plain(given))
         if view.block.boolean and array.dtype.kind == "f":
             array = np.stack([1.0 - array, array], axis=-1)
         if array.shape == view.shape:
             states = as_integers(np.where(view.mask, array, -1), "init")
             require_range(states, "init", -1, view.states - 1)
-            marginals[view.block][view.rows[states >= 0]] = states[states >= 0, None] == np.arange(view.states)
+            marginals[view.block][view.rows[states >= 0]] = view.one_hot(states)[states >= 0]
         else:
             require_shape(array, "init", (*view.shape, view.states))
             live = array[view.mask]

@@ -14,6 +14,7 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
 from plait.graph.structure import Structure
+from plait.graph.structure.flat import FlatStructure
 from plait.graph.values import Selection
 from plait.inference import flat_tables
 from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
@@ -100,10 +101,8 @@ class _Dual(MessagePassing):
             messages, at_home = self.messages[structure], self.at_home[structure]
             beliefs = self.beliefs.get(structure.all_variables).reshape(messages.shape)
             scores = np.where(at_home[..., None] | (beliefs == -np.inf), beliefs, -messages)
-            best, chosen = structure.maximise(
-                scores.reshape(*structure.all_variables.shape, structure.all_variables.states)
-            )
-            self.choices[structure] = chosen = chosen.reshape(numbers.shape)
+            best, chosen = FlatStructure(structure).maximise(scores)
+            self.choices[structure] = chosen
             self.states[numbers[at_home]] = chosen[at_home]
             bound += best
             disagreements += ((chosen != self.states[numbers]) & (numbers >= 0)).sum(axis=1)

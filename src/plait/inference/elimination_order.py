@@ -15,16 +15,16 @@ _RANDOM_ORDERS = 12
 _HOPELESS = 1_000
 
 
-class Plan(NamedTuple):
+class Elimination(NamedTuple):
     """Each variable's clique, in the order of elimination. If `entries` is past the limit, the cliques stop short."""
 
     cliques: dict[int, tuple[int, ...]]
     entries: int
 
 
-def plan(
+def cheapest_order(
     sizes: Mapping[int, int], scopes: Iterable[tuple[int, ...]], most_entries: int, last: Container[int] = ()
-) -> Plan:
+) -> Elimination:
     """Min-fill. If that is costly: a sweep across the graph, which suits grids, and min-fill with random ties.
 
     The variables in `last` go after all others.
@@ -40,13 +40,13 @@ def plan(
         if best.entries <= _HOPELESS * most_entries:
             costs += [lambda _, fill: fill + rng.random()] * _RANDOM_ORDERS
         for cost in costs:
-            best = min(
-                best, _greedy(neighbours, sizes, cost, best.entries, last), key=lambda candidate: candidate.entries
-            )
-    rank = {variable: place for place, variable in enumerate(best.cliques)}
+            candidate = _greedy(neighbours, sizes, cost, best.entries, last)
+            best = candidate if candidate.entries < best.entries else best
     if best.entries > most_entries:
         return best
-    return Plan({v: tuple(sorted(clique, key=rank.__getitem__)) for v, clique in best.cliques.items()}, best.entries)
+    rank = {variable: place for place, variable in enumerate(best.cliques)}
+    cliques = {variable: tuple(sorted(clique, key=rank.__getitem__)) for variable, clique in best.cliques.items()}
+    return Elimination(cliques, best.entries)
 
 
 def _greedy(
@@ -55,7 +55,7 @@ def _greedy(
     cost_of: Callable[[int, int], float],
     give_up_at: int,
     last: Container[int],
-) -> Plan:
+) -> Elimination:
     """Eliminate the cheapest variable, again and again. `cost_of` takes a variable and the edges that it would add."""
     neighbours = {variable: set(around) for variable, around in original.items()}
     # The edges among each variable's neighbours. Counting them afresh would cost a hub its degree at every step.
@@ -92,7 +92,7 @@ def _greedy(
         for other in changed - {variable}:
             costs[other] = cost(other)
             heapq.heappush(queue, (costs[other], other))
-    return Plan(cliques, entries)
+    return Elimination(cliques, entries)
 
 
 def _sweep(neighbours: Neighbours) -> dict[int, int]:

@@ -37,10 +37,11 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
         array([0.7, 0.4])
     """
     graph, solvers = _solvers(as_graph(graph), memory_limit)
+    singles = untouched(graph)
 
     def solve(weights: Floats) -> tuple[Values, Estimate]:
         marginals, gradients = graph.unary.zeros(), {}
-        log_z = graph.unary.normalise(untouched(graph), marginals)
+        log_z = graph.unary.normalise(singles, marginals)
         for solver in solvers:
             part = solver.solve(weights, marginals)
             log_z += part.log_z
@@ -50,15 +51,13 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30) -> Posterior:
     marginals, estimate = solve(np.ones(graph.items))
     feasible = estimate.log_z > -np.inf
 
-    def final_estimate(weights: Floats) -> Estimate:
+    def weighted(weights: Floats) -> Estimate:
         # An item that one part finds infeasible has weight 0, and so leaves no counts in the others.
         return estimate if (weights == 1).all() else Estimate(estimate.log_z, solve(weights)[1].gradients)
 
     decoder = partial(decode_together, maximise=partial(exact_map, memory_limit=memory_limit))
     progress = feasible, np.ones_like(feasible), np.ones(graph.items, np.int64)
-    return Posterior(
-        graph, marginals, *progress, final_estimate, decoder=decoder, factorisation=lambda: (untouched(graph), solvers)
-    )
+    return Posterior(graph, marginals, *progress, weighted, decoder=decoder, factorisation=lambda: (singles, solvers))
 
 
 @algorithm

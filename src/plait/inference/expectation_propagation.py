@@ -50,12 +50,10 @@ def expectation_propagation(
     check_stopping(max_iterations, tolerance)
     check_damping(damping)
     if any(block.kind is Kind.GAUSSIAN for block in graph.blocks):
-        if any(block.kind is not Kind.GAUSSIAN for block in graph.blocks) or any(
-            hasattr(f, "scores") for f in graph.factors
-        ):
-            raise ValueError(
-                "a graph of Gaussians takes Linear, Probit and GreaterThan, and no discrete variables or tables"
-            )
+        has_tables = any(hasattr(factor, "scores") for factor in graph.factors)
+        if has_tables or any(block.kind is not Kind.GAUSSIAN for block in graph.blocks):
+            wanted = "Linear, Probit and GreaterThan, and no discrete variables or tables"
+            raise ValueError(f"a graph of Gaussians takes {wanted}")
         return _over_gaussians(graph, max_iterations, tolerance, damping)
     if any(isinstance(factor, LatentChain) for factor in graph.factors):
         return chain_products.propagate(graph, max_iterations, tolerance, damping)
@@ -65,8 +63,7 @@ def expectation_propagation(
 def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, damping: float) -> Posterior:
     beliefs, messages = graph.unary.copy(), {factor: factor.new_messages() for factor in graph.factors}
     converged, iterations = np.zeros(graph.items, dtype=bool), np.zeros(graph.items, dtype=np.int64)
-    live = np.concatenate([block.live for block in graph.blocks])
-    items = np.concatenate([np.repeat(np.arange(graph.items), block.per_item) for block in graph.blocks])[live]
+    live, items = graph.is_live, graph.variable_items[graph.is_live]
     moments = _moments(beliefs)[live]
     for _ in range(max_iterations):
         if converged.all():
@@ -82,9 +79,8 @@ def _over_gaussians(graph: FactorGraph, max_iterations: int, tolerance: float, d
         converged |= np.bincount(items[~(is_still[:, 0] & is_still[:, 1])], minlength=graph.items) == 0
     if not np.isfinite(moments).all():
         item = items[~np.isfinite(moments).all(axis=1)][0]
-        raise ValueError(
-            f"a Gaussian of item {item} has no finite variance: give it a prior, or factors that can all hold"
-        )
+        advice = "give it a prior, or factors that can all hold"
+        raise ValueError(f"a Gaussian of item {item} has no finite variance: {advice}")
 
     def estimate(weights: Floats) -> Estimate:
         """Besides the factors' terms, each variable has log prior / belief at the mean of its belief."""

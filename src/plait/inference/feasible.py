@@ -18,7 +18,7 @@ _Decision = tuple[Block, int, int, bool]
 
 def find_feasible(graph: FactorGraph, items: Bools) -> tuple[Values, Bools]:
     """One-hot states, and the items (among those asked for) for which they are feasible."""
-    result, found = graph.unary.zeros(), np.zeros(graph.items, dtype=bool)
+    result, is_solved = graph.unary.zeros(), np.zeros(graph.items, dtype=bool)
     searching, backtracks = items.copy(), np.zeros(graph.items, dtype=np.int64)
     trails: list[list[_Decision]] = [[] for _ in range(graph.items)]
     state = MessagePassing(graph)
@@ -28,7 +28,7 @@ def find_feasible(graph: FactorGraph, items: Bools) -> tuple[Values, Bools]:
         alive = state.beliefs.normalise(graph.live, marginals) > -np.inf
         guess, suspects, clean = _guess(state, searching & alive)
         result.assign(guess, clean)
-        found |= clean
+        is_solved |= clean
         searching &= ~clean
 
         dead_ends = np.zeros(graph.items, dtype=bool)
@@ -42,7 +42,7 @@ def find_feasible(graph: FactorGraph, items: Bools) -> tuple[Values, Bools]:
             dead_ends[item] = searching[item] = _backtrack(trails[item]) and backtracks[item] <= _MOST_BACKTRACKS
         if dead_ends.any():
             _restart(state, dead_ends, trails)
-    return result, found
+    return result, is_solved
 
 
 def _propagate(state: MessagePassing, items: Bools) -> None:

@@ -4,7 +4,7 @@ A *slot* is a row's place for one variable. A row's messages lie end to end, as 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +43,11 @@ def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
         return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
     tables, rows = [factor.tables() for factor in factors], [len(factor.row_items) for factor in factors]
-    shapes = [[view.states for view in factor.scope] for factor in factors]
+    shapes = [factor.sizes for factor in factors]
     firsts = starts(joined([scores.size for scores, _ in tables]))
     arities = joined([np.full(count, len(shape)) for count, shape in zip(rows, shapes)])
     variables = joined([graph.numbers(factor) for factor in factors])
     sizes = joined([np.full(block.live.size, block.states) for block in graph.blocks])
-    items = [np.where(block.live, np.arange(block.live.size) // max(block.per_item, 1), -1) for block in graph.blocks]
     strides = [[math.prod(shape[slot + 1 :]) for slot in range(len(shape))] for shape in shapes]
     return FlatTables(
         joined([scores for scores, _ in tables], np.float64),
@@ -62,16 +61,18 @@ def flatten(graph: FactorGraph, factors: Sequence[LocalFactor]) -> FlatTables:
         joined([np.tile(of_row, count) for count, of_row in zip(rows, strides)]),
         starts(sizes[variables]),
         starts(sizes),
-        joined(items),
+        np.where(graph.is_live, graph.variable_items, -1),
         starts(np.bincount(variables, minlength=len(sizes))),
         np.argsort(variables, kind="stable"),
     )
 
 
-def by_factor(factors: Sequence[LocalFactor], by_row: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
-    """Views (R, width) into an array that has `width` entries for each row of each factor."""
-    ends = np.cumsum([len(factor.row_items) * width for factor, width in zip(factors, widths)], dtype=np.int64)
-    return [part.reshape(-1, width) for part, width in zip(np.split(by_row, ends), widths)]
+def by_factor(
+    factors: Sequence[LocalFactor], by_row: np.ndarray, width_of: Callable[[tuple[int, ...]], int] = lambda sizes: 1
+) -> dict[LocalFactor, np.ndarray]:
+    """Views (R, width) into an array that has, for each row, the number of entries that follows from its `sizes`."""
+    ends = np.cumsum([len(factor.row_items) * width_of(factor.sizes) for factor in factors], dtype=np.int64)
+    return {factor: part.reshape(-1, width_of(factor.sizes)) for factor, part in zip(factors, np.split(by_row, ends))}
 
 
 class Scratch(NamedTuple):

@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from plait.graph.algorithm import algorithm
-from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Estimate, Posterior, assigned
+from plait.graph.posterior import Estimate, Gradients, Posterior, add_gradients, assigned
+from plait.graph.structure.sampling import draw_one
 from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.components import components
@@ -104,15 +104,13 @@ def gibbs(graph: FactorGraph, sweeps: int = 1_000, chains: int = 4, burn_in: int
 class _Sampler:
     def __init__(self, graph: FactorGraph, rng: np.random.Generator) -> None:
         self.graph, self.rng, self.net = graph, rng, flat_tables.flatten(graph, graph.local_factors)
-        self.blocks = [component for component in components(graph, "gibbs") if component.structure]
+        self.blocks = {part.structure: part for part in components(graph, "gibbs") if part.structure}
         self.fallback, self.feasible = find_feasible(graph, np.ones(graph.items, dtype=bool))
-        is_free = np.append(self.feasible, False)[self.net.variable_items]
-        for numbers in map(graph.numbers, graph.structures):
-            is_free[numbers[numbers >= 0]] = False
+        is_free = graph.is_live & self.feasible[graph.variable_items] & ~graph.marked(graph.structures)
         self.free = np.flatnonzero(is_free)
         self.joint_starts = np.cumsum(self.net.row_entries) - self.net.row_entries
         self.joint_counts = np.zeros(self.net.row_entries.sum())
-        self.inner_counts: dict[Factor, dict[str, Floats]] = {structure: {} for structure in graph.structures}
+        self.inner_counts: Gradients = {structure: {} for structure in graph.structures}
 
     def noise(self, size: float) -> Floats:
         return size * self.rng.gumbel(size=len(self.graph.unary.flat))
@@ -123,37 +121,31 @@ class _Sampler:
     def restart(self, noise: Floats, items: Bools) -> None:
         """From a feasible configuration that scores well with this `noise` on the unary scores."""
         scattered = self.graph._with(self.graph.factors, self.graph.unary.like(self.graph.unary.flat + noise))
-        self.one_hot, found = find_feasible(scattered, items)
-        self.one_hot.assign(self.fallback, ~found)
+        self.one_hot, has_start = find_feasible(scattered, items)
+        self.one_hot.assign(self.fallback, ~has_start)
 
     def run(self, sweeps: int, is_counted: bool) -> Values:
         """How often each state occurs."""
         graph, counts = self.graph, self.graph.unary.zeros()
         tallies = self.joint_starts, self.joint_counts if is_counted else np.zeros_like(self.joint_counts), counts.flat
         for at_once in [1] * sweeps if self.blocks else [sweeps]:
-            for component in self.blocks:
-                structure, fields = component.structure, graph.unary.copy()
-                assert structure
+            for structure, component in self.blocks.items():
+                view, fields = structure.all_variables, graph.unary.copy()
                 component.add_inputs(self.one_hot, fields, self.feasible)
-                drawn = structure._one_hot(structure._draw(fields.get(structure.all_variables), self.rng))
-                self.one_hot.set(structure.all_variables, drawn, np.flatnonzero(self.feasible))
+                states = draw_one(structure, fields.get(view), self.rng)
+                self.one_hot.set_states(view, states, np.flatnonzero(self.feasible))
             _sweep(self.net, self.free, self.feasible, graph.unary.flat, self.one_hot.flat, at_once, self.rng, *tallies)
             if is_counted and self.blocks:
-                gradients = assigned(graph._with(graph.structures), self.one_hot, self.feasible)._estimate.gradients
-                for factor, totals in self.inner_counts.items():
-                    totals.update({name: totals.get(name, 0.0) + count for name, count in gradients[factor].items()})
+                sample = assigned(graph._with(graph.structures), self.one_hot, self.feasible)
+                add_gradients(self.inner_counts, sample._estimate.gradients)
         return counts
 
-    def gradients(self, weights: Floats, samples: int) -> dict[Factor, dict[str, Floats]]:
-        factors = self.graph.local_factors
-        shapes = [[view.states for view in factor.scope] for factor in factors]
-        gradients: dict[Factor, dict[str, Floats]] = {
-            f: {name: total / samples for name, total in totals.items()} for f, totals in self.inner_counts.items()
-        }
-        for factor, shape, counts in zip(
-            factors, shapes, flat_tables.by_factor(factors, self.joint_counts, list(map(math.prod, shapes)))
-        ):
-            joint = (counts * weights[factor.row_items, None] / samples).reshape(-1, *shape)
+    def gradients(self, weights: Floats, samples: int) -> Gradients:
+        gradients = Gradients()
+        for structure, totals in self.inner_counts.items():
+            gradients[structure] = {name: total / samples for name, total in totals.items()}
+        for factor, counts in flat_tables.by_factor(self.graph.local_factors, self.joint_counts, math.prod).items():
+            joint = (counts * weights[factor.row_items, None] / samples).reshape(-1, *factor.sizes)
             gradients[factor] = {"scores": factor.gradient_from(np.arange(len(joint)), joint)}
         return gradients
 
@@ -161,7 +153,7 @@ class _Sampler:
 def _may_have_missed_a_mode(sampler: _Sampler, marginals: Values, typical: Floats, items: Bools, sweeps: int) -> Bools:
     """Chains that are stuck in the same place agree. `typical` is the lowest score that one of them ended with.
 
-    A scout has found another mode if it scores about as well and, over up to `sweeps`, never comes round to them.
+    A scout has has_start another mode if it scores about as well and, over up to `sweeps`, never comes round to them.
     """
     graph = sampler.graph
     is_live = np.concatenate([np.repeat(block.live, block.states) for block in graph.blocks])

@@ -14,12 +14,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plait.graph.arrays import entropy_terms
-from plait.graph.factor import Factor, LocalFactor
+from plait.graph.arrays import draw_states, entropy_terms, finite_part
+from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import Estimate
+from plait.graph.posterior import Estimate, Gradients
 from plait.graph.values import Values
-from plait.inference.elimination_order import plan
+from plait.inference.elimination_order import cheapest_order
 from plait.inference.settings import TooLarge
 from plait.kernels import Floats, Ints
 
@@ -69,30 +69,28 @@ class JunctionTree:
         self.rows = {factor: np.arange(len(factor.row_items)) if rows is None else rows[factor] for factor in factors}
         by_item: list[list[_Row]] = [[] for _ in range(graph.items)]
         for factor, chosen in self.rows.items():
-            (tables, used), shape = factor.tables(), [view.states for view in factor.scope]
+            tables, used = factor.tables()
             listed = zip(factor.row_items[chosen].tolist(), graph.numbers(factor)[chosen].tolist(), used[chosen])
             for number, (item, scope, table) in enumerate(listed):
-                by_item[item].append(_Row(factor, number, tuple(scope), tables[table].reshape(shape)))
+                by_item[item].append(_Row(factor, number, tuple(scope), tables[table].reshape(factor.sizes)))
         unary, self.models = _ByNumber(graph.unary), list[_Model]()
         for item_rows in by_item:
             scores = {variable: unary[variable] for row in item_rows for variable in row.scope}
             fixed = {v: int(s.argmax()) for v, s in scores.items() if np.count_nonzero(s > -np.inf) <= 1}
             self.models.append(_Model(scores, item_rows, fixed))
-        self.plans = [_plan(model, memory_limit, query or ()) for model in self.models]
+        self.cliques = [_cliques_of(model, memory_limit, query or ()) for model in self.models]
 
     def under(self, unary: Values) -> Self:
         """With other unary scores, which forbid at least what the graph's do."""
         other, scores = copy.copy(self), _ByNumber(unary)
-        other.models = [
-            model._replace(unary={number: scores[number] for number in model.unary}) for model in self.models
-        ]
+        other.models = [model._replace(unary={v: scores[v] for v in model.unary}) for model in self.models]
         return other
 
     def solve(self, weights: Floats, marginals: Values, items: Ints | None = None) -> Estimate:
         log_z, out = np.zeros(self.graph.items), _ByNumber(marginals)
-        joint = {f: np.zeros((len(rows), *(view.states for view in f.scope))) for f, rows in self.rows.items()}
+        joint = {factor: np.zeros((len(rows), *factor.sizes)) for factor, rows in self.rows.items()}
         for item in range(self.graph.items) if items is None else items.tolist():
-            model, cliques = self.models[item], self.plans[item]
+            model, cliques = self.models[item], self.cliques[item]
             log_z[item], beliefs = _calibrate(model, cliques)
             if log_z[item] == -np.inf:
                 continue
@@ -102,41 +100,38 @@ class JunctionTree:
             for factor, row, scope, _ in model.rows if weights[item] else ():
                 marginal = _marginal(model.open_variables(scope), beliefs, rank)
                 joint[factor][row][model.cut(scope)] = weights[item] * marginal
-        gradients: dict[Factor, dict[str, Floats]] = {
-            factor: {"scores": factor.gradient_from(self.rows[factor], tables)} for factor, tables in joint.items()
-        }
+        gradients = Gradients()
+        for factor, rows in self.rows.items():
+            gradients[factor] = {"scores": factor.gradient_from(rows, joint[factor])}
         return Estimate(log_z, gradients)
 
     def maximise(self, one_hot: Values) -> Floats:
         """Over the query, with all else summed out; or with no query, over everything."""
         best, out = np.zeros(self.graph.items), _ByNumber(one_hot)
-        for item, (model, cliques) in enumerate(zip(self.models, self.plans)):
+        for item, (model, cliques) in enumerate(zip(self.models, self.cliques)):
             wanted, states = model.unary if self.query is None else self.query, dict(model.fixed)
             best[item], choices = _eliminate(model, cliques, wanted)
             for variable, (clique, choice) in reversed(choices.items()):
                 if variable in wanted:
                     states[variable] = int(choice[tuple(states[later] for later in clique[1:])])
             for variable, state in states.items():
-                out[variable][state] = variable in wanted
+                out[variable][state] = 1.0 if variable in wanted else 0.0
         return best
 
     def entropy(self) -> Floats:
         """Σ_i H(y_i | the rest of its clique)."""
-        beliefs = (_calibrate(*solved)[1].values() for solved in zip(self.models, self.plans))
-        return np.array(
-            [
-                sum(entropy_terms(p).sum() - entropy_terms(p.sum(axis=0)).sum() for _, p in cliques)
-                for cliques in beliefs
-            ],
-            float,
-        )
+        entropy = np.zeros(self.graph.items)
+        for item, (model, cliques) in enumerate(zip(self.models, self.cliques)):
+            for _, joint in _calibrate(model, cliques)[1].values():
+                entropy[item] += entropy_terms(joint).sum() - entropy_terms(joint.sum(axis=0)).sum()
+        return entropy
 
     def sample(self, states: Ints, rng: np.random.Generator) -> None:
-        for model, cliques in zip(self.models, self.plans):
+        for model, cliques in zip(self.models, self.cliques):
             states[:, list(model.fixed)] = list(model.fixed.values())
             for variable, (clique, table) in reversed(_eliminate(model, cliques)[1].items()):
                 given = np.moveaxis(table, 0, -1)[tuple(states[:, later] for later in clique[1:])]
-                states[:, variable] = (given / rng.exponential(size=(len(states), len(table)))).argmax(axis=1)
+                states[:, variable] = draw_states(np.broadcast_to(given, (len(states), len(table))), rng)
 
 
 class _ByNumber:
@@ -151,10 +146,10 @@ class _ByNumber:
         return self.blocks[place][number - self.firsts[place]]
 
 
-def _plan(model: _Model, memory_limit: int, last: Container[int]) -> dict[int, tuple[int, ...]]:
+def _cliques_of(model: _Model, memory_limit: int, last: Container[int]) -> dict[int, tuple[int, ...]]:
     sizes = {variable: len(scores) for variable, scores in model.unary.items() if variable not in model.fixed}
     scopes = (model.open_variables(row.scope) for row in model.rows)
-    cliques, entries = plan(sizes, scopes, memory_limit // _BYTES_PER_ENTRY, last)
+    cliques, entries = cheapest_order(sizes, scopes, memory_limit // _BYTES_PER_ENTRY, last)
     if _BYTES_PER_ENTRY * entries > memory_limit:
         needed = f"2^{math.log2(_BYTES_PER_ENTRY * entries):.1f} bytes"
         needed = f"at least {needed}" if len(cliques) < len(sizes) else needed
@@ -196,7 +191,7 @@ def _keep_best(scores: Floats) -> tuple[Floats, Floats]:
 def _keep_conditional(scores: Floats) -> tuple[Floats, Floats]:
     """The clique's variable, given the rest of the clique."""
     top = scores.max(axis=0)
-    scores -= np.where(top > -np.inf, top, 0.0)
+    scores -= finite_part(top)
     total = np.maximum(np.exp(scores, out=scores).sum(axis=0), 1.0)
     scores /= total
     return top + np.log(total), scores

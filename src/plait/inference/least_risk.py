@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from plait.graph.arrays import expectation
+from plait.graph.arrays import expectation, support
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Assignment, Parts, Posterior, assigned
@@ -39,20 +39,20 @@ def decode_together(
     one_hot = graph.unary.zeros()
     for block in graph.blocks:
         one_hot[block][...] = q._least_risk(block, threshold)[:, None] == np.arange(block.states)
-    found = assigned(graph._with([*graph.structures, *tables]), one_hot, q._feasible).log_partition > -np.inf
+    is_valid = assigned(graph._with([*graph.structures, *tables]), one_hot, q._feasible).log_partition > -np.inf
 
-    if (broken := q._feasible & ~found).any():
+    if (broken := q._feasible & ~is_valid).any():
         gains = _gains_of(q, parts, owners, threshold)
         gains.assign(-np.inf, ~broken)
-        constraints = graph._with([*map(_Allowed, graph.structures), *map(_zeros_of, tables)], gains)
+        constraints = graph._with([*map(_Allowed, graph.structures), *map(_as_constraint, tables)], gains)
         if can_maximise(graph):
             best = maximise(constraints)
             states, mended = best._values, best._feasible
         else:
             states, mended = find_feasible(constraints, broken)
         one_hot.assign(states, broken)
-        found |= mended & broken
-    return Assignment(graph, one_hot, found, found, q.iterations)
+        is_valid |= mended & broken
+    return Assignment(graph, one_hot, is_valid, is_valid, q.iterations)
 
 
 def _gains_of(q: Posterior, parts: Parts, owners: Sequence[Structure], threshold: float) -> Values:
@@ -76,8 +76,8 @@ def _forbids(factor: LocalFactor) -> bool:
     return bool(factor.scores.min(initial=0.0) == -np.inf)
 
 
-def _zeros_of(factor: LocalFactor) -> LocalFactor:
-    return factor._with_scores("scores", np.where(factor.scores > -np.inf, 0.0, -np.inf))
+def _as_constraint(factor: LocalFactor) -> LocalFactor:
+    return factor._with_scores("scores", support(factor.scores))
 
 
 class _Allowed(Structure):
@@ -91,7 +91,7 @@ class _Allowed(Structure):
         return self.structure._defines(method) if method == "as_tables" else super()._defines(method)
 
     def as_tables(self) -> dict[str, LocalFactor]:
-        return {name: _zeros_of(table) for name, table in self.structure.as_tables().items()}
+        return {name: _as_constraint(table) for name, table in self.structure.as_tables().items()}
 
     def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
         return self.structure.solve(incoming, weights, wanted)
@@ -99,7 +99,7 @@ class _Allowed(Structure):
     def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         states = self.structure.min_risk(incoming)
         is_stuck = (self.all_variables.mask & (states < 0)).any(axis=tuple(range(1, states.ndim)))
-        return np.where(is_stuck, -np.inf, expectation(self._one_hot(states), incoming)), states
+        return np.where(is_stuck, -np.inf, expectation(self.all_variables.one_hot(states), incoming)), states
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
-        return Summary(np.where(self.structure.inner_score(states, weights).by_row > -np.inf, 0.0, -np.inf), {})
+        return Summary(support(self.structure.inner_score(states, weights).by_row), {})

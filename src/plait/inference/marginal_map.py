@@ -8,7 +8,6 @@ Sums and maxima do not commute, so a junction tree must eliminate the query last
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,12 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Result
 from plait.graph.values import Values
-from plait.graph.variables import Variables
+from plait.graph.variables import Block, Variables
 from plait.inference.conditioning import MOST_CASES
 from plait.inference.exact import exact, untouched
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.settings import TooLarge
-from plait.kernels import Bools, Floats
+from plait.kernels import Bools, Floats, Ints
 
 
 class PartialAssignment(Result):
@@ -31,11 +30,9 @@ class PartialAssignment(Result):
         super().__init__(graph, one_hot, score > -np.inf, np.ones(graph.items, bool), np.ones(graph.items, np.int64))
         self.score = score
 
-    def decode(self, part: Any) -> Any:
+    def _likeliest(self, block: Block, threshold: float = 0.5) -> Ints:
         """-1 for a variable that is not in the query."""
-        if isinstance(part, list | tuple):
-            return list(map(self.decode, part))
-        return self._present(part, lambda block: self._values.states(Variables.of(block)).reshape(-1))
+        return self._values.states(Variables.of(block)).reshape(-1)
 
 
 @algorithm
@@ -60,7 +57,7 @@ def marginal_map(
     is_asked = graph.marked([query] if isinstance(query, Variables) else query)
     if all(structure._defines("as_tables") for structure in graph.structures):
         return _by_elimination(graph._expanded(graph.structures), is_asked, memory_limit)
-    return _by_trying_each(graph, is_asked, memory_limit)
+    return _by_enumeration(graph, is_asked, memory_limit)
 
 
 def _by_elimination(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> PartialAssignment:
@@ -71,7 +68,7 @@ def _by_elimination(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> P
     return PartialAssignment(graph, one_hot, score + tree.maximise(one_hot))
 
 
-def _by_trying_each(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> PartialAssignment:
+def _by_enumeration(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> PartialAssignment:
     views = [
         Variables.of(block)._select(np.where(marks, block.rows.reshape(-1), -1)[place :: block.per_item])
         for block, marks in graph.by_block(is_asked).items()
@@ -83,7 +80,8 @@ def _by_trying_each(graph: FactorGraph, is_asked: Bools, memory_limit: int) -> P
     for states in itertools.product(*(range(view.states) for view in views)):
         given, chosen = graph._with(graph.factors), graph.unary.zeros()
         for view, state in zip(views, states):
-            given, chosen[view.block][view.rows[view.mask], state] = given.observe(view, np.full(view.shape, state)), 1
+            given = given.observe(view, np.full(view.shape, state))
+            chosen.set_states(view, np.full(view.shape, state))
         score = exact(given, memory_limit).log_partition
         one_hot.assign(chosen, score > best)
         best = np.maximum(best, score)

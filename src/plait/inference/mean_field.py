@@ -14,7 +14,7 @@ from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor, Summary
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.ports import Unrolled
-from plait.graph.posterior import Estimate, Part, Posterior
+from plait.graph.posterior import Estimate, IndependentPart, Posterior
 from plait.graph.values import Selection
 from plait.graph.variables import Kind
 from plait.inference.alone import Alone
@@ -64,7 +64,7 @@ def mean_field(
     period = periods(graph, every)
     marks, split = read_clusters(graph, clusters)
     graph = graph._untangled(also=split)
-    state = CoordinateAscent(graph, False, init, marks)
+    state = CoordinateAscent(graph, hard=False, init=init, clusters=marks)
     state.run(max_iterations, tolerance, period)
 
     def unroll() -> Unrolled:
@@ -87,9 +87,9 @@ def mean_field(
     )
 
 
-def _factorisation(state: CoordinateAscent) -> tuple[Selection, list[Part]]:
+def _factorisation(state: CoordinateAscent) -> tuple[Selection, list[IndependentPart]]:
     graph, fields, is_single = state.graph, state.fields, np.zeros(state.graph.variable_count, dtype=bool)
-    parts, marks = list[Part](), graph.by_block(is_single)
+    parts, marks = list[IndependentPart](), graph.by_block(is_single)
     for structure, members, _, cluster in state.components:
         if structure:
             parts.append(Alone(graph, structure, fields.get(structure.all_variables)))
@@ -113,12 +113,10 @@ def _elbo(state: CoordinateAscent, weights: Floats) -> Estimate:
             log_z, counts = cluster.solve(fields, added, state.feasible, weights)
             total += log_z
             for factor, rows in cluster.rows.items():
-                terms[factor] = with_joint_rows(
-                    factor, terms[factor], rows, counts[factor]["scores"], marginals, weights
-                )
+                joint = counts[factor]["scores"]
+                terms[factor] = with_joint_rows(factor, terms[factor], rows, joint, marginals, weights)
         elif structure is None:
             total += fields.normalise(members, out=added)
         else:
-            solution = structure.solve(fields.get(structure.all_variables), weights)
-            terms[structure] = Summary(solution.log_z, solution.gradients)
+            terms[structure] = structure.solve(fields.get(structure.all_variables), weights).summary
     return Estimate.from_terms(total, terms)

@@ -7,7 +7,8 @@ item whose beliefs have stopped has each factor asked once more. It has converge
 probability of any state. Messages that can only fall go on falling, so they cannot overturn the likely states later.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from plait.factors.all_on import AllOn
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.structure import Structure
+from plait.graph.structure.messages import incoming_to, send
 from plait.graph.values import Values
 from plait.inference import flat_tables
 from plait.inference.flat_tables import FlatTables, Scratch, first_state, place_of, size_of, slots_of
-from plait.inference.sharp_messages import send_precisely
+from plait.inference.structure_messages import max_marginals, precise_log_marginals
 from plait.kernels import Bools, Floats, Ints, inline, kernel
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_add, log_sum
@@ -42,15 +44,14 @@ class MessagePassing:
             self.net = flat_tables.flatten(graph, flattened)
             self.flat_messages, self.shares = np.zeros(self.net.message_starts[-1]), np.ones(len(self.net.row_items))
             self.work = flat_tables.scratch_for(self.net)
-            widths = [sum(view.states for view in factor.scope) for factor in flattened]
-            self.messages.update(zip(flattened, flat_tables.by_factor(flattened, self.flat_messages, widths)))
+            self.messages |= flat_tables.by_factor(flattened, self.flat_messages, sum).items()
 
     def sweep(self, factors: Iterable[Factor], items: Bools, damping: float = 0.0, parallel: bool = False) -> None:
         source = self.beliefs.copy() if parallel else self.beliefs
         for factor in factors:
             rows = factor.rows_of(items)
             if len(rows):
-                self._send(factor, source, self.beliefs, self.messages[factor], rows, damping)
+                self._sender(factor)(source, self.beliefs, self.messages[factor], rows, damping)
 
     def step(self, items: Bools, damping: float, tolerance: float, maximise: bool) -> Bools:
         """One iteration over the flattened rows and then the structures. It returns the items at a fixed point.
@@ -62,33 +63,23 @@ class MessagePassing:
         rows = np.arange(len(self.shares))[:: -1 if self.iteration % 2 else 1].copy()
         state = self.beliefs.flat, self.flat_messages, self.shares
         flat_tables.sweep(self.net, rows, items, *state, damping, maximise, self.work)
+        chosen = np.flatnonzero(items)
         for structure in self.graph.structures:
-            self._send(
-                structure, self.beliefs, self.beliefs, self.messages[structure], items.nonzero()[0], 0.0, maximise
-            )
+            self._sender(structure, maximise)(self.beliefs, self.beliefs, self.messages[structure], chosen, 0.0)
         is_still = items & (self.largest_rise(items) <= tolerance)
         if is_still.any():
             is_still &= self.disagreement(self.overtaken_structures(), is_still, maximise) <= tolerance
         self.iteration += 1
         return is_still
 
-    def _send(
-        self,
-        factor: Factor,
-        source: Values,
-        beliefs: Values,
-        messages: Floats,
-        rows: Ints,
-        damping: float,
-        maximise: bool = False,
-    ) -> None:
+    def _sender(self, factor: Factor, maximise: bool = False) -> Callable[[Values, Values, Floats, Ints, float], None]:
+        """`factor.send`, or what takes its place."""
         if isinstance(factor, Structure) and maximise:
-            factor.send(source, beliefs, messages, rows, damping, maximise)
-        elif isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
+            return partial(send, factor, max_marginals)
+        if isinstance(factor, Structure) and not factor.has_exact_messages and self.iteration >= _PATIENCE:
             shared = self.graph.degrees[factor.all_variables.block] > 1
-            send_precisely(factor, shared, source, beliefs, messages, rows, damping)
-        else:
-            factor.send(source, beliefs, messages, rows, damping)
+            return partial(send, factor, partial(precise_log_marginals, shared))
+        return factor.send
 
     def forget(self, items: Bools) -> None:
         """Take these items back to the start."""
@@ -111,7 +102,7 @@ class MessagePassing:
             if factor in self.flattened or not len(rows):
                 continue
             trial = messages.copy()
-            self._send(factor, self.beliefs, unused, trial, rows, 0.0, maximise)
+            self._sender(factor, maximise)(self.beliefs, unused, trial, rows, 0.0)
             changes = trial[rows] - messages[rows]
             for view, members, change in zip(factor.scope, factor.scope_rows, _by_view(factor, changes)):
                 _track_changes(self.beliefs[view.block], members[rows], change, factor.row_items[rows], rise)
@@ -120,9 +111,7 @@ class MessagePassing:
     def overtaken_structures(self) -> list[Structure]:
         """Those whose variables a later structure may change. Any other agrees with the beliefs once it has spoken."""
         last = {structure.all_variables.block: structure for structure in self.graph.structures}
-        return [
-            structure for structure in self.graph.structures if last[structure.all_variables.block] is not structure
-        ]
+        return [structure for structure in self.graph.structures if structure not in last.values()]
 
     def largest_rise(self, items: Bools) -> Floats:
         """(B,): the most that any log marginal has grown since the last call; inf if a state has been ruled out.
@@ -138,7 +127,7 @@ class MessagePassing:
 
     def incoming(self, structure: Structure) -> Floats:
         """The beliefs of its variables, less its own messages."""
-        return structure._incoming(self.beliefs, self.messages[structure], structure.row_items)
+        return incoming_to(structure, self.beliefs, self.messages[structure], structure.row_items)
 
     def marginals(self) -> Values:
         marginals = self.beliefs.zeros()

@@ -1,4 +1,7 @@
-"""Belief propagation for two-state variables joined in pairs, where a message is one ratio and needs no exp or log."""
+"""Belief propagation for two-state variables joined in pairs, where a message is one ratio and needs no exp or log.
+
+m_{b→a} = (φ(1, 0) + φ(1, 1) r) / (φ(0, 0) + φ(0, 1) r)            where r = odds_b / m_{a→b}
+"""
 
 from typing import NamedTuple
 
@@ -57,9 +60,9 @@ def propagate(
         for _ in range(max_iterations):
             for of_table in edges:
                 if parallel:
-                    _send_at_once(of_table, chosen, last, odds, damping)
+                    _send_parallel(of_table, chosen, last, odds, damping)
                 else:
-                    _send_in_turn(of_table, chosen, odds, damping)
+                    _send_sequential(of_table, chosen, odds, damping)
             iterations[chosen] += 1
             moved = np.any([_track(odds, last, *span, chosen, factor) for span in spans], axis=0)
             for of_table in () if moved.all() else edges:
@@ -68,9 +71,8 @@ def propagate(
             if not len(chosen := chosen[moved]):
                 break
 
-    spread(
-        run, np.flatnonzero(items), 10 * max_iterations * sum(len(of_table.first) for of_table in edges) / graph.items
-    )
+    rows = sum(len(of_table.first) for of_table in edges)
+    spread(run, np.flatnonzero(items), 10 * max_iterations * rows / graph.items)
     for table, of_table in zip(graph.local_factors, edges):
         _to_logs(of_table, items, state.beliefs.flat, state.messages[table])
     return converged, iterations
@@ -78,9 +80,8 @@ def propagate(
 
 def _edges(graph: FactorGraph, table: LocalFactor) -> _Edges:
     scores, row_tables = table.tables()
-    first, second = (
-        (rows + graph.first_numbers[view.block]).astype(np.uint32) for rows, view in zip(table.members, table.scope)
-    )
+    firsts = [graph.first_numbers[view.block] for view in table.scope]
+    first, second = ((rows + start).astype(np.uint32) for rows, start in zip(table.members, firsts))
     starts = np.searchsorted(table.row_items, np.arange(graph.items + 1)).astype(np.uint64)
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     breaks = np.append(np.flatnonzero((np.diff(first) != 1) | (np.diff(second) != 1)) + 1, len(first))
@@ -120,7 +121,7 @@ def _table(weights: Floats, table: int) -> tuple[float, float, float, float]:
 
 
 @kernel
-def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> None:
+def _send_sequential(edges: _Edges, items: Ints, odds: Floats, damping: float) -> None:
     first, second, row_tables, weights, item_starts, _, messages = edges
     for item in items:
         for row in range(item_starts[item], item_starts[item + 1]):
@@ -134,7 +135,7 @@ def _send_in_turn(edges: _Edges, items: Ints, odds: Floats, damping: float) -> N
 
 
 @kernel
-def _send_at_once(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
+def _send_parallel(edges: _Edges, items: Ints, source: Floats, odds: Floats, damping: float) -> None:
     """No row waits for another, so the arithmetic for a run of them is in vector registers."""
     first, second, row_tables, weights, item_starts, breaks, messages = edges
     of_a, of_b, gathered = np.empty(_RUN), np.empty(_RUN), np.empty((2, _RUN))
@@ -194,15 +195,15 @@ def _grew(old: float, new: float, factor: float) -> bool:
 def _disagrees(edges: _Edges, items: Ints, odds: Floats, factor: float) -> Bools:
     """Whether one new, undamped message of each item would make a probability grow by more than this factor."""
     first, second, row_tables, weights, item_starts, _, messages = edges
-    found = np.zeros(len(items), dtype=np.bool_)
+    disagrees = np.zeros(len(items), dtype=np.bool_)
     for place, item in enumerate(items):
         for row in range(item_starts[item], item_starts[item + 1]):
             a, b = odds[first[row]], odds[second[row]]
             change_a, change_b = _changes(_table(weights, row_tables[row]), messages[0, row], messages[1, row], a, b)
             if _grew(a, a * change_a, factor) | _grew(b, b * change_b, factor):
-                found[place] = True
+                disagrees[place] = True
                 break
-    return found
+    return disagrees
 
 
 @kernel

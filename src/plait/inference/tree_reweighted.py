@@ -7,18 +7,20 @@ so the mean of the forests' log Z is a bound. Messages only choose how the score
 exactly afterwards: the bound holds whether or not they have converged.
 """
 
-import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from plait.factors.table import Table
 from plait.graph.algorithm import algorithm
-from plait.graph.factor import Factor
+from plait.graph.arrays import weigh
+from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph, as_graph
-from plait.graph.posterior import Estimate, Posterior
+from plait.graph.posterior import Estimate, Gradients, Posterior, add_gradients
 from plait.inference.belief_propagation import belief_propagation
-from plait.inference.flat_tables import FlatTables, slots_of
+from plait.inference.components import structure_owners
+from plait.inference.flat_tables import FlatTables, by_factor, slots_of
 from plait.inference.least_risk import decode_together
 from plait.inference.message_passing import MessagePassing
 from plait.inference.settings import check_damping, check_stopping
@@ -26,6 +28,14 @@ from plait.kernels import Bools, Floats, Ints, inline, kernel
 
 # This many times the forests that it takes to hold every row once, which evens out the rows' shares.
 _ROUNDS = 3
+
+
+class _ForestRows(NamedTuple):
+    """The `rows` of a factor that are in one forest, as a `table` with their scores times `powers`, 1 / ρ."""
+
+    table: Table
+    rows: Ints
+    powers: Floats
 
 
 @algorithm
@@ -59,7 +69,7 @@ def tree_reweighted(
         iterations[active] += 1
         active &= ~state.step(active, damping, tolerance, maximise=False)
 
-    def solutions() -> Iterator[tuple[Floats, Posterior, dict[Factor, tuple[Table, Ints]]]]:
+    def solutions() -> Iterator[tuple[Floats, Posterior, dict[LocalFactor, _ForestRows]]]:
         for number, rows in enumerate(forests):
             forest, tables = _forest_graph(state, rows)
             yield np.where(number < counts, 1 / counts, 0.0), belief_propagation(forest), tables
@@ -72,15 +82,12 @@ def tree_reweighted(
             marginals.by_item(block)[...] += weights[:, None, None] * q._values.by_item(block)
 
     def estimate(item_weights: Floats) -> Estimate:
-        gradients: dict[Factor, dict[str, Floats]] = {factor: {} for factor in graph.factors}
+        gradients: Gradients = {factor: {} for factor in graph.factors}
         for weights, q, tables in solutions():
-            parts = q._weighted_estimate(weights * item_weights).gradients
-            for factor in graph.local_factors:
-                table, rows = tables[factor]
-                joint = parts[table]["scores"] / state.shares[rows].reshape(-1, *[1] * len(factor.scope))
-                parts[factor] = {"scores": factor.gradient_from(rows - _first_row(graph, factor), joint)}
-            for key, totals in gradients.items():
-                totals.update({name: totals.get(name, 0.0) + gradient for name, gradient in parts[key].items()})
+            of_forest = q._weighted_estimate(weights * item_weights).gradients
+            for factor, (table, rows, powers) in tables.items():
+                of_forest[factor] = {"scores": factor.gradient_from(rows, weigh(of_forest[table]["scores"], powers))}
+            add_gradients(gradients, of_forest)
         return Estimate(bound, gradients)
 
     np.minimum(marginals.flat, 1.0, out=marginals.flat)
@@ -88,24 +95,15 @@ def tree_reweighted(
     return Posterior(graph, marginals, *progress, estimate, log_z=bound, decoder=decode_together)
 
 
-def _first_row(graph: FactorGraph, factor: Factor) -> int:
-    return sum(len(earlier.row_items) for earlier in graph.local_factors[: graph.local_factors.index(factor)])
-
-
 def _forests(graph: FactorGraph, net: FlatTables) -> tuple[list[Bools], Ints]:
     """The rows of each forest, and how many forests each item has. Each one prefers the rows least used so far."""
-    roots, advice = (
-        np.arange(graph.variable_count),
-        "tree_reweighted cannot put them in a forest; use belief_propagation",
-    )
-    is_taken = np.zeros(graph.variable_count, dtype=bool)
-    for structure in graph.structures:
-        numbers = graph.numbers(structure)
-        live = numbers >= 0
-        if is_taken[numbers[live]].any():
-            raise ValueError(f"two structures share variables, and {advice}")
-        is_taken[numbers[live]] = True
-        roots[numbers[live]] = np.broadcast_to(numbers.max(axis=1, keepdims=True, initial=0), live.shape)[live]
+    advice = "tree_reweighted cannot put them in a forest; use belief_propagation"
+    # An item's variables in one structure are connected from the start.
+    owners, roots = structure_owners(graph, advice), np.arange(graph.variable_count)
+    owned = np.flatnonzero(owners >= 0)
+    keys = owners[owned] * graph.items + graph.variable_items[owned]
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    roots[owned] = owned[firsts[groups]]
     uses, forests = np.zeros(len(net.row_items), dtype=np.int64), list[Bools]()
     counts = np.full(graph.items, np.iinfo(np.int64).max)
     while len(forests) < counts.max(initial=1):
@@ -113,29 +111,26 @@ def _forests(graph: FactorGraph, net: FlatTables) -> tuple[list[Bools], Ints]:
         if (uses == 0).any() and not forest[uses == 0].any():
             raise ValueError(f"a factor joins two variables of one structure, and {advice}")
         forests.append(forest)
-        uses += forest
+        uses[forest] += 1
         is_covered = np.bincount(net.row_items[uses == 0], minlength=graph.items) == 0
         counts[is_covered] = np.minimum(counts[is_covered], _ROUNDS * len(forests) if len(forests) > 1 else 1)
     return forests, counts
 
 
-def _forest_graph(state: MessagePassing, in_forest: Bools) -> tuple[FactorGraph, dict[Factor, tuple[Table, Ints]]]:
+def _forest_graph(state: MessagePassing, in_forest: Bools) -> tuple[FactorGraph, dict[LocalFactor, _ForestRows]]:
     """A forest's variables have their beliefs less the messages from within it, and its tables are scaled up."""
-    graph, unary = state.graph, state.beliefs.copy()
-    tables: dict[Factor, tuple[Table, Ints]] = {}
+    graph, unary, tables = state.graph, state.beliefs.copy(), {}
     for structure in graph.structures:
-        unary.set(structure.all_variables, state.incoming(structure), structure.row_items)
-    for factor in graph.local_factors:
-        first, shape = _first_row(graph, factor), [view.states for view in factor.scope]
-        rows, (scores, used) = np.flatnonzero(in_forest[first : first + len(factor.row_items)]), factor.tables()
-        for view, members, part in zip(
-            factor.scope, factor.members, np.split(state.messages[factor], np.cumsum(shape), axis=1)
-        ):
-            np.subtract.at(unary[view.block], members[rows], part[rows])
-        scaled = scores[used[rows]].reshape(len(rows), math.prod(shape)) / state.shares[first + rows, None]
-        views = (view._select(members[rows]) for view, members in zip(factor.scope, factor.members))
-        tables[factor] = Table(scaled.reshape(len(rows), *shape), *views), first + rows
-    return graph._with([*graph.structures, *(table for table, _ in tables.values())], unary), tables
+        unary.set(structure.all_variables, state.incoming(structure))
+    shares = by_factor(graph.local_factors, state.shares)
+    for factor, is_chosen in by_factor(graph.local_factors, in_forest).items():
+        rows = np.flatnonzero(is_chosen)
+        views = [view._select(members[rows]) for view, members in zip(factor.scope, factor.members)]
+        for view, messages in zip(views, np.split(state.messages[factor][rows], np.cumsum(factor.sizes), axis=1)):
+            np.subtract.at(unary[view.block], view.rows, messages)
+        powers = 1 / shares[factor][rows, 0]
+        tables[factor] = _ForestRows(Table(weigh(factor.tables_of(rows), powers), *views), rows, powers)
+    return graph._with([*graph.structures, *(part.table for part in tables.values())], unary), tables
 
 
 @inline

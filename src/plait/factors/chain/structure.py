@@ -9,11 +9,11 @@ from plait.caching import cached_property
 from plait.factors.chain import forward_backward, paths
 from plait.factors.chain.transitions import Transitions
 from plait.factors.table import Table
-from plait.graph.arrays import as_lengths, expectation
+from plait.graph.arrays import as_lengths, can_broadcast, expectation, support
 from plait.graph.circuit import Circuit
 from plait.graph.factor import LocalFactor, Summary
-from plait.graph.outputs import output
 from plait.graph.structure import Solution, Structure, Wanted
+from plait.graph.structure.outputs import output
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.compiler.products import ROWS
@@ -64,22 +64,15 @@ class Chain(Structure):
         if not self.made_variables:
             live = self.variables.mask
             if (live[:, 1:] > live[:, :-1]).any():
-                raise ValueError(
-                    "a Chain's padding must come after its live positions; index the variables to close gaps"
-                )
+                advice = "index the variables to close gaps"
+                raise ValueError(f"a Chain's padding must come after its live positions; {advice}")
             self.lengths = live.sum(axis=1, dtype=np.int64)
 
         given, steps = tuple(np.shape(transition)), max(longest - 1, 0)
         leading = given[:-2] or (1, 1)
-        if (
-            given[-2:] != (states, states)
-            or len(leading) != 2
-            or leading[0] not in (1, items)
-            or leading[1] not in (1, steps)
-        ):
-            raise ValueError(
-                f"transition must have shape {(states, states)} or {(items, steps, states, states)}, not {given}"
-            )
+        if given[-2:] != (states, states) or not can_broadcast(leading, (items, steps)):
+            shapes = f"{(states, states)} or {(items, steps, states, states)}"
+            raise ValueError(f"transition must have shape {shapes}, not {given}")
         if isinstance(transition, Transitions):
             self.transition, self._steps = transition.scores, transition
         else:
@@ -87,7 +80,7 @@ class Chain(Structure):
             read = np.asarray(live[:, 1:].any(axis=shared_axes, keepdims=True)) if len(given) == 4 else None
             self.set_parameter("transition", transition, read)
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
-        self._strides = (leading[1] if leading[0] != 1 else 0, int(leading[1] != 1))
+        self._strides = (leading[1] if leading[0] != 1 else 0, 1 if leading[1] != 1 else 0)
         self._item_cost = longest * states * (states + 20)
         # For `start` and `end`, if they are given: the items that are not empty, and their positions.
         self._ends: dict[str, tuple[Ints, Ints]] = {}
@@ -107,9 +100,7 @@ class Chain(Structure):
     def _with_ends(self, incoming: Floats, only_forbidding: bool = False) -> Floats:
         incoming = incoming.copy() if self._ends else incoming
         for name, places in self._ends.items():
-            end_scores = (
-                np.where(getattr(self, name) > -np.inf, 0.0, -np.inf) if only_forbidding else getattr(self, name)
-            )
+            end_scores = support(getattr(self, name)) if only_forbidding else getattr(self, name)
             incoming[places] += end_scores[places[0]] if end_scores.ndim == 2 else end_scores
         return incoming
 
@@ -158,10 +149,8 @@ class Chain(Structure):
         if not self.lengths[item]:
             return np.array(circuit.ONE)
         alpha, steps = scores[item, 0], parameters[0].reshape(self._steps.stack.shape)[item * self._strides[0] :]
-        ends = {
-            name: np.broadcast_to(nodes, (len(scores), len(alpha)))[item]
-            for name, nodes in zip(self._ends, parameters[1:])
-        }
+        shape = len(scores), len(alpha)
+        ends = {name: np.broadcast_to(nodes, shape)[item] for name, nodes in zip(self._ends, parameters[1:])}
         if "start" in ends:
             alpha = circuit.sum(alpha[:, None], ends["start"][:, None])
         for t in range(1, self.lengths[item]):
@@ -249,8 +238,7 @@ class Chain(Structure):
         gradients: dict[str, Floats] = {"transition": counts.reshape(self.transition.shape)}
         for name, places in self._ends.items():
             end_scores, items, tags = getattr(self, name), places[0], states[places]
-            score[items] += np.where(
-                tags < 0, 0.0, end_scores[items, tags] if end_scores.ndim == 2 else end_scores[tags]
-            )
+            of_tags = end_scores[items, tags] if end_scores.ndim == 2 else end_scores[tags]
+            score[items] += np.where(tags < 0, 0.0, of_tags)
             gradients[name] = self._end_counts(name, tags[:, None] == np.arange(end_scores.shape[-1]), weights)
         return Summary(score, gradients)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from plait.caching import cached_property
+from plait.graph.arrays import support
 from plait.kernels import Floats
 from plait.kernels.logspace import Matrices, scaled_matrices
 
@@ -25,4 +26,4 @@ class Transitions:
     @cached_property
     def allowed(self) -> Floats:
         """As `transposed`, with 0 for every score that does not forbid."""
-        return np.where(self.transposed > -np.inf, 0.0, -np.inf)
+        return support(self.transposed)

@@ -80,8 +80,8 @@ class LabelledDependencyTree(Structure):
 
     def configuration_of(self, states: Ints) -> Ints:
         is_on = states == 1
-        found = np.stack([is_on.any(axis=3).argmax(axis=1), is_on.any(axis=1).argmax(axis=2)], axis=2)
-        return np.where(is_on.any(axis=(1, 3))[..., None], found, -1)
+        heads_and_labels = np.stack([is_on.any(axis=3).argmax(axis=1), is_on.any(axis=1).argmax(axis=2)], axis=2)
+        return np.where(is_on.any(axis=(1, 3))[..., None], heads_and_labels, -1)
 
     def states_of(self, configuration: ArrayLike) -> Ints:
         """A head or a label of -1 is unknown."""

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from plait.display.drawing import draw_arcs
 from plait.factors.dependency_tree import batch, circuits
 from plait.factors.dependency_tree.labelled import LabelledDependencyTree
-from plait.graph.arrays import as_integers, as_lengths, require_range, require_shape
+from plait.graph.arrays import as_integers, as_lengths, finite_part, require_range, require_shape
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
-from plait.graph.outputs import output, output_method
 from plait.graph.structure import Solution, Structure, Wanted
+from plait.graph.structure.outputs import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
@@ -95,7 +95,7 @@ class DependencyTree(Structure):
             return circuits.eisner(circuit, scores[item, words, words], self.single_root)
         log_odds = self.state_scores[item, words, words, 1]
         # Far more than any tree can gain by a second child of the root.
-        penalty = 50 + 2 * np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).max(axis=0).sum()
+        penalty = 50 + 2 * np.abs(finite_part(log_odds)).max(axis=0).sum()
         return circuits.matrix_tree(circuit, scores[item, words, words], penalty if self.single_root else 0.0)
 
     @output_method

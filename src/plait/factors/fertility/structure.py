@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
 from plait.factors.fertility import counting
-from plait.graph.arrays import expectation, sum_to_shape
+from plait.graph.arrays import can_broadcast, expectation, sum_to_shape, support, weigh
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution, Structure, Wanted
@@ -51,15 +51,9 @@ class Fertility(Structure):
             raise ValueError(f"axis 0 is the batch, and {type(self).__name__} cannot join two items")
         super().__init__(links)
         present, given = np.asarray(self.variables.mask.any(axis=self.axis)), tuple(np.shape(counts))
-        leading = given[:-1] or (1,) * present.ndim
-        if (
-            not given
-            or not given[-1]
-            or len(leading) != present.ndim
-            or any(size not in (1, full) for size, full in zip(leading, present.shape))
-        ):
+        if not given or not given[-1] or not can_broadcast(given[:-1], present.shape):
             raise ValueError(f"counts must have shape (C,) or {present.shape} + (C,), not {given}")
-        read = sum_to_shape(present.astype(np.float64), leading) > 0 if len(given) > 1 else None
+        read = sum_to_shape(present.astype(np.float64), given[:-1]) > 0 if len(given) > 1 else None
         self.set_parameter("counts", counts, read)
 
         # The kernels see every shape as (B, axes before, the axis, axes after).
@@ -93,16 +87,12 @@ class Fertility(Structure):
     def _run(self, incoming: Floats, items: Ints, logs: bool) -> tuple[Floats, Floats, Floats]:
         pairs = np.ascontiguousarray(incoming).reshape(*self._grid, 2)
         log_z, out, by_count = np.zeros(len(pairs)), np.zeros(pairs.shape), np.zeros(self._lines.scores.shape)
-        spread(
-            lambda shard: counting.marginals(pairs, self._lines, shard, logs, log_z, out, by_count),
-            items,
-            self._item_cost,
-        )
+        results = log_z, out, by_count
+        spread(lambda shard: counting.marginals(pairs, self._lines, shard, logs, *results), items, self._item_cost)
         return log_z, out.reshape(incoming.shape), by_count
 
     def _gradients(self, by_count: Floats, weights: Floats) -> dict[str, Floats]:
-        weighted = by_count * weights[:, None, None, None]
-        return {"counts": sum_to_shape(weighted.reshape(self._by_line), self.counts.shape)}
+        return {"counts": sum_to_shape(weigh(by_count, weights).reshape(self._by_line), self.counts.shape)}
 
     def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
         log_z, marginals, by_count = self._run(incoming, weights.nonzero()[0], logs=wanted == "log_marginals")
@@ -141,7 +131,7 @@ class Fertility(Structure):
         return self._search(incoming, self._lines)
 
     def min_risk(self, gains: Floats) -> Ints:
-        return self._search(gains, self._lines._replace(scores=np.where(self._lines.scores > -np.inf, 0.0, -np.inf)))[1]
+        return self._search(gains, self._lines._replace(scores=support(self._lines.scores)))[1]
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         on, present = (states == 1).reshape(self._grid).sum(axis=2), np.asarray(self._lines.live.any(axis=2))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait.graph.arrays import sum_to_shape
+from plait.graph.arrays import sum_to_shape, weigh
 from plait.kernels import Floats
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def gradients(chain: "GaussianChain", weights: Floats) -> dict[str, Floats]:
     u, of_state = whiteners.mT @ errors - gains.mT @ r_after, (r @ r.mT - curvature) / 2
     alone = chain._without_tensors
     means, covariances = alone.filtered_means[..., None], alone.filtered_covariances
-    found = {
+    by_item = {
         "observations": -u[..., 0],
         "transition": (r[:, 1:] @ means.mT + 2 * of_state[:, 1:] @ transitions @ covariances)[:, :-1],
         "transition_cov": of_state[:, 1:-1],
@@ -49,4 +49,4 @@ def gradients(chain: "GaussianChain", weights: Floats) -> dict[str, Floats]:
         "initial_mean": r[:, 0, :, 0],
         "initial_cov": of_state[:, 0],
     }
-    return {name: sum_to_shape((gradient.T * weights).T, given[name].shape) for name, gradient in found.items()}
+    return {name: sum_to_shape(weigh(gradient, weights), given[name].shape) for name, gradient in by_item.items()}

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.errors import InputError
-from plait.graph.arrays import sum_to_shape
+from plait.graph.arrays import can_broadcast, require_all, sum_to_shape
 from plait.graph.tensors import plain
 from plait.kernels import Bools, Floats
 
@@ -16,19 +16,12 @@ def as_matrices(given: ArrayLike, name: str, shape: tuple[int, ...], is_read: Bo
     """Of `shape`, shared by all; or with the axes of `is_read` in front, each of which may be 1. Padding becomes 0."""
     array = np.array(plain(given), dtype=np.float64, order="C")
     leading = array.shape[: array.ndim - len(shape)]
-    fits = len(leading) == is_read.ndim and all(a in (1, b) for a, b in zip(leading, is_read.shape))
-    if array.shape[len(leading) :] != shape or (leading and not fits):
+    if array.shape[len(leading) :] != shape or not can_broadcast(leading, is_read.shape):
         raise ValueError(f"{name} must have shape {shape} or {is_read.shape + shape}, not {array.shape}")
     if leading:
         array[sum_to_shape(is_read.astype(np.float64), leading) == 0] = 0.0
-    require_finite(array, name)
+    require_all(np.isfinite(array), array, name, "finite")
     return array
-
-
-def require_finite(array: Floats, name: str, allows_nan: bool = False) -> None:
-    if (is_bad := np.isinf(array) if allows_nan else ~np.isfinite(array)).any():
-        where = np.argwhere(is_bad)[0].tolist()
-        raise InputError(f"{name}{where} is {array[tuple(where)]}, but must be finite")
 
 
 def roots_of(covariances: Floats, name: str) -> Floats:

@@ -11,13 +11,14 @@ from plait.caching import cached_property
 from plait.errors import InputError
 from plait.factors.gaussian_chain import kalman
 from plait.factors.gaussian_chain.gradients import gradients
-from plait.factors.gaussian_chain.matrices import as_matrices, require_finite, roots_of
-from plait.graph.arrays import as_lengths
+from plait.factors.gaussian_chain.matrices import as_matrices, roots_of
+from plait.graph.arrays import as_lengths, require_all
 from plait.graph.structure import Structure
 from plait.graph.tensors import is_tensor, plain
 from plait.graph.variables import Kind, Variables
 from plait.kernels import Floats
 
+_ARGUMENTS = "observations", "transition", "transition_cov", "emission", "emission_cov", "initial_mean", "initial_cov"
 _NO_NOISE = np.empty((0, 0, 0))
 # Of a mean or a standard deviation, so that its square is a number.
 _LARGEST = 1e150
@@ -79,9 +80,8 @@ class GaussianChain(Structure):
         initial_cov: ArrayLike,
         lengths: ArrayLike | None = None,
     ) -> None:
-        self._given = {
-            name: argument for name, argument in locals().items() if is_tensor(argument) and name != "lengths"
-        }
+        given = observations, transition, transition_cov, emission, emission_cov, initial_mean, initial_cov
+        self._given: dict[str, Any] = {name: array for name, array in zip(_ARGUMENTS, given) if is_tensor(array)}
         self.observations = np.array(plain(observations), dtype=np.float64, order="C")
         if self.observations.ndim != 3 or not (d := (0, *np.shape(initial_mean))[-1]):
             shapes = f"{self.observations.shape} and {tuple(np.shape(initial_mean))}"
@@ -90,21 +90,18 @@ class GaussianChain(Structure):
         self.lengths, self.row_items = as_lengths(lengths, items, steps), np.arange(items)
         self._live = live = np.arange(steps) < self.lengths[:, None]
         self.observations[~live] = np.nan
-        require_finite(self.observations, "observations", allows_nan=True)
+        require_all(~np.isinf(self.observations), self.observations, "observations", "finite")
         self.transition = as_matrices(transition, "transition", (d, d), live[:, 1:])
         self.transition_cov = as_matrices(transition_cov, "transition_cov", (d, d), live[:, 1:])
         self.emission = as_matrices(emission, "emission", (n, d), live)
         self.emission_cov = as_matrices(emission_cov, "emission_cov", (n, n), live)
         self.initial_mean = as_matrices(initial_mean, "initial_mean", (d,), self.lengths > 0)
         self.initial_cov = as_matrices(initial_cov, "initial_cov", (d, d), self.lengths > 0)
-        self._roots = {
-            name: roots_of(matrices, name) for name, matrices in self._arrays.items() if name.endswith("cov")
-        }
+        self._roots = {name: roots_of(getattr(self, name), name) for name in _ARGUMENTS if name.endswith("cov")}
 
     @property
     def _arrays(self) -> dict[str, Floats]:
-        names = "observations transition transition_cov emission emission_cov initial_mean initial_cov"
-        return {name: getattr(self, name) for name in names.split()}
+        return {name: getattr(self, name) for name in _ARGUMENTS}
 
     def _runs(self) -> Iterator[tuple[slice, kalman.System, kalman.Gains]]:
         """Successive items with the same matrices and the same gaps, and so with the same gains."""
@@ -154,11 +151,11 @@ class GaussianChain(Structure):
     @cached_property
     def _smoothed(self) -> list[tuple[Floats, Floats]]:
         """For each run, the covariances and cross-covariances that its items share."""
-        (_, steps, d), found = self._filtered.means.shape, list[tuple[Floats, Floats]]()
+        (_, steps, d), by_run = self._filtered.means.shape, list[tuple[Floats, Floats]]()
         for _, gains in self._filtered.runs:
-            found.append((np.zeros((steps, d, d)), np.zeros((max(steps - 1, 0), d, d))))
-            kalman.smooth_covariances(gains, *found[-1])
-        return found
+            by_run.append((np.zeros((steps, d, d)), np.zeros((max(steps - 1, 0), d, d))))
+            kalman.smooth_covariances(gains, *by_run[-1])
+        return by_run
 
     def _stacked(self, which: int) -> Floats:
         items, steps, d = self._filtered.means.shape
@@ -245,10 +242,9 @@ class GaussianChain(Structure):
             mean, covariance = alone.filtered_means[items, last, :, None], alone.filtered_covariances[items, last]
         out = Forecast(np.zeros((len(items), steps, n)), np.zeros((len(items), steps, n, n)))
         for step in range(steps):
-            mean = np.where(has_past | (step > 0), transition @ mean, self.initial_mean[..., None])
-            covariance = np.where(
-                has_past | (step > 0), transition @ covariance @ transition.mT + noise, self.initial_cov
-            )
+            has_begun = has_past | (step > 0)
+            mean = np.where(has_begun, transition @ mean, self.initial_mean[..., None])
+            covariance = np.where(has_begun, transition @ covariance @ transition.mT + noise, self.initial_cov)
             out.means[:, step] = (emission @ mean)[..., 0]
             out.covariances[:, step] = emission @ covariance @ emission.mT + emission_cov
         return Forecast(*map(self._answer, out))
@@ -257,16 +253,16 @@ class GaussianChain(Structure):
     def all_variables(self) -> Variables:
         if any(tensor.requires_grad for tensor in self._given.values()):
             raise NotImplementedError("no gradient reaches a GaussianChain in a graph; detach its arguments")
-        variables = self.make_variables(
-            np.zeros((*self._live.shape, (self.initial_mean.shape[-1] + 1) ** 2)), self._live
-        )
+        moments = (self.initial_mean.shape[-1] + 1) ** 2
+        variables = self.make_variables(np.zeros((*self._live.shape, moments)), self._live)
         variables.block.kind = Kind.MOMENTS
         return variables
 
     def _under(self, incoming: Floats) -> Any:
         """A score -xᵀJx / 2 + hᵀx + c is, up to a constant, one more observation: J^-½ h = J^½ x + standard noise."""
         (n, d), twin = self.emission.shape[-2:], self._without_results()
-        require_finite(incoming := np.where(self._live[..., None], incoming, 0.0), "the scores of the moments")
+        incoming = np.where(self._live[..., None], incoming, 0.0)
+        require_all(np.isfinite(incoming), incoming, "the scores of the moments", "finite")
         form = incoming.reshape(*self._live.shape, d + 1, d + 1)
         values, vectors = np.linalg.eigh(-(form + form.mT)[..., :d, :d])
         pulls = np.einsum("...ij,...i->...j", vectors, (form + form.mT)[..., :d, d])
@@ -283,7 +279,7 @@ class GaussianChain(Structure):
         emission = np.broadcast_to(self.emission, (*self._live.shape, n, d))
         twin.emission = np.ascontiguousarray(np.concatenate([emission, sizes[..., None] * vectors.mT], axis=2))
         root = np.pad(self._roots["emission_cov"], [(0, 0)] * (self.emission_cov.ndim - 2) + [(0, d)] * 2)
-        twin._roots = self._roots | {"emission_cov": root + np.diag(np.arange(n + d) >= n)}
+        twin._roots = self._roots | {"emission_cov": root + np.diag([0.0] * n + [1.0] * d)}
         return twin
 
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:

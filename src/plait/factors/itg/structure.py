@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from plait.display.drawing import draw_grid
 from plait.factors.itg import grammar, inside_outside
-from plait.graph.arrays import as_integers, as_length_pairs, as_scores, require_range, require_shape
+from plait.graph.arrays import as_integers, as_length_pairs, as_scores, clamp, require_range, require_shape
 from plait.graph.circuit import Circuit
-from plait.graph.outputs import output, output_method
 from plait.graph.structure import Structure
+from plait.graph.structure.outputs import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Array, Floats, Ints
 from plait.kernels.threads import spread
@@ -65,9 +65,8 @@ class ITG(Structure):
             )
         if bispans is None and bispan_scores is not None:
             raise ValueError("bispan_scores need bispans")
-        self.lengths = as_length_pairs(
-            lengths, scores.mask if isinstance(scores, Variables) else np.ones(shape, dtype=bool)
-        )
+        mask = scores.mask if isinstance(scores, Variables) else np.ones(shape, dtype=bool)
+        self.lengths = as_length_pairs(lengths, mask)
         self.normal_form = bispans is None if normal_form is None else bool(normal_form)
         rows, columns = (np.arange(shape[1 + side]) < self.lengths[:, side, None] for side in (0, 1))
         live, self._links = rows[:, :, None] & columns[:, None, :], shape[1] * shape[2]
@@ -80,9 +79,7 @@ class ITG(Structure):
                     f"{MOST_LINKS:,} possible links; give `bispans` to prune the chart"
                 )
             super().__init__(scores, live)
-            self.bispan_variables = self.all_variables[
-                np.arange(shape[0])[:, None], *np.zeros((2, 1, 0), dtype=np.int64)
-            ]
+            self.bispan_variables = self.all_variables._select(np.empty((shape[0], 0), dtype=np.int64))
             self._item_cost = self._links**3
             return
         listed = self.bispans[..., 0] >= 0
@@ -140,7 +137,7 @@ class ITG(Structure):
         require_shape(as_integers(configuration, "the configuration"), "the configuration", self.variables.shape)
         states = self.states_of(configuration)
         require_range(np.where(self.all_variables.mask, states, 0), "configuration", -1, 1)
-        given = np.where((states[..., None] == np.arange(2)) | (states[..., None] < 0), self.state_scores, -np.inf)
+        given = clamp(self.state_scores, states)
         return np.minimum(self.solve(given, np.ones(len(given)), "log_z").log_z - self.log_partition, 0.0)
 
     @output_method
@@ -150,9 +147,8 @@ class ITG(Structure):
         words = [list(map(str, range(size))) if given is None else given for given, size in [(source, n), (target, m)]]
         if list(map(len, words)) != [n, m]:
             raise ValueError(f"item {item} has {n} and {m} words, not {len(words[0])} and {len(words[1])}")
-        return draw_grid(
-            words[0], words[1], self.marginals[item, :n, :m].tolist(), np.argwhere(self.argmax[item] == 1).tolist()
-        )
+        links = np.argwhere(self.argmax[item] == 1).tolist()
+        return draw_grid(words[0], words[1], self.marginals[item, :n, :m].tolist(), links)
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.lengths) else None
@@ -183,9 +179,8 @@ class ITG(Structure):
 
     def _run_inside(self, scores: Floats, maximise: bool, use: Callable[[int, grammar.Grammar, Floats], None]) -> None:
         require_shape(np.asarray(scores), "scores", self.all_variables.shape)
-        by_item = np.where(
-            self.all_variables.mask, as_scores(scores, "scores", self.all_variables.mask), -np.inf
-        ).reshape(self._flat_shape)
+        live = self.all_variables.mask
+        by_item = np.where(live, as_scores(scores, "scores", live), -np.inf).reshape(self._flat_shape)
 
         def run(items: Ints) -> None:
             for item in items:
@@ -202,9 +197,8 @@ class ITG(Structure):
             inside_outside.trace(rules, inside, uniforms[item], states[item])
 
         self._run_inside(scores, maximise, follow)
-        return totals, np.where(
-            self.all_variables.mask[:, None], states.reshape(*states.shape[:2], *self.all_variables.shape[1:]), -1
-        )
+        shape = *uniforms.shape[:2], *self.all_variables.shape[1:]
+        return totals, np.where(self.all_variables.mask[:, None], states.reshape(shape), -1)
 
     def min_risk(self, gains: Floats) -> Ints:
         """The risk is that of the links. The bispans only choose among their derivations."""

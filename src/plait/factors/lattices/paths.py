@@ -56,8 +56,7 @@ def forward(lattice: Lattice, scores: Floats, maximise: bool) -> tuple[float, Fl
 def _largest(a: Floats, b: Floats, c: Floats, totals: Floats) -> None:
     for i in range(len(a)):
         totals[i] = top = max(a[i], b[i], c[i])
-        way = 0 if a[i] == top else 1 if b[i] == top else 2
-        a[i], b[i], c[i] = way == 0, way == 1, way == 2
+        a[i], b[i], c[i] = (1.0, 0.0, 0.0) if a[i] == top else (0.0, 1.0, 0.0) if b[i] == top else (0.0, 0.0, 1.0)
 
 
 @kernel

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from plait.caching import cached_property
 from plait.display.drawing import draw_tree
 from plait.graph.arrays import as_integers, as_lengths, clean_scores, require_range, require_shape
-from plait.graph.outputs import output, output_method
 from plait.graph.structure import Structure
+from plait.graph.structure.outputs import output, output_method
 from plait.graph.variables import Booleans, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.compiler.memory import flat
@@ -109,12 +109,9 @@ class Bracketing(Structure):
         return self._best_tree(self._scores)[1]
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
-        uniforms = rng.random((len(self.lengths), count, 4 * self._shape[1] + 1))
-        return (
-            self._trace(self._checked(scores), uniforms)[1]
-            if count
-            else np.full((len(scores), 0, *self._shape[1:3]), -1)
-        )
+        if not count:
+            return np.full((len(scores), 0, *self._shape[1:3]), -1)
+        return self._trace(self._checked(scores), rng.random((len(scores), count, 4 * self._shape[1] + 1)))[1]
 
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, labels: Sequence[str] | None = None, item: int = 0) -> str:

@@ -62,7 +62,8 @@ class CFG(Bracketing):
             self.set_parameter(name, given)
         self._rules = listed
         self._rule_shape = (items, *self.rule_scores.shape[-3 if rules is None else -1 :])
-        self._grammar = inside_outside.RuleIndex.of(listed, (self._by_item[0] > -np.inf).sum(axis=0) > 0, symbols)
+        is_usable = self._by_item[0].max(axis=0, initial=-np.inf) > -np.inf
+        self._grammar = inside_outside.RuleIndex.of(listed, is_usable, symbols)
         self._item_cost = 10 * size**2 * (size * len(self._grammar.children) + len(listed))
 
     @cached_property
@@ -77,14 +78,11 @@ class CFG(Bracketing):
         return self.rule_scores_marginals
 
     def _count(self, scores: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        results = (
-            np.zeros(len(scores)),
-            np.zeros(scores.shape),
-            *(np.zeros(parameter.shape) for parameter in self._by_item),
-        )
+        rules, root = map(np.zeros_like, self._by_item)
+        results = np.zeros(len(scores)), np.zeros(scores.shape), rules, root
         model = (self._grammar, self._doubles(scores), *self._by_item, self.lengths)
         spread(lambda items: inside_outside.marginals(*model, items, *results), self.row_items, self._item_cost)
-        return results  # type: ignore[return-value]
+        return results
 
     def _sum(self, scores: Floats) -> tuple[Floats, Floats]:
         return self._count(scores)[:2]
@@ -99,10 +97,8 @@ class CFG(Bracketing):
         if not length:
             return np.array(circuit.ONE)
         order = np.argsort(self._rules[:, 0], kind="stable")
-        rules, (parents, *children) = (
-            np.broadcast_to(parameters[0], self._rule_shape)[item].ravel()[order],
-            self._rules[order].T,
-        )
+        rules = np.broadcast_to(parameters[0], self._rule_shape)[item].ravel()[order]
+        parents, *children = self._rules[order].T
         (left, right), pair_of = np.unique(children, axis=1, return_inverse=True)
         inside, counts = scores[item].copy(), np.bincount(parents, minlength=symbols)
         for width in range(1, length):
@@ -115,7 +111,6 @@ class CFG(Bracketing):
     def _trace(self, scores: Floats, uniforms: Floats) -> tuple[Floats, Ints]:
         totals, labels = np.zeros(len(scores)), np.full(uniforms.shape[:2] + scores.shape[1:3], -1)
         model = (self._grammar, self._doubles(scores), *self._by_item, self.lengths)
-        spread(
-            lambda items: inside_outside.trees(*model, items, uniforms, totals, labels), self.row_items, self._item_cost
-        )
+        draws = uniforms, totals, labels
+        spread(lambda items: inside_outside.trees(*model, items, *draws), self.row_items, self._item_cost)
         return totals, labels

@@ -27,11 +27,9 @@ class RuleIndex(NamedTuple):
     def of(cls, rules: Ints, usable: Bools, symbols: int) -> "RuleIndex":
         numbers = np.flatnonzero(usable)[np.argsort(rules[usable, 0], kind="stable")]
         keys, pairs = np.unique(rules[numbers, 1] * symbols + rules[numbers, 2], return_inverse=True)
-        children, every = np.stack(np.divmod(keys, symbols), axis=1), np.arange(symbols + 1)
-        by_parent = np.stack([numbers, pairs], axis=1)
-        return cls(
-            children, np.searchsorted(children[:, 0], every), by_parent, np.searchsorted(rules[numbers, 0], every)
-        )
+        children, bounds = np.stack(np.divmod(keys, symbols), axis=1), np.arange(symbols + 1)
+        pair_starts, rule_starts = np.searchsorted(children[:, 0], bounds), np.searchsorted(rules[numbers, 0], bounds)
+        return cls(children, pair_starts, np.stack([numbers, pairs], axis=1), rule_starts)
 
 
 @kernel
@@ -42,9 +40,9 @@ def _sum_splits(grammar: RuleIndex, inner: Floats, first: int, last: int, maximi
         for split in range(first, last):
             right = inner[split + 1, last]
             for symbol, left in enumerate(inner[first, split]):
-                for pair in range(
-                    grammar.pair_starts[symbol], grammar.pair_starts[symbol + 1] if left > -np.inf else 0
-                ):
+                if left == -np.inf:
+                    continue
+                for pair in range(grammar.pair_starts[symbol], grammar.pair_starts[symbol + 1]):
                     term = left + right[grammar.children[pair, 1]]
                     if not summing:
                         pairs[pair] = max(pairs[pair], term)
@@ -66,11 +64,8 @@ def _rule_terms(
 
 @kernel
 def _inside(grammar: RuleIndex, scores: Floats, rule_scores: Floats, length: int, maximise: bool) -> Floats:
-    inner, pairs, scratch = (
-        scores[:length, :length].copy(),
-        np.empty(len(grammar.children)),
-        np.empty(len(grammar.rules)),
-    )
+    inner = scores[:length, :length].copy()
+    pairs, scratch = np.empty(len(grammar.children)), np.empty(len(grammar.rules))
     for width in range(1, length):
         for first in range(length - width):
             _sum_splits(grammar, inner, first, first + width, maximise, pairs)
@@ -85,11 +80,8 @@ def _share_down(
     grammar: RuleIndex, inner: Floats, rule_scores: Floats, first: int, last: int, mass: Floats, counts: Floats
 ) -> None:
     """Pass a span's probability to its rules, and on to their children."""
-    pairs, by_pair, scratch = (
-        np.empty(len(grammar.children)),
-        np.zeros(len(grammar.children)),
-        np.empty(len(grammar.rules)),
-    )
+    pairs, by_pair = np.empty(len(grammar.children)), np.zeros(len(grammar.children))
+    scratch = np.empty(len(grammar.rules))
     _sum_splits(grammar, inner, first, last, False, pairs)
     for parent, probability in enumerate(mass[first, last]):
         if probability > 0.0:

@@ -176,7 +176,7 @@ def _span_marginals(spans: Floats, length: int) -> float:
             return shift + log(charts[_INNER, length - 1, 0])
     inner = _inside(spans, length, LOG_SUM)[_INNER]
     spans[:] = 0.0
-    spans[length - 1, 0] = shift + inner[length - 1, 0] > -np.inf
+    spans[length - 1, 0] = 1.0 if shift + inner[length - 1, 0] > -np.inf else 0.0
     _share_down(inner, length, spans)
     return shift + inner[length - 1, 0]
 

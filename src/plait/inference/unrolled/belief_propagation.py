@@ -13,7 +13,7 @@ from plait.graph.structure import Structure
 from plait.graph.values import Values
 from plait.inference.tree_schedule import tree_schedule
 from plait.inference.unrolled.rounds import FORBIDDEN, Rounds, along, finite, is_forbidden
-from plait.kernels import Ints, kernel
+from plait.kernels import Bools, Ints, kernel
 
 
 class MessageRounds(Rounds):
@@ -23,13 +23,14 @@ class MessageRounds(Rounds):
         self,
         graph: FactorGraph,
         marginals: Values,
+        feasible: Bools,
         iterations: Ints,
         damping: float,
         is_parallel: bool,
         periods: Mapping[Factor, int],
     ) -> None:
         self.iterations, self.damping, self.is_parallel, self.periods = iterations, damping, is_parallel, periods
-        super().__init__(graph, marginals)
+        super().__init__(graph, marginals, feasible)
 
     def run(self) -> Tensor:
         graph, self.beliefs = self.graph, finite(self.unary)
@@ -40,9 +41,8 @@ class MessageRounds(Rounds):
         self.messages: dict[Factor, list[Tensor]] = {
             factor: [torch.zeros(places.shape).double() for places in scope] for factor, scope in self.scopes.items()
         }
-        self.messages |= {
-            structure: [torch.zeros(places.shape).double()] for structure, (places, _) in self.structure_places.items()
-        }
+        for structure, (places, _) in self.structure_places.items():
+            self.messages[structure] = [torch.zeros(places.shape).double()]
         is_tree, steps = tree_schedule(graph)
         for factor, rows in [*steps, *((structure, structure.rows_of(~is_tree)) for structure in graph.structures)]:
             self._send(factor, rows, 0.0, None)
@@ -74,9 +74,8 @@ class MessageRounds(Rounds):
         for wave in map(torch.tensor, np.split(rows[order], np.flatnonzero(np.diff(waves[order])) + 1)):
             table, inputs = finite(self.scores[Port(factor)][wave]), self._to_table(factor, wave, source)
             for slot, places in enumerate(self.scopes[factor]):
-                joint = sum((incoming for other, incoming in enumerate(inputs) if other != slot), table).movedim(
-                    slot + 1, 1
-                )
+                others = (incoming for other, incoming in enumerate(inputs) if other != slot)
+                joint = sum(others, table).movedim(slot + 1, 1)
                 self._absorb(factor, slot, wave, places[wave], joint[..., None].flatten(2).logsumexp(2), damping)
 
     def _to_structure(self, structure: Structure, source: Tensor | None = None) -> Tensor:
@@ -100,12 +99,13 @@ class MessageRounds(Rounds):
     def log_z(self) -> Tensor:
         graph = self.graph
         terms = [self.solve(structure, self._to_structure(structure)).log_z for structure in graph.structures]
-        terms += [self.by_item(self._joint(factor).logsumexp(1), factor.row_items) for factor in graph.local_factors]
+        terms += [
+            self.sum_by_item(self._joint(factor).logsumexp(1), factor.row_items) for factor in graph.local_factors
+        ]
         for block, rows in graph.live.items():
-            by_variable = self.beliefs[self.places(block, rows)].logsumexp(1) * torch.tensor(
-                1 - graph.degrees[block][rows]
-            )
-            terms.append(self.by_item(by_variable, rows // max(block.per_item, 1)))
+            copies = torch.tensor(1 - graph.degrees[block][rows])
+            by_variable = copies * self.beliefs[self.places(block, rows)].logsumexp(1)
+            terms.append(self.sum_by_item(by_variable, block.items_of(rows)))
         return torch.stack(terms).sum(0)
 
     def counts(self, factor: Factor, name: str) -> Tensor:

@@ -26,7 +26,7 @@ class MeanFieldRounds(Rounds):
         if any(component.cluster for component in state.components):
             raise NotImplementedError("with clusters, mean field has gradients only once it has converged")
         self.state, self.init, self.periods = state, init, periods
-        super().__init__(state.graph, state.marginals)
+        super().__init__(state.graph, state.marginals, state.feasible)
 
     def run(self) -> Tensor:
         state, self.fields, self.marginals = self.state, finite(self.unary), torch.zeros_like(self.unary)
@@ -34,20 +34,19 @@ class MeanFieldRounds(Rounds):
             self._respond(component, np.ones(self.graph.items, dtype=bool))
         if self.init is not None:
             given = self.graph.unary.like(np.full(len(self.unary), np.nan))
-            start_from(getattr(self.init, "_arrays", self.init), given)
+            start_from(self.init, given)
             self.marginals = torch.where(torch.tensor(np.isnan(given.flat)), self.marginals, torch.tensor(given.flat))
         for iteration in range(state.iterations.max(initial=0)):
-            for component in state.components:
-                if not component.structure or iteration % self.periods[component.structure] == 0:
-                    self._gather(component, state.iterations > iteration)
-                    self._respond(component, state.iterations > iteration)
+            for component in state.due(iteration, self.periods):
+                self._gather(component, state.iterations > iteration)
+                self._respond(component, state.iterations > iteration)
         return self.marginals
 
     def _gather(self, component: Component, items: Bools) -> None:
         for places in (self.places(*selected) for selected in of_items(component.members, items).items()):
             self.fields = self.fields.index_put((places,), finite(self.unary[places]))
-        for factor, slot, every in component.inputs:
-            rows = every[items[factor.row_items[every]]]
+        for factor, slot, touching in component.inputs:
+            rows = touching[items[factor.row_items[touching]]]
             places = self.places(factor.scope[slot].block, factor.members[slot, rows])
             self.fields = self.fields.index_put((places,), self._expected(factor, slot, rows), accumulate=True)
 
@@ -64,11 +63,8 @@ class MeanFieldRounds(Rounds):
             self.marginals = self.marginals.index_put((places,), self.fields[places].softmax(1))
 
     def _beliefs(self, factor: LocalFactor, rows: Ints | slice = slice(None)) -> list[Tensor]:
-        pairs, arity = enumerate(zip(factor.scope, factor.members)), len(factor.scope)
-        return [
-            along(slot, arity, self.marginals[self.places(view.block, members[rows])])
-            for slot, (view, members) in pairs
-        ]
+        places = (self.places(view.block, members[rows]) for view, members in zip(factor.scope, factor.members))
+        return [along(slot, len(factor.scope), self.marginals[of_slot]) for slot, of_slot in enumerate(places)]
 
     def _expected(self, factor: LocalFactor, slot: int, rows: Ints) -> Tensor:
         """(rows, K): the score of each state in `slot`, averaged over the other variables."""
@@ -90,11 +86,11 @@ class MeanFieldRounds(Rounds):
             for block, rows in members.items():
                 places = self.places(block, rows)
                 by_row = (0.0 if structure else self.fields[places].logsumexp(1)) - added[places].sum(1)
-                terms.append(self.by_item(by_row, rows // block.per_item))
+                terms.append(self.sum_by_item(by_row, block.items_of(rows)))
         for factor in graph.local_factors:
             expected = self._expected(factor, 0, np.arange(len(factor.row_items)))
             by_row = self._beliefs(factor)[0].flatten(1) * expected.masked_fill(is_forbidden(expected), 0.0)
-            terms.append(self.by_item(by_row.sum(1) / (2 if factor.is_dense else 1), factor.row_items))
+            terms.append(self.sum_by_item(by_row.sum(1) / (2 if factor.is_dense else 1), factor.row_items))
         return torch.stack(terms).sum(0)
 
     def counts(self, factor: Factor, name: str) -> Tensor:
@@ -104,11 +100,8 @@ class MeanFieldRounds(Rounds):
         first, *others = self._beliefs(factor)
         if not factor.is_dense:
             return math.prod(others, start=first)
-        pairs = (
-            first.masked_fill(torch.tensor(~self.feasible[factor.row_items, None]), 0.0).T
-            @ _Smooth.apply(factor, first)
-            / 2
-        )
+        of_feasible = first.masked_fill(torch.tensor(~self.feasible[factor.row_items, None]), 0.0)
+        pairs = of_feasible.T @ _Smooth.apply(factor, first) / 2
         return (pairs + pairs.T) / 2 if self.scores[Port(factor)].ndim else pairs.trace()
 
 

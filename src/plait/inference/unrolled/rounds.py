@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.autograd.function import Function
 
 from plait.caching import cached_property
+from plait.graph.arrays import weigh
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.ports import Port, by_item, gathered
-from plait.graph.second_order import hessian_product
+from plait.graph.ports import Port, split_directions
 from plait.graph.structure import Structure
+from plait.graph.structure.second_order import hessian_product
 from plait.graph.values import Values
 from plait.graph.variables import Block
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 
 # It stands for -inf where a gradient passes, since that of a log-sum-exp of nothing but -inf is NaN.
 FORBIDDEN = -1e30
@@ -31,7 +32,7 @@ def is_forbidden(scores: Tensor) -> Tensor:
     return scores < FORBIDDEN / 10
 
 
-class Solved(NamedTuple):
+class TensorSolution(NamedTuple):
     log_z: Tensor
     log_marginals: Tensor  # (B, variables, K)
     counts: dict[str, Tensor]
@@ -40,14 +41,13 @@ class Solved(NamedTuple):
 class Rounds(ABC):
     """Beliefs, fields and marginals are flat tensors, laid out like `Values`."""
 
-    def __init__(self, graph: FactorGraph, marginals: Values) -> None:
+    def __init__(self, graph: FactorGraph, marginals: Values, feasible: Bools) -> None:
         self.graph, self.unary = graph, torch.tensor(graph.unary.flat, requires_grad=True)
-        self.feasible = np.all([marginals.by_item(b).any(axis=2).sum(axis=1) == _count(b) for b in graph.blocks], 0)
+        self.feasible = feasible
         self.scores = {Port(factor): _by_row(factor) for factor in graph.local_factors}
         for structure in graph.structures:
-            self.scores |= {
-                Port(structure, name): torch.tensor(scores) for name, scores in structure._parameters.items()
-            }
+            for name, parameter in structure._parameters.items():
+                self.scores[Port(structure, name)] = torch.tensor(parameter)
         for scores in self.scores.values():
             scores.requires_grad_()
         with torch.enable_grad():
@@ -72,8 +72,8 @@ class Rounds(ABC):
     def gradients(self, of: Port | None, upstream: Floats, ports: Sequence[Port]) -> list[Floats]:
         with torch.enable_grad():
             inputs = [self.unary, *self.scores.values()]
-            found = torch.autograd.grad(self._loss(of, upstream), inputs, retain_graph=True, materialize_grads=True)
-        of_states, others = self.graph.unary.like(found[0].numpy()), dict(zip(self.scores, found[1:]))
+            slopes = torch.autograd.grad(self._loss(of, upstream), inputs, retain_graph=True, materialize_grads=True)
+        of_states, others = self.graph.unary.like(slopes[0].numpy()), dict(zip(self.scores, slopes[1:]))
         of_states.assign(0.0, ~self.feasible)
         gradients = []
         for port in ports:
@@ -87,24 +87,24 @@ class Rounds(ABC):
 
     def _loss(self, of: Port | None, upstream: Floats) -> Tensor:
         if of is None:
-            return self.log_z()[self.feasible] @ torch.tensor(upstream[self.feasible])
+            return self.log_z()[torch.tensor(self.feasible)] @ torch.tensor(upstream[self.feasible])
         if of.view is not None:
-            gathered([(of, upstream)], weights := self.graph.unary.zeros())
+            split_directions([(of, upstream)], weights := self.graph.unary.zeros())
             weights.assign(0.0, ~self.feasible)
             return self.marginals @ torch.tensor(weights.flat)
         factor = of.part
         assert isinstance(factor, Factor)
         if isinstance(factor, LocalFactor) and not factor.is_dense:
-            twin: Any = factor._without_results()
-            twin.scores = upstream.reshape(twin.scores.shape)
-            upstream = by_item(_by_row(twin).numpy(), self.feasible[factor.row_items])
+            twin = factor._with_scores("scores", upstream.reshape(factor.scores.shape))
+            upstream = twin.tables_of()
+            upstream[~self.feasible[factor.row_items]] = 0.0
         return (self.counts(factor, of.name) * torch.tensor(upstream)).sum()
 
     def places(self, block: Block, rows: Ints) -> Tensor:
         """(..., K): where these variables' states are in a flat tensor."""
         return torch.tensor(self.graph.unary.starts[block] + rows[..., None] * block.states + np.arange(block.states))
 
-    def by_item(self, values: Tensor, items: Ints) -> Tensor:
+    def sum_by_item(self, values: Tensor, items: Ints) -> Tensor:
         return torch.zeros(self.graph.items, dtype=values.dtype).index_add(0, torch.tensor(items), values)
 
     @cached_property
@@ -116,22 +116,15 @@ class Rounds(ABC):
             for structure, members in rows.items()
         }
 
-    def solve(self, structure: Structure, incoming: Tensor) -> Solved:
+    def solve(self, structure: Structure, incoming: Tensor) -> TensorSolution:
         parameters = (self.scores[Port(structure, name)] for name in structure.parameter_names)
         log_z, log_marginals, *counts = _Solve.apply(structure, self.feasible.astype(float), incoming, *parameters)
-        return Solved(log_z, log_marginals, dict(zip(structure.parameter_names, counts)))
+        return TensorSolution(log_z, log_marginals, dict(zip(structure.parameter_names, counts)))
 
 
-def _count(block: Block) -> Ints:
-    return block.live.reshape(block.shape[0], block.per_item).sum(axis=1)
-
-
-def _by_row(factor: Any) -> Tensor:
+def _by_row(factor: LocalFactor) -> Tensor:
     """(R, K1, ..., Kn); or for a dense factor, which has no tables, its weights."""
-    if factor.is_dense:
-        return torch.tensor(factor.scores)
-    tables, used = factor.tables()
-    return torch.tensor(tables[used].reshape(len(used), *(view.states for view in factor.scope)))
+    return torch.tensor(factor.scores if factor.is_dense else factor.tables_of())
 
 
 def along(slot: int, arity: int, values: Tensor) -> Tensor:
@@ -164,5 +157,5 @@ class _Solve(Function):
         slopes = hessian_product(structure._under(scores), direction, moved, feasible)
         weights = of_log_z.numpy() * feasible
         _, marginals, counts = structure.solve(scores, weights)
-        of_incoming = torch.tensor(slopes.marginals + by_item(marginals, weights)).reshape(of_logs.shape)
+        of_incoming = torch.tensor(slopes.marginals + weigh(marginals, weights)).reshape(of_logs.shape)
         return None, None, of_incoming, *(torch.tensor(slopes.counts[name] + counts[name]) for name in names)

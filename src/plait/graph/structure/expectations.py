@@ -1,6 +1,7 @@
 """Expected scores under a structure p, and the divergences that are made of them.
 
 E_p[f]      = Σ_i P(y_i) f_i                         over the indicators y of states and parameters
+H(p)        = log Z_p - E_p[p's scores]
 H(p, q)     = log Z_q - E_p[q's scores]
 KL(p ‖ q)   = H(p, q) - H(p)
 """
@@ -9,16 +10,18 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
-from plait.graph.arrays import as_scores, expectation, require_shape
-from plait.graph.ports import Directions, Port, gathered
+from plait.graph.arrays import as_scores, expectation, require_range, require_shape
+from plait.graph.ports import Directions, Port, split_directions
+from plait.graph.structure.hidden_scores import entropy_by_chain_rule
 from plait.graph.tensors import plain
 from plait.graph.values import Values
 from plait.kernels import Floats
 
 if TYPE_CHECKING:
-    from plait.graph.structure import Structure
+    from plait.graph.structure.base import Structure
 
 
 def as_directions(p: "Structure", values: Mapping[str, Any]) -> Directions:
@@ -37,7 +40,7 @@ def as_directions(p: "Structure", values: Mapping[str, Any]) -> Directions:
 
 def expected(p: "Structure", directions: Directions) -> Floats:
     of_states = Values.unary_scores([p.all_variables.block]).zeros()
-    given = {port.name: direction for port, direction in gathered(directions, of_states).items()}
+    given = {port.name: direction for port, direction in split_directions(directions, of_states).items()}
     total = expectation(p.solution.marginals, of_states.get(p.all_variables))
     if given:
         zeros = {name: np.zeros(getattr(p, name).shape) for name in p.parameter_names}
@@ -45,11 +48,32 @@ def expected(p: "Structure", directions: Directions) -> Floats:
     return total
 
 
+def entropy(p: "Structure") -> Floats:
+    if p._has_hidden_scores:
+        return entropy_by_chain_rule(p)
+    return np.maximum(p.solution.log_z - _mean_score(p, p), 0.0)
+
+
+def log_prob(p: "Structure", configuration: ArrayLike) -> Floats:
+    view, states = p.all_variables, p.states_of(configuration)
+    require_shape(states, "the configuration", view.shape)
+    states = np.where(live := view.mask, states, -1)
+    require_range(states, "configuration", -1, view.states - 1)
+    chosen = p.state_scores.take(np.arange(states.size) * view.states + states.reshape(-1)).reshape(states.shape)
+    by_variable = np.where(states >= 0, chosen, np.where(live, -np.inf, 0.0))
+    score = by_variable.sum(axis=tuple(range(1, states.ndim))) + p.inner_score(states, np.ones(len(states))).by_row
+    return np.minimum(score - np.where(p.solution.log_z > -np.inf, p.solution.log_z, np.inf), 0.0)
+
+
 def cross_entropy(p: "Structure", q: "Structure") -> Floats:
     _require_alike(p, q)
-    mean = expectation(p.solution.marginals, q.state_scores) + p.expected_inner_score(q._parameters)
+    mean = _mean_score(p, q)
     log_z = np.where(mean > -np.inf, q.solution.log_z, 0.0)
     return np.where(p.solution.log_z > -np.inf, np.where(log_z > -np.inf, np.maximum(log_z - mean, 0.0), np.inf), 0.0)
+
+
+def _mean_score(p: "Structure", q: "Structure") -> Floats:
+    return expectation(p.solution.marginals, q.state_scores) + p.expected_inner_score(q._parameters)
 
 
 def _require_alike(p: "Structure", q: "Structure") -> None:

@@ -7,22 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plait.graph import expectations
+from plait.graph.arrays import finite_part, weigh
 from plait.graph.autograd import Leaves
-from plait.graph.ports import Derivatives, Directions, Port, by_item, scores_at
-from plait.graph.second_order import LogProbability, SolvedAlone
+from plait.graph.ports import Derivatives, Directions, Port, scores_at
+from plait.graph.structure import expectations
+from plait.graph.structure.second_order import LogProbability, StructureDerivatives
 from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Floats
 
 if TYPE_CHECKING:
-    from plait.graph.structure import Structure
+    from plait.graph.structure.base import Structure
 
 
-class LoneStructure:
+class TensorStructure:
     def __init__(self, structure: "Structure", others: Sequence[Tensor] = ()) -> None:
         self.arrays, blocks = structure._without_tensors, [] if structure.made_variables else [structure.scope[0].block]
         self.leaves = Leaves({structure: self.arrays}, blocks, others)
-        self.solved = SolvedAlone(self.arrays)
+        self.solved = StructureDerivatives(self.arrays)
 
     def attribute(self, name: str) -> Tensor:
         for scores, marginals in self.arrays.score_arrays.items():
@@ -51,9 +52,9 @@ class LoneStructure:
         """Those of a configuration's score, with any states that it leaves unsaid at their best."""
 
         def solve() -> Derivatives:
-            given = SolvedAlone(self.arrays, self.arrays.states_of(configuration))
+            given = StructureDerivatives(self.arrays, self.arrays.states_of(configuration))
             is_whole = self.arrays.variables is self.arrays.all_variables
-            return given if is_whole else SolvedAlone(self.arrays, self.arrays.maximise(given._scores)[1])
+            return given if is_whole else StructureDerivatives(self.arrays, self.arrays.maximise(given._scores)[1])
 
         return solve
 
@@ -73,11 +74,11 @@ class LoneStructure:
 
 def expectation_of(structure: "Structure", values: Mapping[str, Any]) -> Any:
     tensors = {name: value for name, value in values.items() if is_tensor(value)}
-    p = LoneStructure(structure, list(tensors.values()))
+    p = TensorStructure(structure, list(tensors.values()))
     directions = expectations.as_directions(p.arrays, values)
 
     def gradients(weights: Floats) -> list[Floats]:
-        finite = [(port, np.where(direction > -np.inf, direction, 0.0)) for port, direction in directions]
+        finite = [(port, finite_part(direction)) for port, direction in directions]
         return p.covariances(finite, weights) + p.solved.gradients([Port(p.arrays, name) for name in tensors], weights)
 
     return p.leaves.once(expectations.expected(p.arrays, directions), gradients, *tensors.values())
@@ -86,19 +87,17 @@ def expectation_of(structure: "Structure", values: Mapping[str, Any]) -> Any:
 def divergence_of(first: "Structure", second: "Structure", less_entropy: bool) -> Any:
     """For p, minus the Hessian times q's scores (less its own, for KL). For q, its marginals less those of p."""
     value = first._without_tensors._divergence(getattr(second, "_without_tensors", second), less_entropy)
-    known = LoneStructure(first if first._has_tensors else second).leaves.every
-    q = LoneStructure(second, known)
-    p = LoneStructure(first, q.leaves.every)
+    known = TensorStructure(first if first._has_tensors else second).leaves.inputs
+    q = TensorStructure(second, known)
+    p = TensorStructure(first, q.leaves.inputs)
 
     def gradients(weights: Floats) -> list[Floats]:
         weights = np.where(p.arrays.solution.log_z > -np.inf, weights, 0.0)
         pairs = zip(p.scores(), q.scores())
         directions = [(port, of_p - of_q if less_entropy else -of_q) for (port, of_p), (_, of_q) in pairs]
         _, by_state, counts = p.arrays.solve(p.arrays.state_scores, weights)
-        under_p = q.solved._by_port(q.leaves.ports, by_item(by_state, weights), counts)
-        return [
-            *p.covariances(directions, weights),
-            *map(np.subtract, q.solved.gradients(q.leaves.ports, weights), under_p),
-        ]
+        under_p = q.solved._by_port(q.leaves.ports, weigh(by_state, weights), counts)
+        for_q = map(np.subtract, q.solved.gradients(q.leaves.ports, weights), under_p)
+        return [*p.covariances(directions, weights), *for_q]
 
     return p.leaves.once(value, gradients, *q.leaves.tensors)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from plait.caching import cached_property
+from plait.graph.arrays import clamp, weigh
 from plait.graph.circuit import differentiate
-from plait.graph.ports import Directions, Port, by_item, gathered
+from plait.graph.ports import Directions, Port, split_directions
 from plait.graph.values import Values
 from plait.kernels import Floats, Ints
 
 if TYPE_CHECKING:
-    from plait.graph.structure import Structure
+    from plait.graph.structure.base import Structure
 
 
 class Slopes(NamedTuple):
@@ -26,36 +27,34 @@ class Slopes(NamedTuple):
     counts: dict[str, Floats]
 
 
-class SolvedAlone:
+class StructureDerivatives:
     """The derivatives of a lone structure's log Z; or, given some `states`, of the log Z that they leave."""
 
     def __init__(self, structure: "Structure", states: Ints | None = None) -> None:
-        self.structure, self.states = structure, states
+        self.structure = structure
+        self.states = None if states is None else np.where(structure.all_variables.mask, states, -1)
 
     @cached_property
     def _scores(self) -> Floats:
         scores = self.structure.state_scores
-        if self.states is None:
-            return scores
-        states = np.where(self.structure.all_variables.mask, self.states, -1)[..., None]
-        return np.where((states < 0) | (states == np.arange(scores.shape[-1])), scores, -np.inf)
+        return scores if self.states is None else clamp(scores, self.states)
 
     def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
         structure, is_uniform = self.structure, bool((weights == weights[:1]).all())
-        if self.states is None and all(
-            port.part is structure and (is_uniform or port.name not in structure.parameter_names) for port in ports
-        ):
+        # The structure's cached counts are summed over the batch, so they serve only if all items weigh the same.
+        unusable = () if is_uniform else structure.parameter_names
+        if self.states is None and all(port.part is structure and port.name not in unusable for port in ports):
             results = [structure.score_arrays[port.name] for port in ports]
             if (weights == 1).all():
                 return list(map(structure._hand_over, results))
             marginals = [getattr(structure, result) for result in results]
-            return [gradient * weights[0] if is_uniform else by_item(gradient, weights) for gradient in marginals]
+            return [gradient * weights[0] if is_uniform else weigh(gradient, weights) for gradient in marginals]
         _, by_state, counts = structure.solve(self._scores, weights)
-        return self._by_port(ports, by_item(by_state, weights), counts)
+        return self._by_port(ports, weigh(by_state, weights), counts)
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
         structure, of_states = self.structure, self._zeros()
-        of_parameters = {port.name: direction for port, direction in gathered(directions, of_states).items()}
+        of_parameters = {port.name: direction for port, direction in split_directions(directions, of_states).items()}
         direction = of_states.get(structure.all_variables)
         if self.states is None:
             slopes = hessian_product(structure, direction, of_parameters, weights)
@@ -74,7 +73,7 @@ class SolvedAlone:
         if self.structure.made_variables and self.structure.variables is self.structure.all_variables:
             return [counts[port.name] if port.view is None else port.view.present(by_state) for port in ports]
         values = self._zeros()
-        values.set(self.structure.all_variables, by_state, self.structure.row_items)
+        values.set(self.structure.all_variables, by_state)
         views = [(port.view, port.name) for port in ports]
         return [counts[name] if view is None else view.present(values.get(view)) for view, name in views]
 
@@ -83,8 +82,8 @@ class LogProbability:
     """The derivatives of log Z(states) - log Z. With every state known, the first are observed less expected counts."""
 
     def __init__(self, structure: "Structure", states: Ints) -> None:
-        self.structure, self.given, self.free = structure, SolvedAlone(structure, states), SolvedAlone(structure)
-        self.states = np.where(structure.all_variables.mask, states, -1)
+        self.structure, self.states = structure, np.where(structure.all_variables.mask, states, -1)
+        self.given, self.free = StructureDerivatives(structure, states), StructureDerivatives(structure)
 
     def gradients(self, ports: Sequence[Port], weights: Floats) -> list[Floats]:
         structure, view, states = self.structure, self.structure.all_variables, self.states.reshape(-1)
@@ -93,12 +92,11 @@ class LogProbability:
             return list(map(np.subtract, self.given.gradients(ports, weights), self.free.gradients(ports, weights)))
         is_uniform = bool((weights == weights[0]).all())
         _, marginals, expected = structure.solution if is_uniform else structure.solve(structure.state_scores, weights)
-        excess = np.ascontiguousarray(marginals * -weights[0] if is_uniform else by_item(marginals, -weights))
+        excess = np.ascontiguousarray(marginals * -weights[0] if is_uniform else weigh(marginals, -weights))
         excess.reshape(-1)[known * view.states + states[known]] += weights[known // self.states[0].size]
         observed, share = structure.inner_score(self.states, weights).gradients, weights[0] if is_uniform else 1.0
-        return self.free._by_port(
-            ports, excess, {name: counts - share * expected[name] for name, counts in observed.items()}
-        )
+        excess_counts = {name: counts - share * expected[name] for name, counts in observed.items()}
+        return self.free._by_port(ports, excess, excess_counts)
 
     def changes(self, directions: Directions, ports: Sequence[Port], weights: Floats) -> tuple[Floats, list[Floats]]:
         given, free = (solved.changes(directions, ports, weights) for solved in (self.given, self.free))
@@ -120,17 +118,14 @@ def hessian_product(
 def _by_circuit(
     structure: "Structure", of_states: Floats, of_parameters: Mapping[str, Floats], weights: Floats
 ) -> Slopes:
-    view, names = structure.all_variables, structure.parameter_names
-    parameters = [getattr(structure, name) for name in names]
-    scores = [view.present(structure.with_padding_fixed(structure.state_scores)), *parameters]
-    directions = [
-        view.present(of_states),
-        *(of_parameters.get(n, np.zeros(p.shape)) for n, p in zip(names, parameters)),
-    ]
+    view, parameters = structure.all_variables, structure._parameters
+    scores = [structure._raw_scores, *parameters.values()]
+    directions = [view.present(of_states)]
+    directions += [of_parameters.get(name, np.zeros(parameter.shape)) for name, parameter in parameters.items()]
     feasible = np.flatnonzero(structure.solution.log_z > -np.inf)
     _, log_z, _, (marginals, *counts) = differentiate(structure.write_circuit, scores, directions, weights, feasible)
     by_state = np.stack([-marginals, marginals], axis=-1) if view.block.boolean else marginals
-    return Slopes(log_z, np.where(view.mask[..., None], by_state, 0.0), dict(zip(names, counts)))
+    return Slopes(log_z, np.where(view.mask[..., None], by_state, 0.0), dict(zip(parameters, counts)))
 
 
 def _by_conditioning(structure: "Structure", scores: Floats, of_states: Floats, weights: Floats) -> Slopes:

@@ -16,9 +16,9 @@ class output(cached_property[_Value]):
     def __get__(self, structure: Any, owner: Any = None) -> Any:
         if structure is None or not structure._has_tensors:
             return super().__get__(structure, owner)
-        from plait.graph.structure_tensors import LoneStructure
+        from plait.graph.structure.tensors import TensorStructure
 
-        return LoneStructure(structure).attribute(self.attrname or "")
+        return TensorStructure(structure).attribute(self.attrname or "")
 
 
 def output_method(method: _Function) -> _Function:
@@ -28,8 +28,8 @@ def output_method(method: _Function) -> _Function:
     def call(structure: Any, *arguments: Any, **named: Any) -> Any:
         if not structure._has_tensors:
             return method(structure, *arguments, **named)
-        from plait.graph.structure_tensors import LoneStructure
+        from plait.graph.structure.tensors import TensorStructure
 
-        return LoneStructure(structure).call(method, *arguments, **named)
+        return TensorStructure(structure).call(method, *arguments, **named)
 
     return cast(_Function, call)

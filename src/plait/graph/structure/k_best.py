@@ -5,12 +5,15 @@ Once a region's best configuration is taken, the rest of the region splits by th
 
 import heapq
 import itertools
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from plait.kernels import Bools, Floats, Ints
+from plait.graph.structure.flat import FlatStructure
+from plait.kernels import Floats, Ints
+
+if TYPE_CHECKING:
+    from plait.graph.structure.base import Structure
 
 
 class _Region(NamedTuple):
@@ -32,13 +35,12 @@ class _Region(NamedTuple):
         return _Region(best, np.append(self.held, free[:place]), [*self.banned, (free[place], best[free[place]])])
 
 
-def k_best(
-    best_of: Callable[[Floats], tuple[Floats, Ints]], scores: Floats, live: Bools, k: int
-) -> tuple[Ints, Floats]:
-    """States (B, k, N) and their scores (B, k), from scores (B, N, K) and a function that finds the best states.
-
-    No two agree on all the variables that are `live`.
-    """
+def k_best(structure: "Structure", incoming: Floats, k: int) -> tuple[Ints, Floats]:
+    """Configurations (B, k, ...) and their scores (B, k). No two agree on all of the structure's `variables`."""
+    flat = FlatStructure(structure)
+    scores, live = incoming.reshape(flat.shape), flat.live
+    if structure.variables is not structure.all_variables:
+        live = live & np.isin(structure.scope_rows[0], structure.variables.rows)
     queues: list[list[tuple[float, int, _Region, Ints]]] = [[] for _ in scores]
     ages, nothing = itertools.count(), np.zeros(0, dtype=np.int64)
 
@@ -46,7 +48,7 @@ def k_best(
         constrained = base.copy()
         for item, region in regions.items():
             region.impose(constrained[item])
-        return best_of(constrained)
+        return flat.maximise(constrained)
 
     def enqueue(regions: dict[int, _Region]) -> None:
         totals, states = search(regions)
@@ -75,11 +77,7 @@ def k_best(
             totals[item, rank], winners[item] = -cost, (region, states[item, rank])
         free = to_split_by(winners) if winners and rank < k - 1 else {}
         for place in range(max(map(len, free.values()), default=0)):
-            enqueue(
-                {
-                    item: region.split(best, free[item], place)
-                    for item, (region, best) in winners.items()
-                    if place < len(free[item])
-                }
-            )
-    return states, totals
+            unfinished = [item for item in free if place < len(free[item])]
+            enqueue({item: winners[item][0].split(states[item, rank], free[item], place) for item in unfinished})
+    by_rank = states.swapaxes(0, 1).reshape(k, *structure.all_variables.shape)
+    return np.stack([structure.configuration_of(ranked) for ranked in by_rank], axis=1), totals

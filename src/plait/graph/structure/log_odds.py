@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plait.graph.arrays import finite_part
 from plait.kernels import Floats
 
 # Bonuses beyond the sum of all other log-odds. Later ones are for a structure whose inner scores resist the first.
@@ -24,7 +25,7 @@ def best_over_pairs(solve: Callable[[Floats], tuple[Floats, np.ndarray]], pairs:
         return totals + off.sum(axis=within_item), ons
     constant = np.where(forced, on, off).sum(axis=within_item)
     log_odds = np.where(forced, 0.0, on - np.where(forced, 0.0, off))
-    rivals = np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).sum(axis=within_item, keepdims=True)
+    rivals = np.abs(finite_part(log_odds)).sum(axis=within_item, keepdims=True)
 
     totals, ons = np.full(len(pairs), -np.inf), np.zeros(off.shape)
     pending = constant > -np.inf
@@ -45,8 +46,8 @@ def as_log_odds(pairs: Floats, inner_scores: float) -> Floats:
     """With the first bonus, raised by about the most that the structure's own scores could take from it."""
     off, on = pairs[..., 0], pairs[..., 1]
     forced = (off == -np.inf) & (on > -np.inf)
-    log_odds = np.where(forced, 0.0, on - np.where(off > -np.inf, off, 0.0))
-    rivals = np.abs(np.where(log_odds > -np.inf, log_odds, 0.0)).sum(axis=tuple(range(1, off.ndim)), keepdims=True)
+    log_odds = np.where(forced, 0.0, on - finite_part(off))
+    rivals = np.abs(finite_part(log_odds)).sum(axis=tuple(range(1, off.ndim)), keepdims=True)
     return np.where(forced, rivals + inner_scores + _BONUSES[0], log_odds)
 
 
