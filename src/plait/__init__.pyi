@@ -3,6 +3,9 @@ from . import nn as nn
 from . import protocol as protocol
 from . import tasks as tasks
 from . import testing as testing
+from .data.conversion import read as read
+from .data.conversion import write as write
+from .data.doc import Doc as Doc
 from .errors import InputError as InputError
 from .factors.all_on import AllOn as AllOn
 from .factors.chain import Chain as Chain

@@ -2,15 +2,17 @@ import gzip
 
 import pytest
 from corpora import as_people_save_it, clauses, columns, conllu
+from readers import read_columns, rows_of
 
+import plait
 from plait import InputError
-from plait.data.treebanks.conll import MOST_WORDS, ConllFile
+from plait.data.treebanks.blocks import MOST_WORDS
 
 ROW = "{}\tword\t_\tX\t_\t_\t0\troot\t_\t_\n"
 
 
-def rows(path):
-    return [sentence.rows for sentence in ConllFile(path) if len(sentence)]
+def rows(path, **options):
+    return list(map(rows_of, read_columns(path, **options)))
 
 
 @pytest.mark.parametrize("text", [columns(clauses(9)), columns(clauses(9), separator="\t"), conllu(clauses(9))])
@@ -60,7 +62,7 @@ def test_words_that_look_like_syntax(tmp_path, word, gap, width):
     wanted = [[each, *["X"] * (width - 1)] for each in (word, '"', "a", word)]
     (tmp_path / "a").write_text(columns([wanted], separator=gap))
     for expect_conllu in [False, True][: 1 + (width < 10)]:
-        assert [each.rows for each in ConllFile(tmp_path / "a", expect_conllu)] == [wanted]
+        assert rows(tmp_path / "a", expect_conllu=expect_conllu) == [wanted]
 
 
 @pytest.mark.parametrize(
@@ -80,14 +82,15 @@ def test_words_that_look_like_syntax(tmp_path, word, gap, width):
 def test_other_formats_are_named(tmp_path, text, cause):
     (tmp_path / "a").write_text(text)
     with pytest.raises(InputError, match=f"line 1: .*{cause}.*; expected one word a line.* tab"):
-        rows(tmp_path / "a")
+        rows(tmp_path / "a", format="columns")
 
 
 @pytest.mark.parametrize(("text", "tag"), [("a X\nb X\nc X\n", -1), ("".join(map(ROW.format, "123")), 3)])
 def test_any_label_reads_back(tmp_path, text, tag):
     (tmp_path / "a").write_text(text)
-    (sentence,), labels = ConllFile(tmp_path / "a"), ["proper noun", "two\tparts\nmore", ""]
-    (tmp_path / "a").write_text(sentence.with_appended([labels]) if tag < 0 else sentence.with_fields({tag: labels}))
+    (sentence,), labels = read_columns(tmp_path / "a"), ["proper noun", "two\tparts\nmore", ""]
+    sentence.annotate("upos", labels)
+    plait.write(sentence, tmp_path / "a", "columns")
     assert [row[tag] for row in rows(tmp_path / "a")[0]] == ["proper noun", "two parts more", "_"]
 
 

@@ -4,11 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 from corpora import as_people_save_it, json_lines
+from readers import read_annotated, read_labelled, read_texts
 
 from plait import InputError
 from plait.data.annotations.rasa import read_lexicon
-from plait.data.documents import read_annotated, read_texts
-from plait.data.queries import read_labelled
 from plait.errors import InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")

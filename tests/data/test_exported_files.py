@@ -2,11 +2,11 @@
 
 import pytest
 from corpora import write
+from readers import read_columns, rows_of
 
 import plait
 from plait.data.parallel.bitext import read_bitext
 from plait.data.parallel.links import read_gold
-from plait.data.treebanks.conll import ConllFile
 from plait.data.word_vectors import read_vectors
 from plait.errors import InputError, InputWarning
 
@@ -22,15 +22,17 @@ def test_a_line_of_white_space_is_a_word_only_if_it_was_one_in_training(command,
 @pytest.mark.parametrize("first", ["", "to -X- _ O\n"])
 def test_a_type_with_spaces_in_label_studios_columns(tmp_path, first):
     text = f"-DOCSTART- -X- O\n{first}Oslo -X- _ B-Port city\n\nNew -X- _ B-Port city\nYork -X- _ I-Port city\n"
-    sentences = list(filter(len, ConllFile(write(tmp_path / "in", text))))
-    assert sentences[0].rows[-1] == ["Oslo", "-X-", "_", "B-Port city"]
-    tagged = "".join(sentence.with_appended([["O"] * len(sentence)]) for sentence in sentences)
-    assert list(ConllFile(write(tmp_path / "out", tagged)))[-1].rows[-1] == ["York", "-X-", "_", "I-Port city", "O"]
+    sentences = read_columns(write(tmp_path / "in", text))
+    assert rows_of(sentences[0])[-1] == ["Oslo", "-X-", "_", "B-Port city"]
+    for sentence in sentences:
+        sentence.annotate("new", ["O"] * len(sentence))
+    plait.write(sentences, tmp_path / "out", "columns")
+    assert rows_of(read_columns(tmp_path / "out")[-1])[-1] == ["York", "-X-", "_", "I-Port city", "O"]
 
 
 def test_a_fifth_column_is_no_part_of_a_type(tmp_path):
-    (sentence,) = ConllFile(write(tmp_path / "in", "Oslo -X- _ B-LOC B-LOC\n"))
-    assert sentence.rows == [["Oslo", "-X-", "_", "B-LOC", "B-LOC"]]
+    (sentence,) = read_columns(write(tmp_path / "in", "Oslo -X- _ B-LOC B-LOC\n"))
+    assert rows_of(sentence) == [["Oslo", "-X-", "_", "B-LOC", "B-LOC"]]
 
 
 @pytest.mark.parametrize("header", ["English\tSpanish", "en\tes-MX", "source_text\ttarget_text\tlinks", "EN ||| FR"])

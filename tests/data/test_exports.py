@@ -8,15 +8,14 @@ from xml.etree import ElementTree
 
 import pytest
 from corpora import json_lines
+from readers import read_annotated, read_labelled, read_texts, read_to_predict
 
 import plait
 from plait import InputError
 from plait.data.annotations.voting import vote
-from plait.data.doc import Document
-from plait.data.documents import read_annotated, read_texts
-from plait.data.queries import read_labelled, read_to_predict
+from plait.data.doc import Doc
 from plait.data.spans import AnnotatedSpan
-from plait.display.highlighting import Prediction
+from plait.display.pages import as_html
 from plait.errors import InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
@@ -103,7 +102,7 @@ def test_a_vote_loses_nothing_that_half_marked_and_invents_no_overlap():
             {AnnotatedSpan(start := rng.randrange(6), start + rng.randint(1, 3), rng.choice("ab")) for _ in range(2)}
             for _ in range(rng.randint(2, 4))
         ]
-        kept = vote([Document("x" * 9, spans=sorted(spans)) for spans in marks]).spans
+        kept = vote([Doc("x" * 9, spans=sorted(spans)) for spans in marks]).spans
         for span in set().union(*marks):
             if 2 * sum(span in spans for spans in marks) >= len(marks):
                 assert any(span.start < other.end and other.start < span.end for other in kept)
@@ -291,8 +290,8 @@ def test_overlapping_spans_are_scored_with_the_gold_s_roles_and_groups(intent, g
 
 
 def test_spans_that_cross_are_shown_with_the_text_once():
-    slots = [{"start": a, "end": b, "type": "x", "role": "to", "probability": 1} for a, b in [(0, 3), (2, 5), (2, 3)]]
-    page = ElementTree.fromstring(Prediction(text="a b c d", slots=slots)._repr_html_())
+    slots = [AnnotatedSpan(a, b, "x", role="to", probability=1) for a, b in [(0, 3), (2, 5), (2, 3)]]
+    page = ElementTree.fromstring(as_html(Doc("a b c d", spans=slots)))
     assert "".join(page.itertext()).replace("x to 1.00", "") == "a b c d"
     assert len(page.findall(".//mark")) == 4
 

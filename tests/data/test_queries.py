@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from readers import read_labelled, read_to_predict
 
 from plait import InputError
-from plait.data.queries import read_labelled, read_to_predict
 
 QUERY = {"tokens": ["to", "Los", "Angeles", "?"], "tags": ["O", "B-city", "I-city", "O"], "intent": "go"}
 
@@ -50,7 +50,7 @@ def test_slots_as_annotation_tools_write_them(tmp_path, slots):
     (tmp_path / "a").write_text(f"{json.dumps(QUERY)}\n\n{json.dumps(record)}")
     tagged, with_offsets = read_labelled(tmp_path / "a")
     assert (tagged.forms, tagged.tags) == (QUERY["tokens"], QUERY["tags"])
-    assert (with_offsets.spans, with_offsets.intent, with_offsets.place.line) == ([(3, 14, "city")], "go", 3)
+    assert (with_offsets.spans, with_offsets.intent, with_offsets.location.line) == ([(3, 14, "city")], "go", 3)
 
 
 @pytest.mark.parametrize(

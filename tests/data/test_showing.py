@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 import pytest
 
 from plait.cli.display import note
+from plait.data.doc import Doc
 from plait.display.drawing import draw_arcs
-from plait.display.highlighting import Prediction
 
 TEXT = [
     "می\u200cخواهم",
@@ -25,5 +25,5 @@ HARMFUL = ["\x00", "\x1b", "\n", "\x7f", "\x9b", "\u2028", "\u202e", "\u2066", "
 def test_text_is_shown_and_control_codes_are_spelled_out(word, shown, capsys):
     note(word)
     assert capsys.readouterr().err == f"{shown}\n"
-    assert shown in Prediction(tokens=[word], tags=["X"], tag_probabilities=[1.0])._repr_html_()
+    assert (word if word == "\n" else shown) in Doc(forms=[word], columns={"upos": ["X"]})._repr_html_()
     assert f"<{shown}>" in ElementTree.fromstring(draw_arcs([f"<{word}>"], [(0, 1, "root", 1.0)])).itertext()

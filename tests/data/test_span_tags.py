@@ -2,8 +2,9 @@ import conlleval
 import pytest
 from hypothesis import given, strategies
 
+from plait.data.doc import Doc
 from plait.data.spans import SCHEMES, Span, detect_scheme, read_spans, write_tags
-from plait.metrics.report import TagScorer
+from plait.metrics.tags import TagMetric
 
 SPANS = [Span(0, 2, "ARG-TMP"), Span(2, 3, "ARG-TMP"), Span(4, 7, "地名")]
 
@@ -30,9 +31,9 @@ TAGS = strategies.sampled_from(["O", *(f"{role}-{kind}" for role in "BIES" for k
 
 @given(strategies.lists(strategies.tuples(TAGS, TAGS), min_size=1, max_size=30))
 def test_scores_equal_conlleval(pairs):
-    scorer = TagScorer(SCHEMES["BIOES"])
+    scorer = TagMetric({"tags": SCHEMES["BIOES"]})
     predicted, gold = zip(*pairs)
-    scorer.add({"tags": predicted}, gold)
+    scorer.add(*(Doc(forms=["w"] * len(pairs), tags=list(tags)) for tags in (gold, predicted)))
     theirs = conlleval.evaluate([f"w {gold} {predicted}" for predicted, gold in pairs])["overall"]["chunks"]["stats"]
     report = scorer.report()
     assert (report["gold"], report["predicted"], report["correct"]) == (

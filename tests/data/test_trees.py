@@ -2,8 +2,11 @@ import pytest
 from corpora import as_people_save_it, write
 
 from plait import InputError
+from plait.data.formats import read
+from plait.data.options import ReadOptions
 from plait.data.parallel.parallel_trees import read_parallel_trees
-from plait.data.treebanks.trees import BracketScorer, Node, Tree, read_trees
+from plait.data.tree import Node, Tree
+from plait.metrics.trees import BracketMetric
 
 PENN = """( (S (NP-SBJ-1 (PRP It))
      (VP (VBZ seems)
@@ -13,6 +16,10 @@ PENN = """( (S (NP-SBJ-1 (PRP It))
 (ROOT (NP (NN end))) (X (-NONE- *))
 """
 PLAIN = "( (S (NP (PRP It)) (VP (VBZ seems) (S (VP (TO to) (VP (VB work) (-LRB- -LRB-))))) (. .)))"
+
+
+def read_trees(source):
+    return (doc.tree for doc in read(source, ReadOptions("tree", gold=False)))
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +35,7 @@ def test_traces_function_tags_and_layout(tmp_path):
 
 @pytest.mark.parametrize("text", ["(/-LRB- 1/2/CD\n", "( -LRB-\n1/2\tCD\n\n", "(ROOT (-LRB- -LRB-) (CD 1/2))"])
 def test_tagged_sentences(text):
-    (tree,) = read_trees(write("tagged", text), allow_tagged=True)
+    (tree,) = read_trees(write("tagged", text))
     assert str(tree).endswith(" (-LRB- -LRB-) (CD 1/2))")
 
 
@@ -48,7 +55,7 @@ def test_tagged_sentences(text):
 )
 def test_bad_trees(text, complaint):
     with pytest.raises(InputError, match=complaint):
-        list(read_trees(write("bad", text), allow_tagged=True))
+        list(read_trees(write("bad", text)))
 
 
 def test_deep_nesting_needs_no_recursion():
@@ -59,15 +66,15 @@ def test_deep_nesting_needs_no_recursion():
 def test_evalb_conventions():
     gold = "(TOP (S (NP (NP (N a))) (VP (V b) (PRT (R c))) (X (, ,)) (. .)))"
     guess = "(ROOT (S (NP (N a)) (VP (V b) (ADVP (R c)) (, ,) (. .))))"
-    scorer = BracketScorer()
-    scorer.add(*read_trees([guess, gold]))
+    scorer = BracketMetric()
+    scorer.add(*read([gold, guess], ReadOptions("tree")))
     assert [scorer.report()[key] for key in ("correct", "predicted", "gold")] == [4, 4, 5]
 
 
 @pytest.mark.parametrize("word", ["(", "(a)", "(:", "a/b", "#", "{", '"', "-DOCSTART-x"])
 @pytest.mark.parametrize("tag", ["X", "("])
 def test_tagged_columns_whose_first_word_looks_like_syntax(word, tag):
-    (tree,) = read_trees(write("tagged", f"{word} {tag}\nb Y\n"), allow_tagged=True)
+    (tree,) = read_trees(write("tagged", f"{word} {tag}\nb Y\n"))
     assert (tree.words, tree.tags) == ([word, "b"], [tag, "Y"])
 
 
@@ -75,5 +82,5 @@ def test_tagged_columns_whose_first_word_looks_like_syntax(word, tag):
 def test_a_written_tree_reads_back(text):
     tree = Tree([text, "b"], ["X", text], [Node(0, 1, f"S{text}")])
     (pair,) = read_parallel_trees(write("rows", f"{tree}\t{tree}\t1-1\n"), with_gold=True)
-    for again in (*read_trees(write("trees", f"{tree}\n"), allow_tagged=True), *read_trees([str(tree)]), *pair.trees):
+    for again in (*read_trees(write("trees", f"{tree}\n")), *read_trees([str(tree)]), *pair.trees):
         assert (again.words[1:], again.tags[0], str(again)) == (["b"], "X", str(tree))

@@ -9,6 +9,7 @@ import plait
 from plait.cli import options
 from plait.cli.align import align, lexicon, project
 from plait.cli.compile import compile_kernels
+from plait.cli.convert import convert
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
 from plait.cli.display import note, show_description, show_explanation, show_json, show_report
@@ -36,6 +37,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo)
+app.command()(convert)
 app.command()(align)
 app.command()(lexicon)
 app.command()(project)

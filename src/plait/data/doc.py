@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from plait.caching import cached_property
 from plait.data.conllu_rows import conllu_of
 from plait.data.location import SourceLocation
-from plait.data.spans import SCHEMES, AnnotatedSpan, Span, is_span_tag, write_tags
+from plait.data.spans import SCHEMES, AnnotatedSpan, is_span_tag, write_tags
 from plait.data.tokens import TOKEN_OR_ADDRESS, Offsets, over_characters, over_tokens, with_offsets
 from plait.data.words import Token, Word, noun_phrases
 from plait.display.drawing import draw_arcs
@@ -112,6 +112,8 @@ class Doc:
         for name, value in attributes.items():
             if name not in vars(self) and not hasattr(Doc, name):
                 raise TypeError(f"a Doc has no {name!r}")
+            if name == "spans" and not all(type(span) is AnnotatedSpan for span in value):
+                value = [span if isinstance(span, AnnotatedSpan) else AnnotatedSpan(*span) for span in value]
             setattr(self, name, value)
 
     @cached_property
@@ -124,7 +126,7 @@ class Doc:
 
     @cached_property
     def spans(self) -> Sequence[AnnotatedSpan]:
-        return [AnnotatedSpan(*span) for span in over_characters(self.tags, self.offsets or [])] if self.tags else []
+        return over_characters(self.tags, self.offsets or []) if self.tags else []
 
     @property
     def tags(self) -> list[str] | None:
@@ -279,7 +281,7 @@ class Doc:
         if of_spans is not None or (column not in self.predicted and all(map(is_span_tag, labels))):
             spans, probabilities = over_characters(labels, offsets), of_spans or ()
         else:
-            spans, probabilities = [Span(*bounds, label) for bounds, label in zip(offsets, labels)], of_words
+            spans, probabilities = [AnnotatedSpan(*bounds, label) for bounds, label in zip(offsets, labels)], of_words
         return [AnnotatedSpan(*span, probability=share) for span, share in zip_longest(spans, probabilities)]
 
     def label_columns(self) -> dict[str, list[str]]:

@@ -57,31 +57,36 @@ def _write_lines(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
 
 
 _WORD_AND_LABELS = re.compile(rf"\S+\t.*|-DOCSTART-.*|{texts.TAGGED_WORD.pattern}")
-_ALL = ("spans", "overlapping spans", "intents", "labels of words", "heads", "trees", "fields")
+# What a `Doc` may have that a format cannot hold, as a message names it.
+SPANS, DETAILS, INTENTS, FIELDS = "spans", "the values and roles of spans", "intents", "other fields, such as IDs"
+COLUMNS, XPOS, TREEBANK = "columns with no name", "parts of speech", "the fields of a treebank"
+TREES, COMMENTS = "constituents", "comments, multiword tokens and empty nodes"
+_OF_TEXTS, _OF_WORDS = (SPANS, DETAILS, INTENTS, FIELDS), (COLUMNS, XPOS, TREEBANK)
+_ALL = (*_OF_TEXTS, *_OF_WORDS, TREES)
 
 FORMATS = {
     "text": Format(outputs.PLAIN, texts.read_plain, _write_lines),
     "jsonl": Format(outputs.JSON_LINES, texts.read_json, _write_json_lines, _ALL),
     "json": Format(outputs.JSON, texts.read_json, lambda items, _: json_array(_records(items)), _ALL),
-    "table": Format(outputs.TABLE, texts.read_table, write_sheet, tuple(name for name in _ALL if name != "trees")),
-    "html": Format(outputs.HTML, None, _write_page, _ALL[:-1]),
+    "table": Format(outputs.TABLE, texts.read_table, write_sheet, (*_OF_TEXTS, *_OF_WORDS)),
+    "html": Format(outputs.HTML, None, _write_page, (*_ALL, COMMENTS)),
     "columns": Format(
         Content("columns", (".conll", ".iob", ".iob2", ".bio", ".tsv")),
         lambda source, options: columns.read_columns(source.lines(), source.name, options.is_one_column),
         columns.write_columns,
-        ("spans", "labels of words", "heads"),
+        (SPANS, *_OF_WORDS),
     ),
     "conllu": Format(
         outputs.CONLLU,
         lambda source, _: conllu.read_conllu(source.lines(), source.name),
         conllu.write_conllu,
-        ("heads", "fields"),
+        (XPOS, TREEBANK, COMMENTS, FIELDS),
     ),
     "trees": Format(
         outputs.TREES,
         lambda source, _: brackets.read_brackets(source.lines(), source.name),
         lambda docs, _: brackets.write_brackets(docs),
-        ("trees",),
+        (TREES, XPOS),
     ),
     "tagged": Format(
         Content("word/TAG", ()), lambda source, _: brackets.read_tagged_lines(source.lines(), source.name)
@@ -90,7 +95,7 @@ FORMATS = {
         outputs.JSON,
         texts.read_json,
         lambda docs, _: json_array(label_studio.to_task(doc) for doc in docs if not doc.is_filler),
-        ("spans", "overlapping spans", "intents", "fields"),
+        (SPANS, INTENTS, FIELDS),
     ),
     "brat": Format(Content("brat", (".ann",)), lambda source, _: read_brat(brat_files(source.path))),
     "rasa": Format(Content("Rasa's data", (".yml", ".yaml")), texts.read_rasa_examples),
@@ -137,11 +142,15 @@ def write_chunks(chunks: Iterable[Iterable[Any]], out: IO[str], format: str, opt
             yield from chunk
             out.flush()
 
-    if format not in FORMATS or (writer := FORMATS[format].write) is None:
-        writable = ", ".join(name for name, known in FORMATS.items() if known.write)
-        raise InputError(f"{format} cannot be written; the formats are {writable}")
-    for text in writer(flushing(), options):
+    writer = writable(format).write
+    for text in writer(flushing(), options) if writer else ():
         out.write(text)
+
+
+def writable(name: str) -> Format:
+    if name not in (names := [name for name, known in FORMATS.items() if known.write]):
+        raise InputError(f"{name} cannot be written; the formats are {', '.join(names)}")
+    return FORMATS[name]
 
 
 def format_of(source: Source, options: ReadOptions) -> str:
@@ -200,7 +209,8 @@ def _format_by_content(source: Source, options: ReadOptions, named: str | None) 
     layer, first = options.layer, source.first_line()
     if layer == "tree" and not options.gold and brackets.is_tagged_line(first):
         return "tagged"
-    if opens_json(first) and (options.gold or layer != "text"):
+    may_be_word = layer in ("columns", "tree") and len(first.strip()) == 1
+    if opens_json(first) and not may_be_word and (options.gold or layer != "text"):
         return "jsonl"
     if (options.gold or layer != "text") and brackets.opens_tree(first, is_expected=layer == "tree"):
         return "trees"

@@ -9,7 +9,6 @@ from plait.data.doc import Doc
 from plait.data.location import SourceLocation
 from plait.data.options import ReadOptions
 from plait.data.spans import are_meant_as_spans, is_span_tag
-from plait.data.tokens import with_offsets
 from plait.data.tree import Tree
 from plait.data.treebanks.brackets import of_tree
 from plait.data.treebanks.columns import column_names
@@ -46,7 +45,7 @@ def _texts(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
     words = tags = None
     for doc in docs:
         if not doc.location.width or not ("column 1" in doc.columns or "form" in doc.columns):
-            if options.gold and not doc.tags and (doc.tree is not None or doc.label_columns()):
+            if options.gold and doc.columns and not doc.tags and doc.label_columns():
                 raise doc.location.fault("this has trees or parts of speech, but no spans")
             yield doc if options.gold or options.keep or not doc.forms else _text_alone(doc)
         elif doc.forms:
@@ -54,15 +53,13 @@ def _texts(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
                 tags = _tag_column(doc) if options.gold else None
                 words = _word_column(doc, [name for name in doc.columns if name not in (tags, "tags")])
             location = SourceLocation(doc.location.name, doc.location.line_of(0))
-            text, offsets = with_offsets(forms := doc.columns[words])
             if tags is None:
-                yield Doc(with_text(doc).text if words == "form" else text, location=location)
-                continue
-            for tag in set(doc.columns[tags]):
-                if not is_span_tag(tag):
-                    word, tag = next(pair for pair in enumerate(doc.columns[tags]) if not is_span_tag(pair[1]))
-                    raise doc.location.fault(f"{tag!r} is no span tag such as O, B-PER or I-PER", word)
-            yield Doc(text, forms, {"tags": doc.columns[tags]}, location, offsets=offsets)
+                yield Doc(with_text(doc).text if words == "form" else " ".join(doc.columns[words]), location=location)
+            elif all(map(is_span_tag, set(doc.columns[tags]))):
+                yield Doc(None, doc.columns[words], {"tags": doc.columns[tags]}, location)
+            else:
+                word, tag = next((word, tag) for word, tag in enumerate(doc.columns[tags]) if not is_span_tag(tag))
+                raise doc.location.fault(f"{tag!r} is no span tag such as O, B-PER or I-PER", word)
 
 
 def _text_alone(doc: Doc) -> Doc:
@@ -70,7 +67,7 @@ def _text_alone(doc: Doc) -> Doc:
 
 
 def _queries(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
-    return with_intents(_texts(docs, options)) if options.gold else _texts(docs, options)
+    return with_intents(docs) if options.gold else _texts(docs, options)
 
 
 def with_intents(docs: Iterable[Doc]) -> Iterator[Doc]:

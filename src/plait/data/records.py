@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from plait.data.files import PathLike, extension, is_path, read_lines, source_name
 from plait.data.given import as_inputs
@@ -15,6 +15,11 @@ _OPENS_JSON = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$|\[\s*("|$)|"[^\t]
 
 
 Place = SourceLocation
+
+
+def is_record(value: Any) -> TypeGuard[Mapping[str, Any]]:
+    """A dict is known ten times faster than any other mapping."""
+    return type(value) is dict or (type(value) is not str and isinstance(value, Mapping))
 
 
 def holds_records(path: PathLike) -> bool:
@@ -102,9 +107,9 @@ def _listed(value: Any) -> list[Any] | None:
 
 def _plain(record: Any) -> Any:
     """With its text and labels at the top, wherever its tool puts them."""
-    if _is_pair(record):
+    if not is_record(record) and _is_pair(record):
         return {"text": record[0], **record[1]}
-    if isinstance(record, Mapping) and isinstance(record.get("data"), str) and "text" not in record:
+    if is_record(record) and isinstance(record.get("data"), str) and "text" not in record:
         # Some versions of doccano call the text so.
         return {("text" if key == "data" else key): value for key, value in record.items()}
     return record

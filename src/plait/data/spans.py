@@ -29,10 +29,11 @@ class AnnotatedSpan(Span):
         probability: if a model found it.
     """
 
-    value: str | None
-    role: str | None
-    group: str | None
-    probability: float | None
+    # Most spans have none of these, and then cost no more than a tuple.
+    value: str | None = None
+    role: str | None = None
+    group: str | None = None
+    probability: float | None = None
 
     def __new__(
         cls,
@@ -44,8 +45,9 @@ class AnnotatedSpan(Span):
         group: str | None = None,
         probability: float | None = None,
     ) -> Self:
-        span = super().__new__(cls, start, end, type)
-        span.value, span.role, span.group, span.probability = value, role, group, probability
+        span = tuple.__new__(cls, (start, end, type))
+        if value is not None or role is not None or group is not None or probability is not None:
+            span.value, span.role, span.group, span.probability = value, role, group, probability
         return span
 
     def moved(self, start: int, end: int) -> "AnnotatedSpan":
@@ -83,6 +85,7 @@ def parse_tag(tag: str) -> tuple[str, str]:
     return (_ROLES[match[1]], match[2] or "") if match else (OUTSIDE, "")
 
 
+@lru_cache(maxsize=4096)
 def is_span_tag(tag: str) -> bool:
     return tag == OUTSIDE or parse_tag(tag)[0] != OUTSIDE
 

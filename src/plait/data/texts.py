@@ -36,7 +36,13 @@ def of_records(records: Records, options: ReadOptions) -> Iterator[Doc]:
 def given_texts(texts: Iterable[Any], options: ReadOptions) -> Iterator[Doc]:
     """A program's texts or records. A Hugging Face data set names its tags."""
     tag_names = options.tag_names or names_in(getattr(texts, "features", None))
-    return of_records(given_records(texts, options.text_noun), options._replace(tag_names=tag_names))
+    records = given_records(texts, options.text_noun)
+    if options.layer is None:
+        records = [
+            ({"text": text}, place._replace(format="text")) if isinstance(text, str) else (text, place)
+            for text, place in records
+        ]
+    return of_records(records, options._replace(tag_names=tag_names))
 
 
 def read_json(source: Source, options: ReadOptions) -> Iterator[Doc]:
@@ -59,7 +65,7 @@ def read_rasa_examples(source: Source, options: ReadOptions) -> Iterator[Doc]:
 def read_folder(source: Source, options: ReadOptions) -> Iterator[Doc]:
     for path in files_in(source.path, ".txt"):
         fields = {"file": path.relative_to(source.path).as_posix()}
-        yield Doc(read_text(path), location=SourceLocation(path), fields=fields)
+        yield Doc(read_text(path), location=SourceLocation(path, format="text"), fields=fields)
 
 
 def read_plain(source: Source, options: ReadOptions) -> Iterator[Doc]:

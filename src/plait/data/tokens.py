@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import regex
 
-from plait.data.spans import Scheme, Span, read_spans
+from plait.data.spans import AnnotatedSpan, Scheme, Span, read_spans
 
 Offsets = list[tuple[int, int]]
 
@@ -89,20 +89,24 @@ def find_tokens(text: str, tokens: Iterable[str]) -> Offsets:
 
 
 def are_strings(values: Any) -> TypeGuard[list[str]]:
-    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+    return isinstance(values, list) and all(map(isinstance, values, itertools.repeat(str)))
 
 
 def with_offsets(tokens: Sequence[str], text: str | None = None) -> tuple[str, Offsets]:
     """The text of these tokens. If they were lower-cased, say, they are not in the given one, and stand for it."""
-    with suppress(ValueError):
-        if text is not None:
-            return text, find_tokens(text, tokens)
-    ends = itertools.accumulate(len(token) + 1 for token in tokens)
-    return " ".join(tokens), [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends)]
+    if text not in (None, joined := " ".join(tokens)):
+        with suppress(ValueError):
+            return str(text), find_tokens(str(text), tokens)
+    offsets, end = [], -1
+    for token in tokens:
+        offsets.append((end + 1, end := end + 1 + len(token)))
+    return joined, offsets
 
 
-def over_characters(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[Span]:
-    return [Span(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in read_spans(tags, strict)]
+def over_characters(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[AnnotatedSpan]:
+    return [
+        AnnotatedSpan(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in read_spans(tags, strict)
+    ]
 
 
 def over_tokens(spans: Iterable[Span], offsets: Offsets) -> list[Span]:

@@ -132,7 +132,7 @@ def _given_record(doc: Doc) -> dict[str, Any]:
     record, columns = {**doc.fields, "text": doc.text}, doc.label_columns()
     if doc.intent is not None:
         record["intent"] = doc.intent
-    if doc.spans or doc.tags or not doc.forms:
+    if doc.spans or doc.tags or not (doc.forms or doc.location.format in ("text", "table")):
         record["entities" if doc.intent is None else "slots"] = [span_record(span, doc.text) for span in doc.spans]
     if doc.tree is not None and doc.tree.nodes:
         record["tree"] = str(doc.tree)

@@ -33,7 +33,7 @@ def mistake(
 
 def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], place: SourceLocation) -> list[Mistake]:
     """A wrong span that overlaps a missed one is one mistake with it."""
-    found, wanted = ({span._replace(type=composed(span.type)) for span in each} for each in (predicted, gold))
+    found, wanted = ({Span(span.start, span.end, composed(span.type)) for span in each} for each in (predicted, gold))
     spurious, mistakes = sorted(found - wanted), []
     for span in sorted(wanted - found):
         near = [each for each in spurious if each.start < span.end and span.start < each.end]

@@ -73,8 +73,7 @@ class IntentMetric(SpanMetric):
 
     def add(self, gold: Doc, predicted: Doc) -> None:
         if self.tags.strict and gold.tags and gold.offsets:
-            spans = over_characters(gold.tags, gold.offsets, self.tags.strict)
-            gold = gold.replace(spans=[AnnotatedSpan(*span) for span in spans])
+            gold = gold.replace(spans=over_characters(gold.tags, gold.offsets, self.tags.strict))
         super().add(gold, predicted)
         wanted, found = composed(gold.intent or ""), composed(predicted.intent or "")
         self.intents[wanted, found] += 1

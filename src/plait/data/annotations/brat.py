@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plait.data.annotations.offsets import GivenSpan, checked_spans, same_text
-from plait.data.doc import Document
+from plait.data.doc import Doc
 from plait.data.files import files_in, read_lines, read_text
-from plait.data.records import Place
+from plait.data.location import SourceLocation
 from plait.data.spans import AnnotatedSpan
 from plait.errors import InputError, warn
 
@@ -22,7 +22,7 @@ class _Mention(NamedTuple):
     type: str
     fragments: list[tuple[int, ...]]
     text: str | None
-    place: Place
+    location: SourceLocation
 
     def fits(self, text: str) -> bool:
         own = " ".join(text[start:end] for start, end in self.fragments)
@@ -37,7 +37,7 @@ def brat_files(path: Path) -> list[Path]:
     return [path.with_suffix(".ann")] if is_pair else []
 
 
-def read_brat(paths: Iterable[Path]) -> Iterator[Document]:
+def read_brat(paths: Iterable[Path]) -> Iterator[Doc]:
     """One for each .ann file."""
     broken: list[_Mention] = []
     for path in paths:
@@ -52,10 +52,10 @@ def read_brat(paths: Iterable[Path]) -> Iterator[Document]:
                 broken.append(mention)
                 continue
             given = GivenSpan(AnnotatedSpan(start, end, mention.type), mention.text)
-            spans.update(checked_spans([given], text, mention.place, "span"))
-        yield Document(text, spans=sorted(spans), location=Place(path))
+            spans.update(checked_spans([given], text, mention.location, "span"))
+        yield Doc(text, spans=sorted(spans), location=SourceLocation(path))
     if broken:
-        warn(broken[0].place.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
+        warn(broken[0].location.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
 
 
 def _mentions(path: Path) -> Iterator[_Mention]:
@@ -65,7 +65,7 @@ def _mentions(path: Path) -> Iterator[_Mention]:
             # A tab within the span's length is part of its text. One after that starts a further field.
             length, rest = sum(end - start + 1 for start, end in fragments) - 1, match[3] or ""
             text = rest[:length] + rest[length:].partition("\t")[0]
-            yield _Mention(match[1], fragments, text or None, Place(path, number))
+            yield _Mention(match[1], fragments, text or None, SourceLocation(path, number))
         elif line.strip() and not _OTHER_ANNOTATION.match(line):
             raise InputError("expected an ID, a tab, a type with its offsets, a tab and the text", path, number)
 

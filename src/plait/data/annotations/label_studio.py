@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 
 from plait.data.annotations.offsets import SPAN_KEYS, is_whole, same_text
 from plait.data.doc import Doc
-from plait.data.records import Place, json_array
+from plait.data.location import SourceLocation
+from plait.data.records import is_record, json_array
 from plait.data.tokens import are_strings
 
 # The key that the annotations of one task share.
@@ -37,7 +38,7 @@ class _Task(NamedTuple):
     targets: Sequence[Any] = ()
 
 
-def annotations_of(records: Sequence[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
+def annotations_of(records: Sequence[tuple[Any, SourceLocation]]) -> Iterator[tuple[Any, SourceLocation]]:
     """In place of each task or row, a plain record for each of its annotations that counts. Other records stay."""
     tasks = _tasks(records)
     field = _text_field(list(tasks.values()))
@@ -48,48 +49,51 @@ def annotations_of(records: Sequence[tuple[Any, Place]]) -> Iterator[tuple[Any, 
         lambda control: 2 * sum(control in chosen for chosen in choices) > len(choices),
     )
     are_links = field is not None and all(_LINK.fullmatch(str(task.data.get(field))) for task in tasks.values())
-    for number, (record, place) in enumerate(records):
+    for number, (record, location) in enumerate(records):
         if (task := tasks.get(number)) is None:
-            yield record, place
+            yield record, location
         elif not task.annotations:
-            yield {"answer": "ignore"}, place
+            yield {"answer": "ignore"}, location
         else:
-            text, regions = _text(task, field, place), _regions([task])
+            text, regions = _text(task, field, location), _regions([task])
             if _LINK.fullmatch(text) and (are_links or regions) and not any(_is_in(span, text) for span in regions):
-                raise place.fault(f'"{field}" is a link to the text, {text}; put the text itself in its place')
+                raise location.fault(f'"{field}" is a link to the text, {text}; put the text itself in its place')
             fields = {key: value for key, value in task.data.items() if isinstance(value, str | int | float)}
             for regions, chosen in task.annotations:
                 intent = (
                     chosen.get(controls[0], []) if len(controls) == 1 else None if controls else task.data.get(_INTENT)
                 )
-                yield {**fields, "text": text, "slots": regions, "intent": intent, TASK: task.id}, place
+                yield {**fields, "text": text, "slots": regions, "intent": intent, TASK: task.id}, location
 
 
-def texts_of(records: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
+def texts_of(records: Iterable[tuple[Any, SourceLocation]]) -> Iterator[tuple[Any, SourceLocation]]:
     """In place of each task or row, its imported fields with the "text". They are read ahead only to find that."""
-    for record, place in (records := iter(records)):
-        task = _tasks([(record, place)]).get(0) if _is_task(record) or _is_row(record) else None
+    for record, location in (records := iter(records)):
+        task = _tasks([(record, location)]).get(0) if _is_task(record) or _is_row(record) else None
         if task is None:
-            yield record, place
+            yield record, location
             continue
         if isinstance(task.data.get(_TEXT), str):
-            yield task.data, place
+            yield task.data, location
             continue
-        tasks = _tasks(rest := [(record, place), *records])
+        tasks = _tasks(rest := [(record, location), *records])
         field = _text_field(list(tasks.values()))
-        for number, (record, place) in enumerate(rest):
-            yield {**task.data, "text": _text(task, field, place)} if (task := tasks.get(number)) else record, place
+        for number, (record, location) in enumerate(rest):
+            yield (
+                {**task.data, "text": _text(task, field, location)} if (task := tasks.get(number)) else record,
+                location,
+            )
 
 
 def _is_task(record: Any) -> bool:
-    return isinstance(record, Mapping) and isinstance(record.get("data"), Mapping) and "text" not in record
+    return is_record(record) and "text" not in record and is_record(record.get("data"))
 
 
 def _is_row(record: Any) -> bool:
-    return isinstance(record, Mapping) and "annotation_id" in record and ("annotator" in record or "id" in record)
+    return is_record(record) and "annotation_id" in record and ("annotator" in record or "id" in record)
 
 
-def _tasks(records: Sequence[tuple[Any, Place]]) -> dict[int, _Task]:
+def _tasks(records: Sequence[tuple[Any, SourceLocation]]) -> dict[int, _Task]:
     """By the number of their record."""
     tasks = {number: _from_task(record, number) for number, (record, _) in enumerate(records) if _is_task(record)}
     rows = {number: record for number, (record, _) in enumerate(records) if _is_row(record)}
@@ -187,10 +191,10 @@ def _text_field(tasks: Sequence[_Task]) -> str | None:
     return fields[0] if len(fields) == 1 else None
 
 
-def _text(task: _Task, field: str | None, place: Place) -> str:
+def _text(task: _Task, field: str | None, location: SourceLocation) -> str:
     if field is None or not isinstance(text := task.data.get(field), str):
         names = ", ".join(f'"{key}"' for key, value in task.data.items() if isinstance(value, str))
-        raise place.fault(
+        raise location.fault(
             f'nothing tells which field holds the text; name it "text". The strings are: {names or "none"}'
         )
     return text
@@ -249,7 +253,8 @@ def to_task(doc: Doc, score: float | None = None) -> dict[str, Any]:
         results.append({"id": "intent", **choice})
     data = {**doc.fields, _TEXT: doc.text}
     if not doc.predicted:
-        return {"data": data, "annotations": [{"result": results}]}
+        is_annotated = results or doc.location.format not in ("text", "table")
+        return {"data": data, "annotations": [{"result": results}]} if is_annotated else {"data": data}
     if score is None:
         score = math.prod(probability for name in columns for probability in doc.probabilities(name))
     return {"data": data, "predictions": [{"model_version": "plait", "score": score, "result": results}]}

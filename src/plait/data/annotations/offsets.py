@@ -4,17 +4,18 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from plait.data.records import Place
+from plait.data.location import SourceLocation
+from plait.data.records import is_record
 from plait.data.spans import AnnotatedSpan, Scheme, is_span_tag
 from plait.data.tokens import Offsets, are_strings, composed, over_characters
 
-# What tools call a record's spans, and the start, the end and the type of one.
+# What tools call a record's spans, what they call the "type" of one, and what else they say of it.
 SPAN_KEYS = ("slots", "entities", "ents", "spans", "label", "labels")
-_FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("type", "entity", "label", "labels", "entity_group"))
+_TYPE_KEYS, _DETAIL_KEYS = ("entity", "label", "labels", "entity_group"), ("value", "role", "group")
 # Label Studio spells out a line break in a span's own text.
 _GAP = re.compile(r"\s+|\\n")
 _BEYOND_UTF16 = re.compile("[\U00010000-\U0010ffff]")
@@ -30,9 +31,9 @@ class GivenSpan(NamedTuple):
     text: str | None = None
 
 
-def given_spans(record: Mapping[str, Any], place: Place, noun: str) -> list[GivenSpan] | None:
+def given_spans(record: Mapping[str, Any], location: SourceLocation, noun: str) -> list[GivenSpan] | None:
     """None if the record has no field for spans. `noun` is what a message calls one."""
-    if isinstance(groups := record.get("spans"), Mapping):
+    if "spans" in record and is_record(groups := record["spans"]):
         # spaCy keeps named groups of spans beside the entities. Its span categorizer's is "sc".
         lists = [record.get("ents") or record.get("entities"), *([groups["sc"]] if "sc" in groups else groups.values())]
         lists = [spans for spans in lists if not _are_tags(spans)]
@@ -43,19 +44,21 @@ def given_spans(record: Mapping[str, Any], place: Place, noun: str) -> list[Give
         for key, value in record.items():
             if key != "tokens" and isinstance(value, list) and value and _has_offsets(value[0]):
                 if not (isinstance(value[0], Mapping) and "labels" in value[0]):
-                    raise place.fault(f'"{key}" seems to hold {noun}s; name it "slots", "entities" or "spans"')
+                    raise location.fault(f'"{key}" seems to hold {noun}s; name it "slots", "entities" or "spans"')
                 lists.append(value)
     if not all(isinstance(spans, list | tuple) for spans in lists if spans):
-        raise place.fault(f"the {noun}s must be a list")
-    return [given for spans in lists for span in spans or () for given in _parsed(span, place, noun)] if lists else None
+        raise location.fault(f"the {noun}s must be a list")
+    return (
+        [given for spans in lists for span in spans or () for given in _parsed(span, location, noun)] if lists else None
+    )
 
 
-def checked_spans(spans: Iterable[GivenSpan], text: str, place: Place, noun: str) -> list[AnnotatedSpan]:
+def checked_spans(spans: Iterable[GivenSpan], text: str, location: SourceLocation, noun: str) -> list[AnnotatedSpan]:
     """In order, once each, and without the white space that a drag of the mouse takes in."""
     distinct = {}
     for given in spans:
         if cause := _fault_in(given, text, noun):
-            raise place.fault(cause)
+            raise location.fault(cause)
         span = _trimmed(given.span, text)
         distinct[span, span.role, span.group] = span
     return sorted(distinct.values())
@@ -65,20 +68,24 @@ def tagged_spans(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = 
     return [AnnotatedSpan(*span) for span in over_characters(tags, offsets, strict)]
 
 
-def in_code_points(texts: Sequence[tuple[str, list[GivenSpan], Place]], is_doccano: bool) -> list[list[GivenSpan]]:
+def in_code_points(
+    texts: Sequence[tuple[str, list[GivenSpan], SourceLocation]], is_doccano: Callable[[], bool]
+) -> list[list[GivenSpan]]:
     """The spans of each text of a file, which counts either code points or UTF-16 units throughout.
 
     The two differ only after an emoji or the like, where the wrong count tends to cut words or to leave the text.
     If it never does, the file counts as its tool does.
     """
-    only_points, only_units = list[Place](), list[Place]()
-    for text, spans, place in texts:
+    if all(text.isascii() or not _BEYOND_UTF16.search(text) for text, _, _ in texts):
+        return [spans for _, spans, _ in texts]
+    only_points, only_units = list[SourceLocation](), list[SourceLocation]()
+    for text, spans, location in texts:
         if spans and _BEYOND_UTF16.search(text) and _fits(spans, text) != _fits(_from_units(spans, text), text):
-            (only_points if _fits(spans, text) else only_units).append(place)
+            (only_points if _fits(spans, text) else only_units).append(location)
     fewer, more = sorted([len(only_points), len(only_units)])
     if fewer > _SLIPS * more:
         raise only_units[0].fault(f"unlike those of {only_points[0]}, {_UTF16}")
-    are_units = len(only_units) > len(only_points) if more else is_doccano
+    are_units = len(only_units) > len(only_points) if more else is_doccano()
     return [_from_units(spans, text) if are_units else spans for text, spans, _ in texts]
 
 
@@ -99,8 +106,9 @@ def _are_tags(value: Any) -> bool:
 
 def _fields(span: Any) -> list[Any]:
     """spaCy may add an ID in a knowledge base to a span's three."""
-    if isinstance(span, Mapping):
-        return [next((span[name] for name in names if name in span), None) for names in _FIELDS]
+    if is_record(span):
+        kind = span["type"] if "type" in span else next((span[name] for name in _TYPE_KEYS if name in span), None)
+        return [span.get("start", span.get("start_offset")), span.get("end", span.get("end_offset")), kind]
     return list(span[:3]) if isinstance(span, list | tuple) and len(span) in (3, 4) else [None] * 3
 
 
@@ -109,17 +117,17 @@ def _has_offsets(span: Any) -> bool:
     return start is not None and end is not None and (isinstance(span, Mapping) or isinstance(span_type, str))
 
 
-def _parsed(span: Any, place: Place, noun: str) -> list[GivenSpan]:
+def _parsed(span: Any, location: SourceLocation, noun: str) -> list[GivenSpan]:
     """One for each of its types. Label Studio's region may have none, and Prodigy's span may be rejected."""
-    (start, end, types), keys = _fields(span), span if isinstance(span, Mapping) else {}
+    (start, end, types), keys = _fields(span), span if is_record(span) else {}
     types = types if isinstance(types, list) else [types]
     if keys.get("answer") in ("reject", "ignore"):
         return []
     if not (is_whole(start) and is_whole(end) and are_strings(types) and all(map(str.strip, types))):
-        raise place.fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
-    value, role, group = (_as_string(keys.get(key)) for key in ("value", "role", "group"))
+        raise location.fault(f'a {noun} needs a string "type", and character offsets "start" and "end"')
+    details = () if keys.keys().isdisjoint(_DETAIL_KEYS) else [_as_string(keys.get(key)) for key in _DETAIL_KEYS]
     text = keys["text"] if isinstance(keys.get("text"), str) else None
-    return [GivenSpan(AnnotatedSpan(int(start), int(end), name.strip(), value, role, group), text) for name in types]
+    return [GivenSpan(AnnotatedSpan(int(start), int(end), name.strip(), *details), text) for name in types]
 
 
 def _fault_in(given: GivenSpan, text: str, noun: str) -> str | None:
@@ -139,7 +147,8 @@ def _fault_in(given: GivenSpan, text: str, noun: str) -> str | None:
 
 
 def _trimmed(span: AnnotatedSpan, text: str) -> AnnotatedSpan:
-    covered = text[span.start : span.end]
+    if (covered := text[span.start : span.end]).strip() == covered:
+        return span
     return span.moved(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()))
 
 
@@ -152,7 +161,7 @@ def _as_string(detail: Any) -> str | None:
 
 def is_whole(number: Any) -> bool:
     """A data frame with a gap in a column writes 3 as 3.0."""
-    return isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0
+    return type(number) is int or (isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0)
 
 
 def _in_units(text: str) -> bytes:

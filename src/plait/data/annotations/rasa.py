@@ -12,7 +12,8 @@ import yaml
 
 from plait.data.files import PathLike, extension, files_in, is_path, read_lines, source_name
 from plait.data.given import FilePart
-from plait.data.records import Place, read_records
+from plait.data.location import SourceLocation
+from plait.data.records import read_records
 from plait.data.tokens import are_strings
 from plait.errors import InputError
 
@@ -41,7 +42,7 @@ class Lexicon(NamedTuple):
     lookups: dict[str, list[str]]
     regexes: dict[str, list[str]]
 
-    def add(self, kind: str, name: str, member: str, place: Place) -> None:
+    def add(self, kind: str, name: str, member: str, location: SourceLocation) -> None:
         if kind == "synonym":
             self.synonyms[member] = name
         elif kind == "lookup":
@@ -50,12 +51,12 @@ class Lexicon(NamedTuple):
             try:
                 re.compile(member)
             except (re.error, OverflowError, RecursionError) as error:
-                raise place.fault(f"{member} is no regular expression: {error}") from None
+                raise location.fault(f"{member} is no regular expression: {error}") from None
             self.regexes.setdefault(name, []).append(member)
 
 
 class RasaData(NamedTuple):
-    examples: list[tuple[Any, Place]]
+    examples: list[tuple[Any, SourceLocation]]
     lexicon: Lexicon
 
 
@@ -91,30 +92,30 @@ def _add_json(path: Path, data: RasaData) -> None:
             raise InputError(f'expected one object, with an object "{_JSON_KEY}"', path)
         data.examples.extend(_listed(lists, "common_examples", path))
         for kind, (key, name_key, members_key) in _JSON_ENTRIES.items():
-            for entry, place in _listed(lists, key, path):
+            for entry, location in _listed(lists, key, path):
                 name, members = entry.get(name_key), entry.get(members_key)
                 if isinstance(members, str):
-                    members = _lookup_file(path, members, place) if kind == "lookup" else [members]
+                    members = _lookup_file(path, members, location) if kind == "lookup" else [members]
                 if not (isinstance(name, str) and are_strings(members)):
-                    raise place.fault(f'a {kind} needs a string "{name_key}", and its "{members_key}"')
+                    raise location.fault(f'a {kind} needs a string "{name_key}", and its "{members_key}"')
                 for member in filter(str.strip, members):
-                    data.lexicon.add(kind, name, member, place)
+                    data.lexicon.add(kind, name, member, location)
 
 
-def _listed(lists: Mapping[str, Any], key: str, path: Path) -> Iterator[tuple[Mapping[str, Any], Place]]:
+def _listed(lists: Mapping[str, Any], key: str, path: Path) -> Iterator[tuple[Mapping[str, Any], SourceLocation]]:
     entries = lists.get(key) or []
     if not (isinstance(entries, list) and all(isinstance(entry, Mapping) for entry in entries)):
         raise InputError(f'"{key}" must be a list of objects', path)
-    return ((entry, Place(f"{path}, record {number} of {key}")) for number, entry in enumerate(entries, 1))
+    return ((entry, SourceLocation(f"{path}, record {number} of {key}")) for number, entry in enumerate(entries, 1))
 
 
-def _lookup_file(path: Path, name: str, place: Place) -> list[str]:
+def _lookup_file(path: Path, name: str, location: SourceLocation) -> list[str]:
     """Rasa counts the name from the project's folder. Only what lies in or below that of the JSON file is read."""
     parts = [part for part in re.split(r"[/\\:]", name) if part not in ("", "..")]
     for start in range(len(parts)):
         if os.path.isfile(table := path.parent.joinpath(*parts[start:])):  # noqa: PTH113
             return [line.strip() for line in read_lines(table)]
-    raise place.fault(f"the lookup table {name} is not beside this file")
+    raise location.fault(f"the lookup table {name} is not beside this file")
 
 
 def _add_yaml(path: Path, data: RasaData) -> None:
@@ -125,11 +126,11 @@ def _add_yaml(path: Path, data: RasaData) -> None:
             cause = 'an item of "nlu" needs an intent, a synonym, a regex or a lookup'
             raise InputError(cause, name, item.start_mark.line + 1)
         heading = _field(item, kinds[0]).value
-        for example, place in _examples(_field(item, "examples"), name):
+        for example, location in _examples(_field(item, "examples"), name):
             if kinds[0] == "intent":
-                data.examples.append(({"intent": heading, **_unmarked(example, place)}, place))
+                data.examples.append(({"intent": heading, **_unmarked(example, location)}, location))
             elif example:
-                data.lexicon.add(kinds[0], heading, example, place)
+                data.lexicon.add(kinds[0], heading, example, location)
 
 
 def _parsed(path: PathLike) -> Any:
@@ -150,21 +151,21 @@ def _items(node: Any) -> list[Any]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def _examples(node: Any, name: str) -> Iterator[tuple[str, Place]]:
+def _examples(node: Any, name: str) -> Iterator[tuple[str, SourceLocation]]:
     for item in _items(node):
-        text, place = _field(item, "text") or item, Place(name, item.start_mark.line + 1)
+        text, location = _field(item, "text") or item, SourceLocation(name, item.start_mark.line + 1)
         if not isinstance(text, yaml.ScalarNode):
-            raise place.fault('an example needs a "text"; or write "examples: |" above lines that start with -')
-        yield text.value.strip(), place
+            raise location.fault('an example needs a "text"; or write "examples: |" above lines that start with -')
+        yield text.value.strip(), location
     if isinstance(node, yaml.ScalarNode):
         for number, line in enumerate(map(str.strip, node.value.split("\n")), node.start_mark.line + 2):
             if line.startswith("-"):
-                yield line[1:].strip(), Place(name, number)
+                yield line[1:].strip(), SourceLocation(name, number)
             elif line and not line.startswith("#"):
                 raise InputError("an example must start with -", name, number)
 
 
-def _unmarked(example: str, place: Place) -> dict[str, Any]:
+def _unmarked(example: str, location: SourceLocation) -> dict[str, Any]:
     text, entities, done = "", [], 0
     for match in _MARKED.finditer(example):
         text, done = text + example[done : match.start()] + match[1], match.end()
@@ -173,5 +174,5 @@ def _unmarked(example: str, place: Place) -> dict[str, Any]:
             offsets = {"start": len(text) - len(match[1]), "end": len(text), "text": match[1]}
             entities += [entity | offsets for entity in (fields if isinstance(fields, list) else [fields])]
         except (ValueError, TypeError, RecursionError):
-            raise place.fault(f'{match[4]} is not JSON such as {{"entity": "city"}}') from None
+            raise location.fault(f'{match[4]} is not JSON such as {{"entity": "city"}}') from None
     return {"text": text + example[done:], "entities": entities}

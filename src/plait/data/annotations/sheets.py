@@ -61,24 +61,18 @@ def read_sheet(lines: Iterable[str], name: str, column: str | None = None) -> Re
 
 def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
     """A cell that a spreadsheet would take for a formula gets an apostrophe. Lists, such as spans, are JSON."""
-    header: list[str] = []
-    sentences = itertools.count(1)
-    for doc in filter(lambda doc: not doc.is_filler, docs):
-        given = doc.location.row
-        delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
-        by_word = doc.tree is not None or any(name not in ("tags", "spans", "intent") for name in _layers(doc))
-        rows = list(_word_rows(doc, sentences)) if by_word else [_text_row(doc)]
-        if rows and not header:
-            header = list(rows[0])
-            yield _line(header if by_word or not given else [*given.header, *header[len(given.header) :]], delimiter)
-        for row in rows:
-            if new := [name for name in row if name not in header and row[name] not in ("_", None)]:
-                raise doc.location.fault(f"this has {new[0]!r}, but the first row has no such column; write JSON Lines")
-            yield _line([row.get(name) for name in header], delimiter)
-
-
-def _layers(doc: Doc) -> Iterable[str]:
-    return doc.predicted or doc.label_columns()
+    docs = (doc for doc in docs if not doc.is_filler)
+    if (first := next(docs, None)) is None:
+        return
+    docs, given = itertools.chain([first], docs), first.location.row
+    delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
+    by_word = bool({*(first.predicted or first.label_columns())} - {"tags", "spans", "intent"})
+    rows = _word_rows(docs) if by_word else map(_text_row, docs)
+    # Records may each have their own fields, so the header must wait for the last.
+    opening = list(itertools.islice(rows, 1) if given or (by_word and not first.fields) else rows)
+    keys = list(dict.fromkeys(key for row in opening for key in row))
+    yield _line([*given.header, *keys[len(given.header) :]] if given and not by_word else keys, delimiter)
+    yield from (_line(list(map(row.get, keys)), delimiter) for row in itertools.chain(opening, rows))
 
 
 def _text_row(doc: Doc) -> dict[str, Any]:
@@ -95,12 +89,11 @@ def _text_row(doc: Doc) -> dict[str, Any]:
     return row | {f"predicted_{key}" if key in taken else key: value for key, value in answers.items()}
 
 
-def _word_rows(doc: Doc, numbers: Iterator[int]) -> Iterator[dict[str, Any]]:
-    fields = {name: value for name, value in doc.fields.items() if name not in ("text", "tokens", "words")}
-    for sentence in doc.sentences:
-        number, columns = next(numbers), sentence.to_columns()
-        for cells in zip(*columns.values()):
-            yield {"sentence": number, **dict(zip(columns, cells))} | {f"document_{key}": fields[key] for key in fields}
+def _word_rows(docs: Iterable[Doc]) -> Iterator[dict[str, Any]]:
+    for number, sentence in enumerate((sentence for doc in docs for sentence in doc.sentences), 1):
+        fields = {f"document_{key}": value for key, value in sentence.fields.items() if key not in ("text", "tokens")}
+        columns = sentence.to_columns()
+        yield from ({"sentence": number, **dict(zip(columns, cells)), **fields} for cells in zip(*columns.values()))
 
 
 def _line(cells: Sequence[Any], delimiter: str) -> str:
@@ -125,7 +118,7 @@ def _fitted(cells: list[str], width: int, name: str, line: int) -> list[str]:
 def _sentences(header: list[str], rows: Iterable[Row], name: str) -> Records:
     """Records of tokens and their columns. A sentence's number may stand beside its first word only."""
     keys = ["tokens" if _WORD_NAME.fullmatch(key) else key.lower() for key in header]
-    if not {"tags", *CONLLU_COLUMNS}.intersection(keys) and keys[-1] != "tokens":
+    if keys[-1] not in ("tokens", *CONLLU_COLUMNS) and not {"tags", "head", "upos"}.intersection(keys):
         keys[-1] = "tags"
     number, sentence = "", list[Row]()
 

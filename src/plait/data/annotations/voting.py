@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from plait.data.doc import Document
+from plait.data.doc import Doc
 from plait.data.spans import AnnotatedSpan, Span
 
 
-def vote(annotations: Sequence[Document], quorum: float = 0.5) -> Document:
+def vote(annotations: Sequence[Doc], quorum: float = 0.5) -> Doc:
     """The commonest intent, and the spans that a share `quorum` of the annotators marked, whatever their order.
 
     Two spans are rivals if they overlap and nobody marked both. A rival's annotators count towards a span's quorum,
@@ -27,7 +27,7 @@ def vote(annotations: Sequence[Document], quorum: float = 0.5) -> Document:
             kept.add(span)
     intents = Counter(sorted(annotation.intent for annotation in annotations if annotation.intent))
     intent = max(intents, key=intents.__getitem__, default=annotations[0].intent)
-    return annotations[0]._replace(spans=sorted(kept), intent=intent, offsets=None, tags=None)
+    return annotations[0].replace(spans=sorted(kept), intent=intent, offsets=None, tags=None)
 
 
 def _overlap(first: Span, second: Span) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -20,7 +21,7 @@ _TOKEN = re.compile(r"\(([^ \t()]+) ([^ \t()]+)\)|([()]|[^ \t()]+)")
 _FUNCTION_TAGS = re.compile(r"(?<=[^-=])[-=].+")
 _TAGGED = re.compile(r"(.+)/([^/]+)")
 _WORD_AND_TAG = re.compile(r"\s*\S+\s+([^\s()]+|\()\s*")
-_OPENS_TREE = re.compile(r"\s*\((\s*\([^\s()]|[^\s()]+\s*(\(|$)|\s*$)")
+_OPENS_TREE = re.compile(r"\s*\((\s*\([^\s()]|[A-Z][^\s()]*\s*(\(|$)|\s*$)")
 _WRAPPERS = ("", "ROOT", "TOP", "S1", "VROOT")
 
 
@@ -38,7 +39,9 @@ def is_tagged_line(line: str) -> bool:
 def of_tree(tree: Tree, location: SourceLocation) -> Doc:
     """One that has no nodes is only tagged."""
     _check_length(tree, location)
-    return Doc(None, tree.words, {"xpos": tree.tags}, location, tree=tree)
+    doc = Doc(None, tree.words, {"xpos": tree.tags}, location)
+    doc.tree = tree
+    return doc
 
 
 def given_trees(sentences: Iterable[Any]) -> Iterator[Doc]:
@@ -84,7 +87,10 @@ def read_brackets(lines: Iterable[str], name: object, first_line: int = 1) -> It
     # For each open bracket: its place among the nodes, its first word, and the text that it has held so far.
     opened: list[tuple[int, int, list[str]]] = []
     phrases: list[Node | None] = []
+    unread: list[str] = []
     for number, line in enumerate(lines, first_line):
+        unread.append(line)
+        closed = []
         for tag, word, token in _TOKEN.findall(line):
             if tag or token == "(":
                 if not opened:
@@ -106,18 +112,32 @@ def read_brackets(lines: Iterable[str], name: object, first_line: int = 1) -> It
                 cause = "a bracket must hold a tag and a word, or a label and further brackets; is a ) missing above?"
                 raise InputError(cause, name, number)
             if not opened:
-                yield of_tree(_finished(tree, phrases), location)
+                closed.append(of_tree(_finished(tree, phrases), location))
                 tree, phrases = Tree(), []
+        if len(closed) == 1 and not opened and closed[0].forms:
+            closed[0].location = location._replace(lines=unread)
+        unread = [] if closed else unread
+        yield from closed
         _check_length(tree, location)
     if opened:
         raise location.fault("this tree is never closed")
 
 
 def write_brackets(docs: Iterable[Doc]) -> Iterator[str]:
+    """A tree that is as it was read keeps its layout, its traces and its function tags."""
     for doc in docs:
+        if doc.location.format == "trees" and not doc.predicted and _is_as_read(doc):
+            yield "\n".join([*doc.location.lines, ""])
+            continue
         if doc.tree is None and doc:
             raise doc.location.fault("this has no constituents to write in brackets")
         yield "" if doc.is_filler else f"{doc.tree or ''}\n"
+
+
+def _is_as_read(doc: Doc) -> bool:
+    with suppress(InputError):
+        return [again.tree for again in read_brackets(doc.location.lines, None)] == [doc.tree]
+    return False
 
 
 def _check_length(tree: Tree, location: SourceLocation) -> None:

@@ -124,15 +124,17 @@ def _predicted_columns(doc: Doc, with_probabilities: bool) -> list[Sequence[str]
 
 def _is_as_read(doc: Doc) -> bool:
     location = doc.location
-    if not location.lines or doc.predicted:
-        return bool(location.lines) and "spans" not in doc.predicted
+    if location.format != "columns" or not location.lines:
+        return False
+    if doc.predicted:
+        return "spans" not in doc.predicted
     rows = _split_lines([location.lines[place] for place in location.word_lines])
     return rows == list(map(list, zip(*map(doc.column, column_names(location.width)))))
 
 
 def _new_rows(doc: Doc, added: Sequence[Sequence[str]]) -> str:
     if not added:
-        doc = doc.tagged() if doc.spans or not doc.forms else doc
+        doc = doc.tagged() if doc.spans or (not doc.forms and doc.location.format != "text") else doc.tokenized()
         added = [as_fields(labels) for labels in doc.label_columns().values()]
     return "\n".join([*map("\t".join, zip(as_fields(doc.forms), *added)), "", ""]) if doc.forms else ""
 
