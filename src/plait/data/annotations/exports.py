@@ -22,6 +22,7 @@ from plait.data.tokens import Offsets, are_strings, at_ends, between_spaces, ove
 from plait.errors import warn
 
 TAG_KEYS = ("ner_tags", "tags", "labels")
+_MAY_BE_TAGS = ("entities", *TAG_KEYS)
 _PRODIGY = "_input_hash"
 _LABEL_KEYS = {*SPAN_KEYS, *TAG_KEYS, "answer"}
 
@@ -146,7 +147,9 @@ def _is_doccano(record: Mapping[str, Any]) -> bool:
 
 def _given_tags(record: Mapping[str, Any], doc: Doc, spans: Any, options: ReadOptions) -> Any:
     """None if the record has none. Its "tags" may also be parts of speech, or keywords of the whole text."""
-    if (spans and not options.keep) or record.keys().isdisjoint(("entities", *TAG_KEYS)):
+    if spans is not None and ((spans and not options.keep) or not any(map(record.get, _MAY_BE_TAGS))):
+        return None
+    if record.keys().isdisjoint(_MAY_BE_TAGS):
         return None
     has_tokens = tokens_of(record) is not None
     for key in ("entities", *(TAG_KEYS if has_tokens else TAG_KEYS[:2])):

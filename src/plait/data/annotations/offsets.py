@@ -38,19 +38,19 @@ def given_spans(record: Mapping[str, Any], location: SourceLocation, noun: str) 
         lists = [record.get("ents") or record.get("entities"), *([groups["sc"]] if "sc" in groups else groups.values())]
         lists = [spans for spans in lists if not _are_tags(spans)]
     else:
-        lists = [record[key] for key in SPAN_KEYS if key in record and _may_be_spans(key, record[key])]
-        lists = [spans for spans in lists if spans][:1] or lists
+        lists = [record[key] for key in filter(record.__contains__, SPAN_KEYS) if _may_be_spans(key, record[key])]
+        lists = list(filter(None, lists))[:1] or lists
     if not any(lists):
         for key, value in record.items():
-            if key != "tokens" and isinstance(value, list) and value and _has_offsets(value[0]):
+            if isinstance(value, list) and value and key != "tokens" and _has_offsets(value[0]):
                 if not (isinstance(value[0], Mapping) and "labels" in value[0]):
                     raise location.fault(f'"{key}" seems to hold {noun}s; name it "slots", "entities" or "spans"')
                 lists.append(value)
+    if not any(lists):
+        return [] if lists else None
     if not all(isinstance(spans, list | tuple) for spans in lists if spans):
         raise location.fault(f"the {noun}s must be a list")
-    return (
-        [given for spans in lists for span in spans or () for given in _parsed(span, location, noun)] if lists else None
-    )
+    return [given for spans in lists for span in spans or () for given in _parsed(span, location, noun)]
 
 
 def checked_spans(spans: Iterable[GivenSpan], text: str, location: SourceLocation, noun: str) -> list[AnnotatedSpan]:
@@ -101,7 +101,7 @@ def _may_be_spans(key: str, value: Any) -> bool:
 
 
 def _are_tags(value: Any) -> bool:
-    return are_strings(value) and any(map(is_span_tag, value))
+    return bool(value) and are_strings(value) and any(map(is_span_tag, value))
 
 
 def _fields(span: Any) -> list[Any]:
