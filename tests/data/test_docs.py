@@ -57,7 +57,7 @@ def test_words_know_their_tree_and_their_place():
     assert (bac.parent.form, bac.parent.parent) == ("parle", None)
     assert [word.form for word in bac.children] == ["de", "le", "vieux"]
     assert [word.id for word in bac.subtree] == [4, 5, 6, 7]
-    assert [len(token.words) for token in doc.tokens] == [1, 1, 1, 2, 1, 1, 1][:7]
+    assert [len(token.words) for token in doc.tokens] == [1, 1, 1, 2, 1, 1, 1]
     assert [doc.text[start:end] for start, end, _ in doc.noun_phrases] == ["Ada King", "du vieux bac"]
     [tree] = plait.read(write("a.mrg", PENN))
     assert [tree.text[start:end] for start, end, _ in tree.noun_phrases] == ["the end", "it"]
@@ -149,6 +149,7 @@ def test_convert_says_what_is_lost_or_refuses(command):
         plait.write(plait.read("a.jsonl"), "b.conll")
     for line, cause in [
         ("a.jsonl b.mrg", "no constituents"),
+        (f"{write('empty', '')} b.csv", "nothing to convert"),
         ("a.jsonl b.xlsx", "end the name in .jsonl"),
         ("a.jsonl b.ann", "brat cannot be written"),
         ("a.jsonl a.jsonl", "would replace"),
@@ -160,7 +161,7 @@ def test_convert_says_what_is_lost_or_refuses(command):
 
 
 def test_a_column_is_named_or_the_choices_are_listed(command):
-    write("a.csv", "subject;body\nmy trip;fly me home\n")
+    write("a.csv", "subject;body\nmy trip;fly me home\n```\n")
     assert "--column. The first row has 'subject', 'body'" in command("convert", "a.csv", "-", fails=True)
     assert "no column 'x'" in command("convert", "a.csv", "-", "--column", "x", fails=True)
     assert json.loads(command("convert", "a.csv", "-", "--column", "Body")) == {

@@ -7,6 +7,8 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.flags import chosen_options, with_flags
+from plait.data.files import source_name
+from plait.errors import InputError
 
 
 @with_flags(chosen=chosen_options("column", "labels"))
@@ -21,4 +23,6 @@ def convert(
 ) -> None:
     """Write annotated texts in another format. A warning names what that cannot hold."""
     options.check_output(output, None, source)
-    plait.write(plait.read(source, source_format, **options.parsed(chosen)), output, output_format)
+    if not (docs := plait.read(source, source_format, **options.parsed(chosen))):
+        raise InputError("there is nothing to convert", source_name(source))
+    plait.write(docs, output, output_format)

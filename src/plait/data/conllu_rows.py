@@ -73,7 +73,7 @@ def _updated_lines(sentence: Doc, notes: Sequence[Sequence[str]]) -> list[str]:
                 if row[index] != label and (name in sentence.predicted or row[index].strip(" ") != label):
                     row[index] = label if label.isalnum() else as_fields([label])[0]
     for row, word_notes in zip(rows, notes):
-        row[9] = _with_notes(row[9], word_notes)
+        row[9] = _with_notes(row[9].strip(" "), word_notes)
     for place, row in zip(places, rows):
         lines[place] = "\t".join(row)
     return lines

@@ -20,6 +20,8 @@ from plait.display.showing import as_text_cell, from_text_cell
 from plait.errors import InputError
 
 _SAMPLE = 200
+# A table that was copied from Markdown ends with its fence.
+_NO_ROWS = ("", "```")
 _KNOWN_NAMES = ("text", "intent", "label", *SPAN_KEYS)
 _USUAL_NAME = re.compile(r"(text|intent|label|id|query|utterance|sentence|message|body|address)s?", re.IGNORECASE)
 _SENTENCE_NAME = re.compile(r"(sent|sentence)([ _]?(#|id|number))?", re.IGNORECASE)
@@ -33,7 +35,11 @@ Records = Iterator[tuple[dict[str, Any], SourceLocation]]
 def read_sheet(lines: Iterable[str], name: str, column: str | None = None) -> Records:
     """A record for each text. Without a header, the other columns are named by their numbers."""
     table = parse_table(lines, name)
-    rows = (Row(line, list(map(from_text_cell, cells))) for line, cells in table.rows if "".join(cells).strip())
+    rows = (
+        Row(line, list(map(from_text_cell, cells)))
+        for line, cells in table.rows
+        if "".join(cells).strip() not in _NO_ROWS
+    )
     if not (sample := list(itertools.islice(rows, _SAMPLE))):
         return
     top = [cell.strip() for cell in sample[0].cells]

@@ -50,8 +50,8 @@ def read_conllu(lines: Iterable[str], name: str) -> Iterator[Doc]:
             if len(row) != 10 and (len(row) < 10 or "".join(row[10:]).strip()):
                 cause = f"CoNLL-U has 10 tab-separated fields, but this row has {len(row)}"
                 raise InputError(cause, name, first_line + place)
-            if " " in line:  # MISC is free text, and goes back out with notes added
-                row[3:9] = [field.strip(" ") for field in row[3:9]]
+            if " " in line:
+                row[3:10] = [field.strip(" ") for field in row[3:10]]
             if row[0] == str(len(rows) + 1):
                 places.append(place)
                 rows.append(row)
