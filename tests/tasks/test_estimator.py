@@ -217,7 +217,7 @@ def test_what_cannot_be_saved_or_loaded_is_named(tmp_path):
         plait.CRF().fit([[["a"]]], [[frozenset("A")]]).save(path := tmp_path / "crf")
     plait.CRF(max_iterations=2).fit(X, y).save(path)
     with pytest.raises(plait.InputError, match=r"holds a plait\.CRF"):
-        plait.load(path, only_tasks=True)
+        plait.tasks.load_task(path)
     saved = model_file.read(path)
     damaged = [{name: array[1:]} for name, array in saved.arrays.items()]
     for change in [*damaged, {"attributes/labels": saved.arrays["attributes/labels"] + 99}]:

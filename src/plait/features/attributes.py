@@ -46,8 +46,8 @@ class Attributes(NamedTuple):
     @classmethod
     def of(cls, sequences: Iterable[Iterable[Any]], known: Numbering) -> "Attributes":
         """For training: new names are added to `known`."""
-        numbered = ((number, words_of(each, number)) for number, each in enumerate(sequences))
-        parts = [cls.of_chunk(chunk, known, grows=True) for chunk in chunks(numbered, lambda each: len(each[1]))]
+        numbered = ((number, words_of(sequence, number)) for number, sequence in enumerate(sequences))
+        parts = [cls.of_chunk(chunk, known, grows=True) for chunk in chunks(numbered, lambda pair: len(pair[1]))]
         lengths, ends, numbers, values, dense = zip(*parts or [cls.of_chunk([], known)])
         bounds = np.concatenate([[0], *map(np.diff, ends)]).cumsum()
         return cls(
@@ -79,7 +79,7 @@ def _codes(strings: list[str]) -> Ints:
     codes = np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), dtype=np.uint32)
     if len(codes) - np.count_nonzero(codes) >= len(strings) > 0:
         codes[codes == 0] = _ESCAPE
-        codes[np.cumsum([len(each) + 1 for each in strings[:-1]], dtype=np.int64) - 1] = 0
+        codes[np.cumsum([len(string) + 1 for string in strings[:-1]], dtype=np.int64) - 1] = 0
     return codes
 
 

@@ -46,16 +46,16 @@ class Gazetteer(NamedTuple):
                     count += 1
             if not count:
                 raise InputError("there are no names", source_name(path))
-        types = {name: "|".join(sorted(each)) for name, each in listed.items()}
-        numbers = {each: number for number, each in enumerate(sorted(set(types.values())))}
-        starts = {name[: end + 1]: -1 for name in listed for end, each in enumerate(name) if each == " "}
-        kinds = starts | {name: numbers[each] for name, each in types.items()}
+        types = {name: "|".join(sorted(lists)) for name, lists in listed.items()}
+        numbers = {kind: number for number, kind in enumerate(sorted(set(types.values())))}
+        starts = {name[: end + 1]: -1 for name in listed for end, character in enumerate(name) if character == " "}
+        kinds = starts | {name: numbers[kind] for name, kind in types.items()}
         keys, firsts = np.unique(Strings.of(list(kinds)).whole(), return_index=True)
         return cls(FeatureIndex(keys), np.array(list(kinds.values()), np.int32)[firsts], list(numbers))
 
     @property
     def labels(self) -> list[str]:
-        return [f"{role}-{each}" for each in self.types for role in "BIES"]
+        return [f"{role}-{kind}" for kind in self.types for role in "BIES"]
 
     def holds(self, names: Iterable[str]) -> bool:
         rows = self.names.rows(Strings.of(list(map(_key, names))).whole())

@@ -34,16 +34,16 @@ class FeatureIndex:
     def joined(self, earlier: "FeatureIndex", *weights: Weights) -> "FeatureIndex":
         """With an earlier model's features too. Its weights move to their new rows."""
         both = FeatureIndex(np.union1d(self.keys, earlier.keys)) if len(earlier) else self
-        for each in weights:
-            move_rows(each, slice(None), both.rows(earlier.keys), len(both))
+        for table in weights:
+            move_rows(table, slice(None), both.rows(earlier.keys), len(both))
         return both
 
     def pruned(self, *weights: Weights) -> "FeatureIndex":
         """Without the features that training barely moved, whose rows go too. That is about half, at no cost."""
-        sizes = np.max([np.maximum(each.values.max(axis=1), -each.values.min(axis=1)) for each in weights], axis=0)
+        sizes = np.max([np.maximum(table.values.max(axis=1), -table.values.min(axis=1)) for table in weights], axis=0)
         kept = sizes >= min(0.04, sizes.max(initial=0.0) / 100)
-        for each in weights:
-            move_rows(each, kept, slice(None), int(kept.sum()))
+        for table in weights:
+            move_rows(table, kept, slice(None), int(kept.sum()))
         return FeatureIndex(self.keys[kept])
 
     def __len__(self) -> int:

@@ -33,13 +33,13 @@ class FeatureMatrix(NamedTuple):
     def of(cls, sentences: Iterable[Iterable[Any]]) -> "FeatureMatrix":
         """From each word's features in any form that `plait.CRF` takes, such as a list of strings or a dict."""
         numbering = Numbering()
-        found = Attributes.of(sentences, numbering)
-        counts = np.diff(found.bounds)
+        attributes = Attributes.of(sentences, numbering)
+        counts = np.diff(attributes.bounds)
         filled = np.arange(counts.max(initial=0)) < counts[:, None]
         numbers, strengths = np.full(filled.shape, -1, dtype=np.int32), np.zeros(filled.shape, dtype=np.float32)
-        numbers[filled], strengths[filled] = found.numbers, found.values
+        numbers[filled], strengths[filled] = attributes.numbers, attributes.values
         keys = np.append(numbering.hashes, ABSENT)[numbers]
-        return cls(keys, strengths, lambda word, column: numbering.names[numbers[word, column]], found.lengths)
+        return cls(keys, strengths, lambda word, column: numbering.names[numbers[word, column]], attributes.lengths)
 
     def spelled(self, part: int, column: int) -> str:
         return self.spell(part, column) if self.spell else f"feature {column + 1}"
@@ -75,8 +75,8 @@ class FeatureMatrix(NamedTuple):
         rows = FeatureIndex(keys).rows(self.keys).reshape(-1)
         places = np.full(len(keys), -1)
         places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-        found = zip(keys[places >= 0].tolist(), places[places >= 0].tolist())
-        return {f"{key:x}": self.spelled(*divmod(place, self.keys.shape[-1])) for key, place in found}
+        occurring = zip(keys[places >= 0].tolist(), places[places >= 0].tolist())
+        return {f"{key:x}": self.spelled(*divmod(place, self.keys.shape[-1])) for key, place in occurring}
 
     def _values(self) -> Floats:
         return np.ones(self.keys.shape, dtype=np.float32) if self.strengths is None else self.strengths

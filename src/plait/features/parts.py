@@ -54,7 +54,7 @@ class PartTemplates:
     def _terms(self, role: str, names: list[str]) -> tuple[Ints, Ints, Hashes]:
         columns = [[names.index(name) for name in attributes_in([text], role)] for text in self.texts]
         seeds = np.array([zlib.crc32(f"{role} {text}".encode()) for text in self.texts], dtype=np.uint64)
-        return np.fromiter(itertools.chain(*columns), np.int64), np.cumsum([len(each) for each in columns]), seeds
+        return np.fromiter(itertools.chain(*columns), np.int64), np.cumsum(list(map(len, columns))), seeds
 
     def rows(self, attributes: Hashes, parts: Ints, size: int) -> Ints:
         """(P, templates) numbers below `size`, a power of 2. A row of `parts` is words, then codes."""

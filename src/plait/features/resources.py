@@ -48,7 +48,7 @@ class Resources(NamedTuple):
     @property
     def matches(self) -> list[str]:
         """The attributes that give a word's place in a listed name, or in the match of a regex."""
-        return ["name"] * bool(self.gazetteer) + (self.patterns.attributes if self.patterns else [])
+        return (["name"] if self.gazetteer else []) + (self.patterns.attributes if self.patterns else [])
 
     def matched(self, words: Words, sentences: Iterable[SentenceText]) -> Words:
         """Give the words the attributes of the regexes, which need the text that they came from."""
@@ -73,11 +73,13 @@ class Resources(NamedTuple):
         return words
 
     def tagging_templates(self) -> list[str]:
-        texts = [f"{each}[0]{shape}" for each in self.classes for shape in ("", " shape[0]")]
-        texts += [f"{each}[{at}]" for each in self.classes[1::2] for at in (-1, 1)]
+        texts = [f"{name}[0]{shape}" for name in self.classes for shape in ("", " shape[0]")]
+        texts += [f"{name}[{at}]" for name in self.classes[1::2] for at in (-1, 1)]
         for match in self.patterns.attributes if self.patterns else ():
             texts += [f"{match}[0]", f"word[-1] {match}[0]"]
-        return texts + ["name[0]", "name[0] shape[0]", "name[-1]", "name[1]", "word[-1] name[0]"] * bool(self.gazetteer)
+        if self.gazetteer:
+            texts += ["name[0]", "name[0] shape[0]", "name[-1]", "name[1]", "word[-1] name[0]"]
+        return texts
 
     def describe(self) -> dict[str, Any]:
         sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
@@ -85,8 +87,8 @@ class Resources(NamedTuple):
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
 
     def added_to(self, saved: ModelState) -> ModelState:
-        for name, each in self._asdict().items():
-            saved = saved.holding(name, each.to_saved()) if each else saved
+        for name, resource in self._asdict().items():
+            saved = saved.holding(name, resource.to_saved()) if resource else saved
         return saved
 
     @classmethod

@@ -31,11 +31,11 @@ class Templates:
         self._plain = [text for text in self.texts if not _GRAMS.fullmatch(text)]
         self._gram_sizes = [int(match[1]) for text in self.texts if (match := _GRAMS.fullmatch(text))]
         terms = [[_parse(term, inputs) for term in text.split()] for text in self._plain]
-        self._names = sorted({"word", *(name for each in terms for name, _ in each)})
+        self._names = sorted({"word", *(name for template in terms for name, _ in template)})
         self._terms = np.array(
-            [(self._names.index(name), at) for each in terms for name, at in each], np.int64
+            [(self._names.index(name), at) for template in terms for name, at in template], np.int64
         ).reshape(-1, 2)
-        self._ends = np.cumsum([len(each) for each in terms], dtype=np.int64)
+        self._ends = np.cumsum([len(template) for template in terms], dtype=np.int64)
         self._seeds = np.array([zlib.crc32(text.encode()) for text in self._plain], dtype=np.uint64)
 
     def hashes(self, words: Words) -> Hashes:
@@ -71,7 +71,7 @@ def tagging_templates(inputs: int, phrases: bool = False, names: bool = False, c
         caseless: no capitals show where a name begins and ends, so a wider context has to.
     """
     texts = ["", "form[0]", "pattern[0]", *(f"word[{at}]" for at in range(-2, 3))]
-    texts += ["word[-1] word[0]", "word[0] word[1]", *["word[-2] word[-1]"] * names]
+    texts += ["word[-1] word[0]", "word[0] word[1]", *(["word[-2] word[-1]"] if names else [])]
     shortest = 3 if names else 1
     texts += [f"prefix{size}[0]" for size in range(shortest, 5)] + [f"suffix{size}[0]" for size in range(shortest, 6)]
     texts += ["shape[-1]", "shape[0]", "shape[1]", "shape[-1] shape[0] shape[1]"]
@@ -85,7 +85,7 @@ def tagging_templates(inputs: int, phrases: bool = False, names: bool = False, c
     for column in range(2, inputs + 1):
         window = [f"input{column}[{at}]" for at in range(-2, 3)]
         texts += [" ".join(window[first : first + size]) for size in (1, 2, 3) for first in range(6 - size)]
-        texts += [f"word[0] {each}" for each in window[1:4]] + [f"word[-1] {window[2]}", f"word[1] {window[2]}"]
+        texts += [f"word[0] {term}" for term in window[1:4]] + [f"word[-1] {window[2]}", f"word[1] {window[2]}"]
     return texts
 
 

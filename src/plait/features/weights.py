@@ -27,10 +27,10 @@ def hash_table_size(features: int, most_bits: int) -> int:
 
 
 def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
-    arrays: dict[str, np.ndarray] = {name: each.values for name, each in named.items()}
-    for name, each in named.items():
-        if each.squared_gradients is not None:
-            steps = _STEPS * np.log2(1 + each.squared_gradients.max(axis=1) / _LEAST_SQUARES)
+    arrays: dict[str, np.ndarray] = {name: table.values for name, table in named.items()}
+    for name, table in named.items():
+        if table.squared_gradients is not None:
+            steps = _STEPS * np.log2(1 + table.squared_gradients.max(axis=1) / _LEAST_SQUARES)
             arrays[f"{name}.squares"] = np.minimum(np.ceil(steps - 1e-3), 255).astype(np.uint8)
     return arrays
 

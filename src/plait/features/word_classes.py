@@ -30,15 +30,15 @@ class WordClasses(NamedTuple):
         words, vectors = read_vectors(path, wanted)
         words = list(map(composed, words))
         keys, firsts = np.unique(Strings.of(words).whole(), return_index=True)
-        found = cls(FeatureIndex(keys), _clustered(vectors)[firsts])
-        if (share := (found.of(training)[:, 0] >= 0).mean()) < 0.2:
+        classes = cls(FeatureIndex(keys), _clustered(vectors)[firsts])
+        if (share := (classes.of(training)[:, 0] >= 0).mean()) < 0.2:
             warn(InputError(f"only {share:.0%} of the words of training have a vector here", source_name(path)))
-        return found
+        return classes
 
     def of(self, words: Sequence[str]) -> Ints:
         """(words, clusterings), with -1 for a word that has no vector in any letter case."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-        spellings = Strings.of([each for word in numbers for each in _spellings(word)])
+        spellings = Strings.of([spelling for word in numbers for spelling in _spellings(word)])
         rows = self.words.rows(spellings.whole()).reshape(-1, len(_spellings("")))
         rows = rows[np.arange(len(rows)), (rows >= 0).argmax(axis=1)]
         return np.where(rows[:, None] >= 0, self.classes[rows], -1)[list(map(numbers.__getitem__, words))]
@@ -62,12 +62,8 @@ def _clustered(vectors: Floats) -> Ints:
 
     rng = np.random.default_rng(0)
     chosen = np.concatenate([vectors[:_SAMPLE], vectors[_SAMPLE :: len(vectors) // _SAMPLE + 1]])
-    sample = (
-        np.unique(chosen.view(f"V{chosen[0].nbytes}"))
-        .view(chosen.dtype)
-        .reshape(-1, chosen.shape[1])
-        .astype(np.float32)
-    )
+    distinct = np.unique(chosen.view(f"V{chosen[0].nbytes}")).view(chosen.dtype)
+    sample = distinct.reshape(-1, chosen.shape[1]).astype(np.float32)
     mean = sample.mean(axis=0)
     directions = np.linalg.eigh((sample - mean).T @ (sample - mean))[1][:, -_DIRECTIONS:]
 
@@ -82,6 +78,5 @@ def _clustered(vectors: Floats) -> Ints:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of empty classes
             centres.append(kmeans2(points, starts, _ROUNDS, minit="matrix")[0])
     blocks = (projected(vectors[first : first + _BLOCK]) for first in range(0, len(vectors), _BLOCK))
-    return np.concatenate([np.stack([vq(block, each)[0] for each in centres], axis=1) for block in blocks]).astype(
-        np.int16
-    )
+    classes = [np.stack([vq(block, means)[0] for means in centres], axis=1) for block in blocks]
+    return np.concatenate(classes).astype(np.int16)

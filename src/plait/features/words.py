@@ -51,7 +51,7 @@ class Words:
     def attributes(self, names: Sequence[str]) -> Hashes:
         """(words, names). A name such as tag[-1] looks at a neighbour."""
         split = [name.removesuffix("]").partition("[") for name in names]
-        own = {name: self.attribute(name) for name in {name for name, _, _ in split}}
+        hashes = {name: self.attribute(name) for name in {name for name, _, _ in split}}
         places = np.arange(self.lengths.sum())
         before = places - np.repeat(self.starts, self.lengths)
         after = np.repeat(self.lengths, self.lengths) - before
@@ -59,7 +59,7 @@ class Words:
         for column, (name, _, offset) in enumerate(split):
             at = int(offset or 0)
             within = (-before <= at) & (at < after)
-            table[:, column] = np.where(within, own[name].take(places + at, mode="clip"), BEYOND_THE_SENTENCE)
+            table[:, column] = np.where(within, hashes[name].take(places + at, mode="clip"), BEYOND_THE_SENTENCE)
         return table
 
     def attribute(self, name: str) -> Hashes:
@@ -83,7 +83,7 @@ class Words:
         strings, size = self._part(name)
         text = strings[word + offset]
         text = text[:size] if size > 0 else text[size:]
-        return "".join(each for each, _ in groupby(text)) if name == "shape" else text
+        return "".join(character for character, _ in groupby(text)) if name == "shape" else text
 
     def _part(self, name: str) -> tuple[Strings, int]:
         """What an attribute is cut from, and how many characters it takes: from the end if negative, and all if 0."""

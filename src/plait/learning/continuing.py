@@ -20,16 +20,16 @@ def held_in_place(weights: Sequence[Weights], examples: int) -> Iterator[None]:
     In retraining, a new example moves a weight in proportion to 1 / S. AdaGrad's step is 1 / √S, and relies on other
     examples to pull a common feature back. Where those are too few, it starts from S² instead.
     """
-    earlier = {each: each.squared_gradients for each in weights if each.is_continued}
+    earlier = {table: table.squared_gradients for table in weights if table.is_continued}
     starts = {}
-    for each, squares in earlier.items():
+    for table, squares in earlier.items():
         assert squares is not None
         start = squares * np.clip(squares, 1.0, max(_ENOUGH / examples, 1.0) ** 2)
-        each.squared_gradients = starts[each] = np.where(np.isinf(start), max(_ASSUMED / examples, 1.0), start)
+        table.squared_gradients = starts[table] = np.where(np.isinf(start), max(_ASSUMED / examples, 1.0), start)
     try:
         yield
     finally:
-        for each, squares in earlier.items():
-            assert squares is not None and each.squared_gradients is not None
-            added = np.maximum(each.squared_gradients - starts[each].max(axis=1, keepdims=True), 0)
-            each.squared_gradients = squares.max(axis=1, keepdims=True) + added
+        for table, squares in earlier.items():
+            assert squares is not None and table.squared_gradients is not None
+            added = np.maximum(table.squared_gradients - starts[table].max(axis=1, keepdims=True), 0)
+            table.squared_gradients = squares.max(axis=1, keepdims=True) + added

@@ -91,7 +91,7 @@ def negative_log_likelihood(lesson: Lesson, inference: Inference) -> Loss:
             raise ValueError(f"{type(graph).__name__} has no scores named {min(unknown)!r}, only {', '.join(by_name)}")
         gradients = [by_name[name] for name in names]
     elif isinstance(given, Mapping | FactorGraph | Factor):
-        losses, gradients = _of_graph(as_graph(graph), given, [each[1:] for each in sources], inference)
+        losses, gradients = _of_graph(as_graph(graph), given, [source[1:] for source in sources], inference)
     else:
         raise TypeError("a Lesson takes a bare configuration only for a lone structure; give {part: states}")
     if not (losses < np.inf).all():
@@ -115,7 +115,7 @@ def excess_counts(structure: Structure, states: Ints, weights: Floats) -> tuple[
     inner, excess = structure.inner_score(states, weights), np.ascontiguousarray(excess)
     by_item = (len(states), states[:1].size, view.states)
     score = _take_off(states.reshape(by_item[:2]), scores.reshape(by_item), weights, excess.reshape(by_item))
-    gradients = {name: each - inner.gradients[name] for name, each in counts.items()}
+    gradients = {name: expected - inner.gradients[name] for name, expected in counts.items()}
     return _gap(log_z, score + inner.by_row), {"scores": view.present(excess), **gradients}
 
 
@@ -146,7 +146,7 @@ def _of_graph(
 
 def _of_lone_structure(free: Structure, given: Structure | Ints) -> tuple[Floats, dict[str, Floats]]:
     if isinstance(given, Structure):
-        gradients = {name: getattr(free, each) - getattr(given, each) for name, each in free.score_arrays.items()}
+        gradients = {name: getattr(free, counts) - getattr(given, counts) for name, counts in free.score_arrays.items()}
         return _gap(free.log_partition, given.log_partition), gradients
     view, states = free.all_variables, free.states_of(given)
     require_shape(states, "the observation", view.shape)

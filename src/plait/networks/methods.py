@@ -89,8 +89,8 @@ def solve_query(
         q, name, _ = solve(graph, "MAR", method, memory_limit, iterations, seed)
         used[name], left = None, {at: q.marginals(variable)[0] for at, variable in enumerate(query) if at not in states}
         if not (left and q._feasible[0]):
-            found = [states[at] for at in range(len(query))] if q._feasible[0] else None
-            return Outcome(found, f"decimation by {' and '.join(used)}", why)
+            answer = [states[at] for at in range(len(query))] if q._feasible[0] else None
+            return Outcome(answer, f"decimation by {' and '.join(used)}", why)
         for at in sorted(left, key=lambda place: -left[place].max())[: 1 + len(query) // 10]:
             states[at] = int(left[at].argmax())
             graph = graph.observe(query[at], [states[at]])

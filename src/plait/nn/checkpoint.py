@@ -1,7 +1,7 @@
 """A trainer's whole state on disk, so that an interrupted run can go on as if nothing had happened."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,35 +13,24 @@ from plait.learning.early_stopping import EarlyStopping
 from plait.store import model_file
 from plait.store.model_file import CHECKPOINT, ModelState
 
+_STOPPING = ("best_score", "checks_since_best")
 
-class Checkpoint:
+
+class Checkpoint(NamedTuple):
     """`run` describes the data and the settings. Only the same run may resume."""
 
-    def __init__(
-        self,
-        path: PathLike,
-        run: Any,
-        parameters: list[nn.Parameter],
-        optimiser: torch.optim.Optimizer,
-        early_stopping: EarlyStopping,
-    ) -> None:
-        self.path, self.run, self.parameters, self.optimiser, self.early_stopping = (
-            path,
-            run,
-            parameters,
-            optimiser,
-            early_stopping,
-        )
+    path: PathLike
+    run: Any
+    parameters: list[nn.Parameter]
+    optimiser: torch.optim.Optimizer
+    early_stopping: EarlyStopping
 
     def write(self, steps: int) -> None:
-        arrays = {f"best.{number}": each for number, each in enumerate(self.early_stopping.best_values)}
+        arrays = {f"best.{number}": array for number, array in enumerate(self.early_stopping.best_values)}
         for number, parameter in enumerate(self.parameters):
             state = {"value": parameter, **self.optimiser.state.get(parameter, {})}
-            arrays |= {f"{name}.{number}": each.numpy(force=True) for name, each in state.items()}
-        stopping = {
-            "best_score": self.early_stopping.best_score,
-            "checks_since_best": self.early_stopping.checks_since_best,
-        }
+            arrays |= {f"{name}.{number}": tensor.numpy(force=True) for name, tensor in state.items()}
+        stopping = {name: getattr(self.early_stopping, name) for name in _STOPPING}
         model_file.write(self.path, ModelState(CHECKPOINT, {"run": self.run, "steps": steps, **stopping}, arrays))
 
     def resume(self) -> int:
@@ -50,9 +39,8 @@ class Checkpoint:
             return 0
         saved = model_file.read(self.path)
         if saved.task != CHECKPOINT or saved.settings.get("run") != self.run:
-            raise InputError(
-                "this is not a checkpoint of the same data and settings; delete it to start anew", self.path
-            )
+            cause = "this is not a checkpoint of the same data and settings; delete it to start anew"
+            raise InputError(cause, self.path)
         for number, parameter in enumerate(self.parameters):
 
             def tensor(name: str, number: int = number, like: nn.Parameter = parameter) -> torch.Tensor:
@@ -64,6 +52,5 @@ class Checkpoint:
                 self.optimiser.state[parameter] = {name: tensor(name) for name in ("step", "exp_avg", "exp_avg_sq")}
             if f"best.{number}" in saved.arrays:
                 self.early_stopping.best_values.append(tensor("best").numpy(force=True))
-        self.early_stopping.best_score = saved.settings["best_score"]
-        self.early_stopping.checks_since_best = saved.settings["checks_since_best"]
+        vars(self.early_stopping).update({name: saved.settings[name] for name in _STOPPING})
         return saved.settings["steps"]

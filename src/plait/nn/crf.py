@@ -17,7 +17,7 @@ from plait.learning.likelihood import excess_counts
 IGNORED, UNKNOWN = -100, -1
 
 
-class _Layout(NamedTuple):
+class _LivePositions(NamedTuple):
     """Where the live positions are. With gaps in the mask, `order` (B, T) lists them first."""
 
     lengths: Ints
@@ -78,7 +78,7 @@ class CRF(nn.Module):
         self._allowed = None if labels is None else allowed_steps(labels, scheme)
         self.reset_parameters()
         if self.transitions.is_meta:
-            self._parameters.update({name: _Placeholder(each.data) for name, each in self.named_parameters()})
+            self._parameters.update({name: _Placeholder(parameter.data) for name, parameter in self.named_parameters()})
 
     def reset_parameters(self) -> None:
         for parameter in (self.start_transitions, self.end_transitions, self.transitions):
@@ -108,23 +108,23 @@ class CRF(nn.Module):
             raise ValueError(f"invalid reduction: {reduction}")
         are_sets = tags.ndim == 3
         self._require_shape(tags, "tags", emissions.shape if are_sets else emissions.shape[:2])
-        layout = self._layout(emissions, mask, None if are_sets else tags)
-        emissions, given = (layout.closed(self._batched(each)) for each in (emissions, tags))
-        live = np.arange(emissions.shape[1]) < layout.lengths[:, None]
+        positions = self._live_positions(emissions, mask, None if are_sets else tags)
+        emissions, given = (positions.closed(self._batched(values)) for values in (emissions, tags))
+        live = np.arange(emissions.shape[1]) < positions.lengths[:, None]
         known = plain(given).astype(bool) | ~live[..., None] if are_sets else np.where(live, plain(given), 0)
         if not are_sets and not UNKNOWN <= known.min(initial=0) <= known.max(initial=0) < self.num_tags:
             raise ValueError(f"a tag must be from 0 to {self.num_tags - 1}, -1 for unknown, or -100 to be ignored")
         if weights is not None and weights.ndim == 2:
             self._require_shape(weights, "weights", tags.shape[:2])
-            by_token = layout.closed(self._batched(weights)).where(torch.as_tensor(live, device=weights.device), 0)
-            likelihoods = self._by_prefixes(emissions, layout.lengths, self._as_sets(known), by_token)
+            by_token = positions.closed(self._batched(weights)).where(torch.as_tensor(live, device=weights.device), 0)
+            likelihoods = self._by_prefixes(emissions, positions.lengths, self._as_sets(known), by_token)
         else:
             if are_sets or known.min(initial=0) == UNKNOWN or not live.any():
-                log_z = self._chain(emissions, layout.lengths).log_partition
-                likelihoods = self._log_share(emissions, layout.lengths, self._as_sets(known), log_z)
+                log_z = self._chain(emissions, positions.lengths).log_partition
+                likelihoods = self._log_share(emissions, positions.lengths, self._as_sets(known), log_z)
             else:
                 states = np.where(live, known.astype(np.int64), -1)
-                likelihoods = _LogLikelihood.apply(states, layout.lengths, emissions, *self._constrained())
+                likelihoods = _LogLikelihood.apply(states, positions.lengths, emissions, *self._constrained())
             if weights is not None:
                 self._require_shape(weights, "weights", likelihoods.shape)
                 likelihoods = torch.where(weights == 0, 0.0, likelihoods) * weights
@@ -153,9 +153,9 @@ class CRF(nn.Module):
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each tag's probability, in the shape of `emissions`, and 0 at masked positions. It has gradients."""
-        layout = self._layout(emissions, mask)
-        marginals = self._chain(layout.closed(self._batched(emissions)), layout.lengths).marginals
-        return self._batched(layout.reopened(marginals))
+        positions = self._live_positions(emissions, mask)
+        marginals = self._chain(positions.closed(self._batched(emissions)), positions.lengths).marginals
+        return self._batched(positions.reopened(marginals))
 
     def _batched(self, values: Tensor) -> Tensor:
         return values if self.batch_first else values.transpose(0, 1)
@@ -168,7 +168,7 @@ class CRF(nn.Module):
         if values.shape != shape:
             raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(values.shape)}")
 
-    def _layout(self, emissions: Tensor, mask: Tensor | None, tags: Tensor | None = None) -> _Layout:
+    def _live_positions(self, emissions: Tensor, mask: Tensor | None, tags: Tensor | None = None) -> _LivePositions:
         if emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
             raise ValueError(
                 f"emissions must have 3 axes, the last of size {self.num_tags}, got {tuple(emissions.shape)}"
@@ -182,7 +182,7 @@ class CRF(nn.Module):
         live = live if self.batch_first else live.T
         has_gaps = (live[:, 1:] > live[:, :-1]).any()
         order = torch.as_tensor(np.argsort(~live, axis=1, kind="stable"), device=emissions.device) if has_gaps else None
-        return _Layout(live.sum(axis=1), order)
+        return _LivePositions(live.sum(axis=1), order)
 
     def _constrained(self) -> list[Tensor]:
         parameters: list[Tensor] = [self.start_transitions, self.transitions, self.end_transitions]
@@ -195,8 +195,8 @@ class CRF(nn.Module):
         return Chain(emissions, transitions, lengths, start, end)
 
     def _plain_chain(self, emissions: Tensor, mask: Tensor | None) -> Chain:
-        layout = self._layout(emissions, mask)
-        return _in_numpy(layout.lengths, layout.closed(self._batched(emissions)), *self._constrained())
+        positions = self._live_positions(emissions, mask)
+        return _in_numpy(positions.lengths, positions.closed(self._batched(emissions)), *self._constrained())
 
     def _log_share(self, emissions: Tensor, lengths: Ints, allowed: np.ndarray, log_z: Tensor) -> Tensor:
         """The log probability that every tag is `allowed`. Forbidden tags give -inf, and no gradient."""
@@ -210,7 +210,7 @@ class CRF(nn.Module):
         drops = weights - nn.functional.pad(weights[:, 1:], (0, 1))
         item, last = np.nonzero(plain(drops))
         prefixes = allowed[item] | (np.arange(emissions.shape[1]) > last[:, None])[..., None]
-        items, lasts = (torch.as_tensor(each, device=emissions.device) for each in (item, last))
+        items, lasts = (torch.as_tensor(numbers, device=emissions.device) for numbers in (item, last))
         terms = self._log_share(emissions[items], lengths[item], prefixes, log_z[items])
         weighted = (terms * drops[items, lasts]).to(log_z.dtype).where(terms > -np.inf, -np.inf)
         return (0 * log_z.nan_to_num(neginf=0.0)).index_add(0, items, weighted)
@@ -242,10 +242,10 @@ class _LogLikelihood(torch.autograd.Function):
         if torch.is_grad_enabled():
             emissions, start, transitions, end = tensors
             again: Any = Chain(emissions, transitions, chain.lengths, start, end).log_prob(states)
-            found = iter(
+            of_trained = iter(
                 torch.autograd.grad(again, [t for t in tensors if t.requires_grad], upstream, create_graph=True)
             )
-            return None, None, *(next(found) if each.requires_grad else None for each in tensors)
+            return None, None, *(next(of_trained) if tensor.requires_grad else None for tensor in tensors)
         weights = np.where(is_possible, doubles(upstream), 0.0)
         share = -weights[0]
         if (weights != weights[0]).any():
@@ -253,4 +253,4 @@ class _LogLikelihood(torch.autograd.Function):
         of_tags = excess["scores"]
         at_ends = of_tags[:, 0].sum(axis=0), of_tags[np.arange(len(states)), chain.lengths - 1].sum(axis=0)
         gradients = zip((of_tags, at_ends[0], excess["transition"], at_ends[1]), tensors)
-        return None, None, *(torch.from_numpy(each * share).to(like.device, like.dtype) for each, like in gradients)
+        return None, None, *(torch.from_numpy(array * share).to(like.device, like.dtype) for array, like in gradients)

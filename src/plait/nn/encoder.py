@@ -28,7 +28,7 @@ class Lookup(nn.Embedding):
         nn.init.normal_(self.weight, std=0.3)
 
     def of(self, texts: Iterable[str], forget: float = 0.0) -> Tensor:
-        rows = torch.tensor([self.numbers.get(each, 0) for each in texts], dtype=torch.long, device=self.weight.device)
+        rows = torch.tensor([self.numbers.get(text, 0) for text in texts], dtype=torch.long, device=self.weight.device)
         return self(rows * (torch.rand(len(rows), device=rows.device) >= forget) if forget else rows)
 
 
@@ -44,10 +44,10 @@ class Spelling(nn.Module):
         """The distinct words lie end to end, so that nothing is spent on padding."""
         half, types = _MOST_CHARACTERS // 2, {word: number for number, word in enumerate(dict.fromkeys(words))}
         texts = [f"\t{word if len(word) <= 2 * half else word[:half] + word[-half:]}\n\n" for word in types]
-        found = self.filters(self.characters.of("".join(texts) + "\n" * 3).T[None])[0].T
-        owners = [each for n, text in enumerate(texts) for each in [n] * (len(text) - 3) + [len(texts)] * 3]
-        index = torch.tensor(owners, device=found.device)[:, None].expand_as(found)
-        strongest = found.new_zeros(len(texts) + 1, _WORD_WIDTH).scatter_reduce(0, index, found, "amax")
+        filtered = self.filters(self.characters.of("".join(texts) + "\n" * 3).T[None])[0].T
+        owners = [owner for n, text in enumerate(texts) for owner in [n] * (len(text) - 3) + [len(texts)] * 3]
+        index = torch.tensor(owners, device=filtered.device)[:, None].expand_as(filtered)
+        strongest = filtered.new_zeros(len(texts) + 1, _WORD_WIDTH).scatter_reduce(0, index, filtered, "amax")
         return strongest[[types[word] for word in words]]
 
 
@@ -98,12 +98,7 @@ class Encoder(nn.Module):
     @classmethod
     def untrained(cls, name: str, freeze: bool, dropout: float, columns: Columns) -> Self:
         """`columns` hold all of the training data."""
-        settings = {
-            "name": name,
-            "freeze": freeze,
-            "dropout": dropout,
-            "columns": [_known(each) for each in columns[1:]],
-        }
+        settings = {"name": name, "freeze": freeze, "dropout": dropout, "columns": list(map(_known, columns[1:]))}
         if name == "bilstm":
             words = _known(map(str.lower, columns[0]))
             return cls({**settings, "words": words, "characters": ["\t", "\n", *_known("".join(columns[0]))]})
@@ -120,26 +115,27 @@ class Encoder(nn.Module):
 
     def forward(self, sentences: Sequence[Columns]) -> Tensor:
         """(B, T, width), with T at least 1."""
-        lengths, forget = [len(each[0]) for each in sentences], self.training * self.dropout.p / 4
+        lengths, forget = [len(sentence[0]) for sentence in sentences], self.dropout.p / 4 if self.training else 0.0
         if not any(lengths):
             return torch.zeros(len(sentences), 1, self.width, device=best_device())
-        words, *others = ([text for each in column for text in each] for column in zip(*sentences))
+        words, *others = ([text for sentence in column for text in sentence] for column in zip(*sentences))
         if self.pretrained is None:
             parts = [self.words.of(map(str.lower, words), forget), self.spelling(words)]
         else:
-            parts = [torch.cat(self._transformed([tuple(each[0]) for each in sentences])).to(best_device()).float()]
+            transformed = self._transformed([tuple(sentence[0]) for sentence in sentences])
+            parts = [torch.cat(transformed).to(best_device()).float()]
         parts += [lookup.of(column, forget / 2) for lookup, column in zip(self.columns, others)]  # type: ignore[operator]
         states = pad_sequence(list(torch.cat(parts, dim=1).split(lengths)), batch_first=True)
         return self.dropout(self.lstm(states, lengths) if self.lstm else states)
 
     def _transformed(self, sentences: list[tuple[str, ...]]) -> list[Tensor]:
         if self.is_tuned:
-            return [each[:, 0] for each in self.pretrained(sentences)]
+            return [states[:, 0] for states in self.pretrained(sentences)]
         kept = {} if self.kept is None else self.kept
-        missing = [each for each in dict.fromkeys(sentences) if each not in kept]
+        missing = [sentence for sentence in dict.fromkeys(sentences) if sentence not in kept]
         for sentence, states in zip(missing, self.pretrained(missing, _FROZEN_DEPTHS) if missing else ()):
             kept[sentence] = nn.functional.layer_norm(states, states.shape[2:]).mean(dim=1).half().cpu()
-        return [kept[each] for each in sentences]
+        return [kept[sentence] for sentence in sentences]
 
 
 def _known(texts: Iterable[str]) -> list[str]:

@@ -26,7 +26,7 @@ class TaggingNetwork(nn.Module):
     def forward(self, sentences: Sequence[Columns]) -> list[Output]:
         with torch.set_grad_enabled(self.training):
             states = self.encoder(sentences)
-            lengths = torch.tensor([len(each[0]) for each in sentences], device=states.device)[:, None, None]
+            lengths = torch.tensor([len(sentence[0]) for sentence in sentences], device=states.device)[:, None, None]
             live = torch.arange(states.shape[1], device=states.device)[:, None] < lengths
             mean = (states * live).sum(dim=1, keepdim=True) / lengths.clamp(min=1)
             return [Output(head(mean if pooled else states)) for head, pooled in zip(self.heads, self.pooled)]
@@ -55,8 +55,8 @@ class Product(nn.Module):
             role(states).flatten(0, 1).index_select(0, positions[0] * states.shape[1] + words)
             for role, words in zip(self.roles, positions[1:])
         )
-        for each in others:
-            first = first * each
+        for vectors in others:
+            first = first * vectors
         return self.output(first)
 
     def every_pair(self, states: Tensor) -> Tensor:

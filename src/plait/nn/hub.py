@@ -20,14 +20,14 @@ def read_model(name: str) -> tuple[Any, list[nn.Parameter]]:
         model, report = transformers.AutoModel.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
-    misshapen = (each if isinstance(each, str) else each[0] for each in report["mismatched_keys"])
+    misshapen = (entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"])
     keys = {key.removeprefix(f"{model.base_model_prefix}.") for key in (*report["missing_keys"], *misshapen)}
-    return model.float(), [each for key, each in model.named_parameters() if key in keys]
+    return model.float(), [parameter for key, parameter in model.named_parameters() if key in keys]
 
 
 def read_tokenizer(name: str) -> Any:
-    files = [each.name for each in Path(name).glob("*")]
-    is_bare = files and not any("token" in each or "vocab" in each or each.endswith(".model") for each in files)
+    files = [file.name for file in Path(name).glob("*")]
+    is_bare = files and not any("token" in file or "vocab" in file or file.endswith(".model") for file in files)
     try:
         with as_input_error(name, "the tokenizer cannot be loaded"):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -42,7 +42,7 @@ def read_tokenizer(name: str) -> Any:
 
 def check_weights(name: str, encoder: nn.Module, unloaded: list[nn.Parameter]) -> None:
     """A checkpoint may lack the pooler and the decoder, which are never run."""
-    used, empty = [each for each in encoder.named_parameters() if "pooler" not in each[0]], set(unloaded)
+    used, empty = [entry for entry in encoder.named_parameters() if "pooler" not in entry[0]], set(unloaded)
     if lacking := [key for key, parameter in used if parameter in empty]:
         raise InputError(
             f"the weights do not match config.json: {len(lacking):,} of {len(used):,} are missing, "
@@ -58,7 +58,7 @@ def check_vocabulary(name: str, tokenizer: Any, encoder: Any) -> None:
 
 
 def _pieces(tokenizer: Any) -> dict[str, int]:
-    special = {each.content for each in tokenizer.added_tokens_decoder.values() if each.special}
+    special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
     return {piece: number for piece, number in tokenizer.get_vocab().items() if piece not in special}
 
 

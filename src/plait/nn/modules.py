@@ -35,7 +35,7 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: each.contiguous().numpy(force=True) for name, each in _tensors(module).items()}
+    return {name: tensor.contiguous().numpy(force=True) for name, tensor in _tensors(module).items()}
 
 
 def restored(build: Callable[[], _Module], saved: ModelState) -> _Module:

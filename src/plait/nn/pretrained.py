@@ -47,8 +47,8 @@ class Pretrained(nn.Module):
         # A word that is spelled like [SEP] is still a word.
         self.tokenizer.encode_special_tokens = True
         sample = self.tokenizer.encode("a")
-        own = [place for place, sentence in enumerate(sample.sequence_ids) if sentence is not None]
-        self.opening, self.closing = sample.ids[: own[0]], sample.ids[own[-1] + 1 :]
+        inner = [place for place, sentence in enumerate(sample.sequence_ids) if sentence is not None]
+        self.opening, self.closing = sample.ids[: inner[0]], sample.ids[inner[-1] + 1 :]
         self.window = int(settings["window"]) - len(self.opening) - len(self.closing)
         self.unknown = int(settings["unknown"])
         if self.window < 2:
@@ -78,11 +78,16 @@ class Pretrained(nn.Module):
         """For each sentence (words, depths, width): the mean of each word's pieces, that far up the layers."""
         # The space makes a word start as it would inside a text.
         spaced = [f" {word}" for words in sentences for word in words]
-        pieces = [each.ids or [self.unknown] for each in self.tokenizer.encode_batch(spaced, add_special_tokens=False)]
+        pieces = [
+            encoded.ids or [self.unknown] for encoded in self.tokenizer.encode_batch(spaced, add_special_tokens=False)
+        ]
         windows, owners, first = [], [], 0
         for words in sentences:
-            own = pieces[first : first + len(words)]
-            ids, word_of = np.concatenate([[], *own]), first + np.repeat(np.arange(len(own)), list(map(len, own)))
+            by_word = pieces[first : first + len(words)]
+            ids, word_of = (
+                np.concatenate([[], *by_word]),
+                first + np.repeat(np.arange(len(by_word)), list(map(len, by_word))),
+            )
             for start, used in _windows(len(ids), self.window):
                 inside = slice(start, start + self.window)
                 windows.append(np.concatenate([self.opening, ids[inside], self.closing]).astype(np.int64))

@@ -38,7 +38,7 @@ class _Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.weights, self.lesson, self.inference = network, list(weights), lesson, inference
-        self.tables = nn.ParameterList(torch.tensor(each.values, device=best_device()) for each in weights)
+        self.tables = nn.ParameterList(torch.tensor(table.values, device=best_device()) for table in weights)
 
     def forward(self, examples: Ints) -> tuple[Tensor, float]:
         loss, total = negative_log_likelihood(self.lesson(examples), self.inference), torch.zeros(())
@@ -49,8 +49,8 @@ class _Objective(nn.Module):
 
     def publish(self) -> None:
         """Lessons read the tables from NumPy."""
-        for each, table in zip(self.weights, self.tables):
-            each.values[...] = table.numpy(force=True)
+        for weights, table in zip(self.weights, self.tables):
+            weights.values[...] = table.numpy(force=True)
 
 
 def learn_with(
@@ -69,17 +69,17 @@ def learn_with(
     if training.optimizer != "adamw":
         raise InputError(f"an encoder is trained by adamw, not by {training.optimizer}")
     objective, (rank, processes) = _Objective(network, weights, lesson, inference), _join_processes()
-    parameters = [each for each in objective.parameters() if each.requires_grad]
+    parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
     optimiser = _optimiser(objective, training)
     early_stopping = EarlyStopping(
-        lambda: [each.numpy(force=True).copy() for each in parameters],
+        lambda: [parameter.numpy(force=True).copy() for parameter in parameters],
         training,
         dev_score and (lambda: _sum_over_processes(dev_score()) / processes),
         progress,
     )
     run = {
         "sizes": zlib.crc32(sizes.tobytes()),
-        "shapes": [list(each.shape) for each in parameters],
+        "shapes": [list(parameter.shape) for parameter in parameters],
         **asdict(training),
     }
     store = None if checkpoint is None else Checkpoint(checkpoint, run, parameters, optimiser, early_stopping)
@@ -88,12 +88,13 @@ def learn_with(
     shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if processes > 1 else objective
 
     def take_step(batch: Ints, step: int, share_done: float) -> float:
-        # Every process must take part in every step, even one with no example of its own.
-        own, rate = batch[rank::processes], min(share_done / _WARM_UP, (1.02 - share_done) / (1 - _WARM_UP))
+        # Every process must take part in every step. One with no example of its own works on one that does not count.
+        examples, counts = (batch[rank::processes], 1.0) if rank < len(batch) else (batch[:1], 0.0)
+        rate = min(share_done / _WARM_UP, (1.02 - share_done) / (1 - _WARM_UP))
         network.train()
         with seeded(training.seed, step, rank):
-            surrogate, loss = shared(own if len(own) else batch[:1])
-            (surrogate * (bool(len(own)) * processes / len(batch))).backward()
+            surrogate, loss = shared(examples)
+            (surrogate * (counts * processes / len(batch))).backward()
         if not nn.utils.clip_grad_norm_(parameters, 5.0).isfinite():
             raise InputError("training has diverged; try a lower learning rate")
         for group in optimiser.param_groups:
@@ -102,7 +103,7 @@ def learn_with(
         optimiser.zero_grad()
         network.eval()
         objective.publish()
-        return _sum_over_processes(loss * bool(len(own)))
+        return _sum_over_processes(loss * counts)
 
     def generator(epoch: int) -> np.random.Generator:
         return np.random.default_rng([training.seed, epoch])
@@ -130,7 +131,7 @@ def _optimiser(objective: _Objective, training: Training) -> torch.optim.Optimiz
         share = _TABLE_RATE if name.startswith("tables.") else _PRETRAINED_RATE if ".pretrained." in name else 1.0
         if parameter.requires_grad:
             groups.setdefault(share * training.learning_rate, []).append(parameter)
-    by_rate = [{"params": each, "peak": peak} for peak, each in groups.items()]
+    by_rate = [{"params": parameters, "peak": peak} for peak, parameters in groups.items()]
     return torch.optim.AdamW(by_rate, betas=(0.9, 0.98), weight_decay=training.l2, fused=True)
 
 

@@ -91,20 +91,28 @@ def class_of(task: str) -> Any:
     return __getattr__(_CLASSES[task]) if task in _CLASSES else _registered.get(task) or others().get(task)
 
 
-def load(path: PathLike, features: Any = None, *, only_tasks: bool = False) -> Any:
-    """The trained model in a file, of whichever task. A file holds no code, so a feature function is given again.
+def load(path: PathLike, features: Any = None) -> Any:
+    """What a model file holds: a task's model, a `CRF`, a `MarkovNetwork`, or the `Weights` that `plait.save` wrote.
 
-    Unless `only_tasks`, it may also be a `CRF`, a `MarkovNetwork`, or the `Weights` that `plait.save` wrote.
+    A file holds no code, so a feature function is given again.
     """
     from plait.store import model_file
 
     saved = model_file.read(path)
+    if saved.task not in _OTHER_FILES or features is not None:
+        return load_task(path, features, saved)
+    with model_file.reporting_damage(path):
+        return resolve_name(_OTHER_FILES[saved.task][1])(saved)
+
+
+def load_task(path: PathLike, features: Any = None, saved: Any = None) -> Any:
+    """`load` for the commands, which take only a task's model. `saved` is the file's content, if it has been read."""
+    from plait.store import model_file
+
+    saved = saved or model_file.read(path)
     if saved.task in _OTHER_FILES:
-        content, restore = _OTHER_FILES[saved.task]
-        if only_tasks or features is not None:
-            raise InputError(f"this holds {content}, and no task's model; read it in Python, by plait.load(path)", path)
-        with model_file.reporting_damage(path):
-            return resolve_name(restore)(saved)
+        content = _OTHER_FILES[saved.task][0]
+        raise InputError(f"this holds {content}, and no task's model; read it in Python, by plait.load(path)", path)
     if saved.task == model_file.CHECKPOINT:
         raise InputError("this is the checkpoint of an unfinished run; finish it with plait train --resume", path)
     if (cls := class_of(saved.task)) is None:

@@ -38,9 +38,9 @@ class Components(NamedTuple):
     @property
     def full(self) -> Floats:
         k, d = self.means.shape
-        return (
-            self.covariances[:, None] * np.eye(d) if self.is_diagonal else np.broadcast_to(self.covariances, (k, d, d))
-        )
+        if self.is_diagonal:
+            return self.covariances[:, None] * np.eye(d)
+        return np.broadcast_to(self.covariances, (k, d, d))
 
     def check(self) -> "Components":
         roots_of(self.covariances[..., None, None] if self.is_diagonal else self.full, "covariances")

@@ -118,8 +118,7 @@ class GaussianHMM(GaussianHMMSettings, ContinuousModel):
 
         def maximise(last: _Hmm, sums: Sums) -> _Hmm:
             transitions = normalised((sums["steps"] + self.transmat_prior - 1).clip(0), last.transmat, least=0.0)
-            return _Hmm(
-                normalised(sums["starts"], last.startprob), transitions, *last.components.estimated(sums, floor)
-            )
+            components = last.components.estimated(sums, floor)
+            return _Hmm(normalised(sums["starts"], last.startprob), transitions, *components)
 
         return maximise

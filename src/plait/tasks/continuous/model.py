@@ -98,11 +98,8 @@ class ContinuousModel(ContinuousSettings, Model):
         starts = self._starts(table, np.random.default_rng(self.random_state or 0), run_em)
         best, self.objectives_ = max((run_em(start, self.max_iter) for start in starts), key=lambda run: run[1][-1])
         # The fields that have defaults matter only in training.
-        self.parameters, self.is_trained, gain = (
-            best._replace(**best._field_defaults),
-            True,
-            _last_gain(self.objectives_),
-        )
+        self.parameters, self.is_trained = best._replace(**best._field_defaults), True
+        gain = _last_gain(self.objectives_)
         self.n_iter_, self.converged_ = len(self.objectives_), bool(gain < self.tol)
         if self.tol and max(self.tol, _STILL_RISING) <= gain < np.inf:
             warn(InputError(f"the likelihood was still rising after {self.n_iter_} iterations; allow more"))

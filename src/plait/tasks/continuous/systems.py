@@ -95,9 +95,8 @@ class System(NamedTuple):
             spread = np.tensordot(shares, covariances[rows], 1)
             part = {"rows": shares.sum(), "inputs": (inputs.T * shares) @ inputs + np.pad(spread, (0, 1))}
             part["slopes"] = (errors.T * shares) @ inputs - np.pad(through @ spread, [(0, 0), (0, 1)])
-            sums.add(
-                part | {"errors": (errors.T * shares) @ errors + through @ spread @ through.T + unknown * shares.sum()}
-            )
+            part["errors"] = (errors.T * shares) @ errors + through @ spread @ through.T + unknown * shares.sum()
+            sums.add(part)
         return sums
 
     def estimated(self, sums: Sums, fixed: Container[str], floor: Floats) -> "System":

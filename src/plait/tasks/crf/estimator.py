@@ -28,11 +28,11 @@ from plait.learning.vectors import dot
 from plait.store import model_file
 from plait.store.migrate import migrate_crf
 from plait.store.model_file import ModelState, from_json, to_json
+from plait.tasks.base.options import MOST_STATES
 from plait.tasks.crf import inputs
 from plait.tasks.crf.crfsuite import CRFsuiteTagger, TrainingLog
 from plait.tasks.crf.inputs import Sequences
 from plait.tasks.crf.model import BATCH_CELLS, ChainModel, Examples
-from plait.tasks.sequences.tagset import MOST_STATES
 
 require("sklearn", "plait.CRF", extra="sklearn")
 from sklearn.base import BaseEstimator  # noqa: E402
@@ -115,10 +115,8 @@ class CRF(BaseEstimator):
         dev = None if X_dev is None or y_dev is None else (list(inputs.sequences(X_dev)), inputs.label_lists(y_dev))
         examples = self._take_in(ChainModel.empty(), X, y, sample_weight, settings["min_freq"])
         self.training_log_ = log = TrainingLog(len(self._model.scorer.table.values) + len(self._model.steps.values), [])
-        self.n_iter_, self.objective_ = (
-            0,
-            float(examples.importance @ examples.words.lengths) * math.log(len(self.classes_)),
-        )
+        words = float(examples.importance @ examples.words.lengths)
+        self.n_iter_, self.objective_ = 0, words * math.log(len(self.classes_))
         training, lbfgs = _training(settings, len(examples.importance)), _lbfgs(settings)
         with closing(self._model.train(examples, training, lbfgs, is_watched=bool(dev))) as iterations:
             for self.n_iter_, (self.objective_, weights) in enumerate(iterations, 1):

@@ -21,8 +21,8 @@ from plait.learning.mini_batches import adagrad_passes
 from plait.learning.settings import Training
 from plait.learning.whole_passes import lbfgs_iterations
 from plait.store.model_file import ModelState
+from plait.tasks.base.options import MOST_STATES
 from plait.tasks.crf import inputs
-from plait.tasks.sequences.tagset import MOST_STATES
 
 # A batch's arrays stay in the processor's cache.
 BATCH_CELLS = 5_000
@@ -84,21 +84,18 @@ class ChainModel:
 
         A quadratic stands for the loss of any earlier examples (Laplace's approximation).
         """
-        (words, gold, importance), size = examples, len(self.labels)
-        scoring, starts = (
-            self.scorer.prepare(self.scorer.heads, words, training),
-            words.lengths.cumsum() - words.lengths,
-        )
+        words, gold, importance = examples
+        size, starts = len(self.labels), words.lengths.cumsum() - words.lengths
+        scoring = self.scorer.prepare(self.scorer.heads, words, training)
         steps = TrainablePairs(self.steps, self.steps.places(np.arange(size), size))
         self.transition, weights = steps.values, [*self.scorer.weights, steps]
         if self.unmeasured:
             # These examples stand for those whose curvature was not kept.
             of_pairs, of_steps = self._curvatures(examples._replace(importance=np.ones(len(importance))))
             for table in weights:
-                added = np.append(of_steps if table is steps else of_pairs, 0.0)[table.places].reshape(
-                    table.matrix.shape
-                )
-                table.squared_gradients += np.where(table.matrix != 0, added * self.unmeasured / len(gold), 0.0)
+                added = np.append(of_steps if table is steps else of_pairs, 0.0)[table.places]
+                added = np.where(table.values != 0, added * self.unmeasured / len(gold), 0.0)
+                table.squared_gradients = table.squared_gradients + added.reshape(table.matrix.shape)
 
         def loss_of(sequences: Ints) -> Loss:
             [scores] = scoring(batch := Batch.among(words.lengths, sequences, starts))
@@ -126,10 +123,8 @@ class ChainModel:
         """The diagonal of the loss's Hessian, as it would be if the words' labels were independent."""
         of_pairs, of_steps = np.zeros(len(self.scorer.table.values)), np.zeros(self.transition.shape)
         for sequences in batches.by_size(examples.words.lengths, BATCH_CELLS):
-            batch, importance = (
-                Batch.among(examples.words.lengths, sequences),
-                examples.importance[sequences, None, None],
-            )
+            batch = Batch.among(examples.words.lengths, sequences)
+            importance = examples.importance[sequences, None, None]
             marginals = np.asarray(self.chain(examples.words, batch).marginals)
             for sign, chances in ((1, marginals), (-1, marginals**2)):
                 of_steps += sign * np.tensordot(chances[:, :-1] * importance, chances[:, 1:], ((0, 1), (0, 1)))
