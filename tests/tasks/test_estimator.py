@@ -236,3 +236,9 @@ def test_the_log_follows_the_weights_on_dev_data(algorithm):
     assert last["item_accuracy_float"] == crf.score(X_NEW, Y_NEW)
     assert last["active_features"] == len(weights) < crf.training_log_.featgen_num_features
     assert last["feature_norm"] == pytest.approx(np.linalg.norm(weights))
+
+
+def test_with_no_weights_to_learn_the_objective_is_that_of_chance():
+    crf = plait.CRF(min_freq=9).fit([[["a"], ["b"]], []], [["A", "B"], []])
+    assert (crf.n_iter_, crf.objective_) == (0, pytest.approx(2 * np.log(2)))
+    assert crf.partial_fit([[["c"]]], [["C"]]).objective_ == pytest.approx(np.log(3))

@@ -163,7 +163,7 @@ class IndexedScorer(LinearScorer):
         rows = self.index.rows(inputs.keys)
         for head in heads:
             if is_new and head.classes is not None:
-                self.tf_idf = TfIdf.fit(rows, np.repeat(head.classes, inputs.lengths), len(self.index))
+                self.tf_idf = TfIdf.fit(rows, np.repeat(head.classes, np.asarray(inputs.lengths)), len(self.index))
         self._places = by_first_use(rows.reshape(-1), len(self.index))
         for table in self._weights:
             move_rows(table, slice(None), self._places[:-1], len(table.values))
@@ -232,7 +232,7 @@ class IndexedScorer(LinearScorer):
     def _placed(self, features: FeatureMatrix, rows: Ints) -> tuple[Ints, Floats | None]:
         strengths = features.strengths
         if self.tf_idf:
-            by_rarity = self.tf_idf.strengths(features.keys, rows, features.lengths)
+            by_rarity = self.tf_idf.strengths(features.keys, rows, np.asarray(features.lengths))
             strengths = by_rarity if strengths is None else by_rarity * strengths
         return rows if self._places is None else self._places[rows], strengths
 

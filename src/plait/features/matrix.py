@@ -24,7 +24,7 @@ class FeatureMatrix(NamedTuple):
         lengths: where the parts are the words of sentences end to end, how many each has.
     """
 
-    keys: Hashes | Ints
+    keys: np.ndarray
     strengths: Floats | None = None
     spell: Callable[[int, int], str] | None = None
     lengths: Ints | None = None

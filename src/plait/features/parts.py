@@ -66,7 +66,7 @@ class PartTemplates:
     ) -> FeatureMatrix:
         """For a `HashedScorer` of this `size`, or else for an index. With the `words` themselves, they have names."""
         rows = self.rows(attributes, parts, size or 2**31)
-        spell = words and (lambda part, column: self.spelled(column, words, parts[part]))
+        spell = None if words is None else lambda part, column: self.spelled(column, words, parts[part])
         return FeatureMatrix(rows if size else rows.astype(np.uint64) << np.uint64(33), None, spell)
 
     def spelled(self, column: int, words: Words, part: Ints) -> str:

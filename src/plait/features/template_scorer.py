@@ -74,7 +74,8 @@ class TemplateScorer(Scorer[Words]):
         return {"features": count, **self.user_features.describe(), **self.resources.describe()}
 
     def to_saved(self) -> ModelState:
-        arrays, names = to_arrays({f"head.{number}": table for number, table in enumerate(self.weights)}), {}
+        arrays = to_arrays({f"head.{number}": table for number, table in enumerate(self.weights)})
+        names: dict[str, str] = {}
         for view, scorer in self.views.items():
             arrays[f"features.{view}"] = scorer.index.keys
             names |= scorer.names

@@ -163,7 +163,7 @@ def migrate_crf(pickled: dict[str, Any]) -> dict[str, Any]:
         # The first release kept AdaGrad's sums, and neither the curvature nor a log.
         curvatures, words = np.zeros_like(state.pop("_squares")), state.pop("_words_seen")
         state |= {"_curvatures": curvatures, "_words_unmeasured": words, "training_log_": None}
-    (size, starts, labels, is_used), arrays = state.pop("_layout"), {}
+    (size, starts, labels, is_used), arrays = state.pop("_layout"), Arrays()
     flat = {"values": state.pop("_weights"), "curvatures": state.pop("_curvatures")}
     flat["labels"] = np.append(labels, np.tile(np.arange(size), size)).astype(np.uint16)
     for part, bounds in {"attributes": starts, "steps": len(labels) + size * np.arange(size + 1)}.items():

@@ -213,7 +213,7 @@ class ContinuousModel(ContinuousSettings, Model):
 
     def _given(self, arrays: Mapping[str, Any]) -> dict[str, Floats]:
         """Those that are not None, checked."""
-        given = {name: np.array(array, dtype=np.float64) for name, array in arrays.items() if array is not None}
+        given: Columns = {name: np.array(array, float) for name, array in arrays.items() if array is not None}
         for name, array in given.items():
             if array.shape != (shape := self._shapes()[name]) or not np.isfinite(array).all():
                 raise InputError(f"{name} must be finite numbers of shape {shape}, but has shape {array.shape}")

@@ -115,8 +115,7 @@ class CRF(BaseEstimator):
         dev = None if X_dev is None or y_dev is None else (list(inputs.sequences(X_dev)), inputs.label_lists(y_dev))
         examples = self._take_in(ChainModel.empty(), X, y, sample_weight, settings["min_freq"])
         self.training_log_ = log = TrainingLog(len(self._model.scorer.table.values) + len(self._model.steps.values), [])
-        words = float(examples.importance @ examples.words.lengths)
-        self.n_iter_, self.objective_ = 0, words * math.log(len(self.classes_))
+        self.n_iter_ = 0
         training, lbfgs = _training(settings, len(examples.importance)), _lbfgs(settings)
         with closing(self._model.train(examples, training, lbfgs, is_watched=bool(dev))) as iterations:
             for self.n_iter_, (self.objective_, weights) in enumerate(iterations, 1):
@@ -127,6 +126,8 @@ class CRF(BaseEstimator):
                 self._log(log, sum(int(np.count_nonzero(values != 0)) for values in weights), math.sqrt(squares), dev)
                 if lbfgs.has_levelled([entry["loss"] for entry in log.iterations[-lbfgs.period - 1 :]]):
                     break
+        if not log.iterations:
+            self.objective_ = self._model.loss(examples)
         self._model.remember(examples)
         return self
 
@@ -136,9 +137,9 @@ class CRF(BaseEstimator):
         earlier = getattr(self, "_model", None) or ChainModel.empty()
         examples = self._take_in(earlier, X, y, sample_weight, settings["min_freq"])
         training = Training("lbfgs", settings["max_iterations"] or _UPDATE_ITERATIONS, l2=2 * settings["c2"])
-        objectives = (objective for objective, _ in self._model.train(examples, training, _lbfgs(settings)))
-        self.objective_, self.n_iter_ = min(objectives, default=0.0), getattr(self, "n_iter_", 0) + 1
-        self.training_log_ = getattr(self, "training_log_", None)
+        objectives = [objective for objective, _ in self._model.train(examples, training, _lbfgs(settings))]
+        self.objective_ = objectives[-1] if objectives else self._model.loss(examples)
+        self.n_iter_, self.training_log_ = getattr(self, "n_iter_", 0) + 1, getattr(self, "training_log_", None)
         self._model.remember(examples)
         return self
 

@@ -1,6 +1,6 @@
 """The estimator's chain: its weights, and their loss for the learner."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class ChainModel:
 
     def __init__(self, labels: list[Any], scorer: PairScorer, steps: PairWeights, unmeasured: int = 0) -> None:
         self.labels, self.scorer, self.steps, self.unmeasured = labels, scorer, steps, unmeasured
-        self.transition = np.zeros((len(labels), len(labels)))
+        self.transition: Floats = np.zeros((len(labels), len(labels)))
         self.transition[steps.rows, steps.labels] = steps.values
 
     @classmethod
@@ -63,8 +63,8 @@ class ChainModel:
         by_word, counts, shape = importance.repeat(words.lengths), np.diff(words.bounds), (len(names.names), size)
 
         counted = slice(None) if by_word.all() else (by_word > 0).repeat(counts)
-        entries = words.numbers, gold.repeat(counts), by_word.repeat(counts) * words.values
-        pairs = frequent_pairs(*(array[counted] for array in entries), shape, least, all_states)
+        labels, values = gold.repeat(counts), by_word.repeat(counts) * words.values
+        pairs = frequent_pairs(words.numbers[counted], labels[counted], values[counted], shape, least, all_states)
         of_vectors = np.array(words.dense, dtype=np.int64)[:, None] * size + np.arange(size)
         # The earlier examples also speak against a pair that they never had: as firmly as for its attribute's others.
         earlier = self.scorer.table
@@ -115,6 +115,12 @@ class ChainModel:
                     table.put_back()
                 yield value, [table.values.reshape(-1) for table in weights]
 
+    def loss(self, examples: Examples) -> float:
+        return sum(
+            float(importance @ excess_counts(chain, batch.take(examples.gold), importance)[0])
+            for batch, chain, importance in self._chains(examples)
+        )
+
     def remember(self, examples: Examples) -> None:
         for table, curvatures in zip((self.scorer.table, self.steps), self._curvatures(examples)):
             table.curvatures[:] += curvatures
@@ -122,14 +128,17 @@ class ChainModel:
     def _curvatures(self, examples: Examples) -> tuple[Floats, Floats]:
         """The diagonal of the loss's Hessian, as it would be if the words' labels were independent."""
         of_pairs, of_steps = np.zeros(len(self.scorer.table.values)), np.zeros(self.transition.shape)
+        for batch, chain, importance in self._chains(examples):
+            marginals, weights = np.asarray(chain.marginals), importance[:, None, None]
+            for sign, chances in ((1, marginals), (-1, marginals**2)):
+                of_steps += sign * np.tensordot(chances[:, :-1] * weights, chances[:, 1:], ((0, 1), (0, 1)))
+            self.scorer.add_curvatures(examples.words, batch, marginals * (1 - marginals) * weights, of_pairs)
+        return of_pairs.clip(0), of_steps[self.steps.rows, self.steps.labels].clip(0)
+
+    def _chains(self, examples: Examples) -> Iterator[tuple[Batch, Chain, Floats]]:
         for sequences in batches.by_size(examples.words.lengths, BATCH_CELLS):
             batch = Batch.among(examples.words.lengths, sequences)
-            importance = examples.importance[sequences, None, None]
-            marginals = np.asarray(self.chain(examples.words, batch).marginals)
-            for sign, chances in ((1, marginals), (-1, marginals**2)):
-                of_steps += sign * np.tensordot(chances[:, :-1] * importance, chances[:, 1:], ((0, 1), (0, 1)))
-            self.scorer.add_curvatures(examples.words, batch, marginals * (1 - marginals) * importance, of_pairs)
-        return of_pairs.clip(0), of_steps[self.steps.rows, self.steps.labels].clip(0)
+            yield batch, self.chain(examples.words, batch), examples.importance[sequences]
 
     def to_saved(self) -> ModelState:
         saved = ModelState("crf", {"unmeasured": self.unmeasured}, {})
