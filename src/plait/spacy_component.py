@@ -40,7 +40,7 @@ class Component:
 
         It must not be called `model`, which spaCy looks for before that.
         """
-        if (model := plait.load(self.path)).task not in ("entities", "pipeline"):
+        if (model := plait.tasks.load_task(self.path)).task not in ("entities", "pipeline"):
             raise InputError(f"the model's task is {model.task}, not entities or pipeline", self.path)
         return model
 

@@ -81,3 +81,9 @@ def test_sparse_weights_are_packed_without_loss(tmp_path):
         np.testing.assert_array_equal(model_file.read(tmp_path / "model").arrays["weights"], weights)
     with pytest.raises(ValueError, match="wrong length"):
         packing.unpack(packing.pack({"weights": sparse})[0], {"weights": (5, 7)})
+
+
+@pytest.mark.parametrize("arguments", [("inspect", "graph"), ("predict", "graph", "graph"), ("compile", "graph")])
+def test_a_command_names_a_file_that_holds_no_task(command, arguments):
+    plait.save({"bias": plait.Weights([1.0])}, "graph")
+    assert "holds the weights of a graph" in command(*arguments, fails=True)

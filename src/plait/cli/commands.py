@@ -200,4 +200,4 @@ def export(
 @app.command()
 def inspect(model: options.Model, as_json: options.AsJson = False) -> None:
     """Show a model's task, labels and settings, and its strongest features and transitions."""
-    (show_json if as_json else show_description)(plait.load(model).describe())
+    (show_json if as_json else show_description)(plait.tasks.load_task(model).describe())

@@ -32,9 +32,7 @@ def compile_kernels(
 ) -> None:
     """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for each in (
-            _trained(Path(folder)) if model is None else [plait.load(model, options.feature_function(features))]
-        ):
+        for each in _trained(Path(folder)) if model is None else [options.load(model, features)]:
             _predict(each, Path(folder))
             note(f"compiled for the task {each.task}")
 

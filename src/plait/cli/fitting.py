@@ -17,7 +17,7 @@ _MAIN_STAGES = ("training", "arcs")
 
 
 def earlier_model(path: str | Path, like: Any) -> Any:
-    model = plait.load(path, like.get_params().get("features"))
+    model = plait.tasks.load_task(path, like.get_params().get("features"))
     if model.task != like.task:
         raise InputError(f"the model's task is {model.task}, not {like.task}", path)
     return model

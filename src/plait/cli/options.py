@@ -56,7 +56,7 @@ Resume = Annotated[bool, Option("--resume", help="Go on from MODEL.checkpoint, w
 
 def load(path: str, features: str | None = None, reading: dict[str, Any] | None = None) -> Any:
     """A model, whose settings for tables give way to the flags."""
-    model = plait.load(path, feature_function(features))
+    model = plait.tasks.load_task(path, feature_function(features))
     if reading and not hasattr(model, "reading_"):
         raise _meaningless(min(reading), model.task)
     if reading:
