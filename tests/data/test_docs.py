@@ -110,6 +110,13 @@ def test_a_treebank_survives_and_a_parser_reads_it(name):
         ]
 
 
+@pytest.mark.parametrize("name", ["b.csv", "b.conll"])
+def test_a_field_that_only_a_later_sentence_has_survives(name):
+    records = [{"tokens": ["a"], "upos": ["X"]}, {"tokens": ["b"], "upos": ["X"], "lemma": ["b"]}]
+    again = through(through(plait.read(records), name), "c.jsonl")
+    assert [doc.column("lemma") for doc in again] == [["_"], ["b"]]
+
+
 def test_trees_and_tags_survive_in_json():
     trees, columns = plait.read(write("a.mrg", PENN)), plait.read(write("a.conll", "a DT\nb NN\n"))
     assert through(through(trees, "b.jsonl"), "c.mrg")[0].tree == trees[0].tree

@@ -282,23 +282,30 @@ class Doc:
             spans, probabilities = over_characters(labels, offsets), of_spans or ()
         else:
             spans, probabilities = [AnnotatedSpan(*bounds, label) for bounds, label in zip(offsets, labels)], of_words
-        return [AnnotatedSpan(*span, probability=share) for span, share in zip_longest(spans, probabilities)]
+        return [
+            AnnotatedSpan(span.start, span.end, span.type, probability=share)
+            for span, share in zip_longest(spans, probabilities)
+        ]
 
     def label_columns(self) -> dict[str, list[str]]:
-        """Those that say something, once each: not the words, their numbers, or a column that is all "_"."""
+        """Those that say something: not the words or their numbers, nor a field of CoNLL-U that is all "_"."""
         return {
             name: labels
-            for name, labels in self.columns.items()
-            if name in self.predicted
-            or (name not in ("id", "form") and labels != self.forms and (name == "tags" or labels is not self.tags))
+            for name, labels in self._distinct_columns()
             if "form" not in self.columns or name in self.predicted or set(labels) - {"_"}
         }
 
+    def _distinct_columns(self) -> Iterator[tuple[str, list[str]]]:
+        """A plain file's columns may be the `forms` and the `tags` too."""
+        for name, labels in self.columns.items():
+            is_twin = name.startswith("column ") and name not in self.predicted and labels in (self.forms, self.tags)
+            if name not in ("id", "form") and not is_twin:
+                yield name, labels
+
     def to_columns(self) -> dict[str, list[Any]]:
         """A list for each field of its words, with the probabilities of those that a model filled."""
-        names = [name for name in self.columns if name not in ("id", "form") and self.columns[name] is not self.forms]
         columns: dict[str, list[Any]] = {"id": [word.id for word in self.words], "form": self.forms}
-        columns |= {name: self.columns[name] for name in names if name == "tags" or self.columns[name] is not self.tags}
+        columns.update(self._distinct_columns())
         for name in self.columns:
             if probabilities := [share for sentence in self.sentences for share in sentence.probabilities(name)]:
                 columns[f"{name}_probability"] = probabilities

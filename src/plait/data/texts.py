@@ -36,7 +36,7 @@ def of_records(records: Records, options: ReadOptions) -> Iterator[Doc]:
 def given_texts(texts: Iterable[Any], options: ReadOptions) -> Iterator[Doc]:
     """A program's texts or records. A Hugging Face data set names its tags."""
     tag_names = options.tag_names or names_in(getattr(texts, "features", None))
-    records = given_records(texts, options.text_noun)
+    records: Records = given_records(texts, options.text_noun)
     if options.layer is None:
         records = [
             ({"text": text}, place._replace(format="text")) if isinstance(text, str) else (text, place)

@@ -75,10 +75,11 @@ def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
     by_word = bool({*(first.predicted or first.label_columns())} - {"tags", "spans", "intent"})
     rows = _word_rows(docs) if by_word else map(_text_row, docs)
     # Records may each have their own fields, so the header must wait for the last.
-    opening = list(itertools.islice(rows, 1) if given or (by_word and not first.fields) else rows)
+    opening = list(itertools.islice(rows, 1) if given or (first.predicted and not first.fields) else rows)
     keys = list(dict.fromkeys(key for row in opening for key in row))
     yield _line([*given.header, *keys[len(given.header) :]] if given and not by_word else keys, delimiter)
-    yield from (_line(list(map(row.get, keys)), delimiter) for row in itertools.chain(opening, rows))
+    for row in itertools.chain(opening, rows):
+        yield _line([row.get(key, "_" if by_word else "") for key in keys], delimiter)
 
 
 def _text_row(doc: Doc) -> dict[str, Any]:

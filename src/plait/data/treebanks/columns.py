@@ -103,6 +103,8 @@ def write_columns(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
     for doc in docs:
         if doc.location.format == "conllu":
             yield conllu_of(doc, options.offsets, options.probabilities)
+        elif not doc.predicted and doc.columns.keys() & {"lemma", "upos", "feats", "head"}:
+            yield doc.to_conllu()
         elif doc.is_filler:
             # How many columns a heading gains shows in the next sentence.
             fillers.append(doc)
