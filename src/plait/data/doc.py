@@ -298,7 +298,7 @@ class Doc:
     def _distinct_columns(self) -> Iterator[tuple[str, list[str]]]:
         """A plain file's columns may be the `forms` and the `tags` too."""
         for name, labels in self.columns.items():
-            is_twin = name.startswith("column ") and name not in self.predicted and labels in (self.forms, self.tags)
+            is_twin = name.startswith("column ") and (labels is self.forms or labels is self.tags)
             if name not in ("id", "form") and not is_twin:
                 yield name, labels
 

@@ -45,8 +45,8 @@ def extension(path: PathLike) -> str:
 
 def files_in(folder: PathLike, *extensions: str) -> list[Path]:
     """At any depth, in order, without the hidden ones that an editor or a Mac leaves."""
-    found = (path for path in Path(folder).rglob("*") if extension(path) in extensions and path.is_file())
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    paths = (path for path in Path(folder).rglob("*") if extension(path) in extensions and path.is_file())
+    return sorted(path for path in paths if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def is_gzipped(path: PathLike) -> bool:

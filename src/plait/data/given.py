@@ -19,21 +19,21 @@ def as_inputs(inputs: Any, what: str) -> Iterable[Any]:
     if type(inputs) in (list, tuple):
         return inputs
     if hasattr(inputs, "columns"):
-        found = "a data frame, which yields the names of its columns; take one column, or its rows"
+        given = "a data frame, which yields the names of its columns; take one column, or its rows"
     elif isinstance(inputs, Mapping):
-        found = "a mapping"
+        given = "a mapping"
     elif isinstance(inputs, str | bytes):
-        found = "one string"
+        given = "one string"
     elif not (isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")) or getattr(inputs, "ndim", 1) == 0:
-        found = repr(inputs)
+        given = repr(inputs)
     else:
         return inputs
-    raise InputError(f"expected a list of {what}, not {found}")
+    raise InputError(f"expected a list of {what}, not {given}")
 
 
 def as_strings(inputs: Any, what: str) -> list[str]:
     strings = list(as_inputs(inputs, what))
-    for each in strings:
-        if not isinstance(each, str):
-            raise InputError(f"{what} must be strings, not {each!r}")
+    for item in strings:
+        if not isinstance(item, str):
+            raise InputError(f"{what} must be strings, not {item!r}")
     return strings

@@ -75,7 +75,7 @@ def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
             advice = "each line must be one whole object, or the file one array of them"
             raise InputError(f"not JSON ({cause}); {advice}", name, row) from None
         if is_first and (records := _listed(value)) is not None:
-            yield from ((_plain(each), Place(f"{name}, record {count}")) for count, each in enumerate(records, 1))
+            yield from ((_plain(record), Place(f"{name}, record {count}")) for count, record in enumerate(records, 1))
         else:
             yield _plain(value), Place(name, number)
         is_first = False

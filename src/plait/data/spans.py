@@ -148,10 +148,10 @@ def detect_scheme(sentences: Sequence[Sequence[str]], tags: Iterable[str]) -> st
     if not used or not all(map(is_span_tag, used)):
         return None
     prefixes = {tag[0] for tag in used}
-    sample = [(list(each), read_spans(each)) for each in sentences[:: len(sentences) // 500 + 1]]
+    sample = [(list(sentence), read_spans(sentence)) for sentence in sentences[:: len(sentences) // 500 + 1]]
 
     def fit(name: str) -> int:
-        return sum(write_tags(spans, len(each), SCHEMES[name]) == each for each, spans in sample)
+        return sum(write_tags(spans, len(sentence), SCHEMES[name]) == sentence for sentence, spans in sample)
 
     return max((name for name, scheme in SCHEMES.items() if prefixes <= set(scheme)), key=fit, default="BIOES")
 
@@ -159,7 +159,7 @@ def detect_scheme(sentences: Sequence[Sequence[str]], tags: Iterable[str]) -> st
 def allowed_steps(tags: Sequence[str], scheme: str | None) -> tuple[list[bool], list[list[bool]], list[bool]]:
     """Which tags may come first, which may follow each other, and which may come last."""
     prefixes = {tag[0] for tag in tags if tag != OUTSIDE}
-    fitting = [name for name, each in SCHEMES.items() if prefixes <= set(each)]
+    fitting = [name for name, known in SCHEMES.items() if prefixes <= set(known)]
     if not all(map(is_span_tag, tags)) or not fitting or (scheme is not None and scheme.upper() not in fitting):
         raise ValueError(
             f"the labels are not span tags of {scheme or 'any'} scheme; the schemes are {', '.join(SCHEMES)}"

@@ -20,7 +20,7 @@ def chunks(
     may_stall = isinstance(source, str | os.PathLike) and not Path(source).is_file()
     chunk: list[_Record] = []
     size = 0
-    for record, more_is_ready in _read_ahead(records) if may_stall else ((each, True) for each in records):
+    for record, more_is_ready in _read_ahead(records) if may_stall else ((record, True) for record in records):
         chunk.append(record)
         size += size_of(record) + 1
         if size >= _CHUNK or not more_is_ready:

@@ -34,8 +34,8 @@ _CHARACTER = r"(?= \p{GCB=Prepend} ) \S | (?! [\s\x1c-\x1f] ) \X"
 _RUN = rf"[A-Za-z]{{1,50}}+ (?! [^ -~] ) | (?: {_LETTER} ){{1,50}} | \d{{1,50}} (?! \p{{M}} ) | {_CHARACTER}"
 # What a learnt segmentation is made of: runs of letters or of digits and single other characters, or characters alone.
 UNITS = {
-    name: regex.compile(each, regex.VERBOSE | regex.VERSION1)
-    for name, each in [("runs", _RUN), ("characters", _CHARACTER)]
+    name: regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
+    for name, pattern in [("runs", _RUN), ("characters", _CHARACTER)]
 }
 LINE_BREAK = regex.compile(r"\r\n|[\n\r\f\x85\u2028\u2029]")
 _TOKEN = regex.compile(_BY_KIND, regex.VERBOSE | regex.VERSION1)

@@ -139,7 +139,7 @@ def write_evidence(evidence: Mapping[int, int], out: IO[str]) -> None:
 
 
 def marginals_answer(marginals: Iterable[np.ndarray]) -> str:
-    return f"MAR\n{_counted(_counted(f'{each:.9g}' for each in own.tolist()) for own in marginals)}\n"
+    return f"MAR\n{_counted(_counted(f'{share:.9g}' for share in marginal.tolist()) for marginal in marginals)}\n"
 
 
 def partition_answer(log_z: float) -> str:

@@ -36,10 +36,10 @@ def valid_xpos(tag: str) -> str:
 def valid_feats(feats: str) -> str:
     """In order, and without those that are malformed."""
     values: dict[str, set[str]] = {}
-    for name, _, own in (each.partition("=") for each in feats.split("|")):
-        if _FEATURE.fullmatch(name) and all(map(_VALUE.fullmatch, own.split(","))):
-            values.setdefault(name, set()).update(own.split(","))
-    pairs = (f"{name}={','.join(sorted(own, key=str.lower))}" for name, own in values.items())
+    for name, _, options in (feature.partition("=") for feature in feats.split("|")):
+        if _FEATURE.fullmatch(name) and all(map(_VALUE.fullmatch, options.split(","))):
+            values.setdefault(name, set()).update(options.split(","))
+    pairs = (f"{name}={','.join(sorted(options, key=str.lower))}" for name, options in values.items())
     return "|".join(sorted(pairs, key=str.lower)) or "_"
 
 

@@ -23,7 +23,7 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
     if extension(path) in (".bin", ".npy", ".zip", ".model", ".kv"):
         raise InputError("vectors must be text, with a word and its numbers a line; unpack or convert this", name)
     rows: dict[int, str] = {}
-    promised, found, cut = 0, 0, list[int]()
+    promised, count, cut = 0, 0, list[int]()
     for number, line in enumerate(read_lines(path, _CUT_WORD), 1):
         if not (line := line.replace("\t", " ").rstrip(" ")):
             continue
@@ -31,7 +31,7 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
         if not size and word.isdecimal() and numbers.isdecimal() and len(numbers) < 9 and len(word) < 19:
             promised, size = int(word), int(numbers)
             continue
-        size, found = size or len(numbers.split()), found + 1
+        size, count = size or len(numbers.split()), count + 1
         if not word.isascii() and _CUT_WORD.match(line):
             cut.append(number)
             continue
@@ -46,8 +46,8 @@ def read_vectors(path: PathLike, wanted: Container[str] = ()) -> tuple[list[str]
             rows = {}
     if not words:
         raise InputError("there are no vectors", name)
-    if found < promised:
-        cause = f"the first line promises {promised:,} vectors, but the file ends after {found:,}"
+    if count < promised:
+        cause = f"the first line promises {promised:,} vectors, but the file ends after {count:,}"
         raise InputError(f"{cause}; if it was cut on purpose, correct or remove that line", name)
     if cut:
         warn(InputError(f"words that end inside a character are left out: {len(cut):,}, from here", name, cut[0]))

@@ -14,8 +14,8 @@ _MOST_NODES = 1_000
 
 
 def _width(text: str) -> float:
-    spacing = (each for each in printable(text) if unicodedata.category(each) not in ("Cf", "Me", "Mn"))
-    return _LETTER * sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
+    spacing = (character for character in printable(text) if unicodedata.category(character) not in ("Cf", "Me", "Mn"))
+    return _LETTER * sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
 
 
 def text_at(x: float, y: float, text: str, size: int = 14, style: str = 'text-anchor="middle"') -> str:
@@ -123,7 +123,7 @@ def draw_factor_graph(
     graph.add_edges_from((~row, variable) for row, (_, scope) in enumerate(factors) for variable in scope)
     # Unconnected nodes are held a little further apart than any connected ones, and not infinitely far.
     paths = dict(networkx.shortest_path_length(graph))
-    far = 1 + max((max(each.values()) for each in paths.values()), default=0)
+    far = 1 + max((max(lengths.values()) for lengths in paths.values()), default=0)
     distances = {node: {other: paths[node].get(other, far) for other in graph} for node in graph}
     side = 120 + 70 * math.sqrt(len(graph))
     at = networkx.kamada_kawai_layout(graph, distances, scale=side / 2 - 50, center=(side / 2, side / 2))
@@ -139,7 +139,7 @@ def draw_factor_graph(
     for number, (name, marginals) in variables.items():
         x, y = at[number]
         centre = f'cx="{x:.1f}" cy="{y:.1f}"'
-        parts.append(f"<g><title>{escaped(name)} {' '.join(f'{each:.3f}' for each in marginals)}</title>")
+        parts.append(f"<g><title>{escaped(name)} {' '.join(f'{share:.3f}' for share in marginals)}</title>")
         parts.append(f'<circle {centre} r="16" fill="white" stroke="black"/>')
         # A slice of the pie is a dash in the stroke of a circle of half the radius.
         parts += [

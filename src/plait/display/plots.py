@@ -25,12 +25,12 @@ def _axis(values: np.ndarray, start: float, end: float) -> tuple[Callable[[np.nd
     """From values to pixels, and the labels of the two ends."""
     known = values[np.isfinite(values)]
     low, high = (known.min(), known.max()) if known.size else (0.0, 1.0)
-    return lambda own: start + (end - start) * (own - low) / (high - low or 1.0), [f"{low:.4g}", f"{high:.4g}"]
+    return lambda value: start + (end - start) * (value - low) / (high - low or 1.0), [f"{low:.4g}", f"{high:.4g}"]
 
 
 def _panel(top: float, height: float, name: str, ends: Sequence[str]) -> list[str]:
     frame = f'<rect x="{_LEFT}" y="{top}" width="{_WIDTH - _LEFT - _PAD}" height="{height}" fill="none" stroke="#ccc"/>'
-    labels = (text_at(_LEFT - 6, y, each, 11, 'text-anchor="end"') for y, each in zip((top + height, top + 10), ends))
+    labels = (text_at(_LEFT - 6, y, end, 11, 'text-anchor="end"') for y, end in zip((top + height, top + 10), ends))
     return [frame, text_at(_LEFT, top - 6, name, 13, 'text-anchor="start"'), *labels]
 
 

@@ -13,12 +13,12 @@ _FORMULA, _NUMBER = regex.compile(r"'*\s*[-=+@]"), regex.compile(r"\s*[-+][0-9]+
 
 def printable(text: str) -> str:
     """With line breaks, control codes and bidirectional overrides spelled out."""
-    return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _HARMFUL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:
     """`printable`, but tabs and line feeds stay, and the spelling is JSON's, so that JSON is still valid."""
-    return _HARMFUL.sub(lambda found: found[0] if found[0] in "\t\n" else json.dumps(found[0])[1:-1], text)
+    return _HARMFUL.sub(lambda match: match[0] if match[0] in "\t\n" else json.dumps(match[0])[1:-1], text)
 
 
 def as_text_cell(text: str) -> str:

@@ -48,7 +48,7 @@ def score(
         if confusion or errors:
             raise InputError("--confusion and --errors have no meaning for links")
         pairs = list(_in_step(_read_links(gold), _read_links(predicted), predicted))
-        return score_links((found.possible for _, found in pairs), (wanted for wanted, _ in pairs))
+        return score_links((answer.possible for _, answer in pairs), (wanted for wanted, _ in pairs))
     right, answers = (list(read(path, ReadOptions("tree" if kinds[0] == "trees" else "columns"))) for path in paths)
     if kinds[0] == "trees":
         return BracketMetric(**wanted).over(_with_same_words(right, answers, predicted))
@@ -69,22 +69,22 @@ def _kind(path: PathLike) -> str:
 
 
 def _in_step(gold: Iterable[_Item], predicted: Iterable[_Item], name: object) -> Iterator[tuple[_Item, _Item]]:
-    for number, (wanted, found) in enumerate(itertools.zip_longest(gold, predicted)):
-        if wanted is None or found is None:
+    for number, (wanted, answer) in enumerate(itertools.zip_longest(gold, predicted)):
+        if wanted is None or answer is None:
             first, second = ("the gold", "this") if wanted is None else ("this", "the gold")
             raise InputError(f"{first} ends after {number:,} sentences, but {second} has more", name)
-        yield wanted, found
+        yield wanted, answer
 
 
 def _with_same_words(gold: Iterable[Doc], predicted: Iterable[Doc], name: object) -> list[tuple[Doc, Doc]]:
     pairs = list(_in_step(gold, predicted, name))
-    for wanted, found in pairs:
-        if len(found) == len(wanted) and 1 in (found.location.width, wanted.location.width):
-            found.forms = wanted.forms  # one column is the tags alone
-        for right, word in itertools.zip_longest(wanted.forms, found.forms, fillvalue=""):
+    for wanted, answer in pairs:
+        if len(answer) == len(wanted) and 1 in (answer.location.width, wanted.location.width):
+            answer.forms = wanted.forms  # one column is the tags alone
+        for right, word in itertools.zip_longest(wanted.forms, answer.forms, fillvalue=""):
             if composed(right) != composed(word):
                 ours, theirs = (repr(form) if form else "the sentence's end" for form in (word, right))
-                raise found.location.fault(f"this sentence has {ours} where the gold has {theirs}")
+                raise answer.location.fault(f"this sentence has {ours} where the gold has {theirs}")
     return pairs
 
 
@@ -116,9 +116,9 @@ def _score_other_cuts(gold: list[Doc], predicted: list[Doc], wanted: dict[str, b
     if first == second:
         return Report()
     sides = (list(as_running_text(side)) for side in (gold, predicted))
-    right, found = (Doc.of_sentences(running_text(side), side) for side in sides)
-    has_same_characters = "".join(right.text.split()) == "".join(found.text.split())
-    return UDMetric(**wanted).over([(right, found)]) if has_same_characters else Report()
+    right, answer = (Doc.of_sentences(running_text(side), side) for side in sides)
+    has_same_characters = "".join(right.text.split()) == "".join(answer.text.split())
+    return UDMetric(**wanted).over([(right, answer)]) if has_same_characters else Report()
 
 
 def _score_fields(gold: list[Doc], predicted: list[Doc], name: object, wanted: dict[str, bool]) -> Report:
@@ -140,7 +140,7 @@ def _score_fields(gold: list[Doc], predicted: list[Doc], name: object, wanted: d
 
 def _score_tags(pairs: list[tuple[Doc, Doc]], column: str | int, wanted: dict[str, bool]) -> Report:
     tagged = [
-        (gold.replace(tags=gold.column(column)), found.replace(tags=found.column(column))) for gold, found in pairs
+        (gold.replace(tags=gold.column(column)), answer.replace(tags=answer.column(column))) for gold, answer in pairs
     ]
     are_spans = are_meant_as_spans(Counter(tag for gold, _ in tagged for tag in gold.column("tags")))
     return TagMetric({"tags": SCHEMES["IOB2"] if are_spans else None}, **wanted).over(tagged)

@@ -16,11 +16,11 @@ _CONTEXT = 40
 
 
 def mistake(
-    kind: str, text: str, start: int, end: int, gold: str | None, predicted: str | None, place: SourceLocation
+    kind: str, text: str, start: int, end: int, gold: str | None, predicted: str | None, location: SourceLocation
 ) -> Mistake:
     return {
         "kind": kind,
-        "place": str(place),
+        "place": str(location),
         "start": start,
         "end": end,
         "before": text[max(start - _CONTEXT, 0) : start],
@@ -31,34 +31,36 @@ def mistake(
     }
 
 
-def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], place: SourceLocation) -> list[Mistake]:
+def of_spans(text: str, predicted: Iterable[Span], gold: Iterable[Span], location: SourceLocation) -> list[Mistake]:
     """A wrong span that overlaps a missed one is one mistake with it."""
-    found, wanted = ({Span(span.start, span.end, composed(span.type)) for span in each} for each in (predicted, gold))
-    spurious, mistakes = sorted(found - wanted), []
-    for span in sorted(wanted - found):
-        near = [each for each in spurious if each.start < span.end and span.start < each.end]
+    answers, wanted = ({Span(span.start, span.end, composed(span.type)) for span in side} for side in (predicted, gold))
+    spurious, mistakes = sorted(answers - wanted), []
+    for span in sorted(wanted - answers):
+        near = [rival for rival in spurious if rival.start < span.end and span.start < rival.end]
         if not near:
-            mistakes.append(mistake("missed", text, *span, None, place))
+            mistakes.append(mistake("missed", text, *span, None, location))
             continue
-        spurious.remove(other := min(near, key=lambda each: abs(each.start - span.start) + abs(each.end - span.end)))
+        spurious.remove(other := min(near, key=lambda rival: abs(rival.start - span.start) + abs(rival.end - span.end)))
         if other[:2] == span[:2]:
-            mistakes.append(mistake("wrong type", text, *span, other.type, place))
+            mistakes.append(mistake("wrong type", text, *span, other.type, location))
         else:
             mistakes.append(
-                mistake("wrong bounds", text, *span, f"{other.type} [{text[other.start : other.end]}]", place)
+                mistake("wrong bounds", text, *span, f"{other.type} [{text[other.start : other.end]}]", location)
             )
-    mistakes += [mistake("spurious", text, start, end, None, kind, place) for start, end, kind in spurious]
-    return sorted(mistakes, key=lambda each: each["start"])
+    mistakes += [mistake("spurious", text, start, end, None, kind, location) for start, end, kind in spurious]
+    return sorted(mistakes, key=lambda listed: listed["start"])
 
 
 def of_tags(
-    words: Sequence[str], predicted: Sequence[str], gold: Sequence[str], spans: bool, place: SourceLocation
+    words: Sequence[str], predicted: Sequence[str], gold: Sequence[str], spans: bool, location: SourceLocation
 ) -> list[Mistake]:
     text, offsets = with_offsets(words)
-    predicted, gold = (list(map(composed, each)) for each in (predicted, gold))
+    predicted, gold = (list(map(composed, side)) for side in (predicted, gold))
     if spans:
-        return of_spans(text, over_characters(predicted, offsets), over_characters(gold, offsets), place)
-    return [mistake("wrong tag", text, *own, b, a, place) for own, a, b in zip(offsets, predicted, gold) if a != b]
+        return of_spans(text, over_characters(predicted, offsets), over_characters(gold, offsets), location)
+    return [
+        mistake("wrong tag", text, *bounds, b, a, location) for bounds, a, b in zip(offsets, predicted, gold) if a != b
+    ]
 
 
 def of_word(kind: str, word: Word, gold: str | None, predicted: str | None) -> Mistake:
@@ -75,8 +77,8 @@ def of_arc(gold: Doc, gold_word: int, predicted: Doc, word: int, is_attached: bo
     return of_word("wrong relation" if is_attached else "wrong head", wanted, arc(wanted), arc(Word(predicted, word)))
 
 
-def of_intent(text: str, predicted: str, gold: str, place: SourceLocation) -> list[Mistake]:
-    return [mistake("wrong intent", text, 0, len(text), gold, predicted, place)] * (predicted != gold)
+def of_intent(text: str, predicted: str, gold: str, location: SourceLocation) -> list[Mistake]:
+    return [mistake("wrong intent", text, 0, len(text), gold, predicted, location)] * (predicted != gold)
 
 
 def listed(mistakes: list[Mistake] | None) -> Report:

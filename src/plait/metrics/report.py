@@ -1,8 +1,9 @@
 """Accuracy, and precision, recall and F1 by label, in percent."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from plait.data.spans import OUTSIDE, Scheme, parse_tag, read_spans
@@ -65,8 +66,8 @@ class LabelCounts:
         self.gold: Counter[str] = Counter()
 
     def add(self, predicted: Iterable[tuple[Any, ...]], gold: Iterable[tuple[Any, ...]]) -> None:
-        found, wanted = set(predicted), set(gold)
-        for counter, things in [(self.predicted, found), (self.gold, wanted), (self.correct, found & wanted)]:
+        answers, wanted = set(predicted), set(gold)
+        for counter, things in [(self.predicted, answers), (self.gold, wanted), (self.correct, answers & wanted)]:
             counter.update(thing[-1] for thing in things)
 
     def overall(self) -> Report:
@@ -94,6 +95,16 @@ class Calibration:
         return {name: percent(sum(map(abs, self.gaps)), self.count)} if self.count else {}
 
 
+def confused_spans(predicted: Set[tuple[Any, ...]], gold: Set[tuple[Any, ...]]) -> Iterator[tuple[str, str]]:
+    """Pairs of a gold and a predicted label with the same bounds, from (start, end, ..., label). O stands for none."""
+    yield from ((span[-1], span[-1]) for span in predicted & gold)
+    for bounds in {span[:2] for span in predicted ^ gold}:
+        sides = (
+            sorted(span[-1] for span in side if span[:2] == bounds) for side in (gold - predicted, predicted - gold)
+        )
+        yield from itertools.zip_longest(*sides, fillvalue=OUTSIDE)
+
+
 def confusion_matrix(pairs: Mapping[tuple[str, str], int]) -> Report:
     """{gold: {predicted: count}}, from counts of (gold, predicted)."""
     matrix: Report = {}
@@ -115,15 +126,15 @@ class TagScorer:
         tags, gold = (list(map(composed, each)) for each in (record["tags"], gold))
         self.pairs.update(zip(gold, tags))
         self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, tags, gold))
-        found: list[Any]
+        answers: list[Any]
         if self.scheme:
-            found, wanted = read_spans(tags), set(read_spans(gold, self.strict))
+            answers, wanted = read_spans(tags), set(read_spans(gold, self.strict))
         else:
-            found, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
-        self.counts.add(found, wanted)
+            answers, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
+        self.counts.add(answers, wanted)
         shares = (span["probability"] for span in record.get("spans", ()))
-        self.of_spans.add(shares, map(wanted.__contains__, found))
-        return set(found) == wanted
+        self.of_spans.add(shares, map(wanted.__contains__, answers))
+        return set(answers) == wanted
 
     def report(self, confusion: bool = False) -> Report:
         """Spans are confused word by word, by their types."""

@@ -69,32 +69,32 @@ class UDMetric(Metric):
             sizes.update(word=len(side.words), token=len(side.tokens), sentence=len(side.sentences))
             labels.update(relation(placed.word.deprel) for placed in side.words)
         self.right.update(token=len(theirs.tokens & ours.tokens), sentence=len(theirs.sentences & ours.sentences))
-        found = dict(_aligned(theirs.words, ours.words))
-        to_gold: dict[int | None, int | None] = {None: None} | {ours_at: at for at, ours_at in found.items()}
+        partners = dict(_aligned(theirs.words, ours.words))
+        to_gold: dict[int | None, int | None] = {None: None} | {ours_at: at for at, ours_at in partners.items()}
         for at, wanted in enumerate(theirs.words):
-            if at in found:
-                answer = ours.words[found[at]]
+            if at in partners:
+                answer = ours.words[partners[at]]
                 self._add_word(wanted.word, answer.word, to_gold.get(answer.head, -1) == wanted.head)
             elif self.errors:
                 self.mistakes.append(mistakes.of_word("wrong cut", wanted.word, wanted.word.form, None))
 
-    def _add_word(self, gold: Word, found: Word, has_head: bool) -> None:
-        tags = {"upos": gold.upos == found.upos, "xpos": gold.xpos == found.xpos}
-        tags["feats"] = gold.feats == found.feats or _features(gold) == _features(found)
-        is_attached, labels = has_head and gold.head >= 0, (relation(gold.deprel), relation(found.deprel))
-        right = {"word": True, "all_tags": all(tags.values()), "lemmas": gold.lemma in ("_", found.lemma), **tags}
+    def _add_word(self, gold: Word, answer: Word, has_head: bool) -> None:
+        tags = {"upos": gold.upos == answer.upos, "xpos": gold.xpos == answer.xpos}
+        tags["feats"] = gold.feats == answer.feats or _features(gold) == _features(answer)
+        is_attached, labels = has_head and gold.head >= 0, (relation(gold.deprel), relation(answer.deprel))
+        right = {"word": True, "all_tags": all(tags.values()), "lemmas": gold.lemma in ("_", answer.lemma), **tags}
         self.right.update(name for name, is_right in (right | {"uas": is_attached}).items() if is_right)
         self.pairs[labels] += 1
         if is_attached and labels[0] == labels[1]:
             self.counts.correct[labels[0]] += 1
         elif self.errors and gold.head >= 0:
-            self.mistakes.append(mistakes.of_arc(gold.sentence, gold.index, found.sentence, found.index, is_attached))
+            self.mistakes.append(mistakes.of_arc(gold.sentence, gold.index, answer.sentence, answer.index, is_attached))
         if self.errors and not tags["upos"] and gold.upos != "_":
-            self.mistakes.append(mistakes.of_word("wrong tag", gold, gold.upos, found.upos))
-        if gold.upos != "_" and "upos" in found.sentence.predicted:
-            self._add_outcome("tags", found.upos_probability, tags["upos"])
-        if gold.head >= 0 and "head" in found.sentence.predicted:
-            self._add_outcome("arcs", found.arc_probability, has_head)
+            self.mistakes.append(mistakes.of_word("wrong tag", gold, gold.upos, answer.upos))
+        if gold.upos != "_" and "upos" in answer.sentence.predicted:
+            self._add_outcome("tags", answer.upos_probability, tags["upos"])
+        if gold.head >= 0 and "head" in answer.sentence.predicted:
+            self._add_outcome("arcs", answer.arc_probability, has_head)
 
     def _add_outcome(self, kind: str, probability: float, is_right: bool) -> None:
         self.outcomes[kind][0].append(probability)

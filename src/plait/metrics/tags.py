@@ -24,13 +24,13 @@ class TagCounts:
         """Returns whether all of it is right."""
         tags, gold = (list(map(composed, side)) for side in (predicted.column(column), gold))
         self.pairs.update(zip(gold, tags))
-        found: list[Any] = read_spans(tags) if self.scheme else list(enumerate(tags))
+        answers: list[Any] = read_spans(tags) if self.scheme else list(enumerate(tags))
         wanted = set[Any](read_spans(gold, self.strict) if self.scheme else enumerate(gold))
-        self.counts.add(found, wanted)
+        self.counts.add(answers, wanted)
         if confidence := predicted.predicted.get(column):
             self.of_tags.add(confidence.probabilities, map(str.__eq__, tags, gold))
-            self.of_spans.add(confidence.span_probabilities or (), map(wanted.__contains__, found))
-        return set(found) == wanted
+            self.of_spans.add(confidence.span_probabilities or (), map(wanted.__contains__, answers))
+        return set(answers) == wanted
 
     def report(self, confusion: bool = False) -> Report:
         """Spans are confused word by word, by their types."""
@@ -73,8 +73,8 @@ class TagMetric(Metric):
                 tags = predicted.column(name), gold.column(name)
                 self.mistakes += mistakes.of_tags(predicted.forms, *tags, bool(counts.scheme), gold.location)
         if len(self.columns) > 1:
-            wanted, found = (zip(*map(doc.column, self.columns)) for doc in (gold, predicted))
-            self.all_right += sum(map(tuple.__eq__, wanted, found))
+            wanted, answers = (zip(*map(doc.column, self.columns)) for doc in (gold, predicted))
+            self.all_right += sum(map(tuple.__eq__, wanted, answers))
 
     def figures(self) -> Report:
         sizes = {"sentences": self.sentences, "words": self.words}

@@ -1,15 +1,14 @@
 """Scores of spans of characters, be they entities or slots, and of intents."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait.data.doc import Doc
-from plait.data.spans import OUTSIDE, SCHEMES, AnnotatedSpan, Scheme, Span, write_tags
+from plait.data.spans import SCHEMES, AnnotatedSpan, Scheme, Span, write_tags
 from plait.data.tokens import composed, over_characters, over_tokens
 from plait.metrics import mistakes
-from plait.metrics.report import Calibration, LabelCounts, Metric, Report, confusion_matrix, percent
+from plait.metrics.report import Calibration, LabelCounts, Metric, Report, confused_spans, confusion_matrix, percent
 from plait.metrics.tags import TagCounts
 
 
@@ -33,20 +32,20 @@ class SpanMetric(Metric):
         details = [name for name in ("role", "group") if any(getattr(span, name, None) for span in given)]
         self.mistakes, self.all_right = [], 0
         for gold, predicted in self.pairs:
-            wanted, found = (
+            wanted, answers = (
                 {_key(span, details) for span in gold.spans},
                 [_key(span, details) for span in predicted.spans],
             )
-            counts.add(found, wanted)
+            counts.add(answers, wanted)
             probabilities = (span.probability for span in predicted.spans if span.probability is not None)
-            calibration.add(probabilities, map(wanted.__contains__, found))
+            calibration.add(probabilities, map(wanted.__contains__, answers))
             if self.confusion:
-                confused.update(_confused(set(found), wanted))
+                confused.update(confused_spans({key[:3] for key in answers}, {key[:3] for key in wanted}))
             of_text = self._mistakes_of_text(gold, predicted)
-            if set(found) == wanted and not of_text:
+            if set(answers) == wanted and not of_text:
                 self.all_right += 1
             elif self.errors:
-                sides = ([Span(*key[:3]) for key in keys] for keys in (found, wanted))
+                sides = ([Span(*key[:3]) for key in keys] for keys in (answers, wanted))
                 self.mistakes += of_text + mistakes.of_spans(gold.text, next(sides), next(sides), gold.location)
         return {
             "texts": len(self.pairs),
@@ -75,10 +74,10 @@ class IntentMetric(SpanMetric):
         if self.tags.strict and gold.tags and gold.offsets:
             gold = gold.replace(spans=over_characters(gold.tags, gold.offsets, self.tags.strict))
         super().add(gold, predicted)
-        wanted, found = composed(gold.intent or ""), composed(predicted.intent or "")
-        self.intents[wanted, found] += 1
+        wanted, answer = composed(gold.intent or ""), composed(predicted.intent or "")
+        self.intents[wanted, answer] += 1
         if predicted.intent_probability is not None:
-            self.of_intents.add([predicted.intent_probability], [found == wanted])
+            self.of_intents.add([predicted.intent_probability], [answer == wanted])
         if "tags" in predicted.predicted:
             outermost_first = sorted(gold.spans, key=lambda span: (span.start, -span.end))
             tags = write_tags(over_tokens(outermost_first, predicted.offsets or []), len(predicted), self.scheme)
@@ -87,7 +86,7 @@ class IntentMetric(SpanMetric):
     def figures(self) -> Report:
         of_slots, total = super().figures(), len(self.pairs)
         by_word = self.tags.report(self.confusion) if self.tags.pairs else {}
-        right = sum(count for (wanted, found), count in self.intents.items() if wanted == found)
+        right = sum(count for (wanted, answer), count in self.intents.items() if wanted == answer)
         in_scope = [predicted.in_scope for _, predicted in self.pairs if predicted.in_scope is not None]
         return {
             "queries": of_slots.pop("texts"),
@@ -101,10 +100,10 @@ class IntentMetric(SpanMetric):
         }
 
     def _mistakes_of_text(self, gold: Doc, predicted: Doc) -> list[mistakes.Mistake]:
-        wanted, found = composed(gold.intent or ""), composed(predicted.intent or "")
-        if wanted == found:
+        wanted, answer = composed(gold.intent or ""), composed(predicted.intent or "")
+        if wanted == answer:
             return []
-        return [mistakes.mistake("wrong intent", gold.text, 0, len(gold.text), wanted, found, gold.location)]
+        return [mistakes.mistake("wrong intent", gold.text, 0, len(gold.text), wanted, answer, gold.location)]
 
 
 class _Key(NamedTuple):
@@ -119,13 +118,3 @@ class _Key(NamedTuple):
 def _key(span: AnnotatedSpan, details: Sequence[str]) -> _Key:
     more = ", ".join(f"{name} {getattr(span, name)}" for name in details if getattr(span, name, None))
     return _Key(span.start, span.end, composed(f"{span.type} ({more})" if more else span.type), composed(span.type))
-
-
-def _confused(found: set[_Key], wanted: set[_Key]) -> Iterator[tuple[str, str]]:
-    """Pairs of a gold and a predicted label with the same bounds."""
-    yield from ((key.label, key.label) for key in found & wanted)
-    for bounds in {key[:2] for key in found ^ wanted}:
-        missed, spurious = (
-            sorted(key.label for key in keys if key[:2] == bounds) for keys in (wanted - found, found - wanted)
-        )
-        yield from itertools.zip_longest(missed, spurious, fillvalue=OUTSIDE)

@@ -5,10 +5,10 @@ from collections import Counter
 from typing import Any
 
 from plait.data.doc import Doc
-from plait.data.spans import OUTSIDE, Span
+from plait.data.spans import Span
 from plait.data.tree import Node
 from plait.metrics import mistakes
-from plait.metrics.report import Calibration, LabelCounts, Metric, Report, confusion_matrix, percent
+from plait.metrics.report import Calibration, LabelCounts, Metric, Report, confused_spans, confusion_matrix, percent
 
 _UNSCORED_TAGS = (",", ":", "``", "''", ".")
 
@@ -36,10 +36,10 @@ class AttachmentMetric(Metric):
         self.right_heads += right.count(True)
         self.calibration.add((probabilities[word] for word in known if probabilities), right)
         labels = (doc.column("deprel") for doc in (gold, predicted))
-        wanted, found = ([relation(side[word]) for word in known] for side in labels)
-        self.counts.add(zip(known, right, found), zip(known, itertools.repeat(True), wanted))
-        self.pairs.update(zip(wanted, found))
-        for word, is_attached, gold_label, label in zip(known, right, wanted, found) if self.errors else ():
+        wanted, answers = ([relation(side[word]) for word in known] for side in labels)
+        self.counts.add(zip(known, right, answers), zip(known, itertools.repeat(True), wanted))
+        self.pairs.update(zip(wanted, answers))
+        for word, is_attached, gold_label, label in zip(known, right, wanted, answers) if self.errors else ():
             if not is_attached or label != gold_label:
                 self.mistakes.append(mistakes.of_arc(gold, word, predicted, word, is_attached))
 
@@ -71,24 +71,21 @@ class BracketMetric(Metric):
     def add(self, gold: Doc, predicted: Doc) -> None:
         tags = gold.tree.tags if gold.tree else []
         before = [0, *itertools.accumulate(0 if tag in _UNSCORED_TAGS else 1 for tag in tags)]
-        wanted, found = _brackets(gold, before), _brackets(predicted, before)
-        self.counts.add(found, wanted)
+        wanted, answers = _brackets(gold, before), _brackets(predicted, before)
+        self.counts.add(answers, wanted)
         self.sentences, self.words = self.sentences + 1, self.words + len(gold)
-        if found.keys() == wanted.keys():
+        if answers.keys() == wanted.keys():
             self.exact += 1
         if "tree" in predicted.predicted:
-            self.calibration.add((node.probability for node in found.values()), map(wanted.__contains__, found))
-        missed, spurious = wanted.keys() - found.keys(), found.keys() - wanted.keys()
+            self.calibration.add((node.probability for node in answers.values()), map(wanted.__contains__, answers))
+        missed, spurious = wanted.keys() - answers.keys(), answers.keys() - wanted.keys()
         if self.confusion:
-            self.pairs.update((key[-1], key[-1]) for key in wanted.keys() & found.keys())
-            for bounds in {key[1:3] for key in missed | spurious}:
-                sides = (sorted(key[-1] for key in keys if key[1:3] == bounds) for keys in (missed, spurious))
-                self.pairs.update(itertools.zip_longest(*sides, fillvalue=OUTSIDE))
+            self.pairs.update(confused_spans(set(answers), set(wanted)))
         if self.errors:
             offsets = gold.offsets or []
             ours, theirs = (
                 [Span(offsets[nodes[key].first][0], offsets[nodes[key].last][1], key[-1]) for key in keys]
-                for nodes, keys in ((found, spurious), (wanted, missed))
+                for nodes, keys in ((answers, spurious), (wanted, missed))
             )
             self.mistakes += mistakes.of_spans(gold.text, ours, theirs, gold.location)
 
@@ -105,11 +102,11 @@ class BracketMetric(Metric):
 
 
 def _brackets(doc: Doc, before: list[int]) -> dict[tuple[Any, ...], Node]:
-    """By (which copy, start, end, label). `before` has how many words that count come before each place."""
+    """By (start, end, which copy, label). `before` has how many words that count come before each place."""
     brackets, copies = {}, Counter[tuple[int, int, str]]()
     for node in doc.tree.nodes if doc.tree else ():
         bracket = before[node.first], before[node.last + 1], "ADVP" if node.label == "PRT" else node.label
         if bracket[0] < bracket[1]:
             copies[bracket] += 1
-            brackets[copies[bracket], *bracket] = node
+            brackets[*bracket[:2], copies[bracket], bracket[2]] = node
     return brackets

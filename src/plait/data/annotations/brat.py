@@ -25,8 +25,8 @@ class _Mention(NamedTuple):
     location: SourceLocation
 
     def fits(self, text: str) -> bool:
-        own = " ".join(text[start:end] for start, end in self.fragments)
-        return self.text is None or (same_text(self.text, own) and len(own.strip()) == len(self.text.strip()))
+        covered = " ".join(text[start:end] for start, end in self.fragments)
+        return self.text is None or (same_text(self.text, covered) and len(covered.strip()) == len(self.text.strip()))
 
 
 def brat_files(path: Path) -> list[Path]:
@@ -61,7 +61,7 @@ def read_brat(paths: Iterable[Path]) -> Iterator[Doc]:
 def _mentions(path: Path) -> Iterator[_Mention]:
     for number, line in enumerate(read_lines(path), 1):
         if match := _TEXT_BOUND.fullmatch(line.strip(" ")):
-            fragments = sorted(tuple(map(int, each.split())) for each in match[2].split(";"))
+            fragments = sorted(tuple(map(int, fragment.split())) for fragment in match[2].split(";"))
             # A tab within the span's length is part of its text. One after that starts a further field.
             length, rest = sum(end - start + 1 for start, end in fragments) - 1, match[3] or ""
             text = rest[:length] + rest[length:].partition("\t")[0]
@@ -73,5 +73,5 @@ def _mentions(path: Path) -> Iterator[_Mention]:
 def _as_annotated(text: str, mentions: list[_Mention]) -> str:
     """Git and editors change line endings and marks, which offsets count. The spans' own texts tell how it was."""
     with_lf = text.replace("\r\n", "\n").replace("\r", "\n")
-    versions = (mark + each for mark in ("", "\ufeff") for each in (text, with_lf, with_lf.replace("\n", "\r\n")))
-    return next((each for each in versions if all(mention.fits(each) for mention in mentions)), text)
+    versions = (mark + version for mark in ("", "\ufeff") for version in (text, with_lf, with_lf.replace("\n", "\r\n")))
+    return next((version for version in versions if all(mention.fits(version) for mention in mentions)), text)

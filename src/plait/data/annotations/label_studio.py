@@ -265,4 +265,4 @@ def write_tasks(tasks: Iterable[Any], out: IO[str]) -> None:
 
 
 def _objects(value: Any) -> list[Mapping[str, Any]]:
-    return [each for each in value if isinstance(each, Mapping)] if isinstance(value, list) else []
+    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list) else []

@@ -151,7 +151,7 @@ def _roles(names: Sequence[str], top: Sequence[Sequence[str]], request: _Request
 def _kind_of_time(name: str, cells: Sequence[str], is_first: bool) -> str | None:
     """A year, or a time of day with no date, could as well be a measurement, so its name or place must agree."""
     filled = [cell for cell in cells if cell.lower() not in MISSING]
-    forms = [found[0] for found in map(forms_of, filled) if found] if any(map(forms_of, filled[:2])) else []
+    forms = [fitting[0] for fitting in map(forms_of, filled) if fitting] if any(map(forms_of, filled[:2])) else []
     if 2 * len(forms) <= len(filled):
         return None
     # Times that were measured, as in a race, come in no order.

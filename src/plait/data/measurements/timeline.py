@@ -35,10 +35,10 @@ class Step(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Step":
-        found = _STEP.fullmatch(text.strip().lower().replace("business-", "business "))
-        if found and found[2] in _UNITS and any(found.groups()):
-            scale, size = _UNITS[found[2]]
-            if 0 < (size := round(size * float(found[1] or 1))) < 2**62:
+        match = _STEP.fullmatch(text.strip().lower().replace("business-", "business "))
+        if match and match[2] in _UNITS and any(match.groups()):
+            scale, size = _UNITS[match[2]]
+            if 0 < (size := round(size * float(match[1] or 1))) < 2**62:
                 return cls(scale, size)
         raise InputError(
             f"a step is {EACH_ROW}, a number, or so many of: {', '.join(filter(None, _UNITS))}; not {text!r}"
@@ -88,8 +88,8 @@ def lay_out(series: np.ndarray, times: Times | None, step: str | None, fault: Fa
     timeline = Timeline(np.argsort(order), lengths, [int(group[-1]) for group in groups])
     if times is None or step == EACH_ROW:
         return timeline
-    found, scaled = _on_scale(times, groups, Step.parse(step) if step else None, fault)
-    gaps = np.concatenate([np.diff(own.places, prepend=own.places[0] - 1) for own in scaled])
+    unit, scaled = _on_scale(times, groups, Step.parse(step) if step else None, fault)
+    gaps = np.concatenate([np.diff(on_scale.places, prepend=on_scale.places[0] - 1) for on_scale in scaled])
     is_first = np.isin(np.arange(len(order)), lengths.cumsum() - lengths)
 
     def fault_at(position: int, relation: str, advice: str) -> InputError:
@@ -100,20 +100,20 @@ def lay_out(series: np.ndarray, times: Times | None, step: str | None, fault: Fa
     if (is_repeated := gaps == 0).any():
         advice = f"name the column that tells series apart with --series, or {each_row}"
         raise fault_at(int(is_repeated.argmax()), "is the time of an earlier row too", advice)
-    if not found.size:
+    if not unit.size:
         if is_first.all():
             return timeline
         sizes, counts = np.unique(gaps[~is_first], return_counts=True)
-        found = found._replace(size=int(sizes[counts.argmax()]))
-    if (is_uneven := ~is_first & (gaps % found.size != 0)).any():
+        unit = unit._replace(size=int(sizes[counts.argmax()]))
+    if (is_uneven := ~is_first & (gaps % unit.size != 0)).any():
         advice = f"the steps are uneven: name a shorter one with --step, or {each_row}"
-        raise fault_at(int(is_uneven.argmax()), f"is not a whole number of steps of {found} after {{}}", advice)
-    steps = np.where(is_first, 1, gaps // found.size)
+        raise fault_at(int(is_uneven.argmax()), f"is not a whole number of steps of {unit} after {{}}", advice)
+    steps = np.where(is_first, 1, gaps // unit.size)
     if (steps - 1).sum(dtype=float) > (most := _MOST_ABSENT + _MOST_ABSENT_FOR_A_ROW * len(order)):
-        relation = f"is {steps.max():,} steps of {found} after {{}}, and at most {most:,} may be absent"
+        relation = f"is {steps.max():,} steps of {unit} after {{}}, and at most {most:,} may be absent"
         raise fault_at(int(steps.argmax()), relation, f"correct it, or {each_row}")
     rows, lengths = (steps.cumsum() - 1)[timeline.rows], np.add.reduceat(steps, np.flatnonzero(is_first))
-    return Timeline(rows, lengths, timeline.last_rows, found, times, scaled)
+    return Timeline(rows, lengths, timeline.last_rows, unit, times, scaled)
 
 
 def _past_midnight(clock: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ def _on_scale(times: Times, groups: list[np.ndarray], step: Step | None, fault: 
             continue
         scaled = [scales[scale](times.local[rows], times.offsets[rows]) for rows in groups]
         misfits = np.concatenate(
-            [rows[own.time_at(own.places) != times.local[rows]] for rows, own in zip(groups, scaled)]
+            [rows[on_scale.time_at(on_scale.places) != times.local[rows]] for rows, on_scale in zip(groups, scaled)]
         )
         if scale in ("clock", "numbers") or not len(misfits):
             return step or Step(scale, 0), scaled
@@ -162,7 +162,7 @@ def _skips_weekends(times: Times, groups: list[np.ndarray]) -> bool:
     days = [times.local[rows] // DAY for rows in groups]
     gaps = np.concatenate(list(map(np.diff, days)))
     # Day 4 is a Monday.
-    return bool((gaps == 1).any()) and any((own[0] - 4) // 7 != (own[-1] - 4) // 7 for own in days)
+    return bool((gaps == 1).any()) and any((series[0] - 4) // 7 != (series[-1] - 4) // 7 for series in days)
 
 
 def _by_business_day(local: np.ndarray, _: np.ndarray) -> _Scaled:
@@ -177,7 +177,7 @@ def _by_month(local: np.ndarray, _: np.ndarray) -> _Scaled:
 
     def on_day(day: int, roll: str | None) -> _Scaled:
         def time_at(places: np.ndarray) -> np.ndarray:
-            first, following = (own.astype("datetime64[M]").astype("datetime64[D]") for own in (places, places + 1))
+            first, following = (month.astype("datetime64[M]").astype("datetime64[D]") for month in (places, places + 1))
             days = np.minimum(first + day, following - 1)
             return (np.busday_offset(days, 0, roll) if roll else days).astype(np.int64) * DAY + local[0] % DAY  # type: ignore[call-overload]
 
