@@ -50,7 +50,7 @@ class Component:
         if "_loaded" not in vars(self) and not self.path.is_file():
             return ()
         if (model := self._loaded).task == "entities":
-            return tuple(sorted({kind for label in model.labels for kind in label}))
+            return tuple(model.types)
         tags = {tag for upos, xpos, _ in model.tags.written for tag in (upos, xpos)} - {"_"}
         relations = set(map(valid_relation, model.syntax.labeller.labels)) - {"root"}
         return (*sorted(tags), "ROOT", *sorted(relations))

@@ -11,8 +11,8 @@ from plait.data.spans import Span
 from plait.data.tokens import by_kind
 from plait.errors import InputWarning
 from plait.tasks import EntityRecognizer, IntentModel
-from plait.tasks.spans.compounds import Compounds
-from plait.tasks.spans.layers import MOST_LAYERS, flat_part
+from plait.tasks.labeller.compounds import Compounds
+from plait.tasks.labeller.layers import MOST_LAYERS, flat_part
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 

@@ -11,8 +11,8 @@ from plait.data.marks import Marks
 from plait.data.spans import SCHEMES, Span, write_tags
 from plait.features.words import Batch
 from plait.tasks import IntentModel, Tagger
-from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.tagset import Tagset
 
 TRAIN, TEST = clauses(80), clauses(20, seed=1)
 
@@ -26,7 +26,7 @@ def test_the_states_allowed_hold_every_tagging_that_fits(name):
     written = tagset.tags(paths, np.full(len(paths), 4))
     for spans, hide in itertools.product([[Span(0, 3, "a")], [Span(1, 2, "a"), Span(2, 4, "b")]], range(16)):
         tags = ["?" if hide >> t & 1 else tag for t, tag in enumerate(write_tags(spans, 4, SCHEMES[name]))]
-        scores = Answers.to_keep([tags], tagset, None).scores(Batch.among(np.array([4]), np.arange(1)))[0]
+        scores = LabelConstraints.to_keep([tags], tagset, None).scores(Batch.among(np.array([4]), np.arange(1)))[0]
         allowed = scores[np.arange(4), paths].sum(axis=1) == 0
         fits = np.array([all(tag in ("?", own) for tag, own in zip(tags, each)) for each in written])
         # Where only a neighbour's type decides a prefix, an unknown neighbour leaves more open than it need.

@@ -6,7 +6,7 @@ from corpora import saved_model
 
 import plait
 from plait.features.words import Words
-from plait.tasks.intent.scope import Scope
+from plait.tasks.intent.scope import OutOfScopeDetector
 
 OWN = ["How far is Sacramento from Lake Tahoe?", "Is there much traffic on Highway 17?"]
 FOREIGN = [
@@ -48,7 +48,7 @@ def test_the_threshold_is_the_share_of_new_queries_that_it_turns_away(rng):
         return Words([["x" * (each % 300) for each in numbers]], lengths), numbers % 4 > 0, intents
 
     words, is_outside, intents = sample(2_000)
-    scope = Scope.fit(words, is_outside, np.eye(3, dtype=bool)[intents], None)
+    scope = OutOfScopeDetector.fit(words, is_outside, np.eye(3, dtype=bool)[intents], None)
     shares = scope.typicality(*sample(2_000))
     assert [(shares < each).mean() for each in (0.03, 0.5)] == [
         pytest.approx(0.03, abs=0.015),

@@ -65,30 +65,73 @@ def _no_compounds() -> Settings:
     return {"cuts": {}, "heads": [], "tails": []}
 
 
-def _columns(settings: Settings, arrays: Arrays) -> None:
+def _labeller(settings: Settings, arrays: Arrays, **parameters: Any) -> None:
+    scorer = settings["scorer"] = _move(settings, arrays, "reader", "scorer")
+    if "templates" in scorer:
+        _fill(scorer, fingerprint=None)
+    else:
+        parameters |= {"encoder": scorer["name"], "freeze": scorer["freeze"]}
+    _task(settings, arrays, miss_cost=settings["miss_cost"], **parameters)
+    _no_known_words(settings, arrays)
+    _fill(settings, miss_costs=[], couplings=[])
+
+
+def _no_known_words(settings: Settings, arrays: Arrays) -> None:
+    settings["known_words"], arrays["known_words"] = "known_words", np.zeros(0, dtype=np.uint64)
+
+
+def _columns(settings: Settings) -> Settings:
+    """Returns the arguments that chose them."""
     _fill(settings["columns"], word_parts=1, blank_words=[])
-
-
-def _sequence_scorer(settings: Settings) -> None:
-    _fill(settings, miss_costs=[])
-    if "templates" in settings["reader"]:
-        _fill(settings["reader"], fingerprint=None)
+    return {name: [column + 1 for column in settings["columns"][name]] for name in ("targets", "inputs")}
 
 
 def _tagger(settings: Settings, arrays: Arrays) -> None:
-    _columns(settings, arrays)
-    _sequence_scorer(settings)
+    targets = range(len(settings["tagsets"]))
+    settings["transitions"] = [f"transition.{target}" for target in targets]
+    if settings["inference"] != "independent":
+        settings["couplings"] = [f"coupling.{a}.{b}" for a in targets for b in targets if a < b]
+    _labeller(settings, arrays, inference=settings["inference"], **_columns(settings))
+
+
+def _product_tagger(settings: Settings, arrays: Arrays) -> None:
+    settings["transitions"] = [f"transition.{expert}" for expert in range(min(settings["experts"], len(arrays)))]
+    _labeller(settings, arrays, experts=settings["experts"], **_columns(settings))
+
+
+def _hmm(settings: Settings, arrays: Arrays) -> None:
+    parameters, tables = settings.pop("hmm"), ("first", "transition", "emission")
+    settings["training"] = {name: parameters.pop(name) for name in ("epochs", "patience", "seed")}
+    _task(settings, arrays, **parameters, **_columns(settings))
+    _no_known_words(settings, arrays)
+    earlier = {name: f"earlier.{name}" for name in tables} if "earlier.first" in arrays else None
+    settings |= {"counts": {name: name for name in tables}, "earlier": earlier}
+    settings |= {"tagsets": [settings.pop("tagset")], "couplings": [], "miss_costs": []}
+
+
+def _span_labeller(settings: Settings, arrays: Arrays, **parameters: Any) -> None:
+    _labeller(settings, arrays, **parameters)
+    settings |= {"further": [], "details": {"values": {}, "classifiers": {}}}
 
 
 def _intent(settings: Settings, arrays: Arrays) -> None:
-    _sequence_scorer(settings)
-    _fill(settings, tokenizer={"rule": "at-ends", "marks": None, "endings": []}, threshold=0.03, values={})
+    _span_labeller(settings, arrays, inference=settings["inference"])
+    _fill(settings, tokenizer={"rule": "at-ends", "marks": None, "endings": []}, threshold=0.03)
     _fill(settings["tokenizer"], pairs=[], types=[], compounds=_no_compounds())
+    settings["tagsets"] = [settings.pop("tagset"), {"states": settings.pop("intents"), "scheme": None}]
+    settings["transitions"] = ["transition"]
+    settings["couplings"] = [] if settings["inference"] == "independent" else ["coupling"]
+    counts = {name: f"scope/{name}" for name in ("terms", "counts", "by_intent", "scales", "quantiles")}
+    settings["scope"] = counts | {"evidence": None} if "scope" in settings else None
 
 
 def _entities(settings: Settings, arrays: Arrays) -> None:
-    _sequence_scorer(settings)
-    _fill(settings, drops_overlaps=False, compounds=_no_compounds(), values={})
+    _span_labeller(settings, arrays, nested=settings["nested"] or None)
+    *platt, settings["threshold"] = settings.pop("calibration")
+    settings["calibrations"] = {"spans": platt}
+    settings["has_tree"], settings["transitions"] = settings["nested"], [] if settings["nested"] else ["transition"]
+    settings["splitter"] = {"unbroken": settings.pop("unbroken"), "compounds": _no_compounds()}
+    settings["span_features"] = _move(settings, arrays, "spans", "span_features")
 
 
 def _parser(settings: Settings, arrays: Arrays) -> None:
@@ -128,8 +171,8 @@ def _linear_system(settings: Settings, arrays: Arrays) -> None:
 
 _MIGRATIONS: dict[str, Callable[[Settings, Arrays], None]] = {
     "tagger": _tagger,
-    "product-tagger": _tagger,
-    "hmm": _columns,
+    "product-tagger": _product_tagger,
+    "hmm": _hmm,
     "intent": _intent,
     "entities": _entities,
     "parser": _parser,

@@ -323,6 +323,12 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def check_ranks(n_best: int) -> int:
+    if not 0 <= n_best <= 1000:
+        raise InputError(f"n_best must be from 0 to 1,000, not {n_best}")
+    return n_best
+
+
 def check_share(threshold: float) -> float:
     if not 0 <= threshold <= 1:
         raise InputError(f"a threshold must be from 0 to 1, not {threshold}")

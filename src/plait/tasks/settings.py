@@ -12,8 +12,8 @@ from plait.tasks.base.options import MULTILINGUAL, Flag, model_to_start_from
 from plait.tasks.base.settings import TaskSettings
 
 if TYPE_CHECKING:
-    from plait.tasks.features import resources
-    from plait.tasks.features.known import FeatureFunction
+    from plait.features import resources
+    from plait.features.user_features import FeatureFunction
 
 Columns = int | str | Sequence[int | str]
 Targets = Annotated[
@@ -42,7 +42,7 @@ Coupling = Literal["bp", "mean-field", "independent"]
 
 
 @dataclass(eq=False)
-class _ColumnSettings(TaskSettings):
+class ColumnSettings(TaskSettings):
     targets: Targets = ()
     inputs: Inputs = ()
 
@@ -54,7 +54,7 @@ class _ColumnSettings(TaskSettings):
 
 
 @dataclass(eq=False)
-class TaggerSettings(_ColumnSettings):
+class TaggerSettings(ColumnSettings):
     """A CRF for parts of speech, chunks or names. A COLUMN is a number from 1 up, or a CoNLL-U field.
 
     Repeat --target or --input for several.
@@ -72,7 +72,7 @@ class TaggerSettings(_ColumnSettings):
 
 
 @dataclass(eq=False)
-class ProductTaggerSettings(_ColumnSettings):
+class ProductTaggerSettings(ColumnSettings):
     """A tagger that is a product of CRFs with latent states."""
 
     experts: Annotated[int, Flag("Multiply N CRFs with latent states.", "N", min=1)] = 4
@@ -86,7 +86,7 @@ class ProductTaggerSettings(_ColumnSettings):
 
 
 @dataclass(eq=False)
-class HMMSettings(_ColumnSettings):
+class HMMSettings(ColumnSettings):
     """A hidden Markov model: a tagger that learns from all labels, from some, or from none."""
 
     inputs: Annotated[
@@ -126,8 +126,8 @@ class EntitySettings(TaskSettings):
 
     task = "entities"
     training_data = "JSON or JSON Lines with offsets or tags, a folder of brat files, or columns."
-    fit_options = ("checkpoint", "labels")
-    predict_options = ("threshold",)
+    fit_options = ("checkpoint", "labels", "unknown", "either")
+    predict_options = ("threshold", "keep", "n_best")
     evaluate_options = ("threshold", "confusion", "errors", "labels")
     file_options = ("document",)
 

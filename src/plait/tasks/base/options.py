@@ -110,8 +110,8 @@ class Options:
 
     @property
     def marks(self) -> Marks:
-        """Of partial labels in training."""
-        return Marks.for_training(self.unknown, self.either)
+        """Of partial labels."""
+        return Marks.for_keeping() if self.keep else Marks.for_training(self.unknown, self.either)
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:

@@ -1,12 +1,13 @@
 """The format that `predict_file` writes, and whether its output may have the name that it is given."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from plait.data import outputs
-from plait.data.files import PathLike, extension
-from plait.data.formats import FORMATS, format_named_by
-from plait.data.options import WriteOptions
+from plait.data.files import PathLike, Source, extension
+from plait.data.formats import FORMATS, format_named_by, format_of
+from plait.data.options import ReadOptions, WriteOptions
 from plait.errors import InputError
 from plait.tasks.base.options import Options
 
@@ -21,7 +22,7 @@ def plan(task: Any, source: PathLike, output: PathLike, options: Options) -> tup
         InputError: the ending would be false, or an output would take the place of something that it lacks.
     """
     form, named = task.output_format, format_named_by(output)
-    content = outputs.columns_like(source) if form == "columns" else FORMATS[form].content
+    content = outputs.CONLLU if form == "columns" and _may_be_conllu(source) else FORMATS[form].content
     if options.html or options.as_json or options.n_best:
         form = "html" if options.html else "json" if named == "json" else "jsonl"
     elif named in _GENERAL and extension(output) not in content.endings:
@@ -39,6 +40,11 @@ def plan(task: Any, source: PathLike, output: PathLike, options: Options) -> tup
     return form, written, replace(options, probabilities=options.probabilities or form in _GENERAL)
 
 
+def _may_be_conllu(source: PathLike) -> bool:
+    """A pipe cannot be looked into."""
+    return not Path(source).is_file() or format_of(Source(source), ReadOptions("columns", gold=False)) == "conllu"
+
+
 def _holds_input(task: Any, form: str, source: PathLike, options: Options) -> bool:
     """Whether the output will have all that the input has, and so may take its place."""
     if form != task.output_format or str(source) == "-" or outputs.is_brat(source) or options.target_text:
@@ -49,6 +55,6 @@ def _holds_input(task: Any, form: str, source: PathLike, options: Options) -> bo
         if (origin == "conllu" and form in ("columns", "conllu")) or origin == form == "trees":
             return not task.overwrites(doc, options)
         # Columns are appended to, and a line of text comes back whole in its record.
-        return (origin, form) in [("columns", "columns"), ("text", "jsonl")]
+        return origin == form == "columns" or (form == "jsonl" and extension(source) in ("", ".txt") and not doc.fields)
 
     return all(map(is_held, task.read(source, options)))

@@ -86,10 +86,12 @@ def part_at(name: str, settings: Any, saved: ModelState) -> ModelState:
     return saved._replace(settings={name: settings}).part(name)
 
 
-def require_shape(array: Any, *shape: int) -> None:
+def require_shape(array: Any, *shape: int, least: float | None = None) -> None:
     """For `Model.check`: an array, or `Weights`, must have the size that the other fields imply."""
     if (found := getattr(array, "values", array).shape) != shape:
         raise ValueError(f"an array has the shape {found}, where {shape} is needed")
+    if least is not None and array.min(initial=least) < least:
+        raise ValueError("an array has a number out of range")
 
 
 def _members(cls: Any) -> tuple[str, ...]:

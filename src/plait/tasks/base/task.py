@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
 from plait.data.files import PathLike, is_path, source_name, writing
 from plait.data.formats import read, write_chunks
-from plait.data.marks import Marks
 from plait.data.options import ReadOptions
 from plait.data.streaming import chunks
 from plait.data.views import Prediction, Predictions
@@ -108,11 +108,12 @@ class Task(TaskSettings, Model):
 
     def read(self, source: Any, options: Options, gold: bool = False) -> Iterable[Any]:
         """Lazily, docs that the task may change: to predict on, or with their `gold`."""
-        marks = Marks.for_keeping() if options.keep else options.marks
         chosen = {name: getattr(options, name) for name in ("keep", "column", "target_text", "links", "link_base")}
         return read(
             source,
-            ReadOptions(self.layer, gold, tag_names=options.labels, marks=marks, whole=options.document, **chosen),
+            ReadOptions(
+                self.layer, gold, tag_names=options.labels, marks=options.marks, whole=options.document, **chosen
+            ),
         )
 
     def read_training(self, source: Any, options: Options) -> Iterable[Any]:
@@ -218,7 +219,10 @@ class Task(TaskSettings, Model):
 
     def check_held_out(self, outcomes: Outcomes, batch: TaskBatch) -> None:
         """`add_outcomes` for training examples that the present weights have not seen."""
-        self.add_outcomes(outcomes, batch.docs, batch.options)
+        self.add_outcomes(outcomes, self.held_out_docs(batch), batch.options)
+
+    def held_out_docs(self, batch: TaskBatch) -> list[Any]:
+        return batch.docs
 
     def held_out(self, encoded: Encoded, options: Options) -> HeldOut | None:
         """For a learner, which then calibrates the model."""
@@ -299,8 +303,13 @@ class Task(TaskSettings, Model):
 
     def _answered(self, inputs: Any, options: Options) -> Iterator[Any]:
         self._require_training()
-        done = self.annotated(self.read(inputs, options), options, inputs)
+        done = self.annotated(self.read(self._not_one_text(inputs), options), options, inputs)
         return filter(self.has_answer, itertools.chain.from_iterable(done))
+
+    def _not_one_text(self, inputs: Any) -> Any:
+        if isinstance(inputs, str) and self.layer in ("spans", "intent"):
+            raise TypeError(f"give a list of {self.examples_are}, not one string; a file is given as a pathlib.Path")
+        return inputs
 
     def predict_file(self, source: PathLike, output: PathLike = "-", **options: Any) -> None:
         self._require_training()
@@ -323,19 +332,22 @@ class Task(TaskSettings, Model):
         """
         self._require_training()
         chosen = self._options("predict", values, options)
-        docs = list(filter(self.has_answer, self.read(inputs, chosen)))
+        docs = list(filter(self.has_answer, self.read(self._not_one_text(inputs), chosen)))
         if not any(docs) or not (encoded := self.encode(docs, chosen)).docs:
             raise InputError("there are no words to build a graph over", inputs if is_path(inputs) else None)
         return self.named_graph(TaskBatch.of_all(encoded, chosen))
 
     def named_graph(self, batch: TaskBatch) -> FactorGraph:
-        graph = self.infer(batch).graph
+        graph = self.whole_graph(batch)
         return graph.factor_graph._named(graph.parts, graph.labels)
+
+    def whole_graph(self, batch: TaskBatch) -> TaskGraph:
+        return self.infer(batch).graph
 
     def rank(self, inputs: Any, top: int | None = None, **options: Any) -> list[dict[str, Any]]:
         """The texts of a file or a list as tasks for Label Studio, with their predictions, the least certain first."""
         chosen = self._options("predict", (), options | {"probabilities": True})
-        return ranking.least_certain(self._answered(inputs, chosen), self.certainty, top)
+        return ranking.least_certain(self._answered(_as_path(inputs), chosen), self.certainty, top)
 
     def certainty(self, doc: Any) -> float:
         """How sure the model is of all of its answer."""
@@ -353,7 +365,7 @@ class Task(TaskSettings, Model):
         raise InputError(f"there is no explanation by features for this model, whose task is {self.task}")
 
     def _drawable(self, source: PathLike, **options: Any) -> Iterator[Any]:
-        for doc in filter(None, self._answered(source, self._options("predict", (), options))):
+        for doc in filter(None, self._answered(_as_path(source), self._options("predict", (), options))):
             if not hasattr(view := self.view(doc), "to_svg"):
                 raise InputError(f"there is nothing to draw for this model, whose task is {self.task}; try --html")
             yield view
@@ -423,6 +435,10 @@ class Task(TaskSettings, Model):
             if hasattr(model, name):
                 setattr(model, name, value)
         return model
+
+
+def _as_path(inputs: Any) -> Any:
+    return Path(inputs) if isinstance(inputs, str) else inputs
 
 
 def _size(doc: Any) -> int:

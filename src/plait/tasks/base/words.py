@@ -37,11 +37,13 @@ class EncodedWords(Encoded):
     Attributes:
         owners: for each doc whose words are not just its tokens, each word's token. A token may have several, or none.
         given, costs: for each head, the labels that the docs give and the margins of training, as the task has them.
+        spans: the gold of a task that learns spans.
     """
 
     score: Scoring
-    given: Sequence[Any] = ()
+    given: Any = ()
     costs: Sequence[Floats] = ()
+    spans: Any = None
 
     def __init__(self, docs: Sequence[Doc], words: Words, owners: dict[int, list[int]], known: KnownWords) -> None:
         super().__init__(docs, words.lengths)
@@ -63,6 +65,14 @@ class EncodedWords(Encoded):
     def offsets(self) -> Offsets:
         """Of all words, end to end."""
         return list(itertools.chain.from_iterable(map(self.offsets_of, range(len(self.docs)))))
+
+    @cached_property
+    def joins(self) -> Ints | None:
+        """1 for each word that is of the same token as the one before. None if there is no such word."""
+        if all(len(set(owners)) == len(owners) for owners in self.owners.values()):
+            return None
+        by_doc = (self.owners_of(item) for item in range(len(self.docs)))
+        return np.concatenate([np.diff(owners, prepend=-1) == 0 for owners in by_doc]).astype(np.int64)
 
     @cached_property
     def novelty(self) -> Floats:
@@ -131,7 +141,9 @@ class WordTask(Task):
         return []
 
     def encode(self, docs: list[Doc], options: Options) -> EncodedWords:
-        encoded = self.read_words(docs, options)
+        return self.scored(self.read_words(docs, options), options)
+
+    def scored(self, encoded: EncodedWords, options: Options) -> EncodedWords:
         encoded.score = self.scorer.read(self._matched(encoded))
         return encoded
 
@@ -151,7 +163,7 @@ class WordTask(Task):
     ) -> EncodedWords:
         """Make room in the scorer for the training words and the present labels."""
         encoded = encoded or self.training_words(docs)
-        self.examples = docs.earlier + len(encoded.sizes)
+        self.examples = docs.earlier + len(encoded.words.lengths)
         self.training = docs.training(self.default_training(docs))
         if encoding := self.encoding:
             self.scorer = self.scorer or EncoderScorer(encoding)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.learning.likelihood import Derived, TracedScores
 
 
@@ -25,9 +25,18 @@ def span_scores(
     def pull_back(gradient: Floats) -> list[tuple[Any, Floats]]:
         for_words = np.zeros(by_word.shape)
         _share_out(np.ascontiguousarray(gradient), lengths, for_words)
-        return [(words, for_words), *[(whole, gradient[..., 1:])] * (whole is not None)]
+        return [(words, for_words)] + ([] if whole is None else [(whole, gradient[..., 1:])])
 
     return Derived(scores, pull_back)
+
+
+def allowed_spans(allowed: Bools, lengths: Ints, longest: int) -> Bools:
+    """Those whose words all may have the states that they give them. `allowed` is (B, T, 1 + 4K)."""
+    against = np.where(allowed, 0.0, -1.0)
+    against[..., 0] = 0.0
+    spans = span_scores(Derived(against, lambda gradient: []), 0.0, None, lengths, longest).scores == 0
+    spans[:, :, 0, 0] = allowed[..., 0]
+    return spans
 
 
 @kernel

@@ -3,19 +3,15 @@
 import bisect
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-from plait.data.documents import Document
+from plait.data.doc import Doc
 from plait.data.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
-from plait.features.normalizer import Normalizer
-from plait.features.patterns import SentenceText
-from plait.features.words import Words
-from plait.kernels import Bools, Ints
-from plait.tasks.spans.compounds import Compounds
+from plait.tasks.labeller.compounds import Compounds
 
 MOST_WORDS = 200
 # Bounds on the length of the spans that are found within a sentence, whose cost grows with it.
@@ -30,61 +26,26 @@ _WORD_BEFORE, _GOES_ON = regex.compile(r"(?r)(\p{L}{0,20}) ?"), regex.compile(r"
 _SHORT_LINE = 50
 
 
-class Passage(NamedTuple):
-    """One sentence of a document, as the offsets of its tokens."""
-
-    document: Document
-    offsets: Offsets
-    is_last: bool
-
-
 class Splitter(NamedTuple):
     """`unbroken` has the words whose full stop was inside an entity of training, and "\\n" if a line break was."""
 
     unbroken: frozenset[str] = frozenset()
     compounds: Compounds = Compounds()
 
-    def having_seen(self, documents: Sequence[Document]) -> "Splitter":
-        texts = [
-            (document.text, [token.span() for token in TOKEN_OR_ADDRESS.finditer(document.text)], document.spans)
-            for document in documents
-        ]
-        return Splitter(self.unbroken | _unbroken(documents), self.compounds.having_seen(texts))
+    def having_seen(self, docs: Sequence[Doc]) -> "Splitter":
+        texts = [(doc.text, [token.span() for token in TOKEN_OR_ADDRESS.finditer(doc.text)], doc.spans) for doc in docs]
+        return Splitter(self.unbroken | _unbroken(docs), self.compounds.having_seen(texts))
 
-    def passages(self, document: Document) -> Iterator[Passage]:
-        """At least one, so that a text with no words has an answer too."""
-        text, waiting = document.text, Offsets()
+    def sentences(self, doc: Doc) -> Iterator[Doc]:
+        """Each has the whole text and all of its spans, and its own tokens. A text with no words has one sentence."""
+        text, count = doc.text, 0
         cuts = (cut for cut, key in _breaks(text, 0, len(text)) if key not in self.unbroken)
-        for start, end in itertools.pairwise(itertools.chain([0], cuts, [len(text)])):
-            for offsets in _within_limit(text, start, end):
-                if waiting:
-                    yield Passage(document, waiting, False)
-                waiting = self.compounds.cut(text, offsets)
-        yield Passage(document, waiting, True)
-
-
-class Sentences(NamedTuple):
-    """Passages as the model reads them: without the marks that training never had."""
-
-    words: Words
-    offsets: Ints  # (words, 2)
-
-    @classmethod
-    def of(cls, passages: Sequence[Passage], normalizer: Normalizer) -> "Sentences":
-        forms = normalizer.words(tokens_of(passages))
-        bounds = (bound for each in passages for token in each.offsets for bound in token)
-        offsets = np.fromiter(bounds, np.int64).reshape(-1, 2)
-        lengths = np.array([len(each.offsets) for each in passages], dtype=np.int64)
-        if not all(forms):
-            is_read = np.fromiter(map(bool, forms), bool)
-            lengths = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[is_read], minlength=len(lengths))
-            forms, offsets = list(filter(None, forms)), offsets[is_read]
-        return cls(Words([forms], lengths), offsets)
-
-    def texts(self, passages: Sequence[Passage]) -> Iterator[SentenceText]:
-        for passage, read in zip(passages, np.split(self.offsets, self.words.starts[1:])):
-            start, end = (passage.offsets[0][0], passage.offsets[-1][1]) if passage.offsets else (0, 0)
-            yield SentenceText(passage.document.text[start:end], (read - start).tolist(), passage.document.place)
+        parts = itertools.pairwise(itertools.chain([0], cuts, [len(text)]))
+        for count, tokens in enumerate((part for start, end in parts for part in _within_limit(text, start, end)), 1):
+            offsets = self.compounds.cut(text, tokens)
+            yield Doc(text, None, None, doc.location, offsets=offsets, spans=doc.spans, id=str(count))
+        if not count:
+            yield Doc(text, [], None, doc.location, offsets=[], spans=doc.spans)
 
 
 def length_limit(lengths: Sequence[int]) -> int:
@@ -92,27 +53,18 @@ def length_limit(lengths: Sequence[int]) -> int:
     return int(np.clip(5 * np.quantile(lengths or [0], 0.95, method="lower"), _LEAST_LIMIT, MOST_LENGTH))
 
 
-def opens_text(passages: Sequence[Passage]) -> Bools:
-    return np.array([True, *(passage.is_last for passage in passages)][:-1])
-
-
-def tokens_of(passages: Iterable[Passage]) -> list[str]:
-    return [document.text[start:end] for document, offsets, _ in passages for start, end in offsets]
-
-
-def held_out(passage: Passage) -> Document:
-    """As a document of its own."""
-    document, offsets, _ = passage
-    text, spans = document.text, document.spans
+def on_its_own(sentence: Doc) -> Doc:
+    """As a text, with the spans that start in it."""
+    offsets, spans = sentence.offsets, sentence.spans
     start, end = (offsets[0][0], offsets[-1][1]) if offsets else (0, 0)
-    own = spans[bisect.bisect_left(spans, (start,)) : bisect.bisect_left(spans, (end,))]
-    moved = [span.moved(span.start - start, span.end - start) for span in own]
-    return Document(text[start:end], spans=moved, place=document.place)
+    within = spans[bisect.bisect_left(spans, (start,)) : bisect.bisect_left(spans, (end,))]
+    moved = [span.moved(span.start - start, span.end - start) for span in within]
+    return Doc(sentence.text[start:end], location=sentence.location, spans=moved)
 
 
-def _unbroken(documents: Sequence[Document]) -> set[str]:
+def _unbroken(docs: Sequence[Doc]) -> set[str]:
     """The stops inside names. One inside a long span, or between the sentences of a quotation, still cuts."""
-    spans = [(document.text, span) for document in documents for span in document.spans]
+    spans = [(doc.text, span) for doc in docs for span in doc.spans]
     lengths = [len(TOKEN_OR_ADDRESS.findall(text, span.start, span.end)) for text, span in spans]
     limit, counts = length_limit(lengths), Counter(span.type for _, span in spans)
     keys = defaultdict[str, set[str]](set)

@@ -12,8 +12,8 @@ from plait.kernels.shards import Shards, place
 from plait.learning import batches
 from plait.learning.em import expectation_maximisation
 from plait.learning.weights import RowGradient
-from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.tagset import Tagset
 
 _NO_STRENGTHS = np.empty((0, 0), dtype=np.float32)
 
@@ -92,12 +92,10 @@ class _WordCounts:
 class TrainingText:
     """The training sentences, as the numbers of their words' types and the states that they may take."""
 
-    def __init__(self, words: Words, types: Ints, answers: Answers, tagset: Tagset) -> None:
+    def __init__(self, words: Words, types: Ints, gold: LabelConstraints, tagset: Tagset) -> None:
         groups = (Batch.of(words, group) for group in batches.in_order(words.lengths))
-        self.shards = Shards(
-            _SentenceShard(each.take(types), each.take(answers.codes), each.lengths) for each in groups
-        )
-        self.labels = place((tagset, answers.allowed))
+        self.shards = Shards(_SentenceShard(each.take(types), each.take(gold.codes), each.lengths) for each in groups)
+        self.labels, self.size = place((tagset, gold.allowed)), len(types)
 
     def iterations(
         self, scores: Tables, estimate: Callable[[Tables], tuple[Tables, float]]

@@ -11,7 +11,7 @@ from plait.features.words import Words
 from plait.kernels import Floats, Ints
 from plait.tasks.hmm.emissions import Emissions
 from plait.tasks.hmm.estimation import Tables
-from plait.tasks.sequences.answers import Answers
+from plait.tasks.labeller.constraints import LabelConstraints
 
 # With no labels: how many of the commonest words tell contexts apart, and the rounds of k-means.
 _CONTEXTS, _ROUNDS = 100, 15
@@ -26,13 +26,13 @@ def given_scores(init: Sequence[ArrayLike], like: Tables) -> Tables:
     return Tables(*arrays).normalised().logs()
 
 
-def labelled_counts(words: Words, types: Ints, answers: Answers, like: Tables) -> Tables:
+def labelled_counts(words: Words, types: Ints, gold: LabelConstraints, like: Tables) -> Tables:
     """Of the labels that are given. One that leaves a choice is shared among its states, and an unknown one is none."""
     from scipy.sparse import coo_array
 
-    is_given = ~answers.allowed.all(axis=1, keepdims=True)
-    shares = np.where(is_given, answers.allowed / answers.allowed.sum(axis=1, keepdims=True), 0.0)
-    codes, later = answers.codes, np.setdiff1d(np.arange(len(types)), words.starts)
+    is_given = ~gold.allowed.all(axis=1, keepdims=True)
+    shares = np.where(is_given, gold.allowed / gold.allowed.sum(axis=1, keepdims=True), 0.0)
+    codes, later = gold.codes, np.setdiff1d(np.arange(len(types)), words.starts)
     pairs = coo_array((np.ones(len(later)), (codes[later - 1], codes[later])), shape=(len(shares), len(shares)))
     by_word = coo_array((np.ones(len(types)), (types, codes)), shape=(like.emission.shape[1], len(shares)))
     first = shares[codes[words.starts[words.lengths > 0]]].sum(axis=0)

@@ -21,7 +21,7 @@ from plait.features.index import FeatureIndex
 from plait.features.matrix import conjoin
 from plait.features.words import BEYOND_THE_SENTENCE, Words
 from plait.kernels import Bools, Floats, Ints
-from plait.store.model_file import ModelState
+from plait.tasks.base.saving import require_shape
 from plait.tasks.intent.evidence import Evidence
 
 THRESHOLD = 0.03
@@ -41,18 +41,18 @@ class _Terms(NamedTuple):
 
     @classmethod
     def of(cls, words: Words, is_outside: Bools) -> "_Terms":
-        own, numbers = words.attribute("word"), np.arange(len(words.lengths))
+        forms, numbers = words.attribute("word"), np.arange(len(words.lengths))
         queries = numbers.repeat(words.lengths)
-        before, after = np.full((2, len(own) + len(numbers)), BEYOND_THE_SENTENCE)
-        places = np.arange(len(own)) + queries
-        before[places + 1] = after[places] = own
-        parts = [own, conjoin(before, after), own[is_outside]]
+        before, after = np.full((2, len(forms) + len(numbers)), BEYOND_THE_SENTENCE)
+        places = np.arange(len(forms)) + queries
+        before[places + 1] = after[places] = forms
+        parts = [forms, conjoin(before, after), forms[is_outside]]
         kinds = np.repeat([_WORD, _PAIR, _OUTSIDE], list(map(len, parts)))
         owners = np.concatenate([queries, numbers.repeat(words.lengths + 1), queries[is_outside]])
         return cls(conjoin(np.concatenate(parts), kinds), kinds, owners)
 
 
-class Scope(NamedTuple):
+class OutOfScopeDetector(NamedTuple):
     """`counts` has, for each term and intent, how many training queries hold it."""
 
     terms: FeatureIndex
@@ -63,11 +63,15 @@ class Scope(NamedTuple):
     quantiles: Floats = np.zeros(_QUANTILES, dtype=np.float32)
 
     @classmethod
-    def fit(cls, words: Words, is_outside: Bools, allowed: Bools, earlier: "Scope | None") -> "Scope":
+    def fit(
+        cls, words: Words, is_outside: Bools, allowed: Bools, earlier: "OutOfScopeDetector | None"
+    ) -> "OutOfScopeDetector":
         """`allowed` is (queries, intents). A few more queries add their counts, but cannot tell the ranks."""
         terms, intents = _Terms.of(words, is_outside), allowed.argmax(axis=1)
         once = np.unique(conjoin(terms.hashes, terms.queries), return_index=True)[1]
-        keys = np.concatenate([_keys(terms.hashes[once], each) for each in (intents[terms.queries[once]], _ANY_INTENT)])
+        keys = np.concatenate(
+            [_keys(terms.hashes[once], under) for under in (intents[terms.queries[once]], _ANY_INTENT)]
+        )
         amounts, by_intent = np.ones(len(keys)), np.bincount(intents, minlength=allowed.shape[1]).astype(np.float32)
         if earlier:
             keys, amounts = np.append(keys, earlier.terms.keys), np.append(amounts, earlier.counts)
@@ -79,7 +83,7 @@ class Scope(NamedTuple):
         scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent, evidence)
         if earlier:
             return scope._replace(scales=earlier.scales, quantiles=earlier.quantiles)
-        signs = scope._signs(terms, intents, own=1)
+        signs = scope._signs(terms, intents, left_out=1)
         scales = (1 / np.maximum(signs.std(axis=0), 0.05)).astype(np.float32)
         quantiles = np.quantile(signs @ scales, np.linspace(0, 1, _QUANTILES))
         return scope._replace(scales=scales, quantiles=quantiles.astype(np.float32))
@@ -87,16 +91,16 @@ class Scope(NamedTuple):
     def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
         """For each query, the share of training queries that are less typical."""
         terms, is_credible = _Terms.of(words, is_outside), words.lengths > 0
-        sums = (self._signs(terms, intents, own=0) * self.scales).sum(axis=1)
+        sums = (self._signs(terms, intents, left_out=0) * self.scales).sum(axis=1)
         if self.evidence is not None and not (found := self.evidence.found_in(words, is_outside, intents)).all():
             is_new = (terms.kinds == _WORD) & (self._count(terms.hashes, _ANY_INTENT) == 0)
             is_credible &= found | (np.bincount(terms.queries, is_new, len(intents)) == 0)
         return np.where(is_credible, np.searchsorted(self.quantiles, sums + 1e-4) / _QUANTILES, 0.0)
 
-    def _signs(self, terms: _Terms, intents: Ints, own: int) -> Floats:
-        """(queries, signs). `own` is what each query added to the counts itself."""
-        anywhere = self._count(terms.hashes, _ANY_INTENT) - own
-        under_intent = self._count(terms.hashes, intents[terms.queries]) - own
+    def _signs(self, terms: _Terms, intents: Ints, left_out: int) -> Floats:
+        """(queries, signs). `left_out` is what each query added to the counts itself."""
+        anywhere = self._count(terms.hashes, _ANY_INTENT) - left_out
+        under_intent = self._count(terms.hashes, intents[terms.queries]) - left_out
 
         slots = terms.kinds * len(intents) + terms.queries
 
@@ -105,7 +109,7 @@ class Scope(NamedTuple):
             return np.bincount(slots, values, 3 * len(intents)).reshape(3, -1).astype(float)
 
         sizes, novelty = np.maximum(totals(None), 1), totals(1 / (1 + anywhere))
-        lead = self._lead(terms, intents, anywhere, own)
+        lead = self._lead(terms, intents, anywhere, left_out)
         signs = [
             -novelty[_WORD] / np.sqrt(sizes[_PAIR]),
             -novelty[_OUTSIDE],
@@ -115,14 +119,14 @@ class Scope(NamedTuple):
         ]
         return np.array(signs).T
 
-    def _lead(self, terms: _Terms, intents: Ints, anywhere: Floats, own: int) -> Floats:
+    def _lead(self, terms: _Terms, intents: Ints, anywhere: Floats, left_out: int) -> Floats:
         """The log-odds of each query's intent against its strongest rival, under naive Bayes."""
         every = np.arange(len(self.by_intent))
         is_chosen = intents[:, None] == every
         scores = np.log1p(self.by_intent, dtype=float)[None].repeat(len(intents), axis=0)
         known, most = ((anywhere > 0) & (terms.kinds != _OUTSIDE)).nonzero()[0], max(_MOST_CELLS // len(every), 1)
         for part in (known[first : first + most] for first in range(0, len(known), most)):
-            itself = own * is_chosen[terms.queries[part]]
+            itself = np.where(is_chosen[terms.queries[part]], left_out, 0)
             counts = self._count(terms.hashes[part, None], every) - itself
             smoothed = counts + _PRIOR * anywhere[part, None] / self.by_intent.sum()
             np.add.at(scores, terms.queries[part], np.log(smoothed / (self.by_intent - itself + _PRIOR)))
@@ -132,18 +136,10 @@ class Scope(NamedTuple):
         rows = self.terms.rows(_keys(hashes, intents))
         return np.where(rows >= 0, self.counts[rows], 0).astype(float)
 
-    def to_saved(self) -> ModelState:
-        arrays = {name: getattr(self, name) for name in ("counts", "by_intent", "scales", "quantiles")}
-        evidence = {} if self.evidence is None else {"evidence": self.evidence.keys}
-        return ModelState("", {}, {"terms": self.terms.keys, **arrays, **evidence})
-
-    @classmethod
-    def from_saved(cls, saved: ModelState, intents: int) -> "Scope":
-        index = FeatureIndex(saved.array("terms", np.uint64))
-        counts = saved.amounts("counts", (max(len(index), 1),)), saved.amounts("by_intent", (intents,))
-        evidence = Evidence(saved.array("evidence", np.uint64)) if "evidence" in saved.arrays else None
-        ranks = saved.amounts("scales", (_SIGNS,)), saved.numbers("quantiles", (_QUANTILES,))
-        return cls(index, *counts, evidence, *ranks)
+    def check(self, intents: int) -> None:
+        for amounts, size in [(self.counts, max(len(self.terms), 1)), (self.by_intent, intents), (self.scales, _SIGNS)]:
+            require_shape(amounts, size, least=0.0)
+        require_shape(self.quantiles, _QUANTILES)
 
 
 def _keys(hashes: Hashes, intents: Ints | int) -> Hashes:

@@ -33,15 +33,14 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.metrics.report import Report
 from plait.store.model_file import ModelState
-from plait.tasks.calibration import Outcomes
-from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words
+from plait.tasks.base.options import MOST_STATES
+from plait.tasks.calibration import Outcomes, rounded
+from plait.tasks.model import OnProgress, TaskModel, check_choice, check_ranks, check_words
 from plait.tasks.parser import decoding
 from plait.tasks.parser.parse import Parse
 from plait.tasks.parser.sentences import INPUT_FIELDS, Encoded, common_features, input_columns, present_fields
 from plait.tasks.parser.sparse import SparseModels
 from plait.tasks.parser.training import GoldTrees
-from plait.tasks.sequences.confidence import check_ranks, rounded
-from plait.tasks.sequences.tagset import MOST_STATES
 
 _BATCH_CELLS = 20_000
 

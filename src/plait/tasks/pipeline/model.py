@@ -29,6 +29,7 @@ from plait.learning.likelihood import Inference
 from plait.metrics.report import Calibration, Report
 from plait.metrics.ud import score_analyses, word_outcomes
 from plait.store.model_file import ModelState
+from plait.tasks.base.options import MOST_STATES
 from plait.tasks.calibration import Outcomes
 from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
 from plait.tasks.parser.decoding import add_arcs
@@ -41,7 +42,6 @@ from plait.tasks.pipeline.segmenter import Layout, Segmenter
 from plait.tasks.pipeline.sparse import SparseSyntax
 from plait.tasks.pipeline.tags import Tags, written
 from plait.tasks.pipeline.typography import quotation_marks
-from plait.tasks.sequences.tagset import MOST_STATES
 
 _ITERATIONS, _BATCH_CELLS = 3, 20_000
 _CALIBRATION_ERRORS = {"tags": "upos_calibration_error", "arcs": "arc_calibration_error"}

@@ -9,8 +9,8 @@ from plait.caching import cached_property
 from plait.data.analysis import Word
 from plait.data.universal import valid_feats, valid_upos, valid_xpos
 from plait.kernels import Floats, Ints
+from plait.tasks.base.options import MOST_STATES
 from plait.tasks.parser.sentences import ROOT, morphology
-from plait.tasks.sequences.tagset import MOST_STATES
 
 Triple = tuple[str, str, str]
 _MOST_ATOMS = 200

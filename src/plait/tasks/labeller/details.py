@@ -11,32 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.data.spans import AnnotatedSpan, Span
-from plait.data.tokens import by_kind
+from plait.data.doc import Doc
+from plait.data.spans import Span
+from plait.data.tokens import by_kind, composed
 from plait.features.hashing import ABSENT, Hashes, Strings
 from plait.features.index import FeatureIndex
 from plait.features.normalizer import fold_case
-from plait.features.weights import MOST_WEIGHTS, saved_weights, to_arrays, widened, zeros
+from plait.features.weights import MOST_WEIGHTS, widened, zeros
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Lesson
 from plait.learning.training import learn
 from plait.learning.weights import Weights
-from plait.metrics.report import composed
-from plait.store.model_file import ModelState
-from plait.tasks.model import default_training
+from plait.tasks.base.saving import require_shape
+from plait.tasks.base.training import default_training
 
 _ATTRIBUTES = ("role", "group")
 # The class of a span that has no role, or no group; and the type of a synonym that holds for all.
 _NONE = ""
 # How far the features of a span look, in characters; and how far they count.
 _WINDOW, _MOST_COUNTED = 80, 9
-
-
-class LabelledText(NamedTuple):
-    text: str
-    spans: Sequence[AnnotatedSpan]
-    intent: str | None = None
 
 
 class SpanClassifier(NamedTuple):
@@ -47,14 +41,14 @@ class SpanClassifier(NamedTuple):
     features: FeatureIndex
     weights: Weights
 
-    def trained(self, texts: Sequence[LabelledText], attribute: str, seed: int) -> "SpanClassifier":
+    def trained(self, texts: Sequence[Doc], attribute: str, seed: int) -> "SpanClassifier":
         labelled = [(composed(span.type), getattr(span, attribute) or _NONE) for text in texts for span in text.spans]
         pairs = {*labelled, *((kind, name) for kind, names in self.options.items() for name in names)}
         options = defaultdict(list)
         for kind, name in sorted(pairs):
             options[kind].append(name)
         classes = self.classes + sorted({name for _, name in pairs}.difference(self.classes))
-        features = (names for text in texts for names in _features(*text))
+        features = (names for text in texts for names in _features(text.text, text.spans, text.intent))
         examples = [(*pair, names) for pair, names in zip(labelled, features) if options[pair[0]] != [_NONE]]
         if not examples:
             return self
@@ -80,16 +74,6 @@ class SpanClassifier(NamedTuple):
         allowed = [[name in self.options.get(kind, [_NONE]) for name in self.classes] for kind in types]
         return np.where(allowed, 0.0, -np.inf)
 
-    def to_saved(self) -> ModelState:
-        arrays = {"features": self.features.keys, **to_arrays({"weights": self.weights})}
-        return ModelState("", {"classes": self.classes, "options": self.options}, arrays)
-
-    @classmethod
-    def from_saved(cls, saved: ModelState) -> "SpanClassifier":
-        classes, index = saved.strings("classes"), FeatureIndex(saved.array("features", np.uint64))
-        options = {str(kind): list(map(str, names)) for kind, names in dict(saved.settings["options"]).items()}
-        return cls(classes, options, index, saved_weights(saved, "weights", len(index), len(classes)))
-
 
 class SpanDetails(NamedTuple):
     """By default, that of a model whose training data has none. It adds nothing to an answer.
@@ -102,14 +86,14 @@ class SpanDetails(NamedTuple):
     values: Mapping[str, Mapping[str, str]] = {}
     classifiers: Mapping[str, SpanClassifier] = {}
 
-    def trained(self, texts: Sequence[LabelledText], synonyms: Mapping[str, str], seed: int) -> "SpanDetails":
+    def trained(self, texts: Sequence[Doc], synonyms: Mapping[str, str], seed: int) -> "SpanDetails":
         """With what these texts and synonyms add. A text with several values for one type takes the commonest."""
         classifiers = dict(self.classifiers)
         for attribute in _ATTRIBUTES:
             if attribute in classifiers or any(getattr(span, attribute) for text in texts for span in text.spans):
                 untrained = SpanClassifier([_NONE], {}, FeatureIndex(np.zeros(0, np.uint64)), zeros(0, 0))
                 classifiers[attribute] = classifiers.get(attribute, untrained).trained(texts, attribute, seed)
-        given = [(text[span.start : span.end], span) for text, spans, _ in texts for span in spans if span.value]
+        given = [(doc.text[span.start : span.end], span) for doc in texts for span in doc.spans if span.value]
         if not (given or synonyms or classifiers):
             return self
         values = defaultdict(dict, {kind: dict(known) for kind, known in self.values.items()})
@@ -119,39 +103,27 @@ class SpanDetails(NamedTuple):
             values[kind][key] = str(value)
         return SpanDetails(dict(values), classifiers)
 
-    def add_to(self, found: Sequence[dict[str, Any]], text: str, intent: str | None = None) -> None:
-        """Give each span of an answer its "value", and any "role" and "group" that it has."""
-        if not (self.values and found):
+    def add_to(self, doc: Doc) -> None:
+        """Give each span of an answer its value, and any role and group, unless it has them."""
+        if not (self.values and doc.spans):
             return
-        for span in found:
-            key, kind = _key(span["text"]), composed(span["type"])
-            span["value"] = self.values.get(kind, {}).get(key) or self.values.get(_NONE, {}).get(key, span["text"])
-        if not self.classifiers:
-            return
-        spans = [Span(span["start"], span["end"], composed(span["type"])) for span in found]
-        hashes = _hashed(_features(text, spans, intent))
+        for span in doc.spans:
+            key, known = _key(text := doc.text[span.start : span.end]), self.values.get(composed(span.type), {})
+            span.value = span.value or known.get(key) or self.values.get(_NONE, {}).get(key, text)
         for attribute, classifier in self.classifiers.items():
-            for span, name in zip(found, classifier.classify([span.type for span in spans], hashes)):
-                if name != _NONE:
-                    span[attribute] = name
+            hashes = _hashed(_features(doc.text, doc.spans, doc.intent))
+            for span, name in zip(doc.spans, classifier.classify([composed(span.type) for span in doc.spans], hashes)):
+                setattr(span, attribute, getattr(span, attribute) or name or None)
 
     def describe(self) -> dict[str, Any]:
         classes = {f"{attribute}s": sorted(known.classes[1:]) for attribute, known in self.classifiers.items()}
         return {"synonyms": sum(map(len, self.values.values())), **classes} if self.values else {}
 
-    def added_to(self, saved: ModelState) -> ModelState:
+    def check(self) -> None:
         for attribute, classifier in self.classifiers.items():
-            saved = saved.holding(attribute, classifier.to_saved())
-        return saved._replace(settings=saved.settings | {"values": self.values})
-
-    @classmethod
-    def from_saved(cls, saved: ModelState) -> "SpanDetails":
-        values = {
-            str(kind): {str(key): str(value) for key, value in dict(known).items()}
-            for kind, known in dict(saved.settings["values"]).items()
-        }
-        present = (attribute for attribute in _ATTRIBUTES if attribute in saved.settings)
-        return cls(values, {attribute: SpanClassifier.from_saved(saved.part(attribute)) for attribute in present})
+            require_shape(classifier.weights, len(classifier.features), len(classifier.classes))
+            if attribute not in _ATTRIBUTES or not classifier.classes:
+                raise ValueError(f"a span has no {attribute!r} to choose")
 
 
 def _key(text: str) -> str:

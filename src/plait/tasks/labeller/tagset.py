@@ -10,10 +10,10 @@ from plait.data.spans import OUTSIDE, SCHEMES, join_tag, parse_tag
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.chain.transitions import Transitions
+from plait.features.scorer import Reasons
 from plait.graph.arrays import clean_scores
 from plait.kernels import Bools, Floats, Ints
-
-MOST_STATES = 2_000
+from plait.tasks.base.options import MOST_STATES
 
 
 class Tagset:
@@ -59,11 +59,15 @@ class Tagset:
             if role != OUTSIDE:
                 after = self.scheme.after_same_type if role in "BS" else ""
                 before = self.scheme.before_same_type if role in "ES" else ""
-                self._written[:, state] = [join_tag(each or prefixes[role], span_type) for each in ("", after, before)]
+                self._written[:, state] = [join_tag(mark or prefixes[role], span_type) for mark in ("", after, before)]
 
-    @property
+    @cached_property
     def written(self) -> set[str]:
         return set(self._written.flat)
+
+    @property
+    def types(self) -> list[str]:
+        return sorted({parse_tag(state)[1] for state in self.states[1:]})
 
     @property
     def by_type(self) -> Bools:
@@ -114,10 +118,21 @@ class Tagset:
         """(K, K): 1 where two states are written as the same tag."""
         return (self._written[0][:, None] == self._written[0]).astype(np.float64)
 
+    def reasons_from_neighbours(self, transition: Floats, states: Ints) -> list[Reasons]:
+        """For each word of one sentence, what the states on either side add to each of its own."""
+        reasons = []
+        for word in range(len(states)):
+            steps = {f"after {self.states[state]}": transition[state] for state in states[max(word - 1, 0) : word]}
+            steps |= {f"before {self.states[state]}": transition[:, state] for state in states[word + 1 : word + 2]}
+            reasons.append((list(steps), np.reshape(list(steps.values()), (-1, len(self)))))
+        return reasons
+
     def describe(self) -> dict[str, Any]:
-        if not self.scheme:
-            return {"labels": self.states}
-        return {"scheme": self.scheme_name, "labels": sorted({parse_tag(each)[1] for each in self.states[1:]})}
+        return {"scheme": self.scheme_name, "labels": self.types} if self.scheme else {"labels": self.states}
 
     def to_json(self) -> dict[str, Any]:
         return {"states": self.states, "scheme": self.scheme_name}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Tagset":
+        return cls(**fields)

@@ -9,32 +9,32 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from plait.data.spans import OUTSIDE, Span
+from plait.data.spans import OUTSIDE, Span, read_spans
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.resources import Resources
 from plait.features.scorer import Head, Scoring
 from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates, tagging_templates
-from plait.features.weights import to_arrays
+from plait.features.weights import saved_weights, to_arrays, widened, zeros
 from plait.features.words import Batch, Words
 from plait.inference.exact import exact
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
 from plait.learning.likelihood import Lesson
-from plait.learning.weights import Linear
+from plait.learning.settings import OnProgress
+from plait.learning.weights import Linear, Weights
 from plait.store.model_file import ModelState
+from plait.tasks.base.training import default_training
 from plait.tasks.calibration import Calibration
-from plait.tasks.model import OnProgress, default_training, in_stage
-from plait.tasks.sequences.answers import Answers
-from plait.tasks.sequences.chain_scorer import ChainScorer
-from plait.tasks.sequences.confidence import Beliefs
-from plait.tasks.sequences.margins import tag_costs
-from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.labeller.beliefs import ChainBeliefs
+from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.margins import tag_costs
+from plait.tasks.labeller.tagset import Tagset
 
 # With the first. Each costs a pass over the text.
 MOST_LAYERS = 16
@@ -52,15 +52,6 @@ _SPELLS_WORD = re.compile(r"(?:form|word|pattern|prefix\d|suffix\d)\[(-?\d)\]")
 _BATCH_WORDS = 20_000
 # A marginal that was rounded up to 1 would pass for certain, and not be calibrated.
 _MOST_SURE = 0.99995
-
-
-class FoundSpan(NamedTuple):
-    """Over the words of all sentences end to end."""
-
-    start: int
-    end: int
-    type: str
-    marginal: float
 
 
 def flat_part(spans: Collection[Span], preferred: Sequence[str] = ()) -> tuple[list[Span], list[Span]]:
@@ -102,101 +93,51 @@ def deal(spans: Sequence[Span], fault: Callable[[Span, str], InputError]) -> lis
 class Layer(NamedTuple):
     """With `crosses`, a span may go on into the next sentence, and the chain runs over a whole text."""
 
-    reader: TemplateScorer
-    tags: ChainScorer
+    scorer: TemplateScorer
+    tagset: Tagset
+    transition: Weights
     crosses: bool
 
     def chain(self, words: Words, opens_text: Bools) -> Chain:
         """An item for each sentence. If the layer `crosses`, a text's first item has all of its words."""
         batch = Batch.among(self._lengths(words, opens_text), np.arange(len(opens_text)))
-        return self._chain(self.reader.read(words), batch)
+        return self._chain(self.scorer.read(words), batch)
 
-    def find(self, words: Words, opens_text: Bools) -> Iterator[FoundSpan]:
-        """The spans of the likeliest tagging."""
-        score, lengths = self.reader.read(words), self._lengths(words, opens_text)
+    def find(self, words: Words, opens_text: Bools) -> Iterator[tuple[int, int, str, float]]:
+        """The spans of the likeliest tagging, over the words of all sentences end to end, with their marginals."""
+        score, lengths = self.scorer.read(words), self._lengths(words, opens_text)
         starts = lengths.cumsum() - lengths
         for group in batches.by_size(lengths, _BATCH_WORDS):
             has_spans = (self._chain(score, Batch.among(lengths, group, starts)).argmax > 0).any(axis=1)
             if has_spans.any():
                 chain = self._chain(score, Batch.among(lengths, group[has_spans], starts))
-                beliefs = Beliefs.of(chain, Calibration(), np.zeros(len(chain.lengths)))
-                records = beliefs.labelled(self.tags.tagset, chain.argmax)
-                for at, record in zip(starts[group[has_spans]].tolist(), records):
-                    for span in record["spans"]:
-                        marginal = min(span["probability"], _MOST_SURE)
-                        yield FoundSpan(at + span["start"], at + span["end"], span["type"], marginal)
+                beliefs = ChainBeliefs.of(chain, Calibration(), np.zeros(len(chain.lengths)))
+                for at, (tags, sure) in zip(
+                    starts[group[has_spans]].tolist(), beliefs.taggings(self.tagset, chain.argmax)
+                ):
+                    for (start, end, kind), marginal in zip(read_spans(tags), sure.span_probabilities or ()):
+                        yield at + start, at + end, kind, min(marginal, _MOST_SURE)
 
     def _chain(self, score: Scoring, batch: Batch) -> Chain:
-        return self.tags.build(score(batch)[0], batch.lengths)[0]
+        return self.tagset.chain(score(batch)[0].scores, self.transition.values, batch.lengths)
 
     def _lengths(self, words: Words, opens_text: Bools) -> Ints:
         return _joined(words.lengths, opens_text) if self.crosses else words.lengths
 
-
-class FurtherLayers(NamedTuple):
-    layers: Sequence[Layer] = ()
-
-    @property
-    def types(self) -> list[str]:
-        return sorted({kind for layer in self.layers for kind in layer.tags.tagset.describe()["labels"]})
-
-    @property
-    def crosses(self) -> bool:
-        return any(layer.crosses for layer in self.layers)
-
-    def trained(
-        self,
-        dealt: Sequence[Sequence[Span]],
-        words: Words,
-        opens_text: Bools,
-        resources: Resources,
-        seed: int,
-        progress: OnProgress,
-    ) -> "FurtherLayers":
-        """Those that are here go on from their weights. `opens_text` says which sentences are the first of a text."""
-        layers = list(self.layers)
-        for number, spans in enumerate(dealt):
-            earlier = layers[number] if number < len(layers) else None
-            stage = in_stage(f"layer {number + 2}", progress)
-            layers[number : number + 1] = [_trained(earlier, spans, words, opens_text, resources, seed, stage)]
-        return FurtherLayers(layers)
-
-    def find(self, words: Words, opens_text: Bools) -> list[FoundSpan]:
-        """A span that two layers find is listed once."""
-        found = (span for layer in self.layers for span in layer.find(words, opens_text))
-        return list({span[:3]: span for span in sorted(found)}.values())
-
-    def named(self, name: str, words: Words, opens_text: Bools) -> tuple[dict[str, Chain], dict[str, list[str]]]:
-        """The chains and their labels, as parts of a graph whose first layer has this name."""
-        layers = {f"{name} {number}": layer for number, layer in enumerate(self.layers, 2)}
-        chains = {key: layer.chain(words, opens_text) for key, layer in layers.items()}
-        return chains, {key: layer.tags.tagset.states for key, layer in layers.items()}
-
-    def describe(self) -> dict[str, Any]:
-        types = [layer.tags.tagset.describe()["labels"] for layer in self.layers]
-        return {"further_layers": types} if types else {}
-
-    def added_to(self, saved: ModelState) -> ModelState:
-        for number, (reader, tags, crosses) in enumerate(self.layers):
-            settings = {"states": tags.tagset.states, "crosses": crosses}
-            part = ModelState("", settings, to_arrays({"transition": tags.transition})).holding(
-                "reader", reader.to_saved()
-            )
-            saved = saved.holding(f"layer {number}", part)
-        return saved
+    def to_saved(self) -> ModelState:
+        settings = {"states": self.tagset.states, "crosses": self.crosses}
+        return ModelState("", settings, to_arrays({"transition": self.transition})).holding(
+            "scorer", self.scorer.to_saved()
+        )
 
     @classmethod
-    def from_saved(cls, saved: ModelState, resources: Resources) -> "FurtherLayers":
-        layers = list[Layer]()
-        while (name := f"layer {len(layers)}") in saved.settings:
-            part = saved.part(name)
-            tagset = Tagset(part.strings("states"), "BIOES")
-            reader = TemplateScorer.from_saved(part.part("reader"), _heads(tagset), 1, resources)
-            layers.append(Layer(reader, ChainScorer.from_saved(tagset, part, "transition"), part.flag("crosses")))
-        return cls(layers)
+    def from_saved(cls, saved: ModelState, resources: Resources) -> "Layer":
+        tagset = Tagset(saved.strings("states"), "BIOES")
+        scorer = TemplateScorer.from_saved(saved.part("scorer"), _heads(tagset), 1, resources)
+        return cls(scorer, tagset, saved_weights(saved, "transition", len(tagset), len(tagset)), saved.flag("crosses"))
 
 
-def _trained(
+def trained_layer(
     earlier: Layer | None,
     spans: Sequence[Span],
     words: Words,
@@ -205,7 +146,7 @@ def _trained(
     seed: int,
     progress: OnProgress,
 ) -> Layer:
-    states = earlier.tags.tagset.states if earlier else [OUTSIDE]
+    states = earlier.tagset.states if earlier else [OUTSIDE]
     new_states = (f"{role}-{kind}" for kind in sorted({span.type for span in spans}) for role in "BIES")
     tagset = Tagset(list(dict.fromkeys([*states, *new_states])), "BIOES")
     gold = _states(spans, tagset, words.lengths.sum())
@@ -218,24 +159,24 @@ def _trained(
     training = replace(default_training(len(examples), has_dev=False), seed=seed)
 
     texts = [*tagging_templates(1, names=True), *_CONTEXT, *resources.tagging_templates()]
-    reader = earlier.reader if earlier else TemplateScorer({"words": Templates(texts)}, resources)
-    tags = ChainScorer.for_training(tagset, earlier.tags if earlier else None)
-    score = reader.prepare(_heads(tagset), words, training)
+    scorer = earlier.scorer if earlier else TemplateScorer({"words": Templates(texts)}, resources)
+    transition = widened(earlier.transition if earlier else zeros(0, 0), len(tagset), len(tagset))
+    score = scorer.prepare(_heads(tagset), words, training)
     costs, is_inner = _costs(spans, tagset, gold)
-    templates, rng = reader.templates["words"], np.random.default_rng(seed)
+    templates, rng = scorer.templates["words"], np.random.default_rng(seed)
 
     def lesson(chosen: Ints) -> Lesson:
         batch = Batch.among(lengths, examples[chosen], starts)
         right = batch.take(gold)
         is_varied = (right > 0) & (chosen >= unvaried)[:, None]
         elsewhere = (batch.positions + rng.integers(len(gold))) % len(gold)
-        [scorer] = score(batch._replace(positions=np.where(is_varied & is_inner[right], elsewhere, batch.positions)))
-        _hide_words(cast(Linear, scorer), templates, is_varied, is_varied & ~is_inner[right])
-        chain, sources = tags.build(scorer, batch.lengths, costs[right])
-        return Lesson(chain, right, sources)
+        [traced] = score(batch._replace(positions=np.where(is_varied & is_inner[right], elsewhere, batch.positions)))
+        _hide_words(cast(Linear, traced), templates, is_varied, is_varied & ~is_inner[right])
+        chain = tagset.chain(traced.scores + costs[right], transition.values, batch.lengths)
+        return Lesson(chain, right, [(traced, chain), (transition, chain, "transition")])
 
-    reader.learn(None, [tags.transition], lesson, lengths[examples], exact, training, None, progress)
-    return Layer(reader, tags, crosses)
+    scorer.learn(None, [transition], lesson, lengths[examples], exact, training, None, progress)
+    return Layer(scorer, tagset, transition, crosses)
 
 
 def _states(spans: Sequence[Span], tagset: Tagset, words: int) -> Ints:
@@ -259,7 +200,7 @@ def _costs(spans: Sequence[Span], tagset: Tagset, gold: Ints) -> tuple[Floats, B
 
     Words there are like any others. They cannot win by a margin, so the span's edges must win by more.
     """
-    costs = tag_costs(Answers(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
+    costs = tag_costs(LabelConstraints(gold, np.eye(len(tagset), dtype=bool)), _MARGIN, _MISS_COST)
     long_types = {span.type for span in spans if span.end - span.start > _LONG}
     is_inner = np.isin(tagset.states, [f"I-{kind}" for kind in long_types])
     is_edge = np.isin(tagset.states, [f"{role}-{kind}" for kind in long_types for role in "BE"])

@@ -4,12 +4,11 @@ import bisect
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from plait.data.spans import Span
-from plait.data.tokens import Offsets
+from plait.data.tokens import Offsets, composed
 from plait.features.normalizer import fold_case
-from plait.metrics.report import composed
 
 # A word that is whole this many times as often as it is cut is cut only between the same neighbours.
 _MOSTLY_WHOLE = 5
@@ -80,11 +79,6 @@ class Compounds(NamedTuple):
         if (rest := word[:-_LEAST_REST]).startswith(self.heads):
             return [len(next(filter(rest.startswith, self.heads)))]
         return []
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Compounds":
-        cuts = {str(word): list(map(int, places)) for word, places in dict(fields["cuts"]).items()}
-        return cls(cuts, tuple(map(str, fields["heads"])), tuple(map(str, fields["tails"])))
 
 
 def _folded(word: str) -> str:

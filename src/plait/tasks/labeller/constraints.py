@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.data.marks import Marks
 from plait.data.spans import (
     OUTSIDE,
@@ -23,7 +24,7 @@ from plait.errors import InputError, warn
 from plait.features.words import Batch
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
-from plait.tasks.sequences.tagset import Tagset
+from plait.tasks.labeller.tagset import Tagset
 
 Sentences = Sequence[Sequence[str]]
 # Makes the error for a cause, a sentence and a word.
@@ -33,14 +34,15 @@ _ROLES = {(False, True): "B", (True, True): "I", (True, False): "E", (False, Fal
 _NO_SPAN_TAG = "is no span tag such as O, B-PER or I-PER"
 
 
-class Answers(NamedTuple):
+@dataclass
+class LabelConstraints:
     codes: Ints  # for each word, a row of `allowed`
     allowed: Bools  # (codes, K)
 
     @classmethod
     def fit(
         cls, sentences: Sentences, marks: Marks, fault: Fault, earlier: Tagset | None = None, spans: bool | None = None
-    ) -> tuple[Tagset, "Answers"]:
+    ) -> tuple[Tagset, "LabelConstraints"]:
         """The labels' tag set, in which `earlier` states keep their numbers. `spans` may say if they are span tags."""
         tags: Counter[str] = Counter()
         for text, count in Counter(itertools.chain.from_iterable(sentences)).items():
@@ -58,7 +60,7 @@ class Answers(NamedTuple):
             # Where labels are hidden, a span of any type may have any length.
             types = {parse_tag(state)[1] for state in states - {OUTSIDE} if not all(names)}
             # With O, a sentence of any length has a valid tagging.
-            states |= {OUTSIDE, *(join_tag(role, each) for each in types for role in "BIES")}
+            states |= {OUTSIDE, *(join_tag(role, kind) for kind in types for role in "BIES")}
         old = earlier.states if earlier else []
         if not states and not old:
             raise fault("every label is unknown, so there is nothing to learn", 0, 0)
@@ -69,7 +71,7 @@ class Answers(NamedTuple):
         return tagset, cls._checked(tagset, codes, names, sentences, fault)
 
     @classmethod
-    def to_keep(cls, sentences: Sentences, tagset: Tagset, fault: Fault) -> "Answers":
+    def to_keep(cls, sentences: Sentences, tagset: Tagset, fault: Fault) -> "LabelConstraints":
         codes, names = _named_states(sentences, Marks.for_keeping(tagset.written), tagset.scheme_name)
         known = set(tagset.states)
         _require(names, known.__contains__, "is not a label that the model can give here", codes, sentences, fault, any)
@@ -78,25 +80,43 @@ class Answers(NamedTuple):
     @classmethod
     def _checked(
         cls, tagset: Tagset, codes: Ints, names: list[frozenset[str]], sentences: Sentences, fault: Fault
-    ) -> "Answers":
-        allowed = [[state in each or not each for state in tagset.states] for each in names]
-        answers = cls(codes, np.array(allowed, dtype=bool).reshape(len(names), len(tagset)))
-        lengths = np.array([len(each) for each in sentences], dtype=np.int64)
-        for group in batches.in_order(lengths) if tagset.scheme and not answers.is_whole else ():
+    ) -> "LabelConstraints":
+        allowed = [[state in named or not named for state in tagset.states] for named in names]
+        constraints = cls(codes, np.array(allowed, dtype=bool).reshape(len(names), len(tagset)))
+        lengths = np.array(list(map(len, sentences)), dtype=np.int64)
+        for group in batches.in_order(lengths) if tagset.scheme and not constraints.is_whole else ():
             batch = Batch.among(lengths, group)
-            log_z = tagset.chain(answers.scores(batch), 0.0, batch.lengths).log_partition
+            log_z = tagset.chain(constraints.scores(batch), 0.0, batch.lengths).log_partition
             if log_z.min() == -np.inf:
                 raise fault("no valid spans fit all of the labels that start here", group[log_z.argmin()], 0)
-        return answers
+        return constraints
 
-    @property
+    @cached_property
+    def _only_states(self) -> Ints:
+        """For each code, its one state, or -1 if it allows several."""
+        return np.where(self.allowed.sum(axis=1) == 1, self.allowed.argmax(axis=1), -1)
+
+    @cached_property
     def is_whole(self) -> bool:
-        return bool((self.allowed.sum(axis=1) == 1).all())
+        return bool((self._only_states >= 0).all())
 
     @property
     def states(self) -> Ints:
-        """Each word's state, for answers that are whole."""
-        return self.allowed.argmax(axis=1)[self.codes]
+        """Each word's state, or -1 if it may have several."""
+        return self._only_states[self.codes]
+
+    def named_states(self, codes: Ints) -> Ints:
+        """Those that any of these codes allows, unless it allows all."""
+        rows = self.allowed[np.unique(codes[codes >= 0])]
+        return np.flatnonzero(rows[~rows.all(axis=1)].any(axis=0))
+
+    def count_answers(self, tagset: Tagset) -> int:
+        """How many tags are known or, if they mark spans, how many spans are known to begin."""
+        counts = np.bincount(self.codes, minlength=len(self.allowed))
+        if not tagset.scheme:
+            return int(counts @ (self._only_states >= 0))
+        begins = np.array([state[0] in "BS" for state in tagset.states])
+        return int(counts @ ~self.allowed[:, ~begins].any(axis=1))
 
     def outside_and_inside(self, among: Bools | slice = slice(None)) -> tuple[int, int]:
         """For span tags, how many words are known to be outside a span, and how many to be inside one."""
@@ -114,10 +134,10 @@ class Answers(NamedTuple):
             batch.take(self.codes)
         ]
 
-    def given(self, codes: Ints) -> Ints | Bools:
-        """What to observe for some of `codes`, with -1 for padding: states if they are whole, or else sets of them."""
-        sets = self.allowed.sum(axis=1) != 1
-        return self.allowed[codes] if sets[codes[codes >= 0]].any() else self.allowed.argmax(axis=1)[codes]
+    def observation(self, codes: Ints) -> Ints | Bools:
+        """For some of `codes`, with -1 for padding: states if they are whole, or else sets of them."""
+        states = self._only_states[codes]
+        return states if self.is_whole or (states[codes >= 0] >= 0).all() else self.allowed[codes]
 
 
 def warn_of_unread_spans(sentences: Sentences, fault: Fault) -> None:
@@ -143,7 +163,7 @@ def _first_place(
 
 
 def _check_spellings(
-    sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault, known: Sequence[str], are_spans: bool
+    sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault, kntags: Sequence[str], are_spans: bool
 ) -> None:
     """Span tags are compared by their types. A type's commonest tag stands in for the number of its spans."""
 
@@ -176,24 +196,24 @@ def _scheme(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault
     if not marks.unknown and not marks.either:
         return detect_scheme(sentences, tags)
     # Only a stretch from one O to the next shows how the scheme begins and ends a span.
-    runs = (list(run) for each in sentences for _, run in itertools.groupby(each, OUTSIDE.__eq__))
+    runs = (list(run) for labels in sentences for _, run in itertools.groupby(labels, OUTSIDE.__eq__))
     return detect_scheme([run for run in runs if all(marks.options(text) == (text,) for text in run)], tags)
 
 
 def _named_states(sentences: Sentences, marks: Marks, scheme: str | None) -> tuple[Ints, list[frozenset[str]]]:
     """For each word, a code for the set of states that it may take, which is empty if it may take any."""
     if scheme:
-        keys: list = [each for tags in sentences for each in zip([OUTSIDE, *tags], tags, [*tags[1:], OUTSIDE])]
+        keys: list = [window for tags in sentences for window in zip([OUTSIDE, *tags], tags, [*tags[1:], OUTSIDE])]
         options = {key: _span_states(SCHEMES[scheme], *map(marks.options, key)) for key in dict.fromkeys(keys)}
     else:
         keys = list(itertools.chain.from_iterable(sentences))
         options = {key: frozenset(marks.options(key)) for key in dict.fromkeys(keys)}
-    numbers = {each: number for number, each in enumerate(dict.fromkeys(options.values()))}
-    codes = {key: numbers[each] for key, each in options.items()}
+    numbers = {states: number for number, states in enumerate(dict.fromkeys(options.values()))}
+    codes = {key: numbers[states] for key, states in options.items()}
     return np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys)), list(numbers)
 
 
-def _span_states(scheme: Scheme, before: Sequence[str], own: Sequence[str], after: Sequence[str]) -> frozenset[str]:
+def _span_states(scheme: Scheme, before: Sequence[str], tags: Sequence[str], after: Sequence[str]) -> frozenset[str]:
     """A known neighbour says whether a span goes on, as conlleval reads it. With none, only the scheme can say."""
 
     def states(tag: str) -> Iterator[str]:
@@ -201,13 +221,13 @@ def _span_states(scheme: Scheme, before: Sequence[str], own: Sequence[str], afte
         if role == OUTSIDE:
             yield tag
             return
-        roles = {each for each, prefix in zip("BIES", scheme) if prefix == tag[0]}
+        roles = {name for name, prefix in zip("BIES", scheme) if prefix == tag[0]}
         roles |= set("BS" * (scheme.after_same_type == tag[0]) + "ES" * (scheme.before_same_type == tag[0]))
-        for came_in, goes_on in (each for each in _ROLES if _ROLES[each] in (roles or role)):
+        for came_in, goes_on in (joins for joins in _ROLES if _ROLES[joins] in (roles or role)):
             came_in = _joins(before[0], tag) if len(before) == 1 else came_in
             yield join_tag(_ROLES[came_in, _joins(tag, after[0]) if len(after) == 1 else goes_on], span_type)
 
-    return frozenset(state for tag in own for state in states(tag))
+    return frozenset(state for tag in tags for state in states(tag))
 
 
 def _joins(first: str, second: str) -> bool:
@@ -224,7 +244,7 @@ def _require(
     fault: Fault,
     enough: Callable[..., bool] = all,
 ) -> None:
-    if wrong := [code for code, each in enumerate(names) if each and not enough(map(suits, each))]:
+    if wrong := [code for code, named in enumerate(names) if named and not enough(map(suits, named))]:
         places = [(number, word) for number, tags in enumerate(sentences) for word in range(len(tags))]
         number, word = places[np.isin(codes, wrong).argmax()]
         raise fault(f"{sentences[number][word]!r} {cause}", number, word)

@@ -1,0 +1,1 @@
+"""One sequence labeller, whose heads make it a tagger, an HMM, or a model of entities or of queries."""

@@ -1,0 +1,351 @@
+"""A chain of labels for each head, with a table between each pair of heads (Sutton, McCallum and Rohanimanesh 2007).
+
+    score(y) = Σ_heads Σ_t [ word_t(y_t) + transition(y_t-1, y_t) ] + Σ_pairs Σ_t coupling(y_t, y'_t)
+
+A last head may have one label for the whole text, which is coupled to every word (Jeong and Lee 2008).
+"""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from plait.data.annotations.rasa import Lexicon
+from plait.data.doc import Doc, Predicted
+from plait.data.marks import Marks
+from plait.errors import InputError
+from plait.factors.chain import Chain
+from plait.factors.table import Table
+from plait.features.scorer import Head, Reasons
+from plait.features.templates import Templates, tagging_templates
+from plait.features.weights import widened, zeros
+from plait.features.words import Batch
+from plait.graph.variables import Variables
+from plait.inference.dual_decomposition import dual_decomposition
+from plait.kernels import Floats, Ints
+from plait.learning.likelihood import Inference, Source
+from plait.learning.settings import Training
+from plait.learning.weights import Weights
+from plait.tasks.base.batch import Evidence, TaskBatch, TaskGraph, TaskPosterior
+from plait.tasks.base.explanation import explained
+from plait.tasks.base.options import Options
+from plait.tasks.base.saving import require_shape
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData, engine
+from plait.tasks.base.words import EncodedWords, WordTask
+from plait.tasks.calibration import Outcomes
+from plait.tasks.labeller import margins
+from plait.tasks.labeller.beliefs import ChainBeliefs, Tagging, add_tagging
+from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.tagset import Tagset
+from plait.tasks.labeller.tokens import labels_on_words, on_tokens, tagging_on_tokens
+
+_ITERATIONS, _DUAL_ITERATIONS = 2, 50
+# For cased text, and for text in which no capitals tell a new name, so that its context has to.
+_MARGINS, _DROPOUTS = {False: 1.0, True: 2.0}, {False: 0.05, True: 0.25}
+# Phrases leave few words outside. Names and slots leave more than this share.
+_OUTSIDE_PHRASES = 0.25
+# In letters, on average. In Chinese, a word's first or last character says much of what it names.
+_LONG_WORDS = 2.5
+_UNRATED = Predicted()
+
+
+@dataclass(eq=False)
+class LabelGraph(TaskGraph):
+    """`codes` has, for each head, the batch's rows in the table of what its docs give."""
+
+    codes: Sequence[Ints] = ()
+
+
+@dataclass(eq=False, kw_only=True)
+class Labeller(WordTask):
+    skips_marks: ClassVar[bool] = True
+
+    tagsets: list[Tagset] = learnt([])
+    transitions: list[Weights] = learnt([])
+    couplings: list[Weights] = learnt([])
+    # For each chain, the one that it was trained with. Empty if that is not known.
+    miss_costs: list[float] = learnt([])
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        margins.check_cost(getattr(self, "miss_cost", None))
+
+    @property
+    @abstractmethod
+    def chain_columns(self) -> Sequence[str]:
+        """For each chain, the column of a doc that holds its labels."""
+
+    @property
+    def part_names(self) -> Sequence[str]:
+        """For each head, its name in the graph."""
+        return ["tags"]
+
+    @property
+    def coupled_pairs(self) -> Sequence[tuple[int, int]]:
+        return ()
+
+    def heads(self) -> list[Head]:
+        return [Head(tagset.states, groups=tagset.by_type, is_choice=True) for tagset in self.tagsets]
+
+    def initialize(self, docs: TrainingData) -> EncodedWords:
+        encoded = self.training_words(docs, self.lexicon(docs))
+        tagsets = self.fit_labels(docs, encoded)
+        new = [state for tagset, old in zip(tagsets, self.tagsets) for state in tagset.states[len(old) :]]
+        if new and self.encoding:
+            raise InputError(f"a trained model with an encoder cannot take a new label, such as {new[0]!r}")
+        self.tagsets = tagsets
+        self.grow_tables()
+        encoded.costs = self.costs(encoded)
+        return self.prepare(docs, encoded, self.training_heads(encoded))
+
+    def lexicon(self, docs: TrainingData) -> Lexicon | None:
+        return None
+
+    def training_heads(self, encoded: EncodedWords) -> list[Head]:
+        return self.heads()
+
+    def fit_labels(self, docs: TrainingData, encoded: EncodedWords, spans: bool | None = None) -> list[Tagset]:
+        """Set what the docs give for each head, and return the tag sets, in which earlier states keep their numbers."""
+        marks, tagsets, encoded.given = docs.options.marks, [], []
+        for head in range(len(self.chain_columns)):
+            labels, fault = self.word_labels(encoded, head, marks), partial(self.fault, encoded, head)
+            tagset, gold = LabelConstraints.fit(
+                labels, marks, fault, self.tagsets[head] if self.tagsets else None, spans
+            )
+            tagsets.append(tagset)
+            encoded.given.append(gold)
+        encoded.answers = min(map(LabelConstraints.count_answers, encoded.given, tagsets))
+        return tagsets
+
+    def word_labels(self, encoded: EncodedWords, head: int, marks: Marks) -> list[list[str]]:
+        labels = [doc.column(self.chain_columns[head]) for doc in encoded.docs]
+        inside = "M" if encoded.joins is not None and any(tag[0] == "M" for tag in itertools.chain(*labels)) else "I"
+        for item, owners in encoded.owners.items():
+            labels[item] = labels_on_words(labels[item], owners, marks, inside)
+        return labels
+
+    def fault(self, encoded: EncodedWords, head: int, cause: str, item: int, word: int) -> InputError:
+        return encoded.docs[item].location.fault(cause, next(iter(encoded.owners_of(item)[word:]), 0))
+
+    def grow_tables(self) -> None:
+        def grown(tables: Sequence[Weights], shapes: Sequence[tuple[int, int]]) -> list[Weights]:
+            return [widened(old, *shape) for old, shape in zip(tables or itertools.repeat(zeros(0, 0)), shapes)]
+
+        self.transitions = grown(self.transitions, self.transition_shapes)
+        self.couplings = grown(self.couplings, self._coupling_shapes)
+
+    @property
+    def transition_shapes(self) -> list[tuple[int, int]]:
+        return [(len(tagset), len(tagset)) for tagset in self.tagsets[: len(self.chain_columns)]]
+
+    @property
+    def _coupling_shapes(self) -> list[tuple[int, int]]:
+        return [(len(self.tagsets[a]), len(self.tagsets[b])) for a, b in self.coupled_pairs]
+
+    def costs(self, encoded: EncodedWords) -> list[Floats]:
+        """For each head, [code, state]. A few more sentences cannot tell the miss cost, so the earlier one stays."""
+        chosen = getattr(self, "miss_cost", None)
+        if not self.miss_costs:
+            chains = zip(self.chain_columns, self.tagsets, encoded.given)
+            self.miss_costs = [
+                0.0 if not tagset.scheme else self.default_miss_cost(gold, encoded) if chosen is None else chosen
+                for _, tagset, gold in chains
+            ]
+        margin = 0.0 if self.encoding or chosen == 0 else _MARGINS[self.normalizer.folds_case]
+        return [margins.tag_costs(gold, margin, cost) for gold, cost in zip(encoded.given, self.miss_costs)]
+
+    def default_miss_cost(self, gold: LabelConstraints, encoded: EncodedWords) -> float:
+        if self.encoding or self.is_trained:
+            return margins.miss_cost_by_rarity(gold)
+        return margins.miss_cost_by_new_words(gold, encoded.words)
+
+    def default_training(self, docs: TrainingData) -> Training:
+        defaults = super().default_training(docs)
+        if self.encoding or docs.choices.get("optimizer") == "lbfgs" or getattr(self, "miss_cost", None) == 0:
+            return defaults
+        return replace(defaults, dropout=_DROPOUTS[self.normalizer.folds_case])
+
+    def templates(self, encoded: EncodedWords) -> Mapping[str, Templates]:
+        chains, forms = list(zip(self.chain_columns, self.tagsets, encoded.given)), encoded.words.inputs[0]
+        shares = [gold.share_outside for _, tagset, gold in chains if tagset.scheme]
+        phrases, inputs = any(share < _OUTSIDE_PHRASES for share in shares), len(encoded.words.inputs)
+        names = len(shares) == len(chains) and not phrases and sum(map(len, forms)) > _LONG_WORDS * len(forms)
+        texts = tagging_templates(inputs, phrases, names, self.normalizer.folds_case)
+        return {"words": Templates(texts + self.resources.tagging_templates(), inputs)}
+
+    def algorithm(self) -> Inference:
+        return engine(getattr(self, "inference", "exact") if self.couplings else "exact", _ITERATIONS)
+
+    def scored(self, encoded: EncodedWords, options: Options) -> EncodedWords:
+        encoded.given = self.kept_labels(encoded) if options.keep else ()
+        return super().scored(encoded, options)
+
+    def kept_labels(self, encoded: EncodedWords) -> list[LabelConstraints]:
+        kept = []
+        for head, tagset in enumerate(self.tagsets):
+            labels = self.word_labels(encoded, head, Marks.for_keeping(tagset.written))
+            kept.append(LabelConstraints.to_keep(labels, tagset, partial(self.fault, encoded, head)))
+        return kept
+
+    def labelled_tokens(self, doc: Doc) -> list[int]:
+        rows = enumerate(zip(*map(doc.column, self.chain_columns)))
+        return [token for token, labels in rows if set(labels) - {"_", "?"}]
+
+    def build(self, batch: TaskBatch) -> TaskGraph:
+        encoded, words = batch.encoded, Batch.of(batch.encoded.words, batch.items)
+        codes = [
+            words.take(given.codes) if head < len(self.transitions) else given.codes[batch.items, None]
+            for head, given in enumerate(encoded.given)
+        ]
+        parts: dict[int, Any] = {}
+        sources: list[Source] = []
+        for head, (tagset, traced) in enumerate(zip(self.tagsets, encoded.score(words))):
+            if batch.is_training and len(tagset) == 1 and head + 1 < len(self.tagsets):
+                # There is nothing to learn here, as with queries that have no slots.
+                continue
+            scores = traced.scores + encoded.costs[head][codes[head]] if batch.is_training else traced.scores
+            if head < len(self.transitions):
+                if encoded.joins is not None and not batch.is_training:
+                    scores = scores + tagset.without_boundaries(words.take(encoded.joins) == 1)
+                parts[head] = tagset.chain(scores, self.transitions[head].values, words.lengths)
+                sources.append((self.transitions[head], parts[head], "transition"))
+            else:
+                parts[head] = Variables(scores)
+            sources.append((traced, parts[head]))
+        tables = {
+            coupling: Table(coupling.values, parts[a].variables, parts[b].variables)
+            for (a, b), coupling in zip(self.coupled_pairs, self.couplings)
+            if a in parts and b in parts
+        }
+        names = self.part_names
+        labels = {name: tagset.states for name, tagset in zip(names, self.tagsets)}
+        named = {names[head]: part for head, part in parts.items()}
+        return LabelGraph(named, [*sources, *tables.items()], list(tables.values()), labels, codes)
+
+    def observe(self, graph: Any, batch: TaskBatch) -> Evidence:
+        evidence = {}
+        for name, given, codes in zip(self.part_names, batch.encoded.given, graph.codes):
+            if name in graph.parts:
+                is_whole = (states := given.observation(codes)).dtype != bool
+                evidence[graph[name] if is_whole and len(graph.parts) == 1 else graph[name].variables] = states
+        return evidence
+
+    def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
+        for head, (states, chain) in enumerate(self.decoded(batch, posterior)):
+            if batch.options.probabilities:
+                beliefs = ChainBeliefs.of(
+                    chain, self.calibrations.under(f"{head}."), batch.encoded.novelty[batch.items]
+                )
+                taggings = beliefs.taggings(self.tagsets[head], states, batch.options.n_best)
+            else:
+                taggings = [(tags, _UNRATED) for tags in self.tagsets[head].tags(states, chain.lengths)]
+            self.write_taggings(batch, head, taggings)
+
+    def decoded(self, batch: TaskBatch, posterior: TaskPosterior) -> list[tuple[Ints, Chain]]:
+        """For each chain, its best states, and what is believed of it."""
+        chains = [posterior.structure(name) for name in self.part_names]
+        if not self.couplings:
+            return [(chain.argmax, chain) for chain in chains]
+        graph, is_dual = posterior.graph, batch.options.decode == "dual"
+        result = dual_decomposition(graph.factor_graph, _DUAL_ITERATIONS) if is_dual else posterior.result
+        return list(zip(map(result.decode, graph.parts.values()), chains))
+
+    def write_taggings(self, batch: TaskBatch, head: int, taggings: Sequence[Tagging]) -> None:
+        """A token that was not read keeps any label that it was predicted to have before."""
+        column, owners = self.chain_columns[head], batch.encoded.owners
+        for item, doc, tagging in zip(batch.items.tolist(), batch.docs, taggings):
+            if item in owners:
+                before = doc.column(column), doc.predicted.get(column, _UNRATED)
+                tagging = tagging_on_tokens(tagging, owners[item], self.tagsets[head].scheme, before)
+            doc.annotate(column, tagging[0], *tagging[1])
+
+    def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
+        docs, asked, marks = list(map(self.tokens_alone, gold)), Options(probabilities=True, n_best=1), options.marks
+        self.decode(docs, encoded := self.encode(docs, asked), asked)
+        for item, (right, doc, novelty) in enumerate(zip(gold, docs, encoded.novelty.tolist())):
+            knows_intent = right.intent is not None and marks.options(right.intent) == (right.intent,)
+            if knows_intent and doc.intent_probability is not None:
+                outcomes.add("intents", [doc.intent_probability], [doc.intent == right.intent], novelty)
+            for head, column in enumerate(self.chain_columns):
+                known = [label if marks.options(label) == (label,) else None for label in right.column(column)]
+                tagging = doc.column(column), doc.predicted[column]
+                add_tagging(outcomes, f"{head}.", tagging, known, set(encoded.owners_of(item)), novelty)
+                for best in tagging[1].n_best or ():
+                    if None not in known and (knows_intent or "intent" not in best):
+                        is_right = best["tags"] == known and best.get("intent") in (None, right.intent)
+                        outcomes.add(f"{head}.taggings", [best["probability"]], [is_right], novelty)
+
+    def tokens_alone(self, doc: Doc) -> Doc:
+        """A copy without its labels, but with the tokens that they belong to."""
+        return doc.without(*self.chain_columns)
+
+    def explanation(self, doc: Doc, options: Options) -> list[dict[str, Any]]:
+        """For a label of the whole text, and then for each token and chain."""
+        self.decode([doc], encoded := self.encode([doc], options), options)
+        posterior, words = self.infer(TaskBatch.of_all(encoded, options)), encoded.words
+        best = (posterior.decode(name) if self.couplings else _best(posterior.graph[name]) for name in self.part_names)
+        states, explanations = [chosen[0] for chosen in best], list[dict[str, Any]]()
+        for head, (name, tagset) in enumerate(zip(self.part_names, self.tagsets)):
+            reasons, marginals = self.scorer.reasons(words, head), posterior.marginals(name)[0]
+            coupled = self._reasons_from_other_heads(head, states, len(reasons))
+            by_word = [_with(*pair) for pair in zip(reasons, coupled)]
+            if head < len(self.transitions):
+                steps = tagset.reasons_from_neighbours(self.transitions[head].values, states[head][: len(reasons)])
+                of_words = [
+                    explained(tagset.states, state, shares, _with(*pair), tagset.same_tag[state] > 0)
+                    for state, shares, *pair in zip(states[head], marginals, by_word, steps)
+                ]
+                explanations += self._explained_tokens(doc, head, of_words, encoded.owners_of(0))
+            else:
+                from_slots = sum((added.sum(axis=0) for _, added in coupled), np.zeros(len(tagset)))
+                summed = _with(*reasons, (["the slots"], from_slots[None]))
+                explanations.insert(
+                    0, {"word": doc.text, **explained(tagset.states, states[head][0], marginals[0], summed)}
+                )
+        return explanations
+
+    def _reasons_from_other_heads(self, head: int, states: Sequence[Ints], words: int) -> list[Reasons]:
+        reasons: list[Reasons] = [([], np.zeros((0, len(self.tagsets[head]))))] * words
+        for pair, coupling in zip(self.coupled_pairs, self.couplings):
+            if head in pair:
+                other, table = sum(pair) - head, coupling.values if head == pair[1] else coupling.values.T
+                names, chosen = self.tagsets[other].states, np.resize(states[other], words)
+                reasons = [_with(old, ([f"with {names[at]}"], table[at, None])) for old, at in zip(reasons, chosen)]
+        return reasons
+
+    def _explained_tokens(
+        self, doc: Doc, head: int, of_words: list[Any], owners: Sequence[int]
+    ) -> list[dict[str, Any]]:
+        """A token that was not read has its label, and no reasons."""
+        column = self.chain_columns[head]
+        unread = [
+            {"label": tag, "probability": share, "rival": tag, "rival_probability": share, "reasons": []}
+            for tag, share in zip(doc.column(column), doc.probabilities(column))
+        ]
+        return [{"word": form, **why} for form, why in zip(doc.forms, on_tokens(of_words, owners, unread))]
+
+    def summary(self) -> dict[str, Any]:
+        costs = {"miss_cost": getattr(self, "miss_cost", None), "miss_costs": self.miss_costs}
+        return {**self.scorer.describe(), "training": costs}
+
+    def check(self) -> None:
+        if len(self.tagsets) != len(self.part_names) or len(self.miss_costs) not in (0, len(self.chain_columns)):
+            raise ValueError("there must be one tag set for each head, and one miss cost for each chain")
+        for cost in self.miss_costs:
+            margins.check_cost(cost)
+        shapes = self.transition_shapes + self._coupling_shapes
+        for table, shape in zip(self.transitions + self.couplings, shapes, strict=True):
+            require_shape(table, *shape)
+
+
+def _best(part: Chain | Variables) -> Ints:
+    return part.argmax if isinstance(part, Chain) else part.scores.argmax(axis=-1)
+
+
+def _with(*reasons: Reasons) -> Reasons:
+    return [name for names, _ in reasons for name in names], np.vstack([added for _, added in reasons])

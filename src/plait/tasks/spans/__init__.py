@@ -1,1 +1,0 @@
-"""What entities and slots share: spans that overlap, are long or lie inside words, and their values and roles."""
