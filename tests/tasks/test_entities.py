@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import plait
-from plait.data.documents import Document
+from plait.data.doc import Doc
 from plait.data.spans import Span
 from plait.errors import InputWarning
 from plait.features.words import Words
 from plait.learning.likelihood import Derived, negative_log_likelihood
 from plait.tasks import EntityRecognizer
-from plait.tasks.entities.shortlist import shortlisted_scores
+from plait.tasks.entities.shortlist import shortlisted_scores, shortlisted_steps
 from plait.tasks.entities.span_scores import span_scores
-from plait.tasks.entities.splitter import MOST_WORDS, Splitter, tokens_of
+from plait.tasks.entities.splitter import MOST_WORDS, Splitter
 from plait.tasks.entities.structures import Flat, Nested
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
@@ -33,6 +33,14 @@ def found(model, text, **options):
     assert answer["text"] == text
     assert all(text[each["start"] : each["end"]] == each["text"] for each in answer["entities"])
     return [(each["text"], each["type"]) for each in answer["entities"]]
+
+
+def tokens_of(sentences):
+    return [form for sentence in sentences for form in sentence.forms]
+
+
+def loss_of(graph, gold):
+    return negative_log_likelihood(graph.lesson({graph["spans"]: graph.holding(gold)}), plait.exact)
 
 
 def test_it_finds_new_names_and_scores_what_it_predicts(model):
@@ -77,7 +85,7 @@ def test_a_document_is_its_sentences_however_it_is_chunked(model, monkeypatch, o
     ids=lambda each: str(each)[:20],
 )
 def test_where_a_text_is_cut(text, count):
-    passages = list(Splitter().passages(Document(text)))
+    passages = list(Splitter().sentences(Doc(text)))
     assert len(passages) == count
     assert "".join(tokens_of(passages)) == "".join(text.split())
     assert max(len(each.offsets) for each in passages) <= MOST_WORDS
@@ -85,7 +93,7 @@ def test_where_a_text_is_cut(text, count):
 
 def test_addresses_stay_whole_and_training_teaches_abbreviations():
     text = "See https://a.example/x?y=1, or ada@a.example. @b_2 #x1"
-    assert tokens_of(Splitter().passages(Document(text))) == [
+    assert tokens_of(Splitter().sentences(Doc(text))) == [
         "See",
         "https://a.example/x?y=1",
         ",",
@@ -97,8 +105,8 @@ def test_addresses_stay_whole_and_training_teaches_abbreviations():
         "#",
         "x1",
     ]
-    document = Document("At Yahoo! Japan", spans=[Span(3, 15, "ORG")])
-    assert [len(list(each.passages(document))) for each in (Splitter(), Splitter().having_seen([document]))] == [2, 1]
+    document = Doc("At Yahoo! Japan", spans=[Span(3, 15, "ORG")])
+    assert [len(list(each.sentences(document))) for each in (Splitter(), Splitter().having_seen([document]))] == [2, 1]
 
 
 def test_other_fields_are_carried_along_but_not_old_labels(model):
@@ -124,6 +132,41 @@ def test_nested_entities_and_two_types_for_one_span(nested, structure):
         ("Lima", "LOC"),
     ]
     assert found(model, both["text"]) == [("Wales", "LOC"), ("Wales", "ORG")]
+
+
+def test_kept_entities_are_certain_and_move_their_rivals(model):
+    text = "Grace Hopper flew to Lima today."
+    [answer] = model.predict([{"text": text, "entities": [[6, 12, "LOC"], [26, 31, "NEW"]]}], keep=True)
+    kept = {(span["text"], span["type"]) for span in answer["entities"] if span["probability"] == 1}
+    assert kept >= {("Hopper", "LOC"), ("today", "NEW")}
+    assert {span["text"] for span in answer["entities"]} - {"Grace"} == {"Hopper", "Lima", "today"}
+
+
+def test_the_best_readings_of_a_text_sum_to_the_marginals():
+    model = EntityRecognizer(epochs=1, learning_rate=0.02).fit([{"text": "to Oslo", "entities": [[3, 7, "LOC"]]}])
+    [answer] = model.predict(["to Lima! Oslo"], threshold=0, n_best=99)
+    shares = [reading["probability"] for reading in answer["n_best"]]
+    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(1, abs=1e-3)
+    for span in answer["entities"]:
+        bare = {key: value for key, value in span.items() if key != "probability"}
+        having = [reading["probability"] for reading in answer["n_best"] if bare in reading["entities"]]
+        assert sum(having) == pytest.approx(span["probability"], abs=1e-3)
+
+
+def test_an_unknown_tag_teaches_nothing():
+    def record(city, tag):
+        return {"tokens": ["We", "fly", "to", city], "tags": ["O", "O", "O", tag]}
+
+    train = [record("Oslo", "B-LOC"), record("Pune", "B-LOC|B-PER"), *[record("Lima", "?")] * 20]
+    model = EntityRecognizer().fit(train, unknown="?", either="|")
+    assert model.types == ["LOC", "PER"]
+    assert found(model, "We fly to Lima") == [("Lima", "LOC")]
+
+
+def test_an_explanation_names_the_features_of_each_word(model):
+    explanations = model.explain("It rains in Oslo! Nobody came.")
+    assert [why["label"] for why in explanations] == [*"OOO", "S-LOC", *"OOOO"]
+    assert dict(explanations[3]["reasons"])["word[0]=oslo"] > 0
 
 
 def test_a_model_that_is_told_to_be_flat_says_what_it_leaves_out():
@@ -173,14 +216,14 @@ def test_probabilities_are_the_graph_s_marginals_calibrated(model):
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_the_gradient_of_training_matches_finite_differences(is_nested, rng):
     words, whole = rng.normal(size=(2, 5, 9)), rng.normal(size=(2, 5, 3, 2))
-    structure = Nested() if is_nested else Flat(plait.Weights(rng.normal(size=(3, 3))))
+    transition = plait.Weights(rng.normal(size=(3, 3)))
     gold = np.array([[0, 0, 2, 1], [0, 3, 0, 2], [1, 1, 1, 2], *[[0, 1, 1, 2]] * is_nested]).T
 
     def loss(words, whole):
         spans = span_scores(
             SimpleNamespace(scores=words), 0.0, SimpleNamespace(scores=whole), lengths := np.array([5, 3]), 3
         )
-        return negative_log_likelihood(structure.lesson(spans, lengths, gold), plait.exact)
+        return loss_of(Nested.of(spans, lengths) if is_nested else Flat.of(spans, transition, lengths), gold)
 
     steps = [rng.normal(size=each.shape) * 1e-6 for each in (words, whole)]
     slope = sum((gradient * step).sum() for (_, gradient), step in zip(loss(words, whole).gradients, steps))
@@ -190,11 +233,10 @@ def test_the_gradient_of_training_matches_finite_differences(is_nested, rng):
 
 def test_a_shortlist_of_every_label_changes_no_gradient_and_a_shorter_one_has_its_own(rng, monkeypatch):
     words, whole = (SimpleNamespace(scores=rng.normal(size=shape)) for shape in [(1, 2, 21), (1, 2, 2, 5)])
-    structure, lengths = Flat(plait.Weights(rng.normal(size=(6, 6)))), np.array([2])
+    transition, lengths = plait.Weights(rng.normal(size=(6, 6))), np.array([2])
 
-    def gradients(structure, spans, label):
-        lesson = structure.lesson(spans, lengths, np.array([[0], [0], [1], [label]]))
-        loss = negative_log_likelihood(lesson, plait.exact)
+    def gradients(steps, spans, label):
+        loss = loss_of(Flat.of(spans, steps, lengths), np.array([[0], [0], [1], [label]]))
         (_, of_words), (_, of_spans), (rows, of_rows) = loss.gradients
         rows.by_row(of_rows).add_to(of_steps := np.zeros((6, 6)))
         return np.hstack([loss.value, of_words.ravel(), of_spans.ravel(), of_steps.ravel()])
@@ -205,8 +247,9 @@ def test_a_shortlist_of_every_label_changes_no_gradient_and_a_shorter_one_has_it
         spans, labels = shortlisted_scores(words, 0.0, whole, lengths, 2, np.array([4]))
         assert len(labels) == count
         others = np.where(np.isin(np.arange(21), [0, *np.add.outer(4 * labels[1:], range(-3, 1)).flat]), 0, -np.inf)
-        expected = gradients(structure, span_scores(words, others, whole, lengths, 2), 4)
-        assert_allclose(gradients(structure.among(labels), spans, list(labels).index(4)), expected, atol=1e-9)
+        expected = gradients(transition, span_scores(words, others, whole, lengths, 2), 4)
+        steps = shortlisted_steps(transition, labels)
+        assert_allclose(gradients(steps, spans, list(labels).index(4)), expected, atol=1e-9)
 
 
 def test_many_types_are_told_apart():
@@ -223,8 +266,7 @@ def test_the_nested_likelihood_sums_to_one(rng):
     for chosen in (each for size in range(6) for each in itertools.combinations(spans, size)):
         if all(Nested.can_hold((a, a + b + 1), (c, c + d + 1)) for (a, b), (c, d) in itertools.combinations(chosen, 2)):
             gold = np.array([(0, *each, 1) for each in chosen], dtype=int).reshape(-1, 4).T
-            lesson = Nested().lesson(Derived(scores, lambda _: []), np.array([3]), gold)
-            logs.append(-negative_log_likelihood(lesson, plait.exact).value)
+            logs.append(-loss_of(Nested.of(Derived(scores, lambda _: []), np.array([3])), gold).value)
     assert logsumexp(logs) == pytest.approx(0, abs=1e-9)
 
 

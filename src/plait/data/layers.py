@@ -42,6 +42,10 @@ def _columns(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
 
 def _texts(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
     """A file with a word a line is about its words with spaces between, and its last column of span tags."""
+
+    def is_meant_for_spans(tag: str) -> bool:
+        return all(map(is_span_tag, options.marks.options(tag)))
+
     words = tags = None
     for doc in docs:
         if not doc.location.width or not ("column 1" in doc.columns or "form" in doc.columns):
@@ -55,10 +59,10 @@ def _texts(docs: Iterable[Doc], options: ReadOptions) -> Iterator[Doc]:
             location = SourceLocation(doc.location.name, doc.location.line_of(0))
             if tags is None:
                 yield Doc(with_text(doc).text if words == "form" else " ".join(doc.columns[words]), location=location)
-            elif all(map(is_span_tag, set(doc.columns[tags]))):
+            elif not (others := {tag for tag in set(doc.columns[tags]) if not is_meant_for_spans(tag)}):
                 yield Doc(None, doc.columns[words], {"tags": doc.columns[tags]}, location)
             else:
-                word, tag = next((word, tag) for word, tag in enumerate(doc.columns[tags]) if not is_span_tag(tag))
+                word, tag = next((word, tag) for word, tag in enumerate(doc.columns[tags]) if tag in others)
                 raise doc.location.fault(f"{tag!r} is no span tag such as O, B-PER or I-PER", word)
 
 

@@ -163,7 +163,7 @@ def _first_place(
 
 
 def _check_spellings(
-    sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault, kntags: Sequence[str], are_spans: bool
+    sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault, known: Sequence[str], are_spans: bool
 ) -> None:
     """Span tags are compared by their types. A type's commonest tag stands in for the number of its spans."""
 
