@@ -63,7 +63,7 @@ def restored(kind: Any, value: Any, name: str, saved: ModelState) -> Any:
     if cls is np.ndarray:
         array = saved.arrays[value]
         return saved.numbers(value, array.shape, array.dtype.type) if array.dtype.kind == "f" else array
-    if hasattr(cls, "from_saved") or hasattr(cls, "_restored"):
+    if hasattr(cls, "to_saved") or hasattr(cls, "_saved"):
         part = part_at(name, value, saved)
         return cls.from_saved(part) if hasattr(cls, "from_saved") else cls._restored(part)
     if hasattr(cls, "from_json"):
