@@ -13,7 +13,7 @@ from harness import table
 import plait
 from plait.data.parallel.links import read_gold, score_links
 from plait.tasks import Aligner, IntentModel, Parser, Tagger
-from plait.tasks.sequences.chain_scorer import ChainScorer
+from plait.tasks.labeller.tagset import Tagset
 
 DEVICE = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
 DISTILBERT, MULTILINGUAL = "distilbert/distilbert-base-uncased", "google-bert/bert-base-multilingual-cased"
@@ -22,21 +22,17 @@ DISTILBERT, MULTILINGUAL = "distilbert/distilbert-base-uncased", "google-bert/be
 def fitted(model, *corpora, **more):
     """The model, then its device and the seconds that its training took on the clock."""
     start = time.perf_counter()
-    return model.fit(*corpora, **more), DEVICE if model._encoding else "CPU", round(time.perf_counter() - start)
+    return model.fit(*corpora, **more), DEVICE if model.encoding else "CPU", round(time.perf_counter() - start)
 
 
-def softmax(self, words, lengths, costs=None, kept=None):
+def softmax(self, scores, transition, lengths):
     """A chain with no transitions and no constraints scores each word on its own."""
-    scores = words.scores
-    if costs is not None:
-        scores[..., 0] += costs
-    chain = plait.Chain(scores, np.zeros_like(self.transition.values), lengths)
-    return chain, [(words, chain)]
+    return plait.Chain(scores, np.zeros_like(transition), lengths)
 
 
 def bilstm(data, scratch):
     rows = []
-    for name, output in [("CRF", nullcontext()), ("softmax", patch.object(ChainScorer, "build", softmax))]:
+    for name, output in [("CRF", nullcontext()), ("softmax", patch.object(Tagset, "chain", softmax))]:
         with output:
             model, *cost = fitted(Tagger(encoder="bilstm"), data / "conll2000/train.txt.gz")
             rows.append([name, model.evaluate(data / "conll2000/test.txt.gz")["f1"], *cost])

@@ -83,7 +83,7 @@ def test_calibration():
 
 
 def test_the_reasons_sum_to_the_log_odds():
-    model = Tagger(2, 1, **UNSURE).fit(clauses(12))
+    model = Tagger(2, 1, dropout=0, **UNSURE).fit(clauses(12))
     [one] = model.explain(["Dog"])
     assert sum(gap for _, gap in one["reasons"]) == pytest.approx(
         np.log(one["probability"] / one["rival_probability"]), abs=0.02

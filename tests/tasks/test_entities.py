@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 import plait
 from plait.data.doc import Doc
-from plait.data.spans import Span
+from plait.data.spans import AnnotatedSpan, Span
 from plait.errors import InputWarning
 from plait.features.words import Words
 from plait.learning.likelihood import Derived, negative_log_likelihood
@@ -272,7 +272,7 @@ def test_the_nested_likelihood_sums_to_one(rng):
 
 def test_text_stays_text_in_a_notebook(model):
     [answer], seen = model.predict([text := "It rains in Oslo! <script>a & b</script>\nNobody came."]), []
-    answer["entities"].insert(0, {"start": 3, "end": 16, "type": "<b>", "probability": 0.5})
+    answer.doc.spans.insert(0, AnnotatedSpan(3, 16, "<b>", probability=0.5))
     parser, tags = HTMLParser(), set()
     parser.handle_data, parser.handle_starttag = seen.append, lambda tag, _: tags.add(tag)
     parser.feed(answer._repr_html_())
