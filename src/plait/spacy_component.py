@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from spacy.language import Language
 from spacy.scorer import Scorer, get_ner_prf
@@ -13,14 +13,14 @@ from spacy.training import Example
 from spacy.util import filter_spans, minibatch
 
 import plait
-from plait.data.analysis import Analysis, Word
-from plait.data.universal import valid_relation
+from plait.data.doc import Doc as PlaitDoc
+from plait.data.words import Word
 from plait.errors import InputError
 
 _FILE_NAME = "model.plait"
 # Where spaCy's own span categoriser puts its spans.
 _USUAL_KEY = "sc"
-_SPACE = Word("", 0, 0, upos="SPACE", xpos="_SP", deprel="dep")
+[_SPACE] = PlaitDoc(forms=[" "], columns={"upos": ["SPACE"], "xpos": ["_SP"], "deprel": ["dep"]}).words
 
 
 class Component:
@@ -52,7 +52,7 @@ class Component:
         if (model := self._loaded).task == "entities":
             return tuple(model.types)
         tags = {tag for upos, xpos, _ in model.tags.written for tag in (upos, xpos)} - {"_"}
-        relations = set(map(valid_relation, model.syntax.labeller.labels)) - {"root"}
+        relations = set(model.written_labels()) - {"root"}
         return (*sorted(tags), "ROOT", *sorted(relations))
 
     @property
@@ -81,18 +81,19 @@ class Component:
     def pipe(self, docs: Iterable[Doc], batch_size: int = 1_000) -> Iterator[Doc]:
         if self._loaded.task == "pipeline":
             for batch in minibatch(docs, batch_size):
-                yield from map(_as_doc, batch, self._loaded.predict([each.text for each in batch]))
+                yield from map(_as_doc, batch, self._loaded.predict([doc.text for doc in batch]))
             return
         key = self._key
         for batch in minibatch(docs, batch_size):
-            for doc, answer in zip(batch, self._loaded.stream([each.text for each in batch], self.threshold)):
-                found = answer["entities"]
+            for doc, answer in zip(batch, self._loaded.stream([doc.text for doc in batch], self.threshold)):
+                entities = answer["entities"]
                 spans = [
-                    doc.char_span(each["start"], each["end"], each["type"], alignment_mode="expand") for each in found
+                    doc.char_span(entity["start"], entity["end"], entity["type"], alignment_mode="expand")
+                    for entity in entities
                 ]
                 if key:
                     doc.spans[key] = SpanGroup(
-                        doc, name=key, attrs={"scores": [each["probability"] for each in found]}, spans=spans
+                        doc, name=key, attrs={"scores": [entity["probability"] for entity in entities]}, spans=spans
                     )
                 if not self.spans_key:
                     free = [span for span in spans if not any(token.ent_type for token in span)]
@@ -109,41 +110,54 @@ class Component:
         return self
 
 
-def _as_doc(given: Doc, analysis: Analysis) -> Doc:
-    text, pieces, places = analysis.text, list[tuple[int, int, Word, Word | None]](), dict[int, int]()
+class _Piece(NamedTuple):
+    """One of spaCy's tokens. `head` is the word that it hangs from."""
+
+    start: int
+    end: int
+    word: Word
+    head: Word | None
+
+
+def _as_doc(given: Doc, analysis: PlaitDoc) -> Doc:
+    text, pieces, places = analysis.text, list[_Piece](), dict[tuple[int, int], int]()
 
     def add_space(end: int, beside: Word | None) -> None:
         """spaCy keeps one space with the token before, and makes a token of any more."""
-        start = pieces[-1][1] + text.startswith(" ", pieces[-1][1]) if pieces else 0
-        pieces.extend([(start, end, _SPACE, beside)] * (start < end))
+        start = pieces[-1].end if pieces else 0
+        if (start := start + 1 if pieces and text.startswith(" ", start) else start) < end:
+            pieces.append(_Piece(start, end, _SPACE, beside))
 
-    for sentence in analysis.sentences:
-        heads = [None, *sentence.words]
-        for token in sentence.tokens:
-            add_space(token.start, pieces[-1][2] if pieces else token.words[0])
-            # A Doc must spell its text. Where a token's words do not, the one nearest the root stands for all.
-            is_spelled = token.words[0].end < token.end
-            places |= {id(word): len(pieces) + at * is_spelled for at, word in enumerate(token.words)}
-            kept = token.words if is_spelled else [min(token.words, key=partial(_depth, sentence.words))]
-            pieces += [(word.start, word.end, word, heads[word.head]) for word in kept]
-    add_space(len(text), pieces[-1][2] if pieces else None)
+    for token in analysis.tokens:
+        add_space(token.start, pieces[-1].word if pieces else token.words[0])
+        # A Doc must spell its text. Where a token's words do not, the one nearest the root stands for all.
+        is_spelled = token.words[0].end < token.end
+        places |= {_key(word): len(pieces) + (at if is_spelled else 0) for at, word in enumerate(token.words)}
+        kept = token.words if is_spelled or len(token.words) == 1 else [min(token.words, key=_depth)]
+        pieces += [_Piece(word.start, word.end, word, word.parent) for word in kept]
+    add_space(len(text), pieces[-1].word if pieces else None)
 
     def column(name: str) -> list[str]:
-        return [value if (value := getattr(word, name)) != "_" else "" for _, _, word, _ in pieces]
+        return [value if (value := getattr(piece.word, name)) != "_" else "" for piece in pieces]
 
+    next_starts = [*(piece.start for piece in pieces[1:]), len(text)]
     doc = Doc(
         given.vocab,
-        words=[text[start:end] for start, end, _, _ in pieces],
-        spaces=[own[1] < following for own, following in zip(pieces, [*(each[0] for each in pieces[1:]), len(text)])],
+        words=[text[piece.start : piece.end] for piece in pieces],
+        spaces=[piece.end < start for piece, start in zip(pieces, next_starts)],
         tags=column("xpos"),
         pos=column("upos"),
         morphs=column("feats"),
         lemmas=column("lemma"),
-        heads=[at if head is None else places[id(head)] for at, (*_, head) in enumerate(pieces)],
-        deps=["ROOT" if head is None else word.deprel for _, _, word, head in pieces],
+        heads=[at if piece.head is None else places[_key(piece.head)] for at, piece in enumerate(pieces)],
+        deps=["ROOT" if piece.head is None else piece.word.deprel for piece in pieces],
     )
     _carry_over(given, doc)
     return doc
+
+
+def _key(word: Word) -> tuple[int, int]:
+    return word.sentence.start, word.index
 
 
 def _carry_over(given: Doc, doc: Doc) -> None:
@@ -186,8 +200,8 @@ def _pipeline_scores(examples: list[Example]) -> dict[str, Any]:
     return scores | Scorer.score_deps(examples, "dep", getter=relation, ignore_labels=("p", "punct"))
 
 
-def _depth(words: list[Word], word: Word) -> int:
-    return word.head and 1 + _depth(words, words[word.head - 1])
+def _depth(word: Word) -> int:
+    return 0 if word.parent is None else 1 + _depth(word.parent)
 
 
 @Language.factory("plait", assigns=["doc.ents", "doc.spans"], default_config={"spans_key": None, "threshold": None})

@@ -27,7 +27,7 @@ def test_predict_fills_two_fields_and_keeps_the_rest(command, model):
     write("in", text.format(*["_\t_"] * 3))
     assert command("predict", model, "in") == text.format("2\tdet", "3\tnsubj", "0\troot")
     notes = [line.split("\t")[-1] for line in command("predict", model, "in", "--probabilities").splitlines()]
-    assert 0.9 < float(notes[3].removeprefix("A=b |ArcProb=")) <= 1
+    assert 0.9 < float(notes[3].removeprefix("A=b|ArcProb=")) <= 1
 
 
 def test_files_as_people_save_them(command, model, tmp_path):

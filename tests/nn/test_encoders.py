@@ -68,7 +68,7 @@ def test_a_parser_learns(order, tmp_path):
 
 
 def test_pairs_of_arcs_cannot_run_away(tmp_path):
-    network = Parser(encoder="bilstm", epochs=1).fit(write(tmp_path / "train", conllu(TEST))).models.network
+    network = Parser(encoder="bilstm", epochs=1).fit(write(tmp_path / "train", conllu(TEST))).neural.network
     states = 1e4 * torch.randn(1, 4, network.encoder.width, generator=torch.Generator().manual_seed(0))
     for kind in ("siblings", "grandparents"):
         scores = network.score(kind, states.to(network.root.device), np.array([[0], [1], [2], [3]])).scores

@@ -83,9 +83,9 @@ def test_trains_on_trees_with_missing_heads(order, rng):
 
 def test_the_treebank_decides_on_projectivity():
     crossing = with_heads(next(each for each in TRAIN if len(each) == 4), [3, 4, 0, 3])
-    assert not Parser(1, epochs=1).fit([*TRAIN[:5], crossing]).projective
+    assert not Parser(1, epochs=1).fit([*TRAIN[:5], crossing]).is_projective
     with pytest.warns(InputWarning, match="1 of 61 training trees have crossing arcs"):
-        assert Parser(1, epochs=1).fit([*TRAIN, crossing]).projective
+        assert Parser(1, epochs=1).fit([*TRAIN, crossing]).is_projective
 
 
 def test_missing_tags_are_pointed_out(parser):

@@ -14,19 +14,20 @@ from spacy.training import Example
 from udtools import Validator, udeval
 
 import plait
-from plait.data.analysis import Word
-from plait.data.treebanks.dependencies import read_treebank
-from plait.data.treebanks.running_text import as_analysed, text_of
+from plait.data.doc import Doc
+from plait.data.treebanks.conllu import as_running_text, read_treebank, running_text
 from plait.errors import InputWarning
 from plait.features.normalizer import Normalizer
-from plait.learning.likelihood import Lesson, negative_log_likelihood
-from plait.metrics.ud import score_analyses
+from plait.learning.likelihood import negative_log_likelihood
+from plait.metrics.running_text import UDMetric
 from plait.tasks import Pipeline
+from plait.tasks.base.options import Options
+from plait.tasks.base.training import TrainingData
 from plait.tasks.parser.parts import every_arc
+from plait.tasks.parser.scorer import Candidates
 from plait.tasks.pipeline import segmenter
 from plait.tasks.pipeline.lattice import Lattice
 from plait.tasks.pipeline.lemmatizer import Lemmatizer
-from plait.tasks.pipeline.sparse import with_roots
 from plait.tasks.pipeline.typography import quotation_marks
 
 STORY = "The dogs walked du café. The fish lookedn't du birds?"
@@ -48,6 +49,11 @@ def saved(folder, text, name="train.conllu"):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return Pipeline(epochs=2).fit(saved(tmp_path_factory.mktemp("pipeline"), treebank(60)))
+
+
+def trained_stage(stage, docs):
+    stage.train_within(TrainingData(docs, None, [], Options(), None, {}), Normalizer(), 0)
+    return stage
 
 
 def predicted(model, path, **options):
@@ -88,7 +94,7 @@ def test_it_learns_every_column_from_raw_text(inference, tmp_path):
 def test_with_an_encoder(tmp_path):
     trained = Pipeline(encoder="bilstm", epochs=10).fit(saved(tmp_path, treebank(16)))
     assert trained.score(saved(tmp_path, treebank(10, 1))) > 0.9
-    assert trained.syntax.tables["ends"].values.any()
+    assert trained.tables["ends"].values.any()
 
 
 def test_words_and_their_offsets(model):
@@ -127,9 +133,9 @@ def test_any_text_gives_valid_output_that_holds_all_of_it(model, text, tmp_path)
 @pytest.mark.parametrize("gap", [" ", " \r\n\r\n"])
 def test_blocks_may_end_anywhere(model, is_eager, gap, monkeypatch):
     monkeypatch.setattr(segmenter, "_SHORT_PARAGRAPH", 150)
-    text, how = (STORY + gap) * 12, (model.normalizer, segmenter.Layout())
-    found = model.segmenter.stream((text[at : at + 17] for at in range(0, len(text), 17)), *how, is_eager)
-    ours, whole = [each for part in found for each in part], model.segmenter.cut(text, *how)
+    text = (STORY + gap) * 12
+    blocks = (text[at : at + 17] for at in range(0, len(text), 17))
+    ours, whole = list(model.segmenter.sentences_of(blocks, Options(), is_eager)), model.segmenter.cut(text, Options())
     assert [(s.start, s.end, s.starts_paragraph) for s in ours] == [(s.start, s.end, s.starts_paragraph) for s in whole]
     assert "".join(each.spaces_before + each.text + each.tokens[-1].spaces_after for each in ours) == text
 
@@ -236,9 +242,10 @@ def test_an_address_is_one_token(model, address):
 
 
 def test_a_known_word_has_its_lemma_in_any_capitals():
-    lemmatizer = Lemmatizer.fit([Word("were", 0, 0, 0, "be", "AUX", "VBD")], 0, None)
-    lemmatizer.lemmatize(words := [Word("WERE", 0, 0, 0, "_", "AUX", "VBD"), Word("Were", 0, 0, 0, "_", "AUX", "VBP")])
-    assert [word.lemma for word in words] == ["be", "be"]
+    known = Doc(None, ["were"], {"lemma": ["be"], "upos": ["AUX"], "xpos": ["VBD"]})
+    new = Doc(None, ["WERE", "Were"], {"upos": ["AUX", "AUX"], "xpos": ["VBD", "VBP"]})
+    trained_stage(Lemmatizer(), [known]).process([new], Options())
+    assert new.column("lemma") == ["be", "be"]
 
 
 def test_labels_that_are_not_universal_are_written_as_ones_that_are(tmp_path):
@@ -252,10 +259,12 @@ def test_labels_that_are_not_universal_are_written_as_ones_that_are(tmp_path):
 def test_scores_are_the_official_ones(model, seed, tmp_path):
     rng, gold = random.Random(seed), saved(tmp_path, treebank(12, seed))
     # Spaces in the wrong places make every kind of mismatch.
-    text = "".join(each * (rng.random() < 0.8 or each != " ") + " " * (rng.random() < 0.05) for each in text_of(gold))
+    whole = running_text(sentences := list(as_running_text(read_treebank(gold))))
+    text = "".join(each * (rng.random() < 0.8 or each != " ") + " " * (rng.random() < 0.05) for each in whole)
     predicted(model, saved(tmp_path, text, "in.txt"))
     theirs = udeval.evaluate(*(udeval.load_conllu_file(str(each)) for each in (gold, tmp_path / "out.conllu")))
-    ours = score_analyses([each for _, each in as_analysed(read_treebank(gold), "")], model(text).sentences)
+    ours = UDMetric().over([(Doc.of_sentences(whole, sentences), model(text))])
+    del ours["upos_calibration_error"], ours["arc_calibration_error"]
     assert ours["las"] < ours["word_f1"] < 100
     names = ["Tokens", "Sentences", "Words", "UPOS", "XPOS", "UFeats", "AllTags", "Lemmas", "UAS", "LAS"]
     assert_allclose(
@@ -265,22 +274,18 @@ def test_scores_are_the_official_ones(model, seed, tmp_path):
 
 def test_the_joint_graph_scores_an_arc_with_the_tags_at_its_ends(model, rng):
     """Its gradient, through the arcs' factors too, is that of its loss."""
-    syntax, words = model.syntax, model._words(model("The fish walked", tokenized=True).sentences)
-    rooted, is_root = with_roots(words, model.resources)
-    lattice = Lattice.of(
-        is_root, np.array([[0, 1], [2, -1], [3, 0]]), np.log([[0.6, 0.4], [1, 1e-300], [0.7, 0.3]]), len(model.tags)
-    )
+    rooted = model.tagger.rooted(model._words(model("The fish walked", tokenized=True).sentences))
+    logs = np.log([[0.6, 0.4], [1, 1e-300], [0.7, 0.3]])
+    lattice = Lattice.of(np.arange(4) == 0, np.array([[0, 1], [2, -1], [3, 0]]), logs, len(model.tags))
     lattice.scores[2, 1] = -np.inf
-    batch, weights = syntax.attributes.encode(rooted, lattice.tags[:, 0]), syntax.parser.scorer.weights
+    batch, weights = model.coupler.attributes.encode(rooted, lattice.tags[:, 0]), model.sparse.arcs.table
     start, direction = weights.values, rng.normal(size=len(weights.values))
 
     def loss(step):
         weights.values = start / np.float64(10) + step * direction
-        arcs = syntax.parser.scorer.build(batch, every_arc(batch.lengths), False, np.zeros((1, 4, 4), bool))
-        joint = syntax._join(batch, arcs, lattice.at(np.arange(4)[None]))
-        lesson = Lesson(
-            joint.graph, {joint.tree: np.array([[-1, 2, 3, 0]]), joint.chain: np.array([[0, 1, 0, 1]])}, joint.sources
-        )
+        trees = model.sparse.graph(batch, False, Candidates(every_arc(batch.lengths), np.zeros((1, 4, 4), bool)))
+        joint = model.coupler.join(trees, lattice, np.arange(4)[None], None)
+        lesson = joint.lesson({joint["tree"]: np.array([[-1, 2, 3, 0]]), joint.chain: np.array([[0, 1, 0, 1]])})
         return negative_log_likelihood(lesson, lambda graph: plait.belief_propagation(graph, 500, 1e-11))
 
     try:
@@ -345,15 +350,14 @@ def test_a_treebank_of_one_paragraph_teaches_how_texts_begin_and_what_abbreviati
     rows = [[{"form": form, "head": int(at > 0), "deprel": "dep"} for at, form in enumerate(each)] for each in forms]
     for each in rows[1:]:
         each[-2]["misc"] = "SpaceAfter=No"
-    sentences = [each for _, each in as_analysed(read_treebank(rows), "rows")]
-    found = segmenter.Segmenter.fit(sentences, Normalizer(), 0, None)
-    [sentence] = found.cut("It costs approx. 40 euros.", Normalizer(), segmenter.Layout())
+    cutter = trained_stage(segmenter.Segmenter(), list(as_running_text(read_treebank(rows))))
+    [sentence] = cutter.cut("It costs approx. 40 euros.", Options())
     assert [token.text for token in sentence.tokens] == ["It", "costs", "approx.", "40", "euros", "."]
 
 
 def test_a_long_paragraph_is_cut_alike_as_a_string_and_as_a_file(model, tmp_path, monkeypatch):
     blocks = []
-    monkeypatch.setattr(model.segmenter, "stream", lambda given, **_: [blocks.append(list(given)) or []])
+    monkeypatch.setattr(model.segmenter, "sentences_of", lambda given, *_, **__: blocks.append(list(given)) or [])
     text = "The dog walked du cat. " * 9_000
     model.predict([text]), model.predict(saved(tmp_path, text, "long.txt"))
     assert blocks[0] == blocks[1] and len(blocks[0]) > 1

@@ -235,6 +235,10 @@ class Doc:
             return self._sentences
         return [self] if self.forms else []
 
+    @sentences.setter
+    def sentences(self, sentences: list[Doc]) -> None:
+        self._sentences = sentences
+
     @property
     def words(self) -> list[Word]:
         return [Word(sentence, index) for sentence in self.sentences for index in range(len(sentence))]

@@ -93,7 +93,8 @@ class Resources(NamedTuple):
 
     @classmethod
     def from_saved(cls, saved: ModelState) -> "Resources":
-        vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in saved.settings else None
-        gazetteer = Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in saved.settings else None
-        patterns = Patterns.from_saved(saved.part("patterns")) if "patterns" in saved.settings else None
+        present = {name for name, settings in saved.settings.items() if settings is not None}
+        vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in present else None
+        gazetteer = Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in present else None
+        patterns = Patterns.from_saved(saved.part("patterns")) if "patterns" in present else None
         return cls(vectors, gazetteer, patterns)

@@ -134,16 +134,85 @@ def _entities(settings: Settings, arrays: Arrays) -> None:
     settings["span_features"] = _move(settings, arrays, "spans", "span_features")
 
 
+def _rename(arrays: Arrays, old: str, new: str) -> None:
+    """One array, with its squared gradients if it has those."""
+    for ending in ("", ".squares"):
+        if old + ending in arrays:
+            arrays[new + ending] = arrays.pop(old + ending)
+
+
+def _indexed(arrays: Arrays, old: str, new: str, labels: list[str]) -> Settings:
+    """The features and weights of one head, as an `IndexedScorer`."""
+    _rename(arrays, f"{old}.features", f"{new}/features")
+    _rename(arrays, f"{old}.weights", f"{new}/weights")
+    return {"labels": labels, "pooled": False, "names": {}}
+
+
+_NO_FUNCTION = {"function": None, "fingerprint": None}
+
+
+def _tree_task(
+    settings: Settings, arrays: Arrays, scorers: Settings, old: str, has_pairs: bool, **parameters: Any
+) -> None:
+    """What the parser and the pipeline share. The arrays of the `scorers` are under `old`."""
+    settings |= {"usage": "usage", "is_projective": settings["projective"], "sparse": None, "neural": None}
+    if "templates" not in scorers:
+        _move({}, arrays, old, "neural")
+        settings["neural"], parameters = scorers, parameters | {"encoder": scorers["name"], "freeze": scorers["freeze"]}
+    else:
+        for table in ("arcs", "pruner"):
+            _rename(arrays, f"{old}/{table}", f"sparse/{table}/weights")
+        has_pruner = parameters.get("order") != 1
+        settings["sparse"] = scorers | {"is_second_order": has_pairs, "arcs": {}, "pruner": {} if has_pruner else None}
+        labeller = _indexed(arrays, f"{old}/labels", "sparse/labeller", settings["labels"])
+        settings["sparse"] |= {"labeller": labeller, "user_features": _NO_FUNCTION}
+    _task(settings, arrays, **parameters)
+
+
 def _parser(settings: Settings, arrays: Arrays) -> None:
-    pass
+    settings["fields"], parameters = settings["inputs"], {name: settings[name] for name in ("projective", "inputs")}
+    _tree_task(
+        settings, arrays, settings["scorers"], "scorers", settings["order"] == 2, order=settings["order"], **parameters
+    )
 
 
 def _pipeline(settings: Settings, arrays: Arrays) -> None:
-    pass
+    syntax, inference = settings["syntax"], settings["inference"]
+    scorers = "network" if "network" in syntax else "parser"
+    _tree_task(settings, arrays, syntax[scorers], f"syntax/{scorers}", inference != "mean-field", inference=inference)
+    settings |= {"tags": {"triples": settings["tags"]}, "tagger": None, "tables": {}}
+    if scorers == "network":
+        settings["tables"] = {name: f"syntax/{name}" for name in ("steps", "ends")}
+    else:
+        _move({}, arrays, "syntax/proposer/reader", "tagger/proposer")
+        _move({}, arrays, "syntax/proposer", "tagger")
+        _move({}, arrays, "syntax/first_pass", "tagger/chain")
+        settings["tagger"] = syntax["first_pass"] | {
+            "proposer": _NO_FUNCTION | syntax["proposer"]["reader"],
+            "chain": {},
+        }
+    segmenter, multiwords, lemmatizer = (settings[name] for name in ("segmenter", "multiwords", "lemmatizer"))
+    _move({}, arrays, "segmenter/reader", "segmenter/scorer")
+    segmenter |= {"rule": segmenter["units"], "known": {"counts": segmenter["known"]}, "transition": "transition"}
+    segmenter["scorer"] = _NO_FUNCTION | segmenter["reader"]
+    rules = [[token, *words] for token, words in multiwords["rules"]]
+    multiwords |= {"rules": {"rows": rules, "templates": multiwords["templates"]}, "scorer": {}}
+    edits = [[upos, *edit] for upos, edit in lemmatizer["edits"]]
+    lemmatizer["dictionary"] = {"entries": lemmatizer["known"], "edits": edits, "templates": lemmatizer["templates"]}
+    lemmatizer["scorer"] = {}
+    for name in ("multiwords", "lemmatizer"):
+        _rename(arrays, f"{name}/weights", f"{name}/scorer/weights")
+    for stage in (segmenter, multiwords, lemmatizer):
+        stage |= {"normalizer": settings["normalizer"], "calibrations": {}, "examples": settings["examples"]}
+        _task(stage, {})
 
 
 def _constituency(settings: Settings, arrays: Arrays) -> None:
-    pass
+    _task(settings, arrays)
+    settings["templates"] = {"word_texts": settings["word_templates"], "span_texts": settings["span_templates"]}
+    settings |= {"labels": {"chains": settings["chains"]}, "function": _NO_FUNCTION}
+    for part in ("first", "last", "span"):
+        settings[part] = _indexed(arrays, part, part, [" ".join(chain) for chain in settings["chains"]])
 
 
 def _aligner(settings: Settings, arrays: Arrays) -> None:

@@ -171,11 +171,11 @@ class ParserSettings(TaskSettings):
     freeze: Freeze = False
     vectors: Vectors = None
     gazetteer: Gazetteer = None
+    features: Features = None
 
     task = "parser"
-    reading_options = ()
     training_data = "CoNLL-U. A HEAD of _ is unknown, and is summed over."
-    fit_options = ("checkpoint",)
+    fit_options = ("checkpoint", "unknown", "either")
     predict_options = ("decode", "keep", "n_best")
     evaluate_options = ("decode", "confusion", "errors")
     decodings = ("min-risk", "map", "dual")
@@ -190,12 +190,12 @@ class PipelineSettings(TaskSettings):
     freeze: Freeze = False
     vectors: Vectors = None
     gazetteer: Gazetteer = None
+    features: Features = None
 
     task = "pipeline"
     training_data = "A treebank in CoNLL-U."
-    can_continue = False
-    fit_options = ()
-    predict_options = ("line_breaks", "presegmented", "tokenized", "keep")
+    fit_options = ("checkpoint", "unknown")
+    predict_options = ("line_breaks", "presegmented", "tokenized", "keep", "n_best")
     file_options = ("offsets",)
 
 
@@ -203,10 +203,11 @@ class PipelineSettings(TaskSettings):
 class ConstituencySettings(TaskSettings):
     """A constituency parser for tagged sentences."""
 
+    features: Features = None
+
     task = "constituency"
-    reading_options = ()
     training_data = "Trees in Penn brackets."
-    fit_options = predict_options = ()
+    predict_options = ("keep", "n_best")
 
 
 @dataclass(eq=False)

@@ -64,7 +64,9 @@ def read_conllu(lines: Iterable[str], name: str) -> Iterator[Doc]:
 
 def given_words(sentences: Iterable[Sequence[str | Mapping[str, Any]]]) -> Iterator[Doc]:
     """Sentences in which a word is its form, or a mapping from the names of fields, in either case, to values."""
-    return read_conllu(_as_lines(sentences), source_name(None))
+    for sentence in read_conllu(_as_lines(sentences), source_name(None)):
+        # An empty list is an input like any other, and no blank line of a file.
+        yield sentence if sentence.forms else sentence.replace(location=sentence.location._replace(lines=()))
 
 
 def read_treebank(source: Any) -> Iterator[Doc]:

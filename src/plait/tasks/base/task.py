@@ -20,6 +20,7 @@ from plait.features.encoding import Encoding
 from plait.features.normalizer import Normalizer
 from plait.features.resources import Resources
 from plait.features.scorer import Scorer
+from plait.features.user_features import UserFeatures
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.exact import exact
 from plait.kernels import Ints
@@ -415,6 +416,17 @@ class Task(TaskSettings, Model):
     def summary(self) -> dict[str, Any]:
         """Labels, sizes and whatever else `plait inspect` should show."""
         return {}
+
+    @property
+    def user_features(self) -> UserFeatures:
+        """Those of the setting `features`, wherever the task keeps them."""
+        return UserFeatures()
+
+    def _use_features(self, function: Any) -> None:
+        if not self.user_features.name:
+            super()._use_features(function)
+        self.user_features.use(function)
+        self.features = function
 
     def _options(self, method: str, values: Sequence[Any], named: dict[str, Any]) -> Options:
         names = self.options_of(method)

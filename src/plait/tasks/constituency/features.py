@@ -4,12 +4,14 @@ In a template, f and l are a span's first and last words, x its size, and b coun
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from plait.data.treebanks.trees import Tree
+from plait.data.doc import Doc
 from plait.features.hashing import ABSENT, Hashes, mix
+from plait.features.matrix import FeatureMatrix
 from plait.features.normalizer import Normalizer
 from plait.features.parts import PartTemplates, attributes_in, size_class
 from plait.features.templates import Templates
@@ -28,6 +30,7 @@ _KINDS = {
 _BRACKETS = dict.fromkeys(("(", "[", "-LRB-", "-LSB-", "（"), 1) | dict.fromkeys((")", "]", "-RRB-", "-RSB-", "）"), -1)
 _CODES = {"x": {"size": 8}, "b": {**dict.fromkeys(_KINDS, 3), "open": 2}}
 # The hashes that `_spans` makes of the tags inside.
+_CONTENT_NAMES = ("its tags", "its outline", "tag before, outline", "outline, tag after", "its tags and those around")
 _CONTENTS = 5
 
 _TAGS = [f"input2[{at}]" for at in range(-3, 4)]
@@ -57,29 +60,38 @@ class EncodedTrees(NamedTuple):
     landmarks: Ints  # (words + 1, kinds + 1): how many of each kind come before, and how many brackets are open
 
 
+@dataclass(eq=False)
 class SpanTemplates:
-    def __init__(self, word_texts: Sequence[str], span_texts: Sequence[str]) -> None:
-        self.words, self._names = Templates(word_texts, inputs=2), attributes_in(span_texts, "fl")
-        self.spans = PartTemplates(span_texts, "fl", self._names, _CODES)
+    word_texts: list[str]
+    span_texts: list[str]
 
-    def encode(self, trees: Sequence[Tree], normalizer: Normalizer) -> EncodedTrees:
-        forms = normalizer.words([word for tree in trees for word in tree.words])
-        tags = normalizer.column([tag for tree in trees for tag in tree.tags])
+    def __post_init__(self) -> None:
+        self.words, self._names = Templates(self.word_texts, inputs=2), attributes_in(self.span_texts, "fl")
+        self.spans = PartTemplates(self.span_texts, "fl", self._names, _CODES)
+
+    def encode(self, docs: Sequence[Doc], normalizer: Normalizer) -> EncodedTrees:
+        forms = normalizer.words([form for doc in docs for form in doc.forms])
+        tags = normalizer.column([tag for doc in docs for tag in doc.column("xpos")])
         named = {"tag": tags, "letter": [tag[:1] if tag.isupper() else tag for tag in tags]}
-        words = Words([forms, tags], np.array([len(tree) for tree in trees]), named)
-        marks = [[tag in kind for tag in tags] for kind in _KINDS.values()] + [
-            [_BRACKETS.get(each, 0) for each in forms]
+        words = Words([forms, tags], np.array(list(map(len, docs)), dtype=np.int64), named)
+        marks = [
+            *([tag in kind for tag in tags] for kind in _KINDS.values()),
+            [_BRACKETS.get(form, 0) for form in forms],
         ]
         landmarks = np.pad(np.array(marks, dtype=np.int32).T, [(1, 0), (0, 0)]).cumsum(axis=0, dtype=np.int32)
         contents = words.attributes(["tag", "letter", "tag[-1]", "tag[1]"])
         return EncodedTrees(words, words.attributes(self._names), contents, np.ascontiguousarray(landmarks))
 
-    def span_keys(self, corpus: EncodedTrees, chosen: Ints) -> tuple[Ints, Hashes]:
-        """(3, P) item, first and last word of every span of these sentences; and their features (P, templates)."""
+    def span_features(self, corpus: EncodedTrees, chosen: Ints) -> tuple[Ints, FeatureMatrix]:
+        """(3, P) item, first and last word of every span of these sentences; and their features.
+
+        They can be spelled only for a corpus of one sentence.
+        """
         starts, lengths = corpus.words.starts[chosen], corpus.words.lengths[chosen]
         positions, roles, contents = _spans(starts, lengths, corpus.contents, corpus.landmarks)
-        own = np.concatenate([corpus.attributes[start : start + length] for start, length in zip(starts, lengths)])
-        return positions, np.hstack([self.spans.rows(own, roles, 2**31).astype(np.uint64) << np.uint64(33), contents])
+        attributes = np.concatenate([corpus.attributes[start : start + size] for start, size in zip(starts, lengths)])
+        of_contents = FeatureMatrix(contents, None, lambda _, column: _CONTENT_NAMES[column])
+        return positions, self.spans.features(attributes, roles, None, corpus.words).beside(of_contents)
 
 
 @kernel

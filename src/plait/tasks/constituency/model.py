@@ -1,170 +1,246 @@
 """A constituency parser: a CRF over labelled spans, decoded by minimum risk."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
-from typing import IO, Any, Self, TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from plait.data.files import PathLike, source_name
-from plait.data.streaming import chunks
-from plait.data.treebanks.trees import BracketScorer, Node, Tree, Trees, read_trees
+from plait.data.doc import Doc
+from plait.data.marks import Marks
+from plait.data.tree import Node, Tree
 from plait.errors import InputError
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.linear import IndexedScorer
+from plait.features.matrix import FeatureMatrix
 from plait.features.normalizer import Normalizer
-from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Floats, Ints
+from plait.features.scorer import Head, Scoring
+from plait.features.user_features import UserFeatures
+from plait.features.weights import MOST_WEIGHTS
+from plait.features.words import Batch
+from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
-from plait.metrics.report import Report
-from plait.store.model_file import ModelState
-from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, SpanTemplates
-from plait.tasks.constituency.labels import PhraseLabels
-from plait.tasks.constituency.scorer import SpanScorer
-from plait.tasks.model import OnProgress, TaskModel, check_words, default_training
-
-_Result = TypeVar("_Result")
+from plait.learning.settings import OnProgress, Training
+from plait.metrics.trees import BracketMetric
+from plait.tasks.base.batch import Encoded, Evidence, TaskBatch, TaskGraph, TaskPosterior
+from plait.tasks.base.explanation import explained
+from plait.tasks.base.options import Options
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.task import Task
+from plait.tasks.base.training import TrainingData, default_training
+from plait.tasks.calibration import Outcomes, rounded
+from plait.tasks.constituency.features import SPAN_TEMPLATES, WORD_TEMPLATES, EncodedTrees, SpanTemplates
+from plait.tasks.constituency.labels import PhraseLabels, chains_of, gold_labels, held_to, is_open
+from plait.tasks.constituency.n_best import likeliest_trees
+from plait.tasks.settings import ConstituencySettings
 
 # A phrase is worth its probability less this. The best threshold for F1 is about half the F1 reached.
 THRESHOLD = 0.35
-_BATCH_CELLS = 4_000
+# How often a feature must occur in training.
+_FEWEST = 2
 
 
-class ConstituencyParser(TaskModel):
-    """Parses tagged sentences into ordinary Penn trees, without traces or function tags."""
+@dataclass
+class SpanData(Encoded):
+    """`by_word` scores the spans that start at each word, and those that end there. `gold` has each tree's spans."""
 
-    task = "constituency"
-    labels: PhraseLabels
-    scorer: SpanScorer
+    corpus: EncodedTrees
+    by_word: list[Scoring]
+    gold: Sequence[Ints] = ()
 
-    def __init__(self, **training: Any) -> None:
-        super().__init__(**training)
 
-    def fit(self, train: Trees, dev: Trees | None = None, progress: OnProgress = None) -> Self:
-        trees = _read_gold(train, "train on")
-        if not any(tree.nodes for tree in trees):
-            raise InputError("the trees have no phrases to learn from", source_name(train))
-        labels = PhraseLabels.fit(trees, self.labels.chains if self._continues else [()])
-        return self._fit(trees, labels, None if dev is None else _read_gold(dev, "score"), progress)
+@dataclass(eq=False, kw_only=True)
+class SpanGraph(TaskGraph):
+    """`allowed` is what the phrases to keep leave of the `scores` (B, n, n, L)."""
 
-    def _fit(
-        self, trees: Sequence[Tree], labels: PhraseLabels, dev: Sequence[Tree] | None, progress: OnProgress
-    ) -> Self:
+    scores: Floats
+    allowed: Bools | None
+
+
+@dataclass(eq=False)
+class ConstituencyParser(ConstituencySettings, Task):
+    """Parses tagged sentences into ordinary Penn trees, without traces or function tags.
+
+    A span scores by the features of its first word, by those of its last, and by its own.
+    """
+
+    layer, output_format, examples_are = "tree", "trees", "trees"
+
+    labels: PhraseLabels = learnt(PhraseLabels([()]))
+    # The label of the outer bracket.
+    wrapper: str | None = learnt()
+    templates: SpanTemplates = learnt()
+    function: UserFeatures = learnt(UserFeatures())
+    first: IndexedScorer = learnt(IndexedScorer())
+    last: IndexedScorer = learnt(IndexedScorer())
+    span: IndexedScorer = learnt(IndexedScorer())
+
+    def fit_with_labels(self, docs: Sequence[Doc], labels: PhraseLabels, progress: OnProgress = None) -> Self:
+        """For a new model that is a part of another, whose copies must number their labels alike."""
         self.labels = labels
-        if not self._continues:
+        return self._fit(docs, None, progress, Options(calibrate=False), self.choices)
+
+    def without_gold(self, doc: Doc) -> Doc:
+        return doc.replace(tree=Tree(doc.forms, doc.column("xpos")))
+
+    def default_training(self, docs: TrainingData) -> Training:
+        defaults = default_training(self.examples, bool(docs.dev), steps=1_000, fewest_epochs=3)
+        return replace(defaults, batch_size=min(defaults.batch_size, 8), learning_rate=0.05)
+
+    def initialize(self, docs: TrainingData) -> SpanData:
+        trees = [doc.tree for doc in docs]
+        if self.is_trained or len(self.labels) == 1:
+            self.labels = PhraseLabels.fit(trees, self.labels.chains, docs.options.marks)
+        if len(self.labels) == 1:
+            raise InputError("the trees have no phrases to learn from", docs.name)
+        if not self.is_trained:
             self.wrapper = Counter(tree.wrapper for tree in trees).most_common(1)[0][0]
-            self.normalizer = Normalizer.fit([word for tree in trees for word in tree.words])
-        templates = self.scorer.templates if self._continues else SpanTemplates(WORD_TEMPLATES, SPAN_TEMPLATES)
-        corpus, gold = templates.encode(trees, self.normalizer), list(map(labels.spans, trees))
-        scorer = SpanScorer.untrained(templates, corpus, gold, len(labels))
-        self.scorer, self.is_trained = scorer.joined(self.scorer) if self._continues else scorer, True
-        defaults = default_training(self._count_in(len(trees)), dev is not None, steps=1_000, fewest_epochs=3)
-        training = self._settle_training(replace(defaults, batch_size=min(defaults.batch_size, 8), learning_rate=0.05))
-        self.scorer.fit(corpus, gold, training, None if dev is None else lambda: self._score(dev)["f1"], progress)
-        return self
+            self.normalizer = Normalizer.fit([form for doc in docs for form in doc.forms])
+            self.templates, self.function = SpanTemplates(WORD_TEMPLATES, SPAN_TEMPLATES), UserFeatures(self.features)
+        corpus, gold = self.templates.encode(docs, self.normalizer), list(map(self.labels.spans, trees))
+        self.user_features.take_fingerprint(corpus.words)
+        heads, lengths, on_phrases = [Head(self.labels.names)], corpus.words.lengths, []
+        # Of the spans' own features, only those that recur on gold phrases: nearly all others would be noise.
+        for chosen in batches.in_order(lengths**2):
+            positions, features = self.templates.span_features(corpus, chosen)
+            grids = gold_labels([gold[sentence] for sentence in chosen], lengths[chosen].max())
+            on_phrases.append(features.keys[grids[*positions] > 0])
+        self.span.grow(heads, FeatureMatrix(np.concatenate(on_phrases)), _FEWEST, MOST_WEIGHTS // 4)
+        features = self._word_features(corpus)._replace(spell=None)
+        by_word = [end.prepare(heads, features, None, _FEWEST, MOST_WEIGHTS // 8) for end in (self.first, self.last)]
+        return SpanData(docs, lengths**2, corpus, by_word, gold, answers=sum(map(len, gold)))
 
-    def predict(self, inputs: Trees) -> list[Tree]:
-        """A tree for each sentence, from its words and tags alone. `str` of one is its brackets."""
-        self._require_training()
-        return [tree for chunk in self._stream(inputs) for tree in chunk]
+    def encode(self, docs: list[Doc], options: Options) -> SpanData:
+        features = self._word_features(corpus := self.templates.encode(docs, self.normalizer))
+        sizes = np.maximum(corpus.words.lengths, 1) ** 2
+        return SpanData(docs, sizes, corpus, [self.first.read(features), self.last.read(features)])
 
-    def graph(self, inputs: Trees) -> FactorGraph:
-        """The graph whose marginals `predict` decodes, with an item for each sentence.
+    def _word_features(self, corpus: EncodedTrees) -> FeatureMatrix:
+        return self.templates.words.features(corpus.words).beside(self.user_features.of(corpus.words))
 
-        Returns:
-            A graph whose part "spans" is a `SpanTree` (B, n, n, L). In `labels`, a unary chain of phrases is one label,
-            such as "S VP", and label 0 is "", for a span that is no phrase.
+    def build(self, batch: TaskBatch) -> SpanGraph:
+        corpus, (starting, ending) = batch.encoded.corpus, batch.encoded.by_word
+        words = Batch.of(corpus.words, batch.items)
+        [of_first] = starting(words._replace(positions=words.positions[:, :, None]))
+        [of_last] = ending(words._replace(positions=words.positions[:, None]))
+        (positions, features), (count, size) = self.templates.span_features(corpus, batch.items), words.positions.shape
+        rows = np.full((count, size, size, features.keys.shape[1]), -1, dtype=np.int32)
+        rows[*positions] = self.span.index.rows(features.keys)
+        scores = (of_span := self.span.weights[0].select(rows)).scores
+        scores += of_first.scores
+        scores += of_last.scores
+        allowed = self._around_given(batch.docs, scores.shape) if batch.options.keep else None
+        if allowed is not None:
+            scores[~allowed] = -np.inf
+        tree = SpanTree(scores, words.lengths)
+        sources = [(part, tree) for part in (of_first, of_last, of_span)]
+        return SpanGraph({"spans": tree}, sources, labels={"spans": self.labels.names}, scores=scores, allowed=allowed)
 
-        Raises:
-            InputError: as for `predict`, or there are no words.
-        """
-        self._require_training()
-        sentences = list(read_trees(inputs, allow_tagged=True))
-        check_words(sum(map(len, sentences)), inputs)
-        corpus = self.scorer.templates.encode(sentences, self.normalizer)
-        scores, _ = self.scorer.score(corpus, self.scorer.word_features(corpus), np.arange(len(sentences)))
-        spans = SpanTree(scores, corpus.words.lengths)
-        return FactorGraph(spans)._named({"spans": spans}, {"spans": self.labels.names})
+    def _around_given(self, docs: list[Any], shape: tuple[int, ...]) -> Bools:
+        """A binary tree in which nothing crosses a span has that span."""
+        allowed, marks = np.empty(shape, dtype=bool), Marks.for_keeping(self.labels.phrases)
+        allowed[...] = gold_labels([self.labels.spans(doc.tree) for doc in docs], shape[1])[..., None] >= 0
+        for item, doc in enumerate(docs):
+            for span, chain in chains_of(doc.tree.nodes).items():
+                allowed[item, *span] = self.labels.fitting(chain, marks)
+        return allowed
 
-    def evaluate(self, gold: Trees) -> Report:
-        """Labelled precision, recall and F1, by EVALB's conventions."""
-        self._require_training()
-        return self._score(_read_gold(gold, "score"))
+    def observe(self, graph: Any, batch: TaskBatch) -> Evidence:
+        """The gold is every binarisation of its tree. What is to be kept is in the graph already."""
+        if not batch.is_training:
+            return {}
+        held = held_to(graph.scores, [batch.encoded.gold[sentence] for sentence in batch.items])
+        for item, doc in enumerate(batch.docs if (marks := batch.options.marks) != Marks() else ()):
+            for span, chain in chains_of(doc.tree.nodes).items():
+                held[item, *span] = np.where(self.labels.fitting(chain, marks), graph.scores[item, *span], -np.inf)
+        return {graph["spans"]: SpanTree(held, graph["spans"].lengths)}
 
-    def _examples_in(self, source: Any) -> list[Any]:
-        return _read_gold(source, "train on")
+    def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
+        graph, spans, options = posterior.graph, posterior.structure("spans"), batch.options
+        decoded = self.labels.decode(spans.marginals, spans.lengths, THRESHOLD, graph.allowed)
+        for doc, nodes, scores in zip(batch.docs, decoded, graph.scores):
+            n_best, given = None, self._whole_labels(doc.tree.nodes) if options.keep else []
+            if options.n_best and len(doc):
+                ranked = likeliest_trees(scores[None, : len(doc), : len(doc)], self.labels, nodes, options.n_best)
+                n_best = [
+                    {"tree": str(self.tree(doc, _with_given(rival, given))), "probability": rounded(share)}
+                    for rival, share in ranked
+                ]
+            shares = self.calibrations["phrases"]([min(node.probability, 1 - 1e-9) for node in nodes]).tolist()
+            doc.tree = self.tree(
+                doc, _with_given([Node(*node[:3], share) for node, share in zip(nodes, shares)], given)
+            )
+            doc.annotate("tree", None, [node.probability for node in doc.tree.nodes], n_best=n_best)
 
-    def _write_predictions(self, source: PathLike, out: IO[str]) -> None:
-        for chunk in self._stream(source):
-            out.writelines(f"{tree}\n" for tree in chunk)
-            out.flush()
+    def _whole_labels(self, given: list[Node]) -> list[Node]:
+        marks, chains = Marks.for_keeping(self.labels.phrases), chains_of(given)
+        return [Node(*node[:3]) for node in given if not is_open(chains[node[:2]], marks)]
 
-    def _drawable(self, source: PathLike) -> Iterator[Tree]:
-        return (tree for chunk in self._stream(source) for tree in chunk if len(tree))
+    def tree(self, doc: Doc, nodes: list[Node]) -> Tree:
+        return Tree(doc.forms, doc.column("xpos"), nodes, self.wrapper)
 
-    def _stream(self, inputs: Trees) -> Iterator[list[Tree]]:
-        parts = chunks(read_trees(inputs, allow_tagged=True), len, inputs)
-        return (parsed for _, parsed in self._over(ConstituencyParser._parse, parts))
+    def metrics(self, options: Options) -> BracketMetric:
+        return BracketMetric(confusion=options.confusion, errors=options.errors)
 
-    def _map_scores(self, sentences: Sequence[Tree], use: Callable[[Floats, Ints], Iterable[_Result]]) -> list[_Result]:
-        """Call `use` with the scores and lengths of each batch, and gather its results for the sentences."""
-        corpus = self.scorer.templates.encode(sentences, self.normalizer)
-        features, lengths = self.scorer.word_features(corpus), corpus.words.lengths
+    def view(self, doc: Doc) -> Tree | None:
+        return doc.tree
 
-        def solve(chosen: Ints) -> Iterable[_Result]:
-            return use(self.scorer.score(corpus, features, chosen)[0], lengths[chosen])
+    def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
+        for right, predicted in self.compare(gold, Options()):
+            chains = chains_of(right.tree.nodes)
+            known = [node for node in predicted.tree.nodes if not is_open(chains.get(node[:2], ()), options.marks)]
+            are_right = (node.label in chains.get(node[:2], ()) for node in known)
+            outcomes.add("phrases", (node.probability for node in known), are_right)
 
-        return batches.map_by_size(solve, np.maximum(lengths, 1) ** 2, _BATCH_CELLS)
+    def explanation(self, doc: Any, options: Options) -> list[dict[str, Any]]:
+        """For each phrase, why it has its label and not the likeliest other."""
+        batch = TaskBatch.of_all(data := self.encode([doc], options), options)
+        self.annotate(batch, posterior := self.infer(batch))
+        firsts, lasts = (end.reasons(self._word_features(data.corpus)) for end in (self.first, self.last))
+        positions, features = self.templates.span_features(data.corpus, batch.items)
+        spans, labels = self.span.reasons(features), ["no phrase", *self.labels.names[1:]]
+        parts, explanations = {(first, last): part for part, (_, first, last) in enumerate(positions.T.tolist())}, []
+        for (first, last), chain in chains_of(doc.tree.nodes).items():
+            groups = {"first word: ": firsts[first], "last word: ": lasts[last], "": spans[parts[first, last]]}
+            names = [role + name for role, (group, _) in groups.items() for name in group]
+            reasons = names, np.vstack([added for _, added in groups.values()])
+            why = explained(labels, self.labels.nearest(chain), posterior.marginals("spans")[0, first, last], reasons)
+            explanations.append({"word": " ".join(doc.forms[first : last + 1]), **why})
+        return explanations
 
-    def _parse(self, sentences: Sequence[Tree]) -> list[Tree]:
-        def decode(scores: Floats, lengths: Ints) -> list[list[Node]]:
-            return self.labels.decode(SpanTree(scores, lengths).marginals, lengths, THRESHOLD)
+    def span_scores(self, docs: Sequence[Doc]) -> list[Floats]:
+        """For a model built on this one: (n, n, L) for each sentence."""
+        data = self.encode(list(docs), options := Options())
 
-        return list(map(self._tree, sentences, self._map_scores(sentences, decode)))
+        def solve(items: Ints) -> Iterator[Floats]:
+            scores = self.build(TaskBatch(data, items, options)).scores
+            return (chart[:length, :length].copy() for chart, length in zip(scores, data.corpus.words.lengths[items]))
 
-    def _tree(self, sentence: Tree, nodes: list[Node]) -> Tree:
-        return Tree(sentence.words, sentence.tags, nodes, self.wrapper)
+        return batches.map_by_size(solve, data.sizes, self.batch_cells)
 
-    def _score(self, gold: Sequence[Tree]) -> Report:
-        scorer = BracketScorer()
-        for chunk, parsed in self._over(ConstituencyParser._parse, chunks(gold, len)):
-            for predicted, tree in zip(parsed, chunk):
-                scorer.add(predicted, tree)
-        return scorer.report()
+    @property
+    def user_features(self) -> UserFeatures:
+        return self.function
 
-    def describe(self) -> dict[str, Any]:
-        self._require_training()
-        features = sum(map(len, self.scorer.indexes))
-        return {
-            "task": self.task,
-            "labels": self.labels.phrases,
-            "features": features,
-            "training": asdict(self.training),
-        }
+    def summary(self) -> dict[str, Any]:
+        features = sum(len(scorer.index) for scorer in self.trainable())
+        return {"labels": self.labels.phrases, "features": features, **self.user_features.describe()}
 
-    def _to_saved(self) -> ModelState:
-        settings = {
-            "chains": self.labels.chains,
-            "wrapper": self.wrapper,
-            "word_templates": self.scorer.templates.words.texts,
-            "span_templates": self.scorer.templates.spans.texts,
-            "training": asdict(self.training),
-        }
-        return ModelState(self.task, settings, self.scorer.arrays())
-
-    @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        model = cls(**saved.settings["training"])
-        model.labels, model.wrapper = PhraseLabels(saved.settings["chains"]), saved.settings["wrapper"]
-        if not isinstance(model.wrapper, str | None):
-            raise ValueError("the outer bracket's label must be a string")
-        model.scorer, model.is_trained = SpanScorer.from_saved(saved, len(model.labels)), True
+    def check(self) -> None:
+        if any(
+            len(scorer.heads[0].labels) != len(self.labels) or scorer.heads[0].pooled for scorer in self.trainable()
+        ):
+            raise ValueError("the weights are not those of the model's labels")
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
-        model.scorer.templates.encode([Tree(["a"], ["A"])], model.normalizer)
-        return model
+        self.templates.words.hashes(self.templates.encode([Doc(forms=["a"])], self.normalizer).words)
 
 
-def _read_gold(trees: Trees, purpose: str) -> list[Tree]:
-    if not (gold := [tree for tree in read_trees(trees) if len(tree)]):
-        raise InputError(f"there are no trees to {purpose}", source_name(trees))
-    return gold
+def _with_given(nodes: list[Node], given: list[Node]) -> list[Node]:
+    """Given phrases keep their labels, also those that the model does not have."""
+    if not given:
+        return nodes
+    spans = {node[:2] for node in given}
+    return sorted(
+        [*given, *(node for node in nodes if node[:2] not in spans)], key=lambda node: (node.first, -node.last)
+    )

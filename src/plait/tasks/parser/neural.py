@@ -1,105 +1,81 @@
-"""Arcs, pairs of arcs and labels, all scored by one network."""
+"""Arcs, pairs of arcs and relations, all scored by one network. PyTorch is imported only when there is one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from plait.data.files import PathLike
 from plait.features.encoding import Encoding, network_from_saved, network_to_saved
-from plait.graph.factor_graph import FactorGraph
+from plait.features.words import Words
 from plait.graph.variables import Variables
-from plait.inference.belief_propagation import belief_propagation
 from plait.kernels import Ints
-from plait.learning.held_out import HeldOut
-from plait.learning.likelihood import Lesson, TracedScores
-from plait.learning.settings import Training
-from plait.nn.heads import ParsingNetwork
-from plait.nn.training import learn_with
+from plait.learning.likelihood import TracedScores
+from plait.learning.settings import OnProgress, Training
+from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
-from plait.tasks.model import OnProgress
-from plait.tasks.parser import decoding
-from plait.tasks.parser.arc_scorer import ArcGraph, ArcScorer
-from plait.tasks.parser.labeller import BaseLabeller
-from plait.tasks.parser.sentences import Encoded
-from plait.tasks.parser.training import GoldTrees
+from plait.tasks.parser.gold import GoldTrees
+from plait.tasks.parser.scorer import TreeGraph, TreeScorer
+from plait.tasks.parser.sentences import Sentences
 
 
-class NeuralModel(ArcScorer, BaseLabeller):
-    """It stands in for all of `SparseModels`, and prunes by its own arc scores."""
+class NeuralScorer(TreeScorer):
+    """It prunes by its own arc scores. For a pipeline it also scores the atoms of "tags"."""
 
-    attributes, pruner = (), None
-
-    def __init__(self, encoding: Encoding, network: ParsingNetwork, labels: list[str]) -> None:
-        self.encoding, self.network, self.labels = encoding, network, labels
-        self.is_second_order = "siblings" in network.parts
+    def __init__(self, network: Any) -> None:
+        self.network, self.is_second_order = network, "siblings" in network.parts
 
     @classmethod
     def untrained(
-        cls,
-        encoding: Encoding,
-        columns: list[Sequence[str]],
-        order: int,
-        labels: list[str],
-        training: Training,
-        tags: int = 0,
+        cls, encoding: Encoding, words: Words, training: Training, labels: int, order: int, atoms: int = 0
     ) -> Self:
-        build = partial(ParsingNetwork, labels=len(labels), order=order, tags=tags)
-        return cls(encoding, encoding.network(build, columns, training), labels)
+        return cls(encoding.network(partial(_network, labels, order, atoms), words.inputs, training))
 
     @classmethod
-    def from_saved(cls, saved: ModelState, order: int, labels: list[str], tags: int = 0) -> Self:
-        build = partial(ParsingNetwork, labels=len(labels), order=order, tags=tags)
-        return cls(*network_from_saved(build, saved), labels)
+    def from_saved(cls, saved: ModelState) -> Self:
+        kinds = "labels", "siblings", "tags"
+        labels, pairs, atoms = (len(saved.arrays.get(f"products.{kind}.output.bias", ())) for kind in kinds)
+        return cls(network_from_saved(partial(_network, labels, 2 if pairs else 1, atoms), saved)[1])
 
     def to_saved(self) -> ModelState:
         return network_to_saved(self.network)
 
-    @property
-    def scorer(self) -> Self:
-        return self
+    def outputs(self, kind: str) -> int:
+        return self.network.parts[kind].output.out_features
 
-    labeller = scorer
+    def score(self, kind: str, batch: Sentences, positions: Ints, roles: Ints | None = None) -> TracedScores:
+        if batch.states is None:
+            batch.states = self.network(batch.columns)
+        return self.network.score(kind, batch.states, positions)
 
-    def score(self, kind: str, batch: Encoded, positions: Ints, roles: Ints | None = None) -> TracedScores:
-        assert batch.text
-        if batch.text.states is None:
-            batch.text.states = self.network(batch.text.sentences)
-        return self.network.score(kind, batch.text.states, positions)
-
-    def _label_scores(self, batch: Encoded, heads: Ints) -> tuple[Ints, TracedScores]:
+    def relation_scores(self, batch: Sentences, heads: Ints) -> tuple[Ints, TracedScores]:
         item, word = np.nonzero(heads >= 0)
         positions = np.stack([item, heads[item, word], word])
         return positions, self.score("labels", batch, positions)
 
-    def lesson(self, gold: GoldTrees, heads: Ints, labels: Ints, chosen: Ints) -> tuple[Lesson, Encoded, ArcGraph]:
-        """`labels` go with `heads`, the trees as they were given."""
-        (batch, model, trees), right = gold.build(self, None, chosen), gold.corpus.pad(labels, chosen)
-        (item, _, word), scorer = self._label_scores(batch, np.where(right >= 0, gold.corpus.pad(heads, chosen), -1))
-        scores = np.zeros((*right.shape, len(self.labels)))
-        scores[item, word] = scorer.scores
-        names = Variables(scores, right >= 0)
-        sources = [*model.sources, (scorer, names[item, word])]
-        return Lesson(FactorGraph(model.graph, names), {model.tree: trees, names: right}, sources), batch, model
+    def prepare(self, gold: GoldTrees, labels: Sequence[str], examples: int, seed: int, progress: OnProgress) -> None:
+        """All of the network is trained at once."""
 
-    def fit(
-        self,
-        gold: GoldTrees,
-        heads: Ints,
-        labels: Ints,
-        training: Training,
-        dev_score: Callable[[], float] | None,
-        progress: OnProgress,
-        held_out: HeldOut | None,
-        checkpoint: PathLike | None,
-    ) -> None:
-        self._note_usage(heads, labels)
+    def training_graph(self, gold: GoldTrees, chosen: Ints) -> TreeGraph:
+        """With a variable for the relation of each arc of the treebank."""
+        graph, relations = super().training_graph(gold, chosen), gold.sentences.pad(gold.relations, chosen)
+        heads = np.where(relations >= 0, gold.sentences.pad(gold.given_heads, chosen), -1)
+        (item, _, word), scores = self.relation_scores(graph.sentences, heads)
+        by_word = np.zeros((*relations.shape, self.outputs("labels")))
+        by_word[item, word] = scores.scores
+        choice = Variables(by_word, relations >= 0)
+        graph.factors, graph.sources = [*graph.factors, choice], [*graph.sources, (scores, choice[item, word])]
+        graph.answers[choice] = gold.observed(relations)
+        return graph
 
-        def lesson(chosen: Ints) -> Lesson:
-            return self.lesson(gold, heads, labels, chosen)[0]
+    def learn(self, checkpoint: PathLike | None, tables: Sequence[Weights], *arguments: Any) -> None:
+        from plait.nn.training import learn_with
 
-        # With no pairs of arcs the graph has no loops, and this is exact.
-        inference = decoding.inference_for(self) if self.is_second_order else belief_propagation
-        sizes = gold.corpus.lengths**2
-        learn_with(self.network, checkpoint, [], lesson, sizes, inference, training, dev_score, progress, held_out)
+        learn_with(self.network, checkpoint, tables, *arguments)
+
+
+def _network(labels: int, order: int, atoms: int, encoder: Any) -> Any:
+    from plait.nn.heads import ParsingNetwork
+
+    return ParsingNetwork(encoder, labels, order, atoms)

@@ -5,9 +5,10 @@ Each list comes twice: as positions (item first), to pick the tree's Booleans, a
 
 import numpy as np
 
+from plait.features.hashing import Hashes
 from plait.features.parts import size_class
 from plait.kernels import Bools, Ints, inline, kernel
-from plait.tasks.parser.sentences import LANDMARKS, Encoded
+from plait.tasks.parser.sentences import LANDMARKS, Sentences
 
 # What lies between an arc's ends, counted up to 2: landmarks, and words with the tag of the head or of the dependent.
 ARC_CODES = {"x": {"dir": 2, "dist": 8}, "b": dict.fromkeys([*LANDMARKS, "like_head", "like_word"], 3)}
@@ -21,20 +22,32 @@ def every_arc(lengths: Ints) -> Bools:
     return present[:, :, None] & (present & (steps > 0))[:, None, :] & (steps[:, None] != steps)
 
 
-@kernel
-def arcs(allowed: Bools, batch: Encoded) -> tuple[Ints, Ints]:
+def arcs_of(heads: Ints) -> Bools:
+    return np.arange(heads.shape[1])[:, None] == heads[:, None, :]
+
+
+def consistent_arcs(lengths: Ints, given: Ints) -> Bools:
+    return every_arc(lengths) & (arcs_of(given) | (given < 0)[:, None, :])
+
+
+def arcs(allowed: Bools, batch: Sentences) -> tuple[Ints, Ints]:
     """(3, P) item, head, dependent; and (P, 4) roles h, d, x, b."""
+    return _arcs(allowed, batch.starts, batch.lengths, batch.tags, batch.landmarks)
+
+
+@kernel
+def _arcs(allowed: Bools, starts: Ints, lengths: Ints, tags: Hashes, landmarks: Ints) -> tuple[Ints, Ints]:
     count = allowed.sum()
     positions, roles, part = np.empty((3, count), dtype=np.int64), np.empty((count, 4), dtype=np.int64), 0
-    for item, start in enumerate(batch.starts):
-        size = batch.lengths[item] + 1
-        alike = _count_alike(batch.tags[start : start + size])
+    for item, start in enumerate(starts):
+        size = lengths[item] + 1
+        alike = _count_alike(tags[start : start + size])
         for head in range(size):
             for word in range(size):
                 if allowed[item, head, word]:
                     low, high, between = min(head, word), max(head, word) - 1, 0
-                    for kind in range(batch.landmarks.shape[1]):
-                        passed = batch.landmarks[start + high, kind] - batch.landmarks[start + low, kind]
+                    for kind in range(landmarks.shape[1]):
+                        passed = landmarks[start + high, kind] - landmarks[start + low, kind]
                         between = 3 * between + min(passed, 2)
                     for end in (head, word):
                         between = 3 * between + min(alike[end, high] - alike[end, low], 2)
@@ -107,3 +120,23 @@ def grandparents(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Int
                         _set(roles[part], (start + above, start + head, start + word, code))
                         part += 1
     return positions[:, :part], roles[:part]
+
+
+@kernel
+def relatives(heads: Ints) -> Ints:
+    """(B, n + 1, 6): each word's grandparent; first, second and last child; and siblings before and after, or 0."""
+    kin = np.zeros((*heads.shape, 6), dtype=np.int64)
+    for item in range(len(heads)):
+        for word in range(1, heads.shape[1]):
+            head = heads[item, word]
+            if head > 0:
+                previous = kin[item, head, 3]
+                kin[item, word, 0], kin[item, word, 4] = max(heads[item, head], 0), previous
+                if previous == 0:
+                    kin[item, head, 1] = word
+                else:
+                    kin[item, previous, 5] = word
+                    if kin[item, head, 2] == 0:
+                        kin[item, head, 2] = word
+                kin[item, head, 3] = word
+    return kin

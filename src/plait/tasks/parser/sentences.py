@@ -1,20 +1,22 @@
-"""CoNLL-U sentences as arrays. Each begins with the root, as if it were a word."""
+"""Sentences as arrays. Each begins with the root, as if it were a word."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from plait.data.treebanks.conll import CONLLU_FIELDS, Sentence
-from plait.features.hashing import Hashes, Strings
+from plait.data.doc import Doc
+from plait.features.hashing import ABSENT, Hashes, Strings
+from plait.features.matrix import FeatureMatrix
 from plait.features.normalizer import Normalizer
-from plait.features.resources import Resources
 from plait.features.words import Words
 from plait.kernels import Ints
+from plait.kernels.threads import ordered_map
+from plait.learning import batches
 
 INPUT_FIELDS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS")
 # Words of these kinds make an arc that passes over them more or less likely.
@@ -24,83 +26,101 @@ ROOT = "\troot"
 
 @lru_cache(maxsize=65536)
 def morphology(feats: str) -> dict[str, str]:
-    return {key: value for key, _, value in (each.partition("=") for each in feats.split("|")) if value}
-
-
-def present_fields(sentences: Sequence[Sentence]) -> list[str]:
-    def is_filled(at: int) -> bool:
-        return any(row[at] != "_" for sentence in sentences for row in sentence.rows)
-
-    return [field for field in INPUT_FIELDS if field == "FORM" or is_filled(CONLLU_FIELDS.index(field))]
+    return {name: value for name, _, value in (pair.partition("=") for pair in feats.split("|")) if value}
 
 
 def common_features(feats: Iterable[str], most: int = 6) -> list[str]:
     """The names in FEATS, such as Case, that most words have."""
-    counts = Counter(key for each in feats for key in morphology(each))
-    return [key for key, _ in counts.most_common() if key.isalnum()][:most]
+    counts = Counter(chain.from_iterable(map(morphology, feats)))
+    return [name for name, _ in counts.most_common() if name.isalnum()][:most]
 
 
-def input_columns(rows: Sequence[Sequence[str]], fields: Sequence[str], normalizer: Normalizer) -> list[Sequence[str]]:
+def column_of(docs: Iterable[Doc], name: str) -> list[str]:
+    """Of all their words, end to end."""
+    return list(chain.from_iterable(doc.forms if name == "form" else doc.column(name) for doc in docs))
+
+
+def present_fields(docs: Sequence[Doc]) -> list[str]:
+    def is_filled(name: str) -> bool:
+        return any(label != "_" for doc in docs for label in doc.column(name))
+
+    return [field for field in INPUT_FIELDS if field == "FORM" or is_filled(field.lower())]
+
+
+def input_words(docs: Sequence[Doc], fields: Sequence[str], normalizer: Normalizer) -> Words:
     """FORM comes first."""
-    forms, *others = (list(map(itemgetter(CONLLU_FIELDS.index(field)), rows)) for field in fields)
-    return [normalizer.words(forms), *map(normalizer.column, others)]
+    forms, *others = (column_of(docs, field.lower()) for field in fields)
+    lengths = np.array(list(map(len, docs)), dtype=np.int64)
+    return Words([normalizer.words(forms), *map(normalizer.column, others)], lengths)
+
+
+def with_roots(column: Sequence[str], words: Words) -> list[str]:
+    return np.insert(np.array(column, dtype=object), words.starts, ROOT).tolist()
 
 
 @dataclass
-class EncoderInput:
-    """Each sentence's columns, for an encoder, and its `states` once that has read them."""
+class Sentences:
+    """The words and roots of many sentences end to end.
 
-    sentences: Sequence[Sequence[Sequence[str]]]
+    Attributes:
+        lengths: in words, without the root.
+        attributes: (words, names), as the templates name them.
+        landmarks: (words, kinds), how many there are up to and including each word.
+        words: what the attributes were made from, to spell features by. A selection has none.
+        columns: each sentence's, for an encoder. It leaves its `states` here once it has read them.
+    """
+
+    lengths: Ints
+    attributes: Hashes
+    tags: Hashes
+    landmarks: Ints
+    words: Words | None = None
+    user_features: FeatureMatrix | None = None
+    columns: Sequence[Sequence[Sequence[str]]] = ()
     states: Any = None
 
-
-class Encoded(NamedTuple):
-    """The words of many sentences end to end."""
-
-    lengths: Ints  # words, without the root
-    starts: Ints  # where each root is
-    attributes: Hashes  # (words, names)
-    tags: Hashes
-    landmarks: Ints  # (words, kinds): how many there are up to and including each word
-    text: EncoderInput | None = None
+    def __post_init__(self) -> None:
+        # Where each root is.
+        self.starts = np.cumsum(self.lengths + 1) - self.lengths - 1
 
     @classmethod
-    def of(
-        cls,
-        sentences: Sequence[Sentence],
-        fields: Sequence[str],
-        names: Sequence[str],
-        normalizer: Normalizer,
-        resources: Resources,
-    ) -> "Encoded":
-        """`names` are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`.
-
-        With no names, the text is kept for an encoder.
-        """
-        lengths = np.array([len(each) for each in sentences], dtype=np.int64)
-        rows = [row for sentence in sentences for row in ([ROOT] * 10, *sentence.rows)]
-        columns = dict(zip(map(str.lower, fields), input_columns(rows, fields, normalizer)))
-        columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
-        for key in {name[5:].partition("[")[0] for name in names if name.startswith("feat:")}:
-            values = {feats: morphology(feats).get(key, "") for feats in set(columns["feats"])}
-            columns[f"feat:{key}"] = list(map(values.__getitem__, columns["feats"]))
-        words = resources.look_up(Words([columns.pop("form")], lengths + 1, columns))
-        tags = words.attribute("tag")
-        kinds = [np.isin(tags, Strings.of(each).whole()) for each in LANDMARKS.values()]
+    def of(cls, rooted: Words, names: Sequence[str]) -> "Sentences":
+        """From words that have their roots, and an attribute "tag"."""
+        tags = rooted.attribute("tag")
+        kinds = [np.isin(tags, Strings.of(members).whole()) for members in LANDMARKS.values()]
         landmarks = np.stack(kinds, axis=1).cumsum(axis=0, dtype=np.int32)
-        text = None if names else EncoderInput([input_columns(each.rows, fields, normalizer) for each in sentences])
-        return cls(lengths, words.starts, words.attributes(names), tags, landmarks, text)
+        return cls(rooted.lengths - 1, rooted.attributes(names), tags, landmarks, rooted)
+
+    @classmethod
+    def for_encoder(cls, words: Words) -> "Sentences":
+        size, columns = (words.lengths + 1).sum(), list(map(words.sentence, range(len(words.lengths))))
+        no_features = np.zeros((size, 0), np.uint64), np.zeros(size, np.uint64), np.zeros((size, 0), np.int32)
+        return cls(words.lengths, *no_features, columns=columns)
+
+    def add_user_features(self, features: FeatureMatrix) -> None:
+        """Those of the words. A root has none."""
+        assert features.strengths is not None
+        firsts = self.starts - np.arange(len(self.starts))
+        self.user_features = FeatureMatrix(
+            np.insert(features.keys, firsts, ABSENT, axis=0),
+            np.insert(features.strengths, firsts, 0, axis=0),
+            lambda word, column: features.spelled(word - int(np.searchsorted(self.starts, word)), column),
+        )
 
     def places(self, chosen: Ints) -> Ints:
         """(B, n + 1): where each position of these sentences is, and -1 for padding."""
         steps = np.arange(self.lengths[chosen].max() + 1)
         return np.where(steps <= self.lengths[chosen, None], self.starts[chosen, None] + steps, -1)
 
-    def select(self, chosen: Ints) -> "Encoded":
-        places, lengths = self.places(chosen), self.lengths[chosen]
-        kept, starts = places[places >= 0], np.cumsum(lengths + 1) - lengths - 1
-        text = self.text and EncoderInput([self.text.sentences[each] for each in chosen])
-        return Encoded(lengths, starts, self.attributes[kept], self.tags[kept], self.landmarks[kept], text)
+    def select(self, chosen: Ints) -> "Sentences":
+        places = self.places(chosen)
+        kept = places[places >= 0]
+        batch = Sentences(self.lengths[chosen], self.attributes[kept], self.tags[kept], self.landmarks[kept])
+        if (features := self.user_features) and features.strengths is not None:
+            batch.user_features = FeatureMatrix(features.keys[kept], features.strengths[kept])
+        if self.columns:
+            batch.columns = [self.columns[sentence] for sentence in chosen]
+        return batch
 
     def pad(self, by_word: Ints, chosen: Ints) -> Ints:
         """(B, n + 1, ...) from an array with an entry for each word and root, with -1 for padding."""
@@ -108,3 +128,13 @@ class Encoded(NamedTuple):
         padded = by_word[places]
         padded[places < 0] = -1
         return padded
+
+    def gather(self, padded_for: Callable[[Ints], np.ndarray]) -> np.ndarray:
+        """The reverse of `pad`: an entry for each word and root, from a function of batches."""
+        groups, result = batches.in_order(self.lengths**2), np.empty(0)
+        for chosen, padded in zip(groups, ordered_map(padded_for, groups)):
+            if not len(result):
+                result = np.empty((len(self.tags), *padded.shape[2:]), dtype=padded.dtype)
+            places = self.places(chosen)
+            result[places[places >= 0]] = padded[places >= 0]
+        return result

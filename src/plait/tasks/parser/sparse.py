@@ -1,99 +1,185 @@
-"""The parser's three models over sparse features: a pruner, the arcs' scorer and a labeller."""
+"""Scores from sparse features: a first pass that prunes arcs, the arcs and their pairs, and then the relations."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plait.features.index import FeatureIndex
-from plait.features.parts import attributes_in
+from plait.features.linear import HashedScorer, IndexedScorer
+from plait.features.matrix import FeatureMatrix, conjoin
+from plait.features.parts import PartTemplates, attributes_in
 from plait.features.resources import Resources
-from plait.features.weights import hash_table_size, hashed_weights, saved_weights, to_arrays, zeros
-from plait.kernels import Ints
-from plait.learning.held_out import HeldOut
-from plait.learning.settings import Training
-from plait.learning.weights import Weights
-from plait.store.model_file import ModelState
-from plait.tasks.model import OnProgress, default_training, in_stage
-from plait.tasks.parser.arc_scorer import SparseArcScorer
-from plait.tasks.parser.labeller import Labeller
+from plait.features.scorer import Head, Reasons
+from plait.features.user_features import UserFeatures
+from plait.features.weights import MOST_WEIGHTS, hash_table_size, zeros
+from plait.features.words import Batch, Words
+from plait.graph.variables import Variables
+from plait.kernels import Bools, Ints
+from plait.learning.likelihood import Lesson, TracedScores, summed
+from plait.learning.settings import OnProgress, Training
+from plait.learning.training import learn
+from plait.tasks.base.training import default_training, in_stage
+from plait.tasks.parser import parts
+from plait.tasks.parser.gold import GoldTrees
+from plait.tasks.parser.scorer import Candidates, TreeScorer, likely_heads
+from plait.tasks.parser.sentences import Sentences, morphology, with_roots
 from plait.tasks.parser.templates import choose_templates
-from plait.tasks.parser.training import GoldTrees
+
+_ROLES = {
+    "pruner": ("hd", parts.ARC_CODES),
+    "arcs": ("hd", parts.ARC_CODES),
+    "siblings": ("hds", parts.SIBLING_CODES),
+    "grandparents": ("ghd", parts.GRANDPARENT_CODES),
+    "labels": ("hdglmrpn", parts.ARC_CODES),
+}
+_LABEL_MARGIN = 2.0
 
 
-class SparseModels:
-    def __init__(
-        self, templates: dict[str, list[str]], order: int, labels: list[str], weights: Weights, pruner: Weights
-    ) -> None:
-        self.templates = templates
-        self.attributes = names = attributes_in([text for each in templates.values() for text in each], "hdsglmrpn")
-        pairs = (templates["siblings"], templates["grandparents"]) if order == 2 else ()
-        self.scorer = SparseArcScorer(weights, names, templates["arcs"], *pairs)
-        self.pruner = SparseArcScorer(pruner, names, templates["pruner"]) if order == 2 else None
-        self.labeller = Labeller(labels, templates["labels"], names)
+@dataclass(eq=False)
+class SparseScorer(TreeScorer):
+    """Arcs and their pairs share one table. Each relation is named by itself, from the finished tree around it."""
+
+    templates: dict[str, list[str]]
+    is_second_order: bool
+    arcs: HashedScorer
+    pruner: HashedScorer | None
+    labeller: IndexedScorer
+    user_features: UserFeatures
+
+    def __post_init__(self) -> None:
+        self.attributes = attributes_in([text for texts in self.templates.values() for text in texts], "hdsglmrpn")
+        self._parts = {
+            kind: PartTemplates(self.templates[kind], roles, self.attributes, codes)
+            for kind, (roles, codes) in _ROLES.items()
+        }
 
     @classmethod
     def untrained(
-        cls, words: int, fields: list[str], morphology: list[str], order: int, labels: list[str], resources: Resources
-    ) -> Self:
-        """For a treebank with so many words and roots, these fields, and these names in FEATS."""
-        looked_up = [*resources.classes[1::2], *["name"] * bool(resources.gazetteer)]
-        templates = choose_templates(fields, morphology, looked_up)
-        size = hash_table_size(100 * words, most_bits=23)
-        return cls(templates, order, labels, zeros(size), zeros(size // 8))
+        cls, words: Words, fields: Sequence[str], feature_names: Sequence[str], order: int, resources: Resources
+    ) -> "SparseScorer":
+        """For these training words, with these fields and these names in FEATS."""
+        looked_up = [*resources.classes[1::2], *(["name"] if resources.gazetteer else [])]
+        size = hash_table_size(100 * int((words.lengths + 1).sum()), most_bits=23)
+        tables = HashedScorer(zeros(size)), HashedScorer(zeros(size // 8)) if order == 2 else None
+        templates = choose_templates(fields, feature_names, looked_up)
+        return cls(templates, order == 2, *tables, IndexedScorer(), UserFeatures())
 
-    @staticmethod
-    def training(sentences: int, has_dev: bool) -> Training:
-        defaults = default_training(sentences, has_dev, steps=800, fewest_epochs=3, most_epochs=8)
-        return replace(defaults, learning_rate=0.025)
+    def read(self, words: Words, fields: Sequence[str], resources: Resources) -> Sentences:
+        sentences = self.with_attributes(words, fields, resources)
+        if features := self.user_features.of(words):
+            sentences.add_user_features(features)
+        return sentences
 
-    def fit(
-        self,
-        gold: GoldTrees,
-        heads: Ints,
-        labels: Ints,
-        training: Training,
-        dev_score: Callable[[], float] | None,
-        progress: OnProgress,
-        held_out: HeldOut | None,
-        examples: int,
-    ) -> None:
-        candidates = self.fit_helpers(gold, heads, labels, training.seed, progress, examples)
-        gold.fit(self.scorer, candidates, training, dev_score, in_stage("arcs", progress), held_out)
+    def with_attributes(self, words: Words, fields: Sequence[str], resources: Resources) -> Sentences:
+        """Attributes are those of `Words`, fields in lower case, `tag` (UPOS or else XPOS), and such as `feat:Case`."""
+        columns = {field.lower(): with_roots(column, words) for field, column in zip(fields, words.inputs)}
+        columns["tag"] = columns.get("upos") or columns.get("xpos") or [form[-2:] for form in columns["form"]]
+        for name in {name.partition("[")[0] for name in self.attributes if name.startswith("feat:")}:
+            values = {feats: morphology(feats).get(name.removeprefix("feat:"), "") for feats in set(columns["feats"])}
+            columns[name] = list(map(values.__getitem__, columns["feats"]))
+        rooted = resources.look_up(Words([columns.pop("form")], words.lengths + 1, columns))
+        return Sentences.of(rooted, self.attributes)
 
-    def fit_helpers(
-        self, gold: GoldTrees, heads: Ints, labels: Ints, seed: int, progress: OnProgress, examples: int
-    ) -> Ints | None:
-        """Train the labeller and any pruner, and return what that keeps.
+    def score(self, kind: str, batch: Sentences, positions: Ints, roles: Ints) -> TracedScores:
+        table = self.pruner if kind == "pruner" and self.pruner else self.arcs
+        first, *others = map(table.scores, self._features(kind, batch, roles, len(table)))
+        return summed(first, *others) if others else first
 
-        `labels` go with `heads`, the trees as they were given. `examples` counts those of earlier runs too.
-        """
-        by_words = Training(
-            epochs=4, batch_size=16 * default_training(examples, False).batch_size, learning_rate=0.1, seed=seed
-        )
-        self.labeller.fit(gold.corpus, heads, labels, by_words, in_stage("labels", progress))
+    def relation_scores(self, batch: Sentences, heads: Ints) -> tuple[Ints, TracedScores]:
+        positions, features = self._relation_features(batch, heads)
+        return positions, self.labeller.scores(features)
+
+    def prune(self, batch: Sentences, projective: bool, allowed: Bools) -> Candidates:
         if not self.pruner:
-            return None
-        gold.fit(self.pruner, None, _pruner_training(examples, seed), None, in_stage("pruner", progress))
-        return gold.prune(self.pruner)
+            return Candidates(allowed)
+        tree = self.graph(batch, projective, Candidates(allowed), kind="pruner")["tree"]
+        return Candidates.of(likely_heads(tree, is_training=False), tree.argmax)
 
-    def to_saved(self) -> ModelState:
-        pruner = self.pruner.weights if self.pruner else zeros(1)
-        arrays = to_arrays({"arcs": self.scorer.weights, "pruner": pruner, "labels.weights": self.labeller.weights})
-        arrays["labels.features"] = self.labeller.index.keys
-        return ModelState("", {"templates": self.templates}, arrays)
+    def arc_reasons(self, sentence: Sentences, head: int, word: int) -> Reasons:
+        """For an arc of a lone sentence."""
+        allowed = np.zeros((1, sentence.lengths[0] + 1, sentence.lengths[0] + 1), dtype=bool)
+        allowed[0, head, word] = True
+        features = self._features("arcs", sentence, parts.arcs(allowed, sentence)[1], len(self.arcs))
+        names, added = zip(*(self.arcs.reasons(group)[0] for group in features))
+        return [name for group in names for name in group], np.concatenate(added)
 
-    @classmethod
-    def from_saved(cls, saved: ModelState, order: int, labels: list[str]) -> Self:
-        weights = hashed_weights(saved, "arcs"), hashed_weights(saved, "pruner")
-        models = cls(saved.settings["templates"], order, labels, *weights)
-        models.labeller.index = FeatureIndex(saved.array("labels.features", np.uint64))
-        models.labeller.weights = saved_weights(saved, "labels.weights", len(models.labeller.index), len(labels))
-        return models
+    def relation_reasons(self, sentence: Sentences, heads: Ints) -> list[Reasons]:
+        """For each word of a lone sentence."""
+        (_, _, words), features = self._relation_features(sentence, heads)
+        reasons = self.labeller.reasons(features)
+        return [reasons[arc] for arc in np.argsort(words)]
 
+    def _features(self, kind: str, batch: Sentences, roles: Ints, size: int) -> list[FeatureMatrix]:
+        """The user's features of each end of an arc are joined with its direction and the other end's tag."""
+        groups = [self._parts[kind].features(batch.attributes, roles, size, batch.words)]
+        if batch.user_features and kind in ("pruner", "arcs"):
+            head, word = roles[:, 0], roles[:, 1]
+            groups.append(batch.user_features.in_role("h", head, conjoin(batch.tags[word], head < word)))
+            groups.append(batch.user_features.in_role("d", word, conjoin(batch.tags[head], head < word)))
+        return groups
 
-def _pruner_training(examples: int, seed: int) -> Training:
-    """A pruner that knew its treebank by heart would leave no rivals to learn from, and prune right arcs later."""
-    brief = default_training(examples, False, 400, fewest_epochs=1, most_epochs=4)
-    return replace(brief, learning_rate=0.03, l2=3.0, seed=seed)
+    def _relation_features(self, batch: Sentences, heads: Ints) -> tuple[Ints, FeatureMatrix]:
+        positions, roles = parts.arcs(parts.arcs_of(heads), batch)
+        item, _, word = positions
+        relatives = parts.relatives(heads)[item, word] + batch.starts[item, None]
+        roles = np.hstack([roles[:, :2], relatives, roles[:, 2:]])
+        features = self._parts["labels"].features(batch.attributes, roles, None, batch.words)
+        return positions, features.beside(batch.user_features and batch.user_features.in_role("d", roles[:, 1]))
+
+    def prepare(self, gold: GoldTrees, labels: Sequence[str], examples: int, seed: int, progress: OnProgress) -> None:
+        batch_size = 16 * default_training(examples, False).batch_size
+        by_words = Training(epochs=4, batch_size=batch_size, learning_rate=0.1, seed=seed)
+        self._fit_labeller(gold, labels, by_words, in_stage("labels", progress))
+        # A pruner that knew its treebank by heart would leave no rivals to learn from, and prune right arcs later.
+        brief = default_training(examples, False, 400, fewest_epochs=1, most_epochs=4)
+        self._fit_pruner(gold, replace(brief, learning_rate=0.03, l2=3.0, seed=seed), in_stage("pruner", progress))
+
+    def _fit_labeller(self, gold: GoldTrees, labels: Sequence[str], training: Training, progress: OnProgress) -> None:
+        sentences, known = gold.sentences, np.flatnonzero(gold.relations >= 0)
+
+        def keys_of(chosen: Ints) -> np.ndarray:
+            heads = sentences.pad(gold.given_heads, chosen)
+            (item, _, word), features = self._relation_features(sentences.select(chosen), heads)
+            keys = np.zeros((*heads.shape, features.keys.shape[1]), dtype=np.uint64)
+            keys[item, word] = features.keys
+            return keys
+
+        keys, strengths = sentences.gather(keys_of)[known], None
+        if (user := sentences.user_features) and user.strengths is not None:
+            of_templates = np.ones((len(known), len(self.templates["labels"])), dtype=np.float32)
+            strengths = np.hstack([of_templates, user.strengths[known]])
+        score = self.labeller.prepare([Head(labels)], FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2)
+        del keys
+
+        def lesson(arcs: Ints) -> Lesson:
+            [scores], relations = score(Batch.of_words(arcs)), gold.relations[known[arcs]]
+            choice = Variables(scores.scores + np.where(gold.label_sets[relations], 0.0, _LABEL_MARGIN))
+            right = gold.observed(relations)
+            return Lesson(choice, right if right.ndim == 1 else {choice: right}, [(scores, choice)])
+
+        with self.labeller.learning():
+            if len(known):
+                learn(self.labeller.weights, lesson, len(known), training=training, progress=progress)
+
+    def _fit_pruner(self, gold: GoldTrees, training: Training, progress: OnProgress) -> None:
+        """And leave its candidates in the `gold`. They are found without it."""
+        if not self.pruner:
+            return
+        sentences = gold.sentences
+
+        def lesson(chosen: Ints) -> Lesson:
+            batch, heads = sentences.select(chosen), sentences.pad(gold.heads, chosen)
+            graph = self.graph(batch, gold.projective, gold.candidates_of(chosen), heads, kind="pruner")
+            return graph.lesson({graph["tree"]: heads})
+
+        def candidates(chosen: Ints) -> Ints:
+            batch, right = sentences.select(chosen), sentences.pad(gold.heads, chosen)
+            tree = self.graph(batch, gold.projective, gold.candidates_of(chosen), kind="pruner")["tree"]
+            if np.count_nonzero(right >= 0) < batch.lengths.sum():
+                around_gold = Candidates(parts.consistent_arcs(batch.lengths, right))
+                right = self.graph(batch, gold.projective, around_gold, kind="pruner")["tree"].argmax
+            at_both_levels = np.stack([right, right], axis=2)[..., None]
+            return np.concatenate([likely_heads(tree, is_training=True), at_both_levels], axis=3).astype(np.int16)
+
+        learn(self.pruner.weights, lesson, sentences.lengths**2, training=training, progress=progress)
+        gold.candidates = sentences.gather(candidates)

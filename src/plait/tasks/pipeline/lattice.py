@@ -50,7 +50,7 @@ class Lattice(NamedTuple):
     def pruned(self, marginals: Floats, most: int, ratio: float) -> "Lattice":
         """A corpus's lattice in the order of these marginals, without those that are `ratio` times below the best."""
         order = np.argsort(-marginals, axis=1, kind="stable")[:, :most]
-        tags, shares, scores = (np.take_along_axis(each, order, axis=1) for each in (self.tags, marginals, self.scores))
+        tags, shares, scores = (np.take_along_axis(rows, order, axis=1) for rows in (self.tags, marginals, self.scores))
         is_kept = (shares * ratio >= shares[:, :1]) & (tags >= 0)
         steps = self.steps[np.arange(len(order))[:, None, None], np.roll(order, 1, axis=0)[..., None], order[:, None]]
         logs = np.where(is_kept, np.log(np.maximum(shares, 1e-300)), -np.inf)

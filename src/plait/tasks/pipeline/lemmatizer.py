@@ -1,21 +1,22 @@
 """Lemmas: from a dictionary for a word that training had with these tags, and otherwise by a learnt choice of edit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from os.path import commonprefix
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.data.analysis import Word
+from plait.data.doc import Doc
 from plait.data.universal import valid_text
 from plait.features.templates import Templates
-from plait.features.weights import hashed_weights, to_arrays, zeros
 from plait.features.words import Words
-from plait.learning.weights import Weights
-from plait.store.model_file import ModelState
-from plait.tasks.model import OnProgress
-from plait.tasks.pipeline.chooser import Choices, choose, fit_chooser
+from plait.tasks.base.options import Options
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData
+from plait.tasks.pipeline.stage import Choices, Chooser
+from plait.tasks.pipeline.tags import triples_of, written
 
 # The inputs are the form, UPOS, and XPOS with FEATS.
 _FOR_ALL = ["", "input2[0]", "input2[0] input3[0]", "input2[0] shape[0]"]
@@ -48,102 +49,115 @@ class Edit(NamedTuple):
 
 
 _COPY = Edit("", "", "", "")
+# For each lemma that a word may have, the letter case and the edit that give it.
+Candidates = dict[str, tuple[str, Edit]]
 
 
-class Lemmatizer:
-    def __init__(
-        self, known: Mapping[Key, str], edits: Iterable[tuple[str, Edit]], templates: Sequence[str], weights: Weights
-    ) -> None:
-        """`edits` go with a UPOS, the commonest first."""
-        self.known, self.edits, self.templates, self.weights = (
-            dict(known),
-            list(edits),
-            Templates(templates, 3),
-            weights,
-        )
-        self._by_ending: dict[tuple[str, str], list[Edit]] = {}
-        for upos, edit in self.edits:
-            self._by_ending.setdefault((upos, edit.ending), []).append(edit)
+@dataclass(eq=False)
+class Dictionary:
+    """`entries` are each a key and its lemma. `edits` are each a UPOS and an `Edit`, the commonest first."""
+
+    entries: list[list[str]]
+    edits: list[list[str]]
+    templates: list[str]
+
+    def __post_init__(self) -> None:
+        self.known = {(form, upos, tags): valid_text(lemma) for form, upos, tags, lemma in self.entries}
+        self._templates, self._by_ending = Templates(self.templates, 3), dict[tuple[str, str], list[Edit]]()
+        self._templates.check([])
+        for upos, *parts in self.edits:
+            self._by_ending.setdefault((upos, Edit(*parts).ending), []).append(Edit(*parts))
         self._in_any_case = {(form.lower(), upos, tags): lemma for (form, upos, tags), lemma in self.known.items()}
         self._with_any_tags = {(form, upos): lemma for (form, upos, _), lemma in self._in_any_case.items()}
         self._lemmas = Counter(self.known.values())
         self._pairs = Counter((form.lower(), lemma) for (form, _, _), lemma in self.known.items())
 
-    @classmethod
-    def fit(cls, words: Iterable[Word], seed: int, progress: OnProgress) -> Self:
-        counts = Counter((_key(word), word.lemma) for word in words if word.lemma != "_")
-        known = {key: lemma for (key, lemma), _ in reversed(counts.most_common())}
+    def joined(self, lemmas: Mapping[Key, str]) -> "Dictionary":
+        known = {**self.known, **lemmas}
         pairs = dict.fromkeys((form.lower(), upos, lemma.lower()) for (form, upos, _), lemma in known.items())
-        edits = Counter((upos, Edit.between(form, lemma)) for form, upos, lemma in pairs)
-        model = cls(known, [each for each, count in edits.most_common() if count > 1], _TEMPLATES, zeros(1))
-        options = {key: own for key in known if known[key] in (own := model._options(key[0], key[1])) and len(own) > 1}
-        gold = np.array([list(own).index(known[key]) for key, own in options.items()], dtype=np.int64)
-        model.weights = fit_chooser(model._choices(options), gold, seed, progress)
-        return model
+        edits = Counter((upos, *Edit.between(form, lemma)) for form, upos, lemma in pairs)
+        recurring = [list(edit) for edit, count in edits.most_common() if count > 1]
+        return Dictionary([[*key, lemma] for key, lemma in known.items()], recurring, self.templates)
 
-    def lemmatize(self, words: Sequence[Word]) -> None:
-        """Fill the lemmas that are missing, unless training had none."""
-        wanted = [(word, _key(word)) for word in words if word.lemma == "_" and self.known]
-        options = {
-            key: self._options_of_new(*key) for key in dict.fromkeys(key for _, key in wanted) if key not in self.known
-        }
-        chosen = choose(self.weights, self._choices(options))
-        new = {key: valid_text(list(own)[each]) for (key, own), each in zip(options.items(), chosen)}
-        for word, key in wanted:
-            word.lemma = new.get(key) or self.known[key]
-
-    def _options_of_new(self, form: str, upos: str, tags: str) -> dict[str, tuple[str, Edit]]:
+    def candidates_of_new(self, form: str, upos: str, tags: str) -> Candidates:
         """If training had the word in other capitals or with other features, at most the lemma's case is open."""
-        options, lower = self._options(form, upos), form.lower()
+        candidates, lower = self.candidates(form, upos), form.lower()
         if not (lemma := self._in_any_case.get((lower, upos, tags)) or self._with_any_tags.get((lower, upos))):
-            return options
-        alike = {option: how for option, how in options.items() if option.lower() == lemma.lower()}
+            return candidates
+        alike = {candidate: how for candidate, how in candidates.items() if candidate.lower() == lemma.lower()}
         return alike or {lemma: ("keep", _COPY)}
 
-    def _options(self, form: str, upos: str) -> dict[str, tuple[str, Edit]]:
-        """For each lemma that the word may have, the letter case and the edit that give it."""
+    def candidates(self, form: str, upos: str) -> Candidates:
         lower, edits = form.lower(), [_COPY]
         if lower != form.upper() or any(map(str.isalpha, form)):
             for size in range(min(len(lower) - 1, _LONGEST_ENDING), -1, -1):
-                own = self._by_ending.get((upos, lower[len(lower) - size :]), ())
-                edits += (each for each in own if lower.startswith(each.start) and len(each.start) + size < len(lower))
+                fitting = self._by_ending.get((upos, lower[len(lower) - size :]), ())
+                edits += (
+                    edit for edit in fitting if lower.startswith(edit.start) and len(edit.start) + size < len(lower)
+                )
         cases = ["lower"] if form == lower else ["lower", "keep", "capital"] if len(lower) == len(form) else ["keep"]
-        options: dict[str, tuple[str, Edit]] = {}
+        candidates: Candidates = {}
         for edit in edits[:_MOST_CANDIDATES]:
             for case in cases:
-                options.setdefault(_CASES[case](edit.apply(form)), (case, edit))
-        return options
+                candidates.setdefault(_CASES[case](edit.apply(form)), (case, edit))
+        return candidates
 
-    def _choices(self, options: Mapping[Key, Mapping[str, tuple[str, Edit]]]) -> Choices:
-        """A word of training is treated as new: its own entry of the dictionary does not count."""
-        columns = [[key[column] for key in options] for column in range(3)]
-        features = self.templates.hashes(Words(columns, np.ones(len(options), dtype=np.int64)))
+    def choices(self, words: Mapping[Key, Candidates]) -> Choices:
+        """A word of training is treated as new: its own entry does not count."""
+        columns = [[key[column] for key in words] for column in range(3)]
+        features = self._templates.hashes(Words(columns, np.ones(len(words), dtype=np.int64)))
 
         def familiarity(key: Key, lemma: str, edit: Edit) -> str:
-            own = self.known.get(key) == lemma
-            seen = min(self._lemmas[lemma] - own, 2), self._pairs[key[0].lower(), lemma] > own
+            itself = 1 if self.known.get(key) == lemma else 0
+            seen = min(self._lemmas[lemma] - itself, 2), self._pairs[key[0].lower(), lemma] > itself
             return f"{seen} {edit == _COPY} {min(len(lemma), 4)}"
 
-        edits = [["\t".join(edit) for _, edit in own.values()] for own in options.values()]
-        cases = [[case for case, _ in own.values()] for own in options.values()]
-        familiar = [[familiarity(key, lemma, edit) for lemma, (_, edit) in own.items()] for key, own in options.items()]
-        endings = [[f"…{lemma[-3:]}" for lemma in own] for own in options.values()]
+        edits = [["\t".join(edit) for _, edit in lemmas.values()] for lemmas in words.values()]
+        cases = [[case for case, _ in lemmas.values()] for lemmas in words.values()]
+        familiar = [[familiarity(key, lemma, how[1]) for lemma, how in lemmas.items()] for key, lemmas in words.items()]
+        endings = [[f"…{lemma[-3:]}" for lemma in lemmas] for lemmas in words.values()]
         general = features[:, : len(_FOR_ALL)]
-        return Choices.of((features, edits), (features[:, :6], cases), (general, familiar), (general[:, :2], endings))
-
-    def to_saved(self) -> ModelState:
-        known = [[*key, lemma] for key, lemma in self.known.items()]
-        settings = {"known": known, "edits": self.edits, "templates": self.templates.texts}
-        return ModelState("", settings, to_arrays({"weights": self.weights}))
-
-    @classmethod
-    def from_saved(cls, saved: ModelState) -> Self:
-        known = {(str(a), str(b), str(c)): valid_text(lemma) for a, b, c, lemma in saved.settings["known"]}
-        edits = [(str(upos), Edit(*map(str, edit))) for upos, edit in saved.settings["edits"]]
-        model = cls(known, edits, saved.strings("templates"), hashed_weights(saved, "weights"))
-        model.templates.check([])
-        return model
+        groups = (features, edits), (features[:, :6], cases), (general, familiar), (general[:, :2], endings)
+        return Choices.of(list(words.items()), *groups)
 
 
-def _key(word: Word) -> Key:
-    return word.form.replace("’", "'"), word.upos, f"{word.xpos} {word.feats}"
+@dataclass(eq=False)
+class Lemmatizer(Chooser):
+    """Fills the lemmas that are missing, unless training had none."""
+
+    task = "lemmas"
+
+    dictionary: Dictionary = learnt()
+
+    def initialize(self, docs: TrainingData) -> Choices:
+        """From the tags that a prediction would write."""
+        pairs = (pair for doc in docs for pair in zip(_keys(doc, written), doc.column("lemma")))
+        counts = Counter((key, lemma) for key, lemma in pairs if lemma != "_")
+        known = {key: lemma for (key, lemma), _ in reversed(counts.most_common())}
+        self.dictionary = (self.dictionary or Dictionary([], [], _TEMPLATES)).joined(known)
+        every = {key: self.dictionary.candidates(key[0], key[1]) for key in known}
+        words = {key: lemmas for key, lemmas in every.items() if known[key] in lemmas and len(lemmas) > 1}
+        gold = [list(lemmas).index(known[key]) for key, lemmas in words.items()]
+        return self.with_gold(self.dictionary.choices(words), gold)
+
+    def encode(self, docs: list[Doc], options: Options) -> Choices:
+        known = self.dictionary.known
+        wanted = (key for doc in docs for key, lemma in zip(_keys(doc), doc.column("lemma")) if lemma == "_")
+        new = [key for key in dict.fromkeys(wanted) if key not in known] if known else []
+        return self.dictionary.choices({key: self.dictionary.candidates_of_new(*key) for key in new})
+
+    def finish(self, docs: list[Doc], encoded: Any, options: Options) -> None:
+        known = self.dictionary.known
+        new = {
+            key: valid_text(list(lemmas)[rank]) for (key, lemmas), rank in zip(encoded.docs, encoded.chosen.tolist())
+        }
+        for doc in docs:
+            pairs = zip(_keys(doc), doc.column("lemma"))
+            doc.annotate(
+                "lemma", [new.get(key) or known.get(key, "_") if given == "_" else given for key, given in pairs]
+            )
+
+
+def _keys(doc: Doc, spelled: Callable[[Any], Any] = tuple) -> Iterator[Key]:
+    for form, (upos, xpos, feats) in zip(doc.forms, map(spelled, triples_of([doc]))):
+        yield form.replace("’", "'"), upos, f"{xpos} {feats}"

@@ -3,21 +3,21 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.data.analysis import AnalysedSentence, Token, Word
-from plait.data.treebanks.running_text import place_words
+from plait.data.doc import Doc, Multiword
+from plait.data.treebanks.conllu import word_offsets
 from plait.data.universal import valid_text
 from plait.features.normalizer import Normalizer
 from plait.features.templates import Templates
-from plait.features.weights import hashed_weights, to_arrays, zeros
 from plait.features.words import Words
-from plait.learning.weights import Weights
-from plait.store.model_file import ModelState
-from plait.tasks.model import OnProgress
-from plait.tasks.pipeline.chooser import Choices, choose, fit_chooser
+from plait.tasks.base.options import Options
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData
+from plait.tasks.pipeline.stage import Choices, Chooser
 
 _TEMPLATES = ["", "word[0]", "shape[0]", "word[-1]", "word[1]", "word[-2]", "word[-2] word[-1]", "shape[-1] shape[1]"]
 _TEMPLATES += [f"end{size}[{at}]" for at in (-1, 0, 1) for size in (1, 2, 3, 4)] + ["start2[0]", "start4[0]"]
@@ -34,83 +34,93 @@ class Rule(NamedTuple):
     words: tuple[str, ...]
 
 
-class Multiwords:
-    def __init__(self, rules: Iterable[Rule], templates: Sequence[str], weights: Weights) -> None:
-        self.rules, self.templates, self.weights = list(rules), Templates(templates), weights
-        self._by_token: dict[str, list[Rule]] = {}
-        for rule in self.rules:
-            self._by_token.setdefault(rule.token, []).append(rule)
-        affixes = (each.split(_STEM) for each in self._by_token if _STEM in each)
+@dataclass(eq=False)
+class Rules:
+    """`rows` are each a `Rule`'s token and then its words."""
+
+    rows: list[list[str]]
+    templates: list[str]
+
+    def __post_init__(self) -> None:
+        self._templates, self._by_token = Templates(self.templates), dict[str, list[Rule]]()
+        self._templates.check([])
+        for token, first, second, *others in self.rows:
+            self._by_token.setdefault(token, []).append(Rule(token, (first, second, *others)))
+        affixes = (token.split(_STEM) for token in self._by_token if _STEM in token)
         self._sizes = sorted({(len(before), len(after)) for before, after in affixes}, key=sum, reverse=True)
 
-    @classmethod
-    def fit(
-        cls, sentences: Sequence[AnalysedSentence], normalizer: Normalizer, seed: int, progress: OnProgress
-    ) -> Self:
-        tokens = [token for sentence in sentences for token in sentence.tokens]
-        keys = _keys([each.form for each in tokens])
-        spelled = [tuple(_keys([word.form for word in each.words])) if len(each.words) > 1 else () for each in tokens]
-        seen = [each for each, _ in Counter(map(Rule, keys, spelled)).most_common() if each.words]
+    def joined(self, seen: Sequence[Rule]) -> "Rules":
         stems = Counter(map(_with_stem, seen))
-        rules = dict.fromkeys(general if stems[general := _with_stem(each)] >= _FEWEST_STEMS else each for each in seen)
-        model = cls(rules, _TEMPLATES, zeros(1))
-        places, options, choices = model._choices(sentences, keys, normalizer)
-        results = ([tuple(_keys(_apply(rule, keys[at]))) for rule in own] for at, own in zip(places, options))
-        gold = [own.index(spelled[at]) + 1 if spelled[at] in own else 0 for at, own in zip(places, results)]
-        model.weights = fit_chooser(choices, np.array(gold, dtype=np.int64), seed, progress)
-        return model
+        rules = (general if stems[general := _with_stem(rule)] >= _FEWEST_STEMS else rule for rule in seen)
+        rows = dict.fromkeys([*map(tuple, self.rows), *((token, *words) for token, words in rules)])
+        return Rules(list(map(list, rows)), self.templates)
 
-    def expand(self, sentences: Sequence[AnalysedSentence], normalizer: Normalizer) -> None:
-        """Give each token its words."""
-        tokens = [token for sentence in sentences for token in sentence.tokens]
-        for token in tokens:
-            token.words = [Word(token.form, token.start, token.end)]
-        places, options, choices = self._choices(sentences, _keys([each.words[0].form for each in tokens]), normalizer)
-        for at, own, chosen in zip(places, options, choose(self.weights, choices)):
-            if chosen:
-                _split(tokens[at], own[chosen - 1])
-        for sentence in sentences:
-            for number, word in enumerate(sentence.words, 1):
-                word.id = number
-
-    def _choices(
-        self, sentences: Sequence[AnalysedSentence], keys: Sequence[str], normalizer: Normalizer
-    ) -> tuple[list[int], list[list[Rule]], Choices]:
-        """The tokens that any rule fits, and those rules. The first candidate of each is to leave it whole."""
-        fitting = {key: self._fitting(key) for key in set(keys)} if self.rules else {}
-        places = [at for at, key in enumerate(keys) if fitting.get(key)]
-        forms = normalizer.words([token.text for sentence in sentences for token in sentence.tokens if places])
-        lengths = np.array([len(each.tokens) for each in sentences if places], dtype=np.int64)
-        options = [fitting[keys[at]] for at in places]
-        names = [[f"whole {own[0].token}", *map(repr, own)] for own in options]
-        return places, options, Choices.of((self.templates.hashes(Words([forms], lengths))[places], names))
+    def choices(self, sentences: Sequence[Sequence[str]], normalizer: Normalizer) -> Choices:
+        """An item is a sentence's number, a token's, and the rules that fit. Candidate 0 leaves the token whole."""
+        tokens = [token for sentence in sentences for token in sentence] if self.rows else []
+        fitting = dict(zip(forms := set(tokens), map(self._fitting, _keys(forms))))
+        places = [place for place, token in enumerate(tokens) if fitting[token]]
+        lengths = np.array(list(map(len, sentences)) if places else [], dtype=np.int64)
+        words = Words([normalizer.words(tokens if places else [])], lengths)
+        owners = (np.searchsorted(words.starts, places, "right") - 1).tolist()
+        items = [(owner, place - words.starts[owner], fitting[tokens[place]]) for owner, place in zip(owners, places)]
+        names = [[f"whole {rules[0].token}", *map(repr, rules)] for _, _, rules in items]
+        return Choices.of(items, (self._templates.hashes(words)[places], names))
 
     def _fitting(self, key: str) -> list[Rule]:
         around = (
             key[:before] + _STEM + key[len(key) - after :] for before, after in self._sizes if before + after < len(key)
         )
-        rules = (rule for each in (key, *around) for rule in self._by_token.get(each, ()))
+        rules = (rule for token in (key, *around) for rule in self._by_token.get(token, ()))
         return [] if " " in key else list(itertools.islice(rules, _MOST_CANDIDATES))
 
-    def to_saved(self) -> ModelState:
-        return ModelState(
-            "", {"rules": self.rules, "templates": self.templates.texts}, to_arrays({"weights": self.weights})
-        )
 
-    @classmethod
-    def from_saved(cls, saved: ModelState) -> Self:
-        rules = [Rule(str(token), tuple(map(str, words))) for token, words in saved.settings["rules"]]
-        if any(len(each.words) < 2 for each in rules):
-            raise ValueError("a multiword token needs several words")
-        model = cls(rules, saved.strings("templates"), hashed_weights(saved, "weights"))
-        model.templates.check([])
-        return model
+@dataclass(eq=False)
+class Multiwords(Chooser):
+    """Splits the tokens of docs that a segmenter has just cut."""
+
+    task = "words"
+
+    rules: Rules = learnt()
+
+    def initialize(self, docs: TrainingData) -> Choices:
+        rows = [list(doc.token_rows()) for doc in docs]
+        tokens = [[valid_text(text) for _, _, _, text, _ in sentence] for sentence in rows]
+        splits = {
+            (number, place): Rule(*_keys([tokens[number][place]]), tuple(_keys(doc.forms[words.start : words.stop])))
+            for number, doc in enumerate(docs)
+            for place, (words, *_) in enumerate(rows[number])
+            if len(words) > 1
+        }
+        seen = [rule for rule, _ in Counter(splits.values()).most_common()]
+        self.rules = (self.rules or Rules([], _TEMPLATES)).joined(seen)
+        choices, gold = self.rules.choices(tokens, self.normalizer), []
+        for number, place, rules in choices.docs:
+            token, words = splits.get((number, place), ("", ()))
+            results = [tuple(_keys(_apply(rule, token))) for rule in rules] if words else []
+            gold.append(results.index(words) + 1 if words in results else 0)
+        return self.with_gold(choices, gold)
+
+    def encode(self, docs: list[Doc], options: Options) -> Choices:
+        return self.rules.choices([doc.forms for doc in docs], self.normalizer)
+
+    def finish(self, docs: list[Any], encoded: Any, options: Options) -> None:
+        tokens = list(map(len, docs))
+        for (number, place, rules), rank in zip(encoded.docs, encoded.chosen.tolist()):
+            if rank:
+                doc = docs[number]
+                # Earlier splits have moved the token along.
+                word = int(place) + len(doc) - tokens[number]
+                forms, (start, end) = _split(doc.forms[word], rules[rank - 1]), doc.offsets[word]
+                doc.forms[word : word + 1] = forms
+                doc.offsets[word : word + 1] = word_offsets(forms, doc.text[start:end], start)
+                doc.multiwords = {**doc.multiwords, word: Multiword(word + len(forms))}
 
 
 def _keys(forms: Iterable[str]) -> list[str]:
     """Each letter stays one character, so that a place in the key is that place in the form."""
     lowered = ((form, form.lower().replace("’", "'")) for form in forms)
-    return [key if len(key) == len(form) else "".join(each.lower()[0] for each in form) for form, key in lowered]
+    return [key if len(key) == len(form) else "".join(letter.lower()[0] for letter in form) for form, key in lowered]
 
 
 def _with_stem(rule: Rule) -> Rule:
@@ -125,17 +135,16 @@ def _with_stem(rule: Rule) -> Rule:
 
 def _apply(rule: Rule, form: str) -> list[str]:
     before, _, after = rule.token.partition(_STEM)
-    return [form[len(before) : len(form) - len(after)] if each == _STEM else each for each in rule.words]
+    return [form[len(before) : len(form) - len(after)] if word == _STEM else word for word in rule.words]
 
 
-def _split(token: Token, rule: Rule) -> None:
+def _split(token: str, rule: Rule) -> list[str]:
     """The words take the token's own letters if they spell it, and otherwise its capitals."""
-    forms = _apply(rule, form := token.form)
-    if _keys(["".join(forms)]) == _keys([form]):
-        forms = [form[a:b] for a, b in itertools.pairwise(itertools.accumulate(map(len, forms), initial=0))]
-    elif form.isupper() and len(form) > 1:
-        forms = [each.upper() for each in forms]
-    elif form[0].isupper():
+    forms = _apply(rule, token)
+    if _keys(["".join(forms)]) == _keys([token]):
+        forms = [token[a:b] for a, b in itertools.pairwise(itertools.accumulate(map(len, forms), initial=0))]
+    elif token.isupper() and len(token) > 1:
+        forms = [form.upper() for form in forms]
+    elif token[0].isupper():
         forms[0] = forms[0][:1].upper() + forms[0][1:]
-    token.words = [Word(valid_text(each), 0, 0) for each in forms]
-    place_words(token)
+    return list(map(valid_text, forms))

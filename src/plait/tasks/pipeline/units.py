@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,7 +43,10 @@ class Units(NamedTuple):
         if normalizer.folds_marks:
             is_joined = within(starts, (match.span() for match in STYLED_MARK.finditer(text)))
             starts, ends = starts[~np.roll(is_joined, 1)], ends[~is_joined]
-        breaks = [each.start() for each in LINE_BREAK.finditer(text) for _ in range(1 + (each[0] in "\f\u2029"))]
+        # A new page or a paragraph separator counts as two line breaks.
+        breaks = [
+            match.start() for match in LINE_BREAK.finditer(text) for _ in range(2 if match[0] in "\f\u2029" else 1)
+        ]
         lines, gaps = np.diff(np.searchsorted(breaks, starts)), np.full(len(starts), PARAGRAPH)
         gaps[:-1] = np.where(lines > 0, np.minimum(SPACE + lines, PARAGRAPH), starts[1:] > ends[:-1])
         in_marker = np.zeros(len(starts), dtype=bool)
@@ -72,7 +76,7 @@ class Units(NamedTuple):
             in_address[first:last], in_address[last - 1] = 1, 2
         kinds = np.fromiter((_kind(form[0]) for form in self.forms), np.int64, len(self.forms))
         values = self.looks_spaced, kinds, in_address, *known.matches(self.keys(), token_ends)
-        words.looked_up |= {name: LookedUp(each.astype(np.int64)) for name, each in zip(ATTRIBUTES, values)}
+        words.looked_up |= {name: LookedUp(column.astype(np.int64)) for name, column in zip(ATTRIBUTES, values)}
         return words
 
     def keys(self) -> list[str]:
@@ -81,32 +85,39 @@ class Units(NamedTuple):
         return [" " + form.lower() if spaced else form.lower() for form, spaced in zip(self.forms, is_spaced)]
 
 
+@dataclass(eq=False)
 class KnownTokens:
     """How often training had each token, up to 3."""
 
-    def __init__(self, counts: Mapping[str, int]) -> None:
-        self.counts = dict(counts)
+    counts: dict[str, int]
+
+    def __post_init__(self) -> None:
+        if not set(self.counts.values()) <= {1, 2, 3}:
+            raise ValueError("a token's count is out of range")
         self._starts = {token[:size] for token in self.counts for size in range(1, len(token))}
 
-    @classmethod
-    def of(cls, keys: Sequence[str], bounds: Iterable[tuple[int, int]]) -> "KnownTokens":
+    def joined(self, keys: Sequence[str], bounds: Iterable[tuple[int, int]]) -> "KnownTokens":
         tokens = ("".join(keys[first:last]).lstrip() for first, last in bounds if last - first <= _LONGEST_KNOWN)
-        return cls({token: min(count, 3) for token, count in Counter(tokens).items()})
+        return KnownTokens({token: min(count, 3) for token, count in (Counter(self.counts) + Counter(tokens)).items()})
 
     def matches(self, keys: Sequence[str], token_ends: Bools | None) -> Ints:
         """(4, units): the longest known token that opens, closes or passes each unit, and its own count."""
-        opens, closes, within, alone = found = [[0] * len(keys) for _ in range(4)]
-        own_end = {} if token_ends is None else dict(bounds_of(token_ends))
+        opens, closes, within, alone = columns = [[0] * len(keys) for _ in range(4)]
+        gold_ends = {} if token_ends is None else dict(bounds_of(token_ends))
+
+        def count(token: str, first: int, last: int) -> int:
+            return self.counts.get(token, 0) - (1 if gold_ends.get(first) == last else 0)
+
         for first, key in enumerate(keys):
             token, last = key.lstrip(), first + 1
-            alone[first] = min(self.counts.get(token, 0) - (own_end.get(first) == last), 2)
+            alone[first] = min(count(token, first, last), 2)
             while token in self._starts and last < min(first + _LONGEST_KNOWN, len(keys)):
                 token, last = token + keys[last], last + 1
-                if self.counts.get(token, 0) > (own_end.get(first) == last):
+                if count(token, first, last) > 0:
                     opens[first] = size = min(last - first, 4)
                     closes[last - 1] = max(closes[last - 1], size)
                     within[first + 1 : last - 1] = [1] * (last - first - 2)
-        return np.array(found, dtype=np.int64)
+        return np.array(columns, dtype=np.int64)
 
 
 def within(starts: Ints, spans: Iterable[tuple[int, int]]) -> Bools:
