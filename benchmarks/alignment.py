@@ -10,8 +10,9 @@ from harness import evaluate, table
 from peers import eflomal
 
 import plait
-from plait.data.parallel.bitext import read_bitext
-from plait.data.parallel.links import read_gold, read_pharaoh, score_links
+from plait.data.files import read_lines
+from plait.data.parallel.links import links_in
+from plait.metrics.links import LinkMetric
 
 LANGUAGES = ("es", "hu", "ru", "hansards")
 
@@ -20,18 +21,17 @@ def files(data, name, scratch):
     """The dev and test gold, and a bitext that begins with the test pairs."""
     folder = data / ("hansards" if name == "hansards" else f"xl-wa/{name}")
     dev, test = folder / "dev.tsv.gz", folder / "test.tsv.gz"
+    gold = (dev,) if name == "hansards" else (test, dev, folder / "train.tsv.gz")
+    pairs = [(pair.source.text, pair.target.text) for path in gold for pair in plait.read(path, "bitext")]
     if name == "hansards":
-        pairs = [*read_bitext(*(folder / f"test447_train25000.{side}.gz" for side in "ef")), *read_bitext(dev)]
-    else:
-        pairs = [pair for each in (test, dev, folder / "train.tsv.gz") for pair in read_bitext(each)]
-    lines = (f"{' '.join(pair.source)} ||| {' '.join(pair.target)}\n".lower() for pair in pairs)
+        pairs[:0] = zip(*(read_lines(folder / f"test447_train25000.{side}.gz") for side in "ef"))
+    lines = (f"{source} ||| {target}\n".lower() for source, target in pairs)
     (scratch / name).write_text("".join(lines), "utf-8")
     return dev, test, scratch / name
 
 
 def error_rate(lines, test):
-    pairs, golds = read_gold(test)
-    return score_links([read_pharaoh(line, pair, 0, "", 0).sure for line, pair in zip(lines, pairs)], golds)["aer"]
+    return LinkMetric().over(zip(plait.read(test, "bitext"), map(links_in, lines)))["aer"]
 
 
 def without_gold(data, scratch):

@@ -7,7 +7,6 @@ from harness import best_times, resampled, table, with_interval
 import plait
 from plait.data.files import read_lines
 from plait.data.parallel.links import links_in
-from plait.data.treebanks.dependencies import DEPREL, HEAD, UPOS, read_heads, read_treebank
 
 LANGUAGES = ("fr", "zh", "ru")
 EWT = "ud-en-ewt/en_ewt-ud-train.conllu.gz"
@@ -15,30 +14,28 @@ EWT = "ud-en-ewt/en_ewt-ud-train.conllu.gz"
 
 def copy_of(source, path, trees=slice(None), blank=lambda sentence: {}):
     """With only these sentences' trees."""
-    sentences = list(read_treebank(source))
+    sentences = plait.read(source, "conllu")
     kept = range(len(sentences))[trees]
-    with path.open("w", encoding="utf-8") as out:
-        for number, each in enumerate(sentences):
-            hidden = dict.fromkeys(() if number in kept else (HEAD, DEPREL), "_" * len(each))
-            out.write(each.with_fields({8: "_" * len(each)} | hidden | blank(each)))
+    for number, sentence in enumerate(sentences):
+        hidden = ("deps",) if number in kept else ("deps", "head", "deprel")
+        sentence.columns |= dict.fromkeys(hidden, ["_"] * len(sentence)) | blank(sentence)
+    plait.write(sentences, path, "conllu")
     return path
 
 
 def only_tags(sentence):
-    return {1: sentence.column(UPOS)} | dict.fromkeys((2, 4, 5), "_" * len(sentence))
+    return {"form": sentence.column("upos")} | dict.fromkeys(("lemma", "xpos", "feats"), ["_"] * len(sentence))
 
 
 def attached(gold, predicted):
     """(sentences, 2): right heads, and words."""
-    pairs = (
-        [np.array(read_heads(each, "")[1:]) for each in both] for both in zip(*map(read_treebank, (gold, predicted)))
-    )
+    pairs = ([np.array(side.heads) for side in both] for both in zip(plait.read(gold), plait.read(predicted)))
     return np.array([[(right == found).sum(), len(right)] for right, found in pairs])
 
 
 def linked(gold, predicted):
     """(pairs, 2), whose ratio is F1."""
-    pairs = ([links_in(each).possible for each in both] for both in zip(*map(read_lines, (gold, predicted))))
+    pairs = ([set(links_in(each).links) for each in both] for both in zip(*map(read_lines, (gold, predicted))))
     return np.array([[2 * len(right & found), len(right) + len(found)] for right, found in pairs])
 
 
@@ -100,13 +97,12 @@ def teaching(data, scratch):
         for count in (100, 700):
             language.train(count, "--inference", "independent")
             alone, run = language.predict(), language.train(count)
-            trees = "".join(each.with_fields({}) for each in list(read_treebank(scratch / "train.target"))[:count])
-            (scratch / "few").write_text(trees, "utf-8")
+            plait.write(plait.read(scratch / "train.target")[:count], scratch / "few", "conllu")
             harness.plait("train", "parser", scratch / "few", "-o", scratch / "plain")
             scores[count][name] = [language.parse(scratch / "plain"), *alone, *language.predict()]
             model, (source, target) = plait.load(scratch / "model"), language.test
             [spent] = best_times(lambda: model.predict(source, target), rounds=2)  # noqa: B023
-            pairs = sum(1 for _ in read_treebank(target))
+            pairs = len(plait.read(target))
             costs.append([name, count, round(run.seconds), round(run.megabytes), round(pairs / spent)])
         language.train(0)
         bare = copy_of(language.test[1], scratch / "bare", blank=only_tags)

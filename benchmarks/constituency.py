@@ -4,10 +4,10 @@ import harness  # isort: skip
 import numpy as np
 from harness import best_times, evaluate, resampled, table, with_interval
 from peers import pcfg
+from plait.data.parallel.parallel_trees import read_parallel_trees
 
 import plait
 from plait.data.files import read_lines
-from plait.data.parallel.parallel_trees import read_parallel_trees
 from plait.data.treebanks.trees import BracketScorer, read_trees
 from plait.tasks.constituency.labels import gold_labels
 

@@ -11,7 +11,7 @@ from alignment import files
 from harness import table
 
 import plait
-from plait.data.parallel.links import read_gold, score_links
+from plait.metrics.links import LinkMetric
 from plait.tasks import Aligner, IntentModel, Parser, Tagger
 from plait.tasks.labeller.tagset import Tagset
 
@@ -74,8 +74,10 @@ def alignment(data, scratch):
     for language in ("es", "hu", "ru"):
         dev, test, text = files(data, language, scratch)
         model, *cost = fitted(Aligner(encoder=MULTILINGUAL), dev, text=text)
-        pairs, golds = read_gold(test)
-        baseline = score_links([mutual_argmax(each[0]) for each in model._cosines(pairs)], golds)["aer"]
+        pairs = plait.read(test, "bitext")
+        cosines = model.similarity(pairs, model.normalizer)
+        guesses = (pair.replace(links=mutual_argmax(layers[0])) for pair, layers in zip(pairs, cosines))
+        baseline = LinkMetric().over(zip(pairs, guesses))["aer"]
         rows.append([language, model.evaluate(test)["aer"], baseline, *cost])
     header = ["", "AER", "Mutual argmax of words at layer 8", "Device", "Training (s)"]
     table("The aligner with multilingual BERT", header, rows)

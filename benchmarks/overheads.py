@@ -19,7 +19,6 @@ from harness import table
 import plait
 from plait import tasks
 from plait.data.files import read_lines
-from plait.data.parallel.bitext import read_bitext
 
 # As the command line has it.
 gc.set_threshold(200_000)
@@ -55,8 +54,8 @@ def threads(data, scratch):
     (_, train, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
     treebank = corpora(data)["parser"][1]
     parser, bracketer = tasks.Parser(epochs=1).fit(treebank), tasks.ConstituencyParser(epochs=1).fit(trees)
-    text = islice(read_bitext(*(data / f"hansards/test447_train25000.{side}.gz" for side in "ef")), 6_000)
-    pairs = [(each.source, each.target) for each in text]
+    text = zip(*(read_lines(data / f"hansards/test447_train25000.{side}.gz") for side in "ef"))
+    pairs = [(source.split(), target.split()) for source, target in islice(text, 6_000)]
     scores, transition, arcs = (rng.normal(size=shape) for shape in [(512, 50, 64), (64, 64), (256, 81, 81)])
     works = {
         "30 × Chain, B=512, T=50, K=64": lambda: repeated(30, lambda: plait.Chain(scores, transition).marginals),

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from plait.data.formats import read
+from plait.data.options import ReadOptions
+
 FIXTURES = Path(__file__).parent / "fixtures"
 WORDS = {
     "DET": ["the", "a", "every"],
@@ -150,6 +153,10 @@ def translations(count, seed=0):
         links = sorted((i, k) for k, i in enumerate(order[:-1]))
         pairs.append(([row[0] for row in rows], [words[rows[i][0]] for i in order], links))
     return pairs
+
+
+def read_pairs(source, target_text=None, gold=False, layer="pairs", **options):
+    return list(read(source, ReadOptions(layer, gold, target_text=target_text, **options)))
 
 
 def bitext(pairs, separator="\t", links=True):

@@ -25,7 +25,6 @@ from .factors.semi_markov import SemiMarkov as SemiMarkov
 from .factors.spans.cfg import CFG as CFG
 from .factors.spans.span_tree import SpanTree as SpanTree
 from .factors.table import Table as Table
-from .metrics.comparison import score as score
 from .graph.factor_graph import FactorGraph as FactorGraph
 from .graph.gaussians import Gaussians as Gaussians
 from .graph.structure import Structure as Structure
@@ -49,6 +48,7 @@ from .learning.saving import save as save
 from .learning.settings import Training as Training
 from .learning.training import learn as learn
 from .learning.weights import Weights as Weights
+from .metrics.comparison import score as score
 from .networks.grid import DenseGrid as DenseGrid
 from .networks.grid import GaussianKernel as GaussianKernel
 from .networks.grid import Grid as Grid

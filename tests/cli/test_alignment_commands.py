@@ -61,3 +61,21 @@ def test_refusals(command, arguments, complaint):
     write("empty", "\n")
     assert complaint in command(*arguments, fails=True)
     assert Path("text").read_text("utf-8") == TEXT
+
+
+def test_json_pages_mistakes_and_ranks(command):
+    lines = command("align", write("text", TEXT), "--save", "model", "--probabilities").splitlines()
+    records = list(map(json.loads, command("predict", "model", "text", "--json").splitlines()))
+    for line, record in zip(lines, records, strict=True):
+        assert line == " ".join(f"{i}-{k}:{p:.4f}" for (i, k), p in zip(record["links"], record["probabilities"]))
+    assert command("predict", "model", "text", "--html").count("<svg") == len(PAIRS)
+    command("predict", "model", "text", "-o", "links.csv")
+    assert Path("links.csv").read_text("utf-8-sig").startswith("source,target,links")
+    report = json.loads(command("evaluate", "model", write("gold", bitext(PAIRS)), "--errors", "--json"))
+    wrong = sum(len(set(links) ^ set(map(tuple, record["links"]))) for (*_, links), record in zip(PAIRS, records))
+    assert len(report["errors"]) == wrong > 0
+    scores = [task["predictions"][0]["score"] for task in json.loads(command("rank", "model", "text"))]
+    assert scores == sorted(scores) != sorted(scores, reverse=True)
+    assert "the lexicon" in command("explain", "model", "text")
+    command("train", "aligner", "gold", "--start", "model", "-o", "better", "--epochs", 2)
+    assert json.loads(command("evaluate", "better", "gold", "--json"))["aer"] < report["aer"]

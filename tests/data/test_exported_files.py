@@ -1,12 +1,10 @@
 """Columns, bitext and word vectors with the quirks of the tools that write them."""
 
 import pytest
-from corpora import write
+from corpora import read_pairs, write
 from readers import read_columns, rows_of
 
 import plait
-from plait.data.parallel.bitext import read_bitext
-from plait.data.parallel.links import read_gold
 from plait.data.word_vectors import read_vectors
 from plait.errors import InputError, InputWarning
 
@@ -37,14 +35,14 @@ def test_a_fifth_column_is_no_part_of_a_type(tmp_path):
 
 @pytest.mark.parametrize("header", ["English\tSpanish", "en\tes-MX", "source_text\ttarget_text\tlinks", "EN ||| FR"])
 def test_the_header_of_a_bitext_is_no_pair(tmp_path, header):
-    pairs = read_bitext(path := write(tmp_path / "in", f"{header}\nthe dog\tel perro\n"))
-    assert [pair.source for pair in pairs] == [[], ["the", "dog"]]
-    assert read_gold(path, links=write(tmp_path / "links", "1 2 2 S\n"))[1][1].sure == {(1, 1)}
+    pairs = read_pairs(path := write(tmp_path / "in", f"{header}\nthe dog\tel perro\n"))
+    assert [pair.source.forms for pair in pairs] == [[], ["the", "dog"]]
+    assert read_pairs(path, gold=True, links=write(tmp_path / "links", "1 2 2 S\n"))[1].sure == {(1, 1)}
 
 
 @pytest.mark.parametrize("first", ["English\tInglés", "no\tno", "it\tes", "Spanish food\tcomida española"])
 def test_a_short_first_pair_is_no_header(tmp_path, first):
-    assert len(next(read_bitext(write(tmp_path / "in", first))))
+    assert len(read_pairs(write(tmp_path / "in", first))[0])
 
 
 def test_a_word_cut_inside_a_character_is_left_out_and_a_cut_file_is_refused(tmp_path):

@@ -1,11 +1,16 @@
 import pytest
-from corpora import write
+from corpora import read_pairs, write
 
-from plait.data.parallel.bitext import read_bitext
-from plait.data.parallel.links import Gold, read_gold, score_links
+import plait
+from plait.data.parallel.links import links_in
 from plait.errors import InputError, InputWarning
+from plait.metrics.links import LinkMetric
 
-GOLD = [Gold({(0, 1)}, {(0, 1), (1, 0)}), Gold(set(), set()), Gold({(0, 0)}, {(0, 0)})]
+GOLD = ["0-1 1?0", "", "0-0"]
+
+
+def read_gold(*files, **options):
+    return [pair.pharaoh() for pair in read_pairs(*files, gold=True, **options)]
 
 
 @pytest.fixture(autouse=True)
@@ -24,19 +29,19 @@ def text(tmp_path, monkeypatch):
     ],
 )
 def test_each_form_of_gold(links, base):
-    assert read_gold("text", links=write("links", links), link_base=base)[1] == GOLD
+    assert read_gold("text", links=write("links", links), link_base=base) == GOLD
 
 
 def test_each_form_of_bitext():
     sides = [(["a", "b"], ["c", "d"]), (["e"], []), (["f"], ["g"])]
     tabs = write("tabs", "a  b\tc d\t0-1 1?0\ne\t\nf\tg\t0-0\t\n")
     for pairs in (
-        read_bitext("text"),
-        read_bitext(tabs),
-        read_bitext(write("s", "a b\ne\nf"), write("t", "c d\n\ng\n\n")),
+        read_pairs("text"),
+        read_pairs(tabs),
+        read_pairs(write("s", "a b\ne\nf"), write("t", "c d\n\ng\n\n")),
     ):
-        assert [(pair.source, pair.target) for pair in pairs] == sides
-    assert read_gold(tabs)[1] == GOLD
+        assert [(pair.source.forms, pair.target.forms) for pair in pairs] == sides
+    assert read_gold(tabs) == GOLD
 
 
 @pytest.mark.parametrize(
@@ -57,13 +62,13 @@ def test_bad_gold(links, complaint):
 
 def test_bad_bitext():
     with pytest.raises(InputError, match=r"bad, line 2: .* this has none"):
-        list(read_bitext(write("bad", "a ||| b\nc d\n")))
+        read_pairs(write("bad", "a ||| b\nc d\n"))
     with pytest.raises(InputError, match="s, line 2: this sentence has no partner, because t has ended"):
-        list(read_bitext(write("s", "a\nb\n"), write("t", "c\n")))
+        list(read_pairs(write("s", "a\nb\n"), write("t", "c\n")))
 
 
 def test_scores():
-    report = score_links([[(1, 0), (1, 1)], [], [(0, 0)]], GOLD)
+    report = LinkMetric().over(zip(map(links_in, GOLD), map(links_in, ["1-0 1-1", "", "0-0"])))
     assert [report[key] for key in ("precision", "recall", "aer")] == pytest.approx([200 / 3, 50, 40])
 
 
@@ -79,7 +84,7 @@ def test_scores():
 )
 def test_no_field_is_dropped_or_taken_for_words(line, complaint):
     with pytest.raises(InputError, match=f"bad, line 1: .*{complaint}"):
-        list(read_bitext(write("bad", line)))
+        list(read_pairs(write("bad", line)))
 
 
 @pytest.mark.parametrize(
@@ -97,18 +102,35 @@ def test_no_field_is_dropped_or_taken_for_words(line, complaint):
 )
 @pytest.mark.filterwarnings("error")
 def test_words_that_look_like_syntax(line, source, target):
-    (pair,) = read_bitext(write("text", line))
-    assert (pair.source, pair.target) == (source.split(), target.split())
+    (pair,) = read_pairs(write("text", line))
+    assert (pair.source.forms, pair.target.forms) == (source.split(), target.split())
 
 
 def test_quoted_fields_get_a_warning():
     with pytest.warns(InputWarning, match="line 1: every field is in quotes"):
-        list(read_bitext(write("text", '"a b"\t"c"\n')))
+        list(read_pairs(write("text", '"a b"\t"c"\n')))
 
 
 def test_naacl_sentences_are_unwrapped_and_named_by_their_numbers():
     source = write("s", "<s snum=0002> the dog </s>\n<s snum=0001> cats </s>\n")
     target = write("t", "<s snum=0002> le chien </s>\n<s snum=0001> chats </s>\n")
-    pairs, golds = read_gold(source, target, write("links", "0001 1 1 S\n0002 2 2 S\n"))
-    assert [(pair.source, pair.target) for pair in pairs] == [(["the", "dog"], ["le", "chien"]), (["cats"], ["chats"])]
-    assert [gold.sure for gold in golds] == [{(1, 1)}, {(0, 0)}]
+    pairs = read_pairs(source, target, gold=True, links=write("links", "0001 1 1 S\n0002 2 2 S\n"))
+    assert [(pair.source.forms, pair.target.forms) for pair in pairs] == [
+        (["the", "dog"], ["le", "chien"]),
+        (["cats"], ["chats"]),
+    ]
+    assert [pair.sure for pair in pairs] == [{(1, 1)}, {(0, 0)}]
+
+
+@pytest.mark.parametrize("name", ["pairs.jsonl", "pairs.json", "pairs.tsv"])
+def test_pairs_survive_conversion(name):
+    pairs = plait.read(write("gold", "a b ||| c d ||| 0-1 1?0\ne |||\nf ||| g ||| 0-0\n"), "bitext")
+    plait.write(pairs, name)
+    assert read_pairs(name, gold=True) == pairs
+    with pytest.raises(InputError, match="cannot hold pairs"):
+        plait.write(pairs, "pairs.conllu")
+
+
+def test_the_words_of_trees_are_a_bitext():
+    (pair,) = read_pairs(write("rows", "(S (A a) (B b))\t(S (C c))\t1-0\n"), gold=True)
+    assert (pair.source.forms, pair.target.forms, pair.links) == (["a", "b"], ["c"], [(1, 0)])

@@ -1,10 +1,9 @@
 import pytest
-from corpora import as_people_save_it, write
+from corpora import as_people_save_it, read_pairs, write
 
 from plait import InputError
 from plait.data.formats import read
 from plait.data.options import ReadOptions
-from plait.data.parallel.parallel_trees import read_parallel_trees
 from plait.data.tree import Node, Tree
 from plait.metrics.trees import BracketMetric
 
@@ -81,6 +80,6 @@ def test_tagged_columns_whose_first_word_looks_like_syntax(word, tag):
 @pytest.mark.parametrize("text", ["", " ", "a b", "a\tb", "\n", "a\r\nb", "\0", "\u2028", "\x85", "\u3000"])
 def test_a_written_tree_reads_back(text):
     tree = Tree([text, "b"], ["X", text], [Node(0, 1, f"S{text}")])
-    (pair,) = read_parallel_trees(write("rows", f"{tree}\t{tree}\t1-1\n"), with_gold=True)
-    for again in (*read_trees(write("trees", f"{tree}\n")), *read_trees([str(tree)]), *pair.trees):
+    (pair,) = read_pairs(write("rows", f"{tree}\t{tree}\t1-1\n"), gold=True, layer="tree pairs")
+    for again in (*read_trees(write("trees", f"{tree}\n")), *read_trees([str(tree)]), pair.source.tree):
         assert (again.words[1:], again.tags[0], str(again)) == (["b"], "X", str(tree))

@@ -83,3 +83,37 @@ def test_counts_add_up_as_the_table_grows(rng):
         counts.add(part, np.ones(len(part)))
     assert len(counts) == 5000
     assert_array_equal(counts.of(np.append(keys, np.uint64(12345)))[:, 0], [2] * 100 + [1] * 4900 + [0])
+
+
+@pytest.mark.parametrize("structure", [None, "fertility", "matching", "itg"])
+def test_given_links_are_kept_and_move_the_others(structure):
+    model = Aligner(structure, epochs=2).fit(GOLD, text=TEXT) if structure else Aligner().fit_text(TEXT)
+    source, target, _ = TEST[0]
+    [free] = model.predict([(source, target)])
+    i, k = max(free.links, key=free.marginals.__getitem__)
+    wrong = i, (k + 1) % len(target)
+    [kept] = model.predict([(source, target, [wrong])], keep=True)
+    assert wrong in set(kept.links) - set(free.links)
+    assert kept.probabilities[wrong] == 1
+    assert ((i, k) in kept.links) == (structure is None) or structure == "fertility"
+    assert model.predict([(source, target, [wrong])])[0].links == free.links
+
+
+def test_going_on_adds_gold_to_a_model_without_and_new_words_to_its_lexicon():
+    model = Aligner().fit_text(TEXT)
+    before = model.evaluate(TEST)["aer"]
+    assert model.fit_more(GOLD, epochs=4).evaluate(TEST)["aer"] < before - 3
+    text = [([*source, "quux"], ["zork", *target]) for source, target, _ in TEXT[:40]]
+    unknown = model.predict(text[:1])[0].marginals[-1, 0]
+    assert model.fit_more(GOLD[:4], text=text).predict(text[:1])[0].marginals[-1, 0] > 10 * unknown
+    assert model.evaluate(TEST)["aer"] < before - 3
+
+
+@pytest.mark.parametrize("supervised", [False, True])
+def test_the_reasons_for_a_link_add_up_to_its_log_odds(supervised):
+    model = Aligner(epochs=1).fit(GOLD, text=TEXT) if supervised else Aligner().fit_text(TEXT)
+    alignment, explanations = model.predict(TEST[:1])[0], model.explain(TEST[0])
+    for link, explanation in zip(alignment.links, explanations, strict=True):
+        reasons = dict(explanation["reasons"])
+        assert "the lexicon" in reasons
+        assert 1 / (1 + np.exp(-sum(reasons.values()))) == pytest.approx(alignment.marginals[link], abs=0.01)

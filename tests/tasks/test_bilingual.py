@@ -88,3 +88,29 @@ def test_bad_input_gets_one_line(command, test):
     assert "out of range" in command(*train, target, "--links", write("far", "0-0\n0-99\n\n"), fails=True)
     assert "2 lines of links" in command(*train, target, "--links", write("few", "0-0\n0-1\n"), fails=True)
     assert "--target-text" in command(*train[:-1], fails=True)
+
+
+def test_given_heads_are_kept_even_if_they_cross(model):
+    source = [{"form": form, "upos": "NOUN"} for form in "abcd"]
+    target = [word | given for word, given in zip(source, [{"head": 3, "deprel": "own"}, {"head": 4}, {}, {}])]
+    [(parse, _, _)] = model.predict([source], [target], keep=True)
+    assert (parse.heads[:2], parse.labels[0], parse.probabilities[:2]) == ([3, 4], "own", [1, 1])
+    assert parse.heads.count(0) == 1
+    assert parse.labels[1] != "_"
+
+
+def test_an_explanation_parts_the_parser_from_the_translation(model, test):
+    [(parse, _, _), *_] = model.predict(*test[:2])
+    source, target = (plait.read(path)[0] for path in test[:2])
+    explanations = model.explain(source, [target])
+    assert [explanation["word"] for explanation in explanations] == parse.words
+    assert all(len(explanation["reasons"]) == 2 for explanation in explanations)
+    assert all(f"({head})" in told["label"] for head, told in zip(parse.heads, explanations) if head)
+
+
+def test_it_goes_on_from_pairs_with_no_target_trees(model, test, tmp_path):
+    model.save(tmp_path / "model")
+    source, target, _ = files(tmp_path, "text", 6, seed=3, trees=slice(0))
+    further = plait.load(tmp_path / "model").fit_more(source, target_text=target)
+    assert further.target_parser.examples == model.target_parser.examples + 6
+    assert further.evaluate(*test)["las"] > 95

@@ -4,10 +4,9 @@ import copy
 
 import numpy as np
 import pytest
-from corpora import translations
+from corpora import read_pairs, translations
 
 import plait
-from plait.data.parallel.links import read_gold
 from plait.tasks import Aligner, Parser, Pipeline
 from plait.tasks.calibration import Calibration
 
@@ -56,11 +55,11 @@ def test_the_probabilities_of_links_keep_the_order_of_their_marginals(has_gold):
     text, test = translations(100), translations(20, seed=2)
     model = Aligner(epochs=2).fit(translations(24, seed=1), text=text) if has_gold else Aligner().fit_text(text)
     alignments, gaps = model.predict(test), []
-    for found, plain, gold in zip(alignments, uncalibrated(model).predict(test), read_gold(test)[1]):
+    for found, plain, gold in zip(alignments, uncalibrated(model).predict(test), read_pairs(test, gold=True)):
         assert (found.links, found.score) == (plain.links, plain.score)
         assert not np.allclose(found.probabilities, plain.probabilities)
         assert (np.diff(found.probabilities.ravel()[found.marginals.ravel().argsort()]) >= 0).all()
-        gaps += [(found.probabilities[i, k], (i, k) in gold.possible) for i, k in found.links]
+        gaps += [(found.probabilities[i, k], (i, k) in gold.links) for i, k in found.links]
     shares, right = np.transpose(gaps)
     by_bin = np.bincount(np.minimum(10 * shares, 9).astype(int), shares - right)
     assert model.evaluate(test)["calibration_error"] == pytest.approx(100 * np.abs(by_bin).sum() / len(gaps), abs=1e-3)

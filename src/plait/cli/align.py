@@ -9,7 +9,9 @@ from plait.cli import options
 from plait.cli.display import note, progress_bar
 from plait.data import outputs
 from plait.data.files import writing
+from plait.data.options import WriteOptions
 from plait.errors import InputError
+from plait.tasks.base.options import Options
 
 
 def align(
@@ -29,6 +31,8 @@ def align(
     cluster: options.Cluster = None,
 ) -> None:
     """Align words with no gold. Writes one line of 0-based i-j links for each pair."""
+    from plait.data.formats import write_chunks
+
     if target and target_text:
         raise InputError("the target sentences are named twice")
     target_text = target or target_text
@@ -36,16 +40,18 @@ def align(
     if save is not None:
         options.check_output(save, outputs.MODEL, bitext, target_text)
         options.check_distinct(save, output)
-    model = plait.tasks.Aligner(epochs=epochs)
+    model, chosen = (
+        plait.tasks.Aligner(epochs=epochs),
+        Options(target_text=target_text, decode=decode, probabilities=probabilities),
+    )
     with progress_bar() as progress:
-        # The text is read once, and so may come from a pipe.
-        corpus = model._fit_text(bitext, target_text, progress)
+        aligned = model.fit_and_align(bitext, chosen, progress)
     model.threshold = model.threshold if threshold is None else threshold
     if save is not None:
         model.save(save)
         note(f"saved {save}")
     with writing(output) as out:
-        out.writelines(model._lines_of(corpus, probabilities, decode, scores))
+        write_chunks(aligned, out, "links", WriteOptions(probabilities, scores=scores))
 
 
 def lexicon(
@@ -61,9 +67,9 @@ def lexicon(
     options.check_output(output, outputs.TSV, model, bitext, target_text)
     if not isinstance(aligner := plait.load(model), plait.tasks.Aligner):
         raise InputError(f"a lexicon needs an aligner, but this model's task is {aligner.task}", model)
-    entries = [each for each in aligner.lexicon(bitext, target_text) if each.links >= min_count]
+    entries = [entry for entry in aligner.lexicon(bitext, target_text) if entry.links >= min_count]
     with writing(output) as out:
-        out.writelines("{}\t{}\t{}\t{:.4f}\t{:.4f}\n".format(*each) for each in entries)
+        out.writelines("{}\t{}\t{}\t{:.4f}\t{:.4f}\n".format(*entry) for entry in entries)
 
 
 def project(
@@ -83,5 +89,5 @@ def project(
     threads: options.Threads = None,
 ) -> None:
     """Carry tags or entities from a text to its translation."""
-    options.check_output(output, outputs.projected(labelled, target), labelled, target, links, aligner)
+    options.check_output(output, None, labelled, target, links, aligner)
     plait.tasks.project(labelled, target, output, links, link_base, aligner, column, threshold, probabilities)

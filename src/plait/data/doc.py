@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -18,8 +17,6 @@ from plait.display.pages import as_html
 
 if TYPE_CHECKING:
     from plait.data.tree import Tree
-
-Link = tuple[int, int]
 
 _NOWHERE = SourceLocation()
 
@@ -357,30 +354,3 @@ class Doc:
 
 
 Document = Doc
-
-
-@dataclass
-class DocPair:
-    """A sentence and its translation. One with no words stands for a blank line.
-
-    Attributes:
-        links: 0-based (source, target), in order. None if none are given.
-        uncertain: those of the gold's `links` that are only possible.
-        probabilities: of every link, with a row for each source word.
-        number: by which NAACL links name it, if not by its line.
-    """
-
-    source: Doc
-    target: Doc
-    links: list[Link] | None = None
-    uncertain: frozenset[Link] = frozenset()
-    location: SourceLocation = field(default=_NOWHERE, compare=False)
-    probabilities: Any = field(default=None, compare=False, repr=False)
-    number: int | None = None
-
-    def __len__(self) -> int:
-        return len(self.source) + len(self.target)
-
-    @property
-    def sure(self) -> set[Link]:
-        return set(self.links or ()) - self.uncertain

@@ -18,10 +18,14 @@ from plait.data.given import as_inputs
 from plait.data.layers import LAYERS
 from plait.data.options import ReadOptions, WriteOptions
 from plait.data.outputs import Content
+from plait.data.parallel.bitext import write_bitext
+from plait.data.parallel.links import write_links
+from plait.data.parallel.reading import PAIR_LAYERS, read_pairs
+from plait.data.parallel.treebanks import write_tree_rows
 from plait.data.records import json_array, opens_json
 from plait.data.treebanks import brackets, columns, conllu
 from plait.data.views import as_record
-from plait.display.pages import PAGE_OPENING, as_html
+from plait.display.pages import PAGE_OPENING
 from plait.errors import InputError
 
 
@@ -36,10 +40,8 @@ class Format(NamedTuple):
 
 def _records(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        if not isinstance(item, Doc):
-            yield item.to_dict()
-        elif not item.is_filler:
-            yield from map(as_record, item.sentences if len(item.sentences) > 1 else [item])
+        if not item.is_filler:
+            yield from map(as_record, item.sentences if isinstance(item, Doc) and len(item.sentences) > 1 else [item])
 
 
 def _write_json_lines(items: Iterable[Any], options: WriteOptions) -> Iterator[str]:
@@ -48,8 +50,7 @@ def _write_json_lines(items: Iterable[Any], options: WriteOptions) -> Iterator[s
 
 def _write_page(items: Iterable[Any], options: WriteOptions) -> Iterator[str]:
     yield PAGE_OPENING
-    for item in items:
-        yield f"<div>{item.to_svg()}</div>\n" if not isinstance(item, Doc) else "" if item.is_filler else as_html(item)
+    yield from (item._repr_html_() for item in items if not item.is_filler)
 
 
 def _write_lines(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
@@ -63,6 +64,9 @@ COLUMNS, XPOS, TREEBANK = "columns with no name", "parts of speech", "the fields
 TREES, COMMENTS = "constituents", "comments, multiword tokens and empty nodes"
 _OF_TEXTS, _OF_WORDS = (SPANS, DETAILS, INTENTS, FIELDS), (COLUMNS, XPOS, TREEBANK)
 _ALL = (*_OF_TEXTS, *_OF_WORDS, TREES)
+# These hold any answer of any task.
+GENERAL = ("jsonl", "json", "html", "table")
+_OF_PAIRS = ("bitext", "tree pairs", "links", "target conllu")
 
 FORMATS = {
     "text": Format(outputs.PLAIN, texts.read_plain, _write_lines),
@@ -103,6 +107,13 @@ FORMATS = {
         Content("a folder of queries", ()), lambda source, options: read_query_folder(source.path, options)
     ),
     "folder": Format(Content("a folder of texts", ()), texts.read_folder),
+    # These hold `DocPair`s, which `read_pairs` reads.
+    "bitext": Format(outputs.TSV, None, write_bitext),
+    "tree pairs": Format(outputs.TSV, None, write_tree_rows),
+    "links": Format(outputs.TSV, None, write_links),
+    "target conllu": Format(
+        outputs.CONLLU, None, lambda pairs, options: conllu.write_conllu((pair.target for pair in pairs), options)
+    ),
 }
 
 
@@ -112,12 +123,15 @@ def format_named_by(path: PathLike) -> str | None:
     return next((name for name, known in FORMATS.items() if ending in known.content.endings and name != "text"), None)
 
 
-def read(source: Any, options: ReadOptions) -> Iterator[Doc]:
+def read(source: Any, options: ReadOptions) -> Iterator[Any]:
     """The Docs of a file, a folder or a program's list, as they come, with the layer that `options` asks for.
 
     Raises:
         InputError: the source is not well formed, or lacks that layer.
     """
+    if options.layer in PAIR_LAYERS or options.format == "bitext":
+        yield from read_pairs(source, options)
+        return
     if is_path(source):
         opened = Source(source, in_pieces=options.layer == "text" and not options.gold)
         name = options.format or format_of(opened, options)
@@ -139,7 +153,10 @@ def write_chunks(chunks: Iterable[Iterable[Any]], out: IO[str], format: str, opt
 
     def flushing() -> Iterator[Any]:
         for chunk in chunks:
-            yield from chunk
+            for item in chunk:
+                if format not in GENERAL and isinstance(item, Doc) == (format in _OF_PAIRS):
+                    raise InputError(f"{format} cannot hold {'single texts' if format in _OF_PAIRS else 'pairs'}")
+                yield item
             out.flush()
 
     writer = writable(format).write

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plait.data.files import PathLike, extension, files_in, is_gzipped, is_path
-from plait.data.records import holds_records
 from plait.data.treebanks.conll import ConllFile
 from plait.errors import InputError
 
@@ -66,16 +65,6 @@ def columns_like(source: PathLike) -> Content:
         return CONLLU
     first = next((sentence.lines[sentence.places[0]].strip() for sentence in file.blocks() if sentence.places), "")
     return SPACE_COLUMNS if " " in first and "\t" not in first else TAB_COLUMNS
-
-
-def projected(labelled: PathLike, target_text: PathLike) -> Content:
-    """What `project` writes."""
-    if holds_records(labelled):
-        return JSON_LINES
-    if extension(target_text) not in (".conllu", ".conll"):
-        return TAB_COLUMNS
-    content = columns_like(target_text)
-    return TAB_COLUMNS if content is CONLLU and columns_like(labelled) is not CONLLU else content
 
 
 def check_not_input(output: PathLike, *inputs: object) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plait.data.conllu_rows import CONLLU_COLUMNS
 from plait.data.doc import Doc
 from plait.data.spans import AnnotatedSpan, read_spans
-from plait.display.pages import as_html
+
+if TYPE_CHECKING:
+    from plait.data.parallel.pair import DocPair
 
 _MOST_SHOWN = 200
 
@@ -20,7 +22,7 @@ class Prediction(dict[str, Any]):
         self.doc = doc
 
     def _repr_html_(self) -> str:
-        return as_html(self.doc)
+        return self.doc._repr_html_()
 
 
 class Predictions(list[Prediction]):
@@ -51,8 +53,10 @@ class Parse:
         return vars(self)["doc"].to_conllu(probabilities=probabilities)
 
 
-def as_record(doc: Doc) -> dict[str, Any]:
+def as_record(doc: "Doc | DocPair") -> dict[str, Any]:
     """What a model has said of it, with the `fields` of its input. If no model has, all that it holds."""
+    if not isinstance(doc, Doc):
+        return doc.to_dict()
     predicted = doc.predicted
     if "intent" in predicted:
         return _query_record(doc)

@@ -11,11 +11,13 @@ from plait.data.files import PathLike, Source, read_lines, source_name
 from plait.data.formats import format_of, read
 from plait.data.layers import with_intents
 from plait.data.options import ReadOptions
-from plait.data.parallel.links import Gold, links_in, score_links
+from plait.data.parallel.links import links_in
+from plait.data.parallel.pair import DocPair
 from plait.data.spans import SCHEMES, are_meant_as_spans
 from plait.data.tokens import composed
 from plait.data.treebanks.conllu import as_running_text, running_text
 from plait.errors import InputError, warn
+from plait.metrics.links import LinkMetric
 from plait.metrics.report import Report
 from plait.metrics.running_text import UDMetric
 from plait.metrics.tags import TagMetric
@@ -47,8 +49,7 @@ def score(
     if kinds[0] == "links":
         if confusion or errors:
             raise InputError("--confusion and --errors have no meaning for links")
-        pairs = list(_in_step(_read_links(gold), _read_links(predicted), predicted))
-        return score_links((answer.possible for _, answer in pairs), (wanted for wanted, _ in pairs))
+        return LinkMetric().over(_in_step(_read_links(gold), _read_links(predicted), predicted))
     right, answers = (list(read(path, ReadOptions("tree" if kinds[0] == "trees" else "columns"))) for path in paths)
     if kinds[0] == "trees":
         return BracketMetric(**wanted).over(_with_same_words(right, answers, predicted))
@@ -63,7 +64,7 @@ def _kind(path: PathLike) -> str:
     name = format_of(source := Source(path), ReadOptions("columns"))
     if name not in ("brat", "rasa", "seq.in") and not source.first_line():
         raise InputError("there is nothing to score", path)
-    if name == "columns" and (links := links_in(source.first_line())) and links.possible:
+    if name == "columns" and (links := links_in(source.first_line())) is not None and links.links:
         return "links"
     return {"columns": "columns", "conllu": "CoNLL-U", "trees": "trees"}.get(name, "texts")
 
@@ -146,7 +147,7 @@ def _score_tags(pairs: list[tuple[Doc, Doc]], column: str | int, wanted: dict[st
     return TagMetric({"tags": SCHEMES["IOB2"] if are_spans else None}, **wanted).over(tagged)
 
 
-def _read_links(path: PathLike) -> Iterator[Gold]:
+def _read_links(path: PathLike) -> Iterator[DocPair]:
     for number, line in enumerate(read_lines(path), 1):
         if (links := links_in(line)) is None:
             raise InputError("expected links such as 0-1 2?3 at the end of the line", path, number)

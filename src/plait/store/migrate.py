@@ -216,17 +216,30 @@ def _constituency(settings: Settings, arrays: Arrays) -> None:
 
 
 def _aligner(settings: Settings, arrays: Arrays) -> None:
-    pass
+    is_supervised = settings["supervised"]
+    _fill(settings, training={"epochs": 3, "batch_size": 4, "learning_rate": 0.2, "l2": 0.5}, similarity=None)
+    _task(settings, arrays, structure=settings.get("structure", "fertility"), encoder=settings.get("encoder"))
+    for name in [name for name in arrays if name.partition(".")[0] in ("pairs", "source", "target", "totals", "jumps")]:
+        arrays[f"hmm/{name}"] = arrays.pop(name)
+    weights = {"weights": "links", "fertility_weights": "fertility"}
+    settings |= {"hmm": {}, "tag_column": None} | (weights if is_supervised else dict.fromkeys(weights))
+
+
+def _stacked(settings: Settings, arrays: Arrays, parser: str, tag_column: str | None, **parameters: Any) -> None:
+    _task(settings, arrays, inference=settings["inference"], **parameters)
+    for side in ("source", "target"):
+        _migrate_part(parser, side, settings, arrays)
+        settings[f"{side}_parser"] = _move(settings, arrays, side, f"{side}_parser")
+    _migrate_part("aligner", "aligner", settings, arrays)
+    settings["weights"], settings["aligner"]["tag_column"] = "weights", tag_column
 
 
 def _bilingual(settings: Settings, arrays: Arrays) -> None:
-    for task, name in [("parser", "source"), ("parser", "target"), ("aligner", "aligner")]:
-        _migrate_part(task, name, settings, arrays)
+    _stacked(settings, arrays, "parser", "upos", encoder=settings["aligner"].get("encoder"))
 
 
 def _joint(settings: Settings, arrays: Arrays) -> None:
-    for task, name in [("constituency", "source"), ("constituency", "target"), ("aligner", "aligner")]:
-        _migrate_part(task, name, settings, arrays)
+    _stacked(settings, arrays, "constituency", "xpos" if settings["aligner_reads_tags"] else None)
 
 
 def _continuous(settings: Settings, arrays: Arrays) -> None:

@@ -45,7 +45,8 @@ def cross_validate(
     named: dict[str, Any] = {"labels": labels} if labels else {}
     named |= {"column": options.pop("column")} if "column" in options else {}
     name, arguments = source_name(data), model.get_params()
-    examples = list(type(model)(**arguments).read_training(data, Options(**named)))
+    of_pairs = {key: options.pop(key) for key in ("target_text", "links", "link_base") if key in options}
+    examples = list(filter(None, type(model)(**arguments).read_training(data, Options(**named, **of_pairs))))
     if not 2 <= folds <= len(examples):
         raise InputError(f"folds must be from 2 to the number of examples, {len(examples):,}, not {folds}", name)
     fold_of, reports = np.random.default_rng(model.training.seed).permutation(len(examples)) % folds, []

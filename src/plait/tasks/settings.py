@@ -222,10 +222,9 @@ class AlignerSettings(TaskSettings):
     task = "aligner"
     reading_options = ()
     training_data = "Gold: source, target and links, separated by tabs or by |||."
-    can_continue = False
     fit_options = ("text", "parallel_text", "target_text", "links", "link_base")
-    predict_options = ("target_text", "decode", "threshold")
-    evaluate_options = ("target_text", "links", "link_base", "decode", "threshold")
+    predict_options = ("target_text", "decode", "threshold", "keep")
+    evaluate_options = ("target_text", "links", "link_base", "decode", "threshold", "errors")
     file_options = ("scores",)
     decodings = ("threshold", "matching")
     flags: ClassVar[Mapping[str, Flag]] = {
@@ -244,9 +243,7 @@ class JointSettings(TaskSettings):
     task = "joint"
     reading_options = ()
     training_data = "Rows of source tree, target tree and links, separated by tabs."
-    can_continue = False
     fit_options = ("source_parser", "target_parser", "aligner", "text", "encoder")
-    predict_options = evaluate_options = ()
 
 
 @dataclass(eq=False)
@@ -259,10 +256,9 @@ class BilingualSettings(TaskSettings):
     task = "bilingual"
     reading_options = ()
     training_data = "The source sentences in CoNLL-U. With --source-parser they need no trees."
-    can_continue = False
     fit_options = ("target_text", "links", "link_base", "source_parser", "text", "dev_target_text")
-    predict_options = ("target_text",)
-    evaluate_options = ("target_text", "links", "link_base")
+    predict_options = ("target_text", "keep")
+    evaluate_options = ("target_text", "links", "link_base", "confusion", "errors")
     file_options = ("links_out",)
     flags: ClassVar[Mapping[str, Flag]] = {
         "target_text": Flag("Their translations in CoNLL-U, with all, some or no trees.", "FILE"),

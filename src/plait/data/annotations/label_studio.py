@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 from plait.data.annotations.offsets import SPAN_KEYS, is_whole, same_text
 from plait.data.doc import Doc
 from plait.data.location import SourceLocation
+from plait.data.parallel.pair import DocPair
 from plait.data.records import is_record, json_array
 from plait.data.tokens import are_strings
 
@@ -258,6 +259,19 @@ def to_task(doc: Doc, score: float | None = None) -> dict[str, Any]:
     if score is None:
         score = math.prod(probability for name in columns for probability in doc.probabilities(name))
     return {"data": data, "predictions": [{"model_version": "plait", "score": score, "result": results}]}
+
+
+def pair_to_task(pair: DocPair, score: float) -> dict[str, Any]:
+    """Its links are the text of a box, to be corrected there."""
+    links = {
+        "id": "links",
+        "from_name": "links",
+        "to_name": _TEXT,
+        "type": "textarea",
+        "value": {"text": [pair.pharaoh()]},
+    }
+    prediction = {"model_version": "plait", "score": score, "result": [links]}
+    return {"data": {_TEXT: pair.source.text, "translation": pair.target.text}, "predictions": [prediction]}
 
 
 def write_tasks(tasks: Iterable[Any], out: IO[str]) -> None:

@@ -72,7 +72,9 @@ def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
         return
     docs, given = itertools.chain([first], docs), first.location.row
     delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
-    by_word = bool({*(first.predicted or first.label_columns())} - {"tags", "spans", "intent"})
+    by_word = isinstance(first, Doc) and bool(
+        {*(first.predicted or first.label_columns())} - {"tags", "spans", "intent"}
+    )
     rows = _word_rows(docs) if by_word else map(_text_row, docs)
     # Records may each have their own fields, so the header must wait for the last.
     opening = list(itertools.islice(rows, 1) if given or (first.predicted and not first.fields) else rows)
@@ -82,10 +84,14 @@ def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
         yield _line([row.get(key, "_" if by_word else "") for key in keys], delimiter)
 
 
+def _pair_row(pair: Any) -> dict[str, Any]:
+    return pair.to_dict() | {"source": pair.source.text, "target": pair.target.text, "links": pair.pharaoh()}
+
+
 def _text_row(doc: Doc) -> dict[str, Any]:
     record = {key: value for key, value in as_record(doc).items() if key not in _NOT_CELLS}
     if (given := doc.location.row) is None:
-        return record
+        return record if isinstance(doc, Doc) else _pair_row(doc)
     row = {f"\0{at}": cell for at, cell in enumerate(given.cells)}
     if not doc.predicted:
         return row

@@ -1,25 +1,26 @@
 """Sentence pairs: `source ||| target`, tab-separated, or two parallel files. One line is one pair, even if blank."""
 
 import itertools
-import os
 import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from plait.data.files import PathLike, is_path, read_lines, source_name
+from plait.data.doc import Doc
+from plait.data.files import PathLike, read_lines, source_name
 from plait.data.given import as_inputs, as_strings
-from plait.data.treebanks.conll import split_on_spaces
-from plait.errors import InputError, InputWarning
-
-MOST_WORDS = 1_000
+from plait.data.location import SourceLocation
+from plait.data.options import WriteOptions
+from plait.data.parallel.links import OPENS_LINKS, as_pharaoh
+from plait.data.parallel.pair import DocPair
+from plait.data.tokens import split_on_spaces
+from plait.errors import InputError, warn
 
 # A file, or pairs whose sides are strings or lists of words, with their links as a third part if they have any.
-Bitext = PathLike | Iterable[Sequence[Any]]
+Bitext = PathLike | Iterable[Sequence[Any] | DocPair]
+# Pairs, each with its links as they were written. Those are parsed only if they are wanted.
+Rows = Iterator[tuple[DocPair, str]]
 
 _BARS = re.compile(r"(?<![^ \t])\|\|\|(?![^ \t])")
-_LINKS = re.compile(r"\s*($|[0-9]+[-?pP][0-9]+)")
 _NAACL_SENTENCE = re.compile(r'\s*<s snum="?([0-9]{1,9})"?>(.*)</s>\s*')
 _QUOTED = re.compile(r'"[^ ].*"')
 _ID_COLUMN = re.compile(r"[0-9]+\t(?!\|\|\|)")
@@ -38,60 +39,39 @@ _LANGUAGE_CODE = re.compile(r"[a-z]{2}([-_][A-Za-z]{2,4})?|[A-Z]{2}")
 _LINKS_NAME = re.compile(r"(gold[ _]?)?(link|alignment|align)s?|gold|", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class Pair:
-    line: int
-    source: list[str]
-    target: list[str]
-    links: str | None = None  # the third field, as it was written
-    number: int | None = None  # by which NAACL links name it, if not by its line
-
-    def __len__(self) -> int:
-        return len(self.source) + len(self.target)
-
-    @property
-    def is_too_long(self) -> bool:
-        return max(len(self.source), len(self.target)) > MOST_WORDS
-
-
-def read_bitext(bitext: Bitext, target_text: PathLike | None = None) -> Iterator[Pair]:
-    """With `target_text`, `bitext` is a file of source sentences alone."""
-    if target_text is not None and not (is_path(bitext) and is_path(target_text)):
-        raise InputError("target sentences can be given apart only as a file, beside a file of source sentences")
-    if not isinstance(bitext, str | os.PathLike):
-        return itertools.starmap(_given_pair, enumerate(as_inputs(bitext, "pairs"), 1))
-    return _read_joined(bitext) if target_text is None else _read_parallel(bitext, target_text)
-
-
-def links_as_text(links: Any, number: int) -> str:
-    """The links that a program gives for a pair."""
-    try:
-        return links if isinstance(links, str) else " ".join(f"{i}-{k}" for i, k in (() if links is None else links))
-    except (TypeError, ValueError):
-        raise InputError(
-            f'the links of pair {number} must be as "0-1 2-2" or [(0, 1), (2, 2)], not {links!r}'
-        ) from None
-
-
-def _given_pair(number: int, given: Any) -> Pair:
+def given_pair(given: Any, location: SourceLocation) -> tuple[DocPair, str]:
+    """From (source, target) or (source, target, links), or from a record with those keys."""
+    number = location.line or 0
+    if isinstance(given, Mapping) and {"source", "target"} <= given.keys():
+        links = as_pharaoh(given.get("links"), number).split()
+        uncertain = as_pharaoh(given.get("uncertain"), number).split()
+        marked = (link.replace("-", "?") if link in uncertain else link for link in links)
+        given = given["source"], given["target"], " ".join(marked)
     parts = [] if isinstance(given, str) else list(as_inputs(given, f"two sides as pair {number}"))
-    if len(parts) not in (2, 3) or not _LINKS.match(links := links_as_text((*parts, None)[2], number)):
+    if len(parts) not in (2, 3) or not OPENS_LINKS.match(text := as_pharaoh((*parts, None)[2], number)):
         raise InputError(f"pair {number} must be (source, target) or (source, target, links)")
     source, target = (
         split_on_spaces(side) if isinstance(side, str) else as_strings(side, f"the words of a side of pair {number}")
         for side in parts[:2]
     )
-    return Pair(number, source, target, links or None)
+    return DocPair(Doc(None, source), Doc(None, target), location=location), text
 
 
-def _pair(name: str, line: int, source: str, target: str, links: str | None = None) -> Pair:
+def write_bitext(pairs: Iterable[DocPair], options: WriteOptions) -> Iterator[str]:
+    for pair in pairs:
+        sides = (" ".join(form.replace(" ", "\N{NO-BREAK SPACE}") for form in side.forms) for side in pair.sides)
+        yield "" if pair.is_filler else "\t".join([*sides, pair.pharaoh(options.probabilities)]) + "\n"
+
+
+def _pair(name: str, line: int, source: str, target: str, links: str = "") -> tuple[DocPair, str]:
     number = None
     if "<s snum" in source or "<s snum" in target:
         first, second = _NAACL_SENTENCE.fullmatch(source), _NAACL_SENTENCE.fullmatch(target)
         if not (first and second and int(first[1]) == int(second[1])):
             raise InputError("both sides must be inside <s snum=N> and </s>, with the same N", name, line)
         number, source, target = int(first[1]), first[2], second[2]
-    return Pair(line, split_on_spaces(source), split_on_spaces(target), links, number)
+    sides = Doc(None, split_on_spaces(source)), Doc(None, split_on_spaces(target))
+    return DocPair(*sides, location=SourceLocation(name, line, "bitext"), number=number), links
 
 
 def _fields(line: str, has_bars: bool) -> list[str]:
@@ -102,7 +82,7 @@ def _fields(line: str, has_bars: bool) -> list[str]:
 
 
 def _is_pair(fields: list[str]) -> bool:
-    return len(fields) == 2 or (len(fields) == 3 and bool(_LINKS.match(fields[2])))
+    return len(fields) == 2 or (len(fields) == 3 and bool(OPENS_LINKS.match(fields[2])))
 
 
 def _is_header(line: str) -> bool:
@@ -122,28 +102,28 @@ def _has_bars(first: str, name: str, number: int) -> bool:
     has_bars = len(by_bars) > 1 and not has_links_after_tab and (_is_pair(by_bars) or not _is_pair(by_tabs))
     if has_bars and _ID_COLUMN.match(first):
         raise InputError("a number and a tab come before the pair; remove that column", name, number)
-    if len(fields := by_bars if has_bars else by_tabs) > 1 and all(_QUOTED.fullmatch(each) for each in fields):
+    if len(fields := by_bars if has_bars else by_tabs) > 1 and all(_QUOTED.fullmatch(field) for field in fields):
         cause = "every field is in quotes, which are read as part of the words; if an export added them, remove them"
-        warnings.warn(f"{name}, line {number}: {cause}", InputWarning, stacklevel=2)
+        warn(InputError(cause, name, number))
     return has_bars
 
 
-def _read_joined(path: PathLike) -> Iterator[Pair]:
+def read_bitext(lines: Iterable[str], name: str) -> Rows:
     """A header, and any copy of it in files that were joined, is as a blank line, so that lines keep their numbers."""
-    has_bars, header, name = None, None, source_name(path)
-    for number, line in enumerate(read_lines(path), 1):
+    has_bars = header = None
+    for number, line in enumerate(lines, 1):
         if number == 1 and _is_header(line):
             header = line
         if not line.strip() or line == header:
-            yield Pair(number, [], [], "")
+            yield _pair(name, number, "", "")
             continue
         if has_bars is None:
             has_bars = _has_bars(line, name, number)
         if _is_pair(fields := _fields(line, has_bars)):
-            pair = _pair(name, number, *fields)
+            pair, links = _pair(name, number, *fields)
             if header and pair.number is None:
                 pair.number = number - 1
-            yield pair
+            yield pair, links
         elif len(fields) == 3:
             cause = f"a pair is two sides and then any links, but the third field starts with {fields[2].split()[0]!r}"
             raise InputError(f"{cause}, which is no link such as 3-4", name, number)
@@ -154,7 +134,7 @@ def _read_joined(path: PathLike) -> Iterator[Pair]:
             raise InputError(cause, name, number)
 
 
-def _read_parallel(*paths: PathLike) -> Iterator[Pair]:
+def read_parallel_texts(*paths: PathLike) -> Rows:
     name = " and ".join(map(source_name, paths))
     for number, (source, target) in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
         if source is not None and target is not None:

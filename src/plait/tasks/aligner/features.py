@@ -5,12 +5,13 @@ words, whose habits are most of an annotation scheme, get weights of their own f
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.kernels import Floats
-from plait.tasks.aligner.hmm import Direction, Hmm
+from plait.tasks.aligner.hmm import Direction
 from plait.tasks.aligner.text import PairBatch
 
 LINK_BITS, FERTILITY_BITS = 18, 13
@@ -40,6 +41,13 @@ def overlap(step: tuple[int, int], n: int, m: int) -> tuple[tuple[slice, ...], t
     rows, columns = max(n - down, 0), max(m - abs(right), 0)
     first, second = (slice(start, start + columns) for start in (max(-right, 0), max(right, 0)))
     return (every, slice(rows), first), (every, slice(down, down + rows), second)
+
+
+class _Named(list[tuple[str, Any]]):
+    """Features, each with the name under which an explanation sums it."""
+
+    def add(self, name: str, *features: Any) -> None:
+        self.extend((name, feature) for feature in features)
 
 
 class LinkFeatures:
@@ -73,50 +81,56 @@ class LinkFeatures:
         )
         self.endings = _facing(batch.stems(-2))
 
-    @classmethod
-    def of(
-        cls, hmm: Hmm, batch: PairBatch, tags: PairBatch | None = None, cosines: Sequence[Floats] = ()
-    ) -> "LinkFeatures":
-        return cls(batch, hmm.directions(batch), hmm.lexicon.frequencies(batch), tags, cosines)
-
     def links(self) -> FeatureMatrix:
         """(B, n, m, features)."""
-        batch, (source, target) = self.batch, self.kinds
-        p, q, mean = (each.astype(np.float32) for each in (*(each.links for each in self.directions), self.posteriors))
-        agreed = np.sqrt(p * q)
+        batch, (source, target), dense, keyed = self.batch, self.kinds, _Named(), _Named()
+        p, q = (direction.links.astype(np.float32) for direction in self.directions)
+        mean, agreed = self.posteriors.astype(np.float32), np.sqrt(p * q)
         unlinked = [np.maximum(1 - agreed.sum(axis=2 - side, keepdims=True), 0) for side in (0, 1)]
-        dense: list[Floats | float] = [3.0, p, q, agreed, p * q, np.sqrt(p), np.sqrt(q), np.sqrt(agreed)]
-        dense += [np.log(each + 1e-6) / 5 for each in (p, q)] + [each.log_ratios / 4 for each in self.directions]
-        dense += [mean / (mean.max(axis=axis, keepdims=True) + 1e-3) for axis in (1, 2)]
-        dense += [batch.likeness, np.square(batch.likeness), batch.likeness > 0.99, 3 * batch.off_diagonal]
-        dense += [*unlinked, unlinked[0] * unlinked[1], 3 * np.abs(self.rarities[0] - self.rarities[1])]
-        dense += [*self.rarities, *(each * mean for each in self.rarities)]
+        dense.add("any link", 3.0)
+        dense.add("the HMMs", p, q, agreed, p * q, np.sqrt(p), np.sqrt(q), np.sqrt(agreed))
+        dense.add("the HMMs", np.log(p + 1e-6) / 5, np.log(q + 1e-6) / 5)
+        dense.add("the lexicon", *(direction.log_ratios / 4 for direction in self.directions))
+        dense.add("the HMMs", *(mean / (mean.max(axis=axis, keepdims=True) + 1e-3) for axis in (1, 2)))
+        dense.add("spelling", batch.likeness, np.square(batch.likeness), batch.likeness > 0.99)
+        dense.add("position", 3 * batch.off_diagonal)
+        dense.add("having no other link", *unlinked, unlinked[0] * unlinked[1])
+        dense.add("frequency", 3 * np.abs(self.rarities[0] - self.rarities[1]), *self.rarities)
+        dense.add("frequency", *(rarity * mean for rarity in self.rarities))
         for step in [(1, 1), (1, -1), (1, 2), (2, 1)]:
             near = _shifted(agreed, *step) + _shifted(agreed, -step[0], -step[1])
-            dense += [near, near * unlinked[0] * unlinked[1]]
-        features: list[Feature] = [(conjoin(source, target), 1.0), (conjoin(source, target), np.sqrt(mean))]
-        features.append((conjoin(*_facing(batch.stems(4))), 1.0))
-        for side, kind in enumerate(self.kinds):
+            dense.add("links on the diagonals", near, near * unlinked[0] * unlinked[1])
+        keyed.add("the two words", (conjoin(source, target), 1.0), (conjoin(source, target), np.sqrt(mean)))
+        keyed.add("the two words", (conjoin(*_facing(batch.stems(4))), 1.0))
+        for side, (name, kind) in enumerate(zip(("source", "target"), self.kinds)):
             # Whether the words around this one are linked to the same word: an article to its noun's translation.
             around = [_shifted(mean, at * (1 - side), at * side) for at in (-1, 1, -2, 2, 3)]
-            dense += around + [each * unlinked[side] for each in around]
-            features += [(kind, 0.5), *((kind, each) for each in (mean, *around))]
-            features += [(self.kinds[1 - side], each) for each in around[:2]]
-            features += [(conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean)]
+            nearby = f"the links of the {name} word's neighbours"
+            dense.add(nearby, *around, *(link * unlinked[side] for link in around))
+            keyed.add(f"the {name} word", (kind, 0.5), (kind, mean))
+            keyed.add(
+                nearby, *((kind, link) for link in around), *((self.kinds[1 - side], link) for link in around[:2])
+            )
+            keyed.add(nearby, (conjoin(kind, self.endings[1 - side]), around[0] + around[1] + around[3] + mean))
         for cosines in self.cosines:
-            dense += [2 * cosines, *(4 * (cosines - cosines.max(axis=axis, keepdims=True)) for axis in (1, 2))]
+            behind = (4 * (cosines - cosines.max(axis=axis, keepdims=True)) for axis in (1, 2))
+            dense.add("the encoder", 2 * cosines, *behind)
             for sharpness in (15.0, 60.0):
                 shares = _softmaxes(cosines, sharpness)
                 mutual = np.sqrt(shares[0] * shares[1])
-                dense += [*shares, mutual, np.sqrt(mutual * agreed), _shifted(mutual, 1, 1) + _shifted(mutual, -1, -1)]
+                diagonal = _shifted(mutual, 1, 1) + _shifted(mutual, -1, -1)
+                dense.add("the encoder", *shares, mutual, np.sqrt(mutual * agreed), diagonal)
         if self.tags:
             both = conjoin(*self.tags)
-            features += [(both, each) for each in (2.0, np.sqrt(mean), batch.likeness, 3 * batch.off_diagonal)]
-            features += [(conjoin(self.tags[side], self.kinds[1 - side]), 1.0) for side in (0, 1)]
+            keyed.add(
+                "tags", *((both, value) for value in (2.0, np.sqrt(mean), batch.likeness, 3 * batch.off_diagonal))
+            )
+            keyed.add("tags", *((conjoin(self.tags[side], self.kinds[1 - side]), 1.0) for side in (0, 1)))
             for down, right in [(-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1)]:
                 neighbour = conjoin(_shifted(self.tags[0], down, 0), _shifted(self.tags[1], 0, right))
-                features += [(conjoin(both, neighbour), 0.5), (both, _shifted(mean, down, right))]
-        return hashed(0, [*((0, each) for each in dense), *features], mean.shape, LINK_BITS)
+                keyed.add("tags", (conjoin(both, neighbour), 0.5), (both, _shifted(mean, down, right)))
+        names, features = zip(*((name, (0, value)) for name, value in dense), *keyed)
+        return hashed(0, features, mean.shape, LINK_BITS)._replace(spell=lambda _, column: names[column])
 
     def neighbours(self, number: int) -> FeatureMatrix:
         """The features of the pairs of links at one of the `NEIGHBOURS`, in the shape of its `overlap`."""

@@ -4,13 +4,13 @@ The models are those of Brown and others (1993) and of Vogel, Ney and Tillmann (
 product of the two directions' posteriors (Liang, Taskar and Klein 2006).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.data.parallel.links import Gold
+from plait.data.parallel.pair import DocPair, Link
 from plait.factors.chain import Chain
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
@@ -18,11 +18,10 @@ from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.kernels.shards import Shards, place
 from plait.learning.em import expectation_maximisation
-from plait.learning.settings import Progress
+from plait.learning.settings import OnProgress, Progress
 from plait.store.model_file import ModelState
 from plait.tasks.aligner.lexicon import BatchCounts, ExpectedCounts, Lexicon
 from plait.tasks.aligner.text import Corpus, PairBatch
-from plait.tasks.model import OnProgress
 
 LEXICAL_PASSES, HMM_PASSES = 2, 3
 # An unlinked word still takes a position, and ignores the word there. So the chain needs no extra states for it.
@@ -47,7 +46,7 @@ class Direction(NamedTuple):
 class _PairShard(NamedTuple):
     words: tuple[Ints, Ints]
     lengths: Ints
-    golds: list[Gold]
+    sure: list[set[Link]]
 
 
 class _ShardedCorpus(NamedTuple):
@@ -56,17 +55,19 @@ class _ShardedCorpus(NamedTuple):
     shards: Shards[_PairShard]
 
     @classmethod
-    def of(cls, corpus: Corpus, golds: Sequence[Gold]) -> "_ShardedCorpus":
+    def of(cls, corpus: Corpus, gold: Sequence[DocPair]) -> "_ShardedCorpus":
         def shard(group: Ints) -> _PairShard:
             batch = corpus.batch(group)
-            return _PairShard(batch.words, batch.lengths, [golds[pair] for pair in group] if golds else [])
+            return _PairShard(batch.words, batch.lengths, [gold[pair].sure for pair in group] if gold else [])
 
         return cls(corpus, place(corpus.without_text()), Shards(map(shard, corpus.groups(most_cells=_SHARD_CELLS))))
 
 
 class _LinkCounts:
-    def __init__(self, corpus: Corpus) -> None:
-        self.words, self.jumps = ExpectedCounts(corpus), np.ones((2, 2 * _WIDEST + 1))
+    def __init__(self, corpus: Corpus, earlier: "Hmm | None") -> None:
+        self.words, self.jumps = ExpectedCounts(corpus, earlier and earlier.lexicon), np.ones((2, 2 * _WIDEST + 1))
+        if earlier and earlier.jumps is not None:
+            self.jumps += earlier.jumps
 
     def add(self, part: tuple[BatchCounts, Floats]) -> None:
         self.words.add(part[0])
@@ -76,24 +77,35 @@ class _LinkCounts:
 class Hmm(NamedTuple):
     lexicon: Lexicon
     jumps: Floats | None  # (2, 2 * _WIDEST + 1) counts. With none, this is the lexical model
+    has_new_text: bool = False  # whose words are counted, but not yet their links
 
     @classmethod
-    def fit(cls, corpus: Corpus, passes: int, progress: OnProgress, golds: Sequence[Gold] = ()) -> "Hmm":
-        """Where `golds` link a word, their links are counted in place of the models' guesses."""
-        model, text = cls(Lexicon.before_training(corpus), None), _ShardedCorpus.of(corpus, golds)
-        model = model._improved(text, Progress(0, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
+    def fit(
+        cls,
+        corpus: Corpus,
+        passes: int,
+        progress: OnProgress,
+        gold: Sequence[DocPair] = (),
+        earlier: "Hmm | None" = None,
+    ) -> "Hmm":
+        """Where `gold` links a word, that is counted in place of a guess. Counts add to those of an `earlier` HMM."""
+        text, no_counts = _ShardedCorpus.of(corpus, gold), partial(_LinkCounts, corpus, earlier)
+        model = cls(no_counts().words.lexicon(), None, has_new_text=True)
+        model = model._improved(text, no_counts, Progress(0, LEXICAL_PASSES, 0.0, None, stage="lexicon"), progress)
         near_one = np.exp(-np.abs(np.arange(-_WIDEST, _WIDEST + 1) - 1) / 2) + 0.02
-        model = model._replace(jumps=np.array([near_one, near_one], dtype=np.float32))
-        return model._improved(text, Progress(0, passes, 0.0, None, stage="HMM"), progress)
+        model = model._replace(jumps=earlier.jumps if earlier else np.array([near_one, near_one], dtype=np.float32))
+        return model._improved(text, no_counts, Progress(0, passes, 0.0, None, stage="HMM"), progress)
 
     @classmethod
     def from_saved(cls, saved: ModelState) -> "Hmm":
         return cls(Lexicon.from_saved(saved), saved.amounts("jumps", (2, 2 * _WIDEST + 1)))
 
-    def arrays(self) -> dict[str, Any]:
-        return {**self.lexicon.arrays(), "jumps": self.jumps}
+    def to_saved(self) -> ModelState:
+        return ModelState("", {}, {**self.lexicon.arrays(), "jumps": self.jumps})
 
-    def _improved(self, text: _ShardedCorpus, start: Progress, progress: OnProgress) -> "Hmm":
+    def _improved(
+        self, text: _ShardedCorpus, no_counts: Callable[[], _LinkCounts], start: Progress, progress: OnProgress
+    ) -> "Hmm":
         """After `start.epochs` steps of EM. The loss is in nats a word, against guessing a word by its frequency."""
 
         def estimate(counts: _LinkCounts) -> Hmm:
@@ -104,7 +116,7 @@ class Hmm(NamedTuple):
                 loss = -log_z / sum(len(side.words) for side in text.corpus)
                 progress(start._replace(epoch=epoch + share, loss=loss, ends_epoch=share == 1))
 
-        model, no_counts = self, partial(_LinkCounts, text.corpus)
+        model = self
         steps = expectation_maximisation(model, text.shards, text.vocabulary, _expect, no_counts, estimate, report)
         for epoch in range(start.epochs):  # noqa: B007 (`report` reads it)
             model = next(steps)[0]
@@ -139,18 +151,17 @@ class Hmm(NamedTuple):
 
 def _expect(context: tuple[Corpus, Hmm], shard: _PairShard) -> tuple[tuple[BatchCounts, Floats], float]:
     vocabulary, model = context
-    # Before the first pass each direction knows too little for their product to mean anything.
-    use_mean = not model.lexicon.totals[:, 1:].any()
     batch = PairBatch(vocabulary, shard.words, shard.lengths)
     both = model.directions(batch, count_jumps=True)
-    links = (both[0].links + both[1].links) / 2 if use_mean else both[0].links * both[1].links
-    for grid, gold in zip(links, shard.golds):
-        sources, targets = np.array(list(gold.sure), dtype=np.int64).reshape(-1, 2).T
+    # Before the first pass each direction knows too little for their product to mean anything.
+    links = (both[0].links + both[1].links) / 2 if model.has_new_text else both[0].links * both[1].links
+    for grid, sure in zip(links, shard.sure):
+        sources, targets = np.array(list(sure), dtype=np.int64).reshape(-1, 2).T
         grid[sources] = grid[:, targets] = 0.0
         grid[sources, targets] = 1.0
     unlinked = [np.maximum(1 - both[side].links.sum(axis=2 - side), 0) for side in (0, 1)]
-    jumps = np.array([each.jumps for each in both]).reshape(2, -1)
-    return (BatchCounts.of(batch, links, unlinked), jumps), float(sum(each.log_z.sum() for each in both))
+    jumps = np.array([direction.jumps for direction in both]).reshape(2, -1)
+    return (BatchCounts.of(batch, links, unlinked), jumps), float(sum(direction.log_z.sum() for direction in both))
 
 
 def _chain(scores: Floats, lengths: Ints, counts: Floats) -> tuple[Chain, Ints]:

@@ -1,12 +1,13 @@
 """What translates what: expected counts of links, by whole words and by their beginnings."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.features.hashing import ODD, Hashes
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.store.model_file import ModelState
 from plait.tasks.aligner.counts import Counts
 from plait.tasks.aligner.text import Corpus, PairBatch
@@ -34,10 +35,6 @@ class Lexicon(NamedTuple):
     totals: Floats  # (2, 3): those three, over all words of each side
 
     @classmethod
-    def before_training(cls, corpus: Corpus) -> "Lexicon":
-        return ExpectedCounts(corpus).lexicon()
-
-    @classmethod
     def from_saved(cls, saved: ModelState) -> "Lexicon":
         words = tuple(Counts.from_saved(saved, side, 3) for side in ("source", "target"))
         return cls(Counts.from_saved(saved, "pairs"), words, saved.amounts("totals", (2, 3)))
@@ -45,6 +42,14 @@ class Lexicon(NamedTuple):
     def arrays(self) -> dict[str, Any]:
         words = self.words[0].arrays("source") | self.words[1].arrays("target")
         return {**self.pairs.arrays("pairs"), **words, "totals": self.totals}
+
+    def has_new_words(self, corpus: Corpus) -> Bools:
+        """For each pair. If it has, it was not in the training text."""
+        counts = np.zeros(len(corpus.cells))
+        for side, words in zip(corpus, self.words):
+            is_new = words.of(side.stems(0))[side.words, 0] == 0
+            counts += np.bincount(np.repeat(np.arange(len(counts)), side.lengths), is_new, len(counts))
+        return counts > 0
 
     def frequencies(self, batch: PairBatch) -> list[Floats]:
         """(B, n) and (B, m): each word's share of its side of the training text."""
@@ -85,16 +90,17 @@ class BatchCounts(NamedTuple):
     @classmethod
     def of(cls, batch: PairBatch, links: Floats, unlinked: Sequence[Floats]) -> "BatchCounts":
         *types, counts = _worth_counting(np.ascontiguousarray(links), *batch.words)
-        keys = [_pair_keys(*(side.stems(size)[each] for side, each in zip(batch.corpus, types))) for size, _ in VIEWS]
+        keys = [_pair_keys(*(side.stems(size)[word] for side, word in zip(batch.corpus, types))) for size, _ in VIEWS]
         sums = [(batch.words[s].ravel(), links.sum(axis=2 - s).ravel(), unlinked[s].ravel()) for s in (0, 1)]
         return cls(keys, counts, sums)
 
 
 class ExpectedCounts:
-    """The counts of one pass over a corpus."""
+    """The counts of one pass over a corpus, on top of those of any `earlier` text."""
 
-    def __init__(self, corpus: Corpus) -> None:
-        self.corpus, self.pairs = corpus, Counts()
+    def __init__(self, corpus: Corpus, earlier: Lexicon | None) -> None:
+        self.corpus = corpus
+        self.pairs, self.words, self.totals = deepcopy(earlier) or (Counts(), (Counts(3), Counts(3)), 0.0)
         self.by_type = [np.zeros((3, len(side.types))) for side in corpus]
         for side, counts in zip(corpus, self.by_type):
             np.add.at(counts[0], side.words, 1.0)
@@ -107,12 +113,11 @@ class ExpectedCounts:
             np.add.at(alone, words, counts[1])
 
     def lexicon(self) -> Lexicon:
-        words = (Counts(3), Counts(3))
-        for side, counts, table in zip(self.corpus, self.by_type, words):
+        for side, counts, table in zip(self.corpus, self.by_type, self.words):
             for size, _ in VIEWS:
                 table.add(side.stems(size)[1:], counts.T[1:])
         totals = np.array([counts[:, 1:].sum(axis=1) for counts in self.by_type], dtype=np.float32)
-        return Lexicon(self.pairs, words, totals)
+        return Lexicon(self.pairs, self.words, totals + self.totals)
 
 
 @kernel

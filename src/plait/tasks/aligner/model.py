@@ -1,344 +1,320 @@
 """Word alignment, from plain bitext alone or with a little gold."""
 
-import copy
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
-from typing import IO, Any, Self
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plait.caching import cached_property
+from plait.data.doc import Doc
 from plait.data.files import PathLike, source_name
-from plait.data.parallel.bitext import Bitext, Pair
-from plait.data.parallel.links import Gold, Link, read_gold, score_links
-from plait.data.streaming import chunks
-from plait.errors import InputError, InputWarning
-from plait.features.encoding import Encoding
-from plait.graph.factor_graph import FactorGraph
-from plait.graph.variables import Booleans, Variables
+from plait.data.parallel.bitext import Bitext
+from plait.data.parallel.pair import Alignment, DocPair
+from plait.data.tokens import composed
+from plait.errors import InputError, warn
+from plait.features.linear import HashedScorer
+from plait.features.normalizer import Normalizer
+from plait.features.scorer import Reasons
+from plait.features.weights import zeros
+from plait.graph.variables import Booleans
+from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
-from plait.kernels.threads import ordered_map
-from plait.learning.settings import Training
-from plait.metrics.report import Report
+from plait.learning.likelihood import Inference
+from plait.learning.settings import OnProgress, Training
+from plait.learning.weights import Weights
+from plait.metrics.links import LinkMetric
 from plait.store.model_file import ModelState
-from plait.tasks.aligner.alignment import Alignment, Entry, as_line, entries_of, pair_score, score_alignments
-from plait.tasks.aligner.decoding import best_threshold, choose_links
-from plait.tasks.aligner.features import LinkFeatures
+from plait.tasks.aligner.encoded import EncodedPairs
+from plait.tasks.aligner.features import FERTILITY_BITS, LINK_BITS
+from plait.tasks.aligner.graph import FERTILITIES, LinkGraph, best_matching, link_graph, within
 from plait.tasks.aligner.hmm import HMM_PASSES, Hmm
-from plait.tasks.aligner.link_model import STRUCTURES, LinkModel
-from plait.tasks.aligner.pairs import read_pairs, warning_if_long, with_missing
-from plait.tasks.aligner.probabilities import WITHOUT_GOLD, add_links, calibrated
-from plait.tasks.aligner.text import COMPOSING, Corpus
+from plait.tasks.aligner.text import COMPOSING, MOST_WORDS, Corpus, is_too_long, pair_key
+from plait.tasks.base.batch import Evidence, TaskBatch, TaskPosterior
+from plait.tasks.base.options import Options
+from plait.tasks.base.saving import require_shape
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData, engine, in_stage
 from plait.tasks.calibration import Calibration, Outcomes
-from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
+from plait.tasks.links import WITHOUT_GOLD, PairTask, link_states, links_of, log_odds
+from plait.tasks.settings import AlignerSettings
 
-_THRESHOLD_WITHOUT_GOLD = 0.45
+_TRAINING = Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5)
+_THRESHOLD_WITHOUT_GOLD, _THRESHOLDS = 0.45, np.arange(4, 19) / 20
 # Without dev pairs, each of this many parts of the gold is held out in turn, until enough pairs have been scored.
 _FOLDS, _ENOUGH_HELD_OUT = 4, 100
-_PAIRS_AT_ONCE = 5_000
+_ITERATIONS, _PAIRS_AT_ONCE = 3, 5_000
 
 
-class Aligner(TaskModel):
+class Entry(NamedTuple):
+    source: str
+    target: str
+    links: int
+    of_source: float  # the share of the source word's links
+    of_target: float
+
+
+def _load_similarity(_: Any, saved: ModelState) -> Any:
+    from plait.tasks.aligner.similarity import Similarity
+
+    return Similarity.from_saved(saved)
+
+
+@dataclass(eq=False)
+class Aligner(AlignerSettings, PairTask):
     """`fit_text` needs no gold. `fit` also learns a discriminative model from gold links.
 
     Wherever there is a bitext, `target_text` may name a file of its target sentences. Wherever there is gold, `links`
-    may name a Pharaoh or NAACL file that holds them, and `link_base` the number of a sentence's first word.
+    may name a Pharaoh or NAACL file that holds them, and `link_base` the number of a sentence's first word. For `fit`,
+    `text` is plain bitext, or its source side if `parallel_text` has the target.
+
+    In its `graph`, a pair with an empty side, or one that is too long, is all padding. After `fit_text` the links are
+    independent, each with the mean of its probabilities under the two HMMs.
 
     Args:
         structure: for `fit`: "fertility", "matching", "itg", or "independent" links.
         encoder: for `fit`: a multilingual Hugging Face model or folder, whose word similarities become features.
     """
 
-    task = "aligner"
-    normalizer = COMPOSING
-    _can_continue = False
+    normalizer: Normalizer = learnt(COMPOSING)
+    hmm: Hmm = learnt()
+    # These two are None without gold.
+    weights: Weights | None = learnt()
+    fertility_weights: Weights | None = learnt()
+    similarity: Any = learnt(load=_load_similarity)
+    # As a part of another model, it also reads this column of each side.
+    tag_column: str | None = learnt()
+    threshold: float = learnt(_THRESHOLD_WITHOUT_GOLD)
 
-    def __init__(self, structure: str = "fertility", encoder: PathLike | None = None, **training: Any) -> None:
-        super().__init__(**training)
-        self.structure = check_choice("structure", structure, STRUCTURES)
-        self.link_model: LinkModel | None = None
-        self._encoding = Encoding.of(encoder, freeze=encoder not in (None, "bilstm"))
-        if encoder == "bilstm":
+    layer, output_format = "pairs", "links"
+
+    def __post_init__(self) -> None:
+        if self.encoder == "bilstm":
             raise InputError("the aligner needs a pretrained multilingual encoder, not bilstm")
-        self._similarity: Any = None
+        super().__post_init__()
 
-    def _with(self, hmm: Hmm, link_model: LinkModel | None) -> Self:
-        """A trained copy."""
-        model = copy.copy(self)
-        model.hmm, model.link_model, model.is_trained = hmm, link_model, True
-        model.threshold = 0.5 if link_model else _THRESHOLD_WITHOUT_GOLD
-        return model
+    def read(self, source: Any, options: Options, gold: bool = False) -> Iterator[DocPair]:
+        pairs = super().read(source, options, gold)
+        for pair in self.with_links(pairs, source) if gold else pairs:
+            if is_too_long(pair):
+                warn(
+                    pair.location.fault(
+                        f"a side has more than {MOST_WORDS:,} words, the limit, so the pair gets no links"
+                    )
+                )
+            yield pair
 
-    def _load_encoder(self, has_gold: bool) -> None:
-        if self._encoding and not has_gold:
-            raise InputError("an encoder's features are weighed on gold links, and there are none")
-        if self._encoding:
-            from plait.tasks.aligner.similarity import Similarity
+    def read_dev(self, source: Any, options: Options) -> Iterator[DocPair]:
+        return self.read(source, Options(link_base=options.link_base), gold=True)
 
-            self._similarity = Similarity.named(self._encoding.name)
+    # Training.
 
     def fit_text(self, text: Bitext, target_text: PathLike | None = None, progress: OnProgress = None) -> Self:
         """Train the HMM aligners. Of the training settings, only `epochs` applies."""
-        self._fit_text(text, target_text, progress)
+        self.fit_and_align(text, Options(target_text=target_text), progress)
         return self
 
-    def fit(
-        self,
-        train: Bitext,
-        dev: Bitext | None = None,
-        progress: OnProgress = None,
-        text: Bitext = (),
-        parallel_text: PathLike | None = None,
-        target_text: PathLike | None = None,
-        links: PathLike | None = None,
-        link_base: int | None = None,
-    ) -> Self:
-        """`text` is plain bitext, or its source side if `parallel_text` has the target. `dev` holds its own links."""
-        pairs, golds = read_gold(train, target_text, links, link_base)
-        dev_pairs, dev_golds = ([], []) if dev is None else read_gold(dev, link_base=link_base)
-        corpus = Corpus.of(warning_if_long(pairs, source_name(train)))
-        examples = np.flatnonzero((corpus.cells > 0) & [bool(gold.possible) for gold in golds])
-        if not len(examples):
-            raise InputError("there are no pairs with links to train on", source_name(train))
-        self._load_encoder(has_gold=True)
-        everything = with_missing(read_pairs(text, parallel_text), pairs + dev_pairs)
-        self._fit_hmm(everything, source_name(train), HMM_PASSES, progress)
-        cosines, dev_cosines = self._cosines(pairs), self._cosines(dev_pairs)
-        training = self._settle_training(Training(epochs=8, batch_size=4, learning_rate=0.2, l2=0.5))
-        self._warn_of_unreachable(corpus, golds)
+    def fit_and_align(self, text: Bitext, options: Options, progress: OnProgress) -> Iterator[list[DocPair]]:
+        """`fit_text`, and then lazily the links of that text in chunks. It is read once, and so may be a pipe."""
+        self._forget()
+        self.load_encoder(has_gold=False)
+        corpus = Corpus.of(self.read(text, options))
+        if not corpus.cells.any():
+            raise InputError("there are no pairs with words on both sides to train on", source_name(text))
+        self.training = replace(_TRAINING, epochs=self.epochs or HMM_PASSES)
+        self.hmm, self.is_trained = Hmm.fit(corpus, self.training.epochs, progress), True
+        self.calibrations = Calibration(links=WITHOUT_GOLD)
 
-        def features_of(chosen: Ints) -> LinkFeatures:
-            return LinkFeatures.of(self.hmm, corpus.batch(chosen), cosines=among(cosines, chosen))
+        def align(start: int) -> list[DocPair]:
+            words = corpus.among(np.arange(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells))))
+            lengths = zip(*(side.lengths.tolist() for side in words))
+            pairs = [DocPair(Doc(None, [""] * n), Doc(None, [""] * m)) for n, m in lengths]
+            return self.decode(pairs, EncodedPairs(pairs, words.cells, words, [self.hmm] * len(pairs)), options)
 
-        def dev_grids() -> list[Floats]:
-            return self._grids(Corpus.of(dev_pairs), cosines=dev_cosines)
+        return map(align, range(0, len(corpus.cells), _PAIRS_AT_ONCE))
 
-        def dev_score() -> float:
-            return 100 - score_links(map(self._decoder(), dev_grids()), dev_golds)["aer"]
+    def default_training(self, docs: TrainingData) -> Training:
+        return _TRAINING
 
-        def fit_links(chosen: Ints, stage: str) -> None:
-            self.link_model = LinkModel.untrained(self.structure)
-            rate = dev_score if dev_pairs else None
-            self.link_model.fit(features_of, corpus.cells, golds, chosen, training, rate, in_stage(stage, progress))
+    def load_encoder(self, has_gold: bool) -> None:
+        if self.encoder and not has_gold:
+            raise InputError("an encoder's features are weighed on gold links, and there are none")
+        if self.encoding and not self.similarity:
+            from plait.tasks.aligner.similarity import Similarity
 
-        grids: list[Floats] = []
-        for fold in range(_FOLDS if dev is None and len(examples) >= _FOLDS else 0):
-            if len(grids) < _ENOUGH_HELD_OUT:
-                held_out = examples[fold::_FOLDS]
-                fit_links(np.setdiff1d(examples, held_out), f"fold {fold + 1}")
-                grids += self._grids(Corpus.of(pairs[each] for each in held_out), cosines=among(cosines, held_out))
-                dev_golds += [golds[each] for each in held_out]
-        self.threshold = 0.5
-        fit_links(examples, "links")
-        self.threshold, outcomes = best_threshold(grids := grids or dev_grids(), dev_golds), Outcomes()
-        for grid, gold in zip(grids, dev_golds):
-            add_links(outcomes, grid, choose_links(grid, self.threshold), gold)
+            self.similarity = Similarity.named(self.encoding.name)
+
+    def initialize(self, docs: TrainingData) -> EncodedPairs:
+        """The HMMs learn from all the text. A gold pair seen twice would look surer than the pairs to be aligned."""
+        if not (aligned := [pair for pair in docs if pair.links and not is_too_long(pair)]):
+            raise InputError("there are no pairs with links to train on", docs.name)
+        self.load_encoder(has_gold=True)
+        gold = [*docs, *docs.dev]
+        if self.is_trained:
+            is_new = self.hmm.lexicon.has_new_words(Corpus.of(gold, self.normalizer))
+            gold = [pair for pair, has_new_words in zip(gold, is_new) if has_new_words]
+        text = self.read(docs.options.text, Options(target_text=docs.options.parallel_text))
+        if (corpus := Corpus.of(_with_missing(text, gold), self.normalizer)).cells.any():
+            self.hmm = Hmm.fit(corpus, HMM_PASSES, docs.progress, earlier=self.hmm)
+        self._warn_of_unreachable(encoded := self.encode(aligned, docs.options))
+        return encoded
+
+    def train(self, docs: TrainingData) -> None:
+        """The threshold and the calibration are fitted with new weights, on the dev pairs or else in folds."""
+        encoded, dev = self.initialize(docs), self.encode(docs.dev, Options()) if docs.dev else None
+        if self.weights is not None:
+            return self.fit_weights(encoded, dev, in_stage("links", docs.progress))
+        self.threshold, self.calibrations, held_out = 0.5, Calibration(), list[tuple[DocPair, DocPair]]()
+        folds = np.arange(len(encoded.docs)) % _FOLDS
+        for fold in range(_FOLDS if not dev and len(folds) >= _FOLDS else 0):
+            if len(held_out) < _ENOUGH_HELD_OUT:
+                rest, unseen = (encoded.among(np.flatnonzero(chosen)) for chosen in (folds != fold, folds == fold))
+                self.fit_new_weights(rest, None, in_stage(f"fold {fold + 1}", docs.progress))
+                held_out += self.compare_encoded(unseen)
+        self.fit_new_weights(encoded, dev, in_stage("links", docs.progress))
+        held_out = self.compare_encoded(dev) if dev else held_out
+        self.threshold, outcomes = _best_threshold(held_out), Outcomes()
+        for gold, predicted in _above(self.threshold, held_out):
+            self.add_outcome(outcomes, gold, predicted)
         self.calibrations = Calibration.fit(outcomes)
-        return self
 
-    def predict(
-        self,
-        inputs: Bitext,
-        target_text: PathLike | None = None,
-        decode: str = "threshold",
-        threshold: float | None = None,
-    ) -> list[Alignment]:
-        """One alignment for each pair. One with an empty side, or with one that is too long, has no links.
+    def fit_new_weights(self, encoded: EncodedPairs, dev: EncodedPairs | None, progress: OnProgress) -> None:
+        self.weights, self.fertility_weights = zeros(2**LINK_BITS), zeros(2**FERTILITY_BITS, FERTILITIES)
+        self.fit_weights(encoded, dev, progress)
 
-        Args:
-            decode: "threshold" keeps every link whose marginal is above `threshold`, and "matching" the one-to-one
-                links that pass it by most in all. The default threshold is the model's own.
-        """
-        self._require_training()
-        return list(self._stream(inputs, target_text, decode, threshold))
+    def _warn_of_unreachable(self, encoded: EncodedPairs) -> None:
+        if self.structure in ("matching", "itg"):
+            sure, held = sum(len(pair.sure) for pair in encoded.docs), 0
+            for items in self.batches(encoded):
+                posteriors = encoded.features(items).posteriors
+                states = link_states([encoded.docs[item] for item in items], posteriors.shape[1:])
+                held += np.count_nonzero(within(self.structure, states, posteriors) == 1)
+            if held < sure:
+                fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
+                warn(InputError(f"{fault}; training goes without them"))
 
-    def graph(self, inputs: Bitext, target_text: PathLike | None = None) -> FactorGraph:
-        """The graph whose marginals `predict` compares with `threshold`, with an item for each pair.
+    # The model.
 
-        Returns:
-            A graph whose part "links" is `Booleans` (B, n, m), as [source, target]. A pair with an empty side, or one
-            that is too long, is all padding. After `fit_text` the links are independent, each with the mean of its
-            probabilities under the two HMMs.
+    def encode(self, docs: list[DocPair], options: Options) -> EncodedPairs:
+        words = Corpus.of(docs, self.normalizer)
+        tags = Corpus.of(docs, self.normalizer, self.tag_column) if self.tag_column else None
+        cosines = self.similarity(docs, self.normalizer) if self.similarity else ()
+        return EncodedPairs(docs, words.cells, words, [self.hmm] * len(docs), tags, cosines)
 
-        Raises:
-            InputError: as for `predict`, or no pair has words on both sides.
-        """
-        self._require_training()
-        pairs = list(read_pairs(inputs, target_text))
-        corpus = Corpus.of(pairs, self.normalizer)
-        check_words(int(corpus.cells.sum()), inputs)
-        batch = corpus.batch(np.arange(len(pairs)))
-        links: Variables
-        if self.link_model:
-            graph, links, _ = self.link_model.graph(LinkFeatures.of(self.hmm, batch, cosines=self._cosines(pairs)))
-        else:
-            graph = FactorGraph(links := Booleans(_log_odds(self.hmm.probabilities(batch)), batch.live))
-        return graph._named({"links": links})
+    def batches(self, encoded: Any) -> Sequence[Ints]:
+        return encoded.words.groups()
 
-    def evaluate(
-        self,
-        gold: Bitext,
-        target_text: PathLike | None = None,
-        links: PathLike | None = None,
-        link_base: int | None = None,
-        decode: str = "threshold",
-        threshold: float | None = None,
-    ) -> Report:
-        """The alignment error rate, precision against the possible links, recall against the sure, and calibration."""
-        self._require_training()
-        pairs, golds = read_gold(gold, target_text, links, link_base)
-        return self._score(list(warning_if_long(pairs, source_name(gold))), golds, decode, threshold)
+    def build(self, batch: TaskBatch) -> LinkGraph:
+        features, given = batch.encoded.features(batch.items), None
+        if batch.is_training or batch.options.keep:
+            pairs = batch.docs if batch.is_training else [_usable(pair) for pair in batch.docs]
+            given = link_states(pairs, features.posteriors.shape[1:], are_whole=batch.is_training)
+        if self.weights is None or self.fertility_weights is None:
+            return LinkGraph({"links": Booleans(log_odds(features.posteriors), features.batch.live)}, given=given)
+        return link_graph(self.structure, self.weights, self.fertility_weights, features, given)
+
+    def observe(self, graph: Any, batch: TaskBatch) -> Evidence:
+        return {graph["links"]: graph.given}
+
+    def algorithm(self) -> Inference:
+        return exact if self.weights is None or self.structure in ("itg", "independent") else engine("bp", _ITERATIONS)
+
+    def infer(self, batch: TaskBatch) -> TaskPosterior:
+        infer = partial(super().infer, batch)
+        return infer() if self.weights is not None else _HmmPosterior(batch, infer)
+
+    def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
+        marginals, options = posterior.marginals("links"), batch.options
+        gains = marginals - (self.threshold if options.threshold is None else options.threshold)
+        chosen = np.array(list(map(best_matching, gains))) if options.decode == "matching" else gains > 0
+        self.annotate_links(batch, marginals, chosen)
+
+    def metrics(self, options: Options) -> LinkMetric:
+        return LinkMetric(errors=options.errors)
+
+    # Using it.
+
+    def view(self, pair: DocPair) -> Alignment:
+        return Alignment.of(pair)
 
     def lexicon(self, inputs: Bitext, target_text: PathLike | None = None) -> list[Entry]:
         """What translates what in this text: (source, target, links, P(target | source), P(source | target)).
 
         Words are in lower case. Entries come by source word, the one with the most links first.
         """
-        self._require_training()
-        return entries_of(self._stream(inputs, target_text, "threshold", None))
+        counts, totals = Counter[tuple[str, str]](), (Counter[str](), Counter[str]())
+        for pair in self.stream(inputs, target_text):
+            counts.update((composed(pair.source[i].lower()), composed(pair.target[k].lower())) for i, k in pair.links)
+        for words, count in counts.items():
+            for word, of_side in zip(words, totals):
+                of_side[word] += count
+        entries = (Entry(a, b, count, count / totals[0][a], count / totals[1][b]) for (a, b), count in counts.items())
+        return sorted(entries, key=lambda entry: (entry.source, -entry.links, entry.target))
 
-    def _examples_in(self, source: Any) -> list[Any]:
-        return [(pair.source, pair.target, str(gold)) for pair, gold in zip(*read_gold(source)) if len(pair)]
+    def link_reasons(self, pair: DocPair) -> Iterator[Reasons]:
+        features = self.encode([pair], Options()).features(np.arange(1))
+        if self.weights is None:
+            lexical = np.mean([direction.log_ratios[0] for direction in features.directions], axis=0)
+            return ((["the lexicon"], lexical[link][None]) for link in pair.links)
+        matrix, cells = features.links(), (0, *zip(*pair.links))
+        chosen = matrix._replace(keys=matrix.keys[cells], strengths=matrix.strengths[cells])  # type: ignore[index]
+        return (_summed_by_name(*reasons) for reasons in HashedScorer(self.weights).reasons(chosen))
 
-    def _lines_of(
-        self, corpus: Corpus, probabilities: bool, decode: str = "threshold", scores: bool = False
-    ) -> Iterator[str]:
-        """The output for a corpus that is already in memory."""
-        for start in range(0, len(corpus.cells), _PAIRS_AT_ONCE):
-            for grid in self._grids(corpus, range(start, min(start + _PAIRS_AT_ONCE, len(corpus.cells)))):
-                shares = calibrated(grid, self.calibrations["links"]) if probabilities else None
-                yield as_line(self._decoder(decode)(grid), shares, pair_score(grid) if scores else None)
-
-    def _write_predictions(
-        self,
-        source: PathLike,
-        out: IO[str],
-        target_text: PathLike | None = None,
-        decode: str = "threshold",
-        threshold: float | None = None,
-        probabilities: bool = False,
-        scores: bool = False,
-    ) -> None:
-        for found in self._stream(source, target_text, decode, threshold):
-            shares = found.probabilities if probabilities else None
-            out.write(as_line(found.links, shares, found.score if scores else None))
-            out.flush()
-
-    def _drawable(self, source: PathLike) -> Iterator[Alignment]:
-        return self._stream(source, None, "threshold", None)
-
-    def _fit_text(self, text: Bitext, target_text: PathLike | None, progress: OnProgress) -> Corpus:
-        self._load_encoder(has_gold=False)
-        passes = self._choices.get("epochs", HMM_PASSES)
-        return self._fit_hmm(read_pairs(text, target_text), source_name(text), passes, progress)
-
-    def _fit_hmm(self, pairs: Iterable[Pair], name: str, passes: int, progress: OnProgress) -> Corpus:
-        corpus = Corpus.of(pairs)
-        if not corpus.cells.any():
-            raise InputError("there are no pairs with words on both sides to train on", name)
-        self.hmm, self.link_model = Hmm.fit(corpus, passes, progress), None
-        self.normalizer, self.threshold, self.is_trained = COMPOSING, _THRESHOLD_WITHOUT_GOLD, True
-        self.calibrations = Calibration(links=WITHOUT_GOLD)
-        return corpus
-
-    def _stream(
-        self, inputs: Bitext, target_text: PathLike | None, decode: str, threshold: float | None
-    ) -> Iterator[Alignment]:
-        return self._alignments(chunks(read_pairs(inputs, target_text), len, inputs), self._decoder(decode, threshold))
-
-    def _alignments(self, parts: Iterable[list[Pair]], decoder: Callable[[Floats], list[Link]]) -> Iterator[Alignment]:
-        for chunk, grids in self._over(Aligner._grids_of, parts):
-            for pair, grid in zip(chunk, grids):
-                yield Alignment(
-                    pair.source, pair.target, decoder(grid), calibrated(grid, self.calibrations["links"]), grid
-                )
-
-    def _grids_of(self, pairs: Sequence[Pair]) -> list[Floats]:
-        return self._grids(Corpus.of(pairs, self.normalizer), cosines=self._cosines(pairs))
-
-    def _decoder(self, decode: str = "threshold", threshold: float | None = None) -> Callable[[Floats], list[Link]]:
-        one_to_one = check_choice("decode", decode, ("threshold", "matching")) == "matching"
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"the threshold must be from 0 to 1, not {threshold}")
-        return lambda grid: choose_links(grid, self.threshold if threshold is None else threshold, one_to_one)
-
-    def _cosines(self, pairs: Sequence[Pair]) -> list[Floats]:
-        return self._similarity(pairs, self.normalizer) if self._similarity else []
-
-    def _grids(
-        self,
-        corpus: Corpus,
-        wanted: Sequence[int] | None = None,
-        tags: Corpus | None = None,
-        cosines: Sequence[Floats] = (),
-    ) -> list[Floats]:
-        """Each pair's link probabilities."""
-
-        def solve(group: Ints) -> Floats:
-            batch = corpus.batch(group)
-            if self.link_model:
-                features = LinkFeatures.of(self.hmm, batch, tags and tags.batch(group), among(cosines, group))
-                return self.link_model.probabilities(features)
-            return self.hmm.probabilities(batch)
-
-        wanted = range(len(corpus.cells)) if wanted is None else wanted
-        groups, grids = corpus.groups(np.array(wanted, dtype=np.int64)), dict.fromkeys(wanted, np.zeros((0, 0)))
-        for group, padded in zip(groups, ordered_map(solve, groups)):
-            for pair, grid in zip(group.tolist(), padded):
-                grids[pair] = grid[: corpus.source.lengths[pair], : corpus.target.lengths[pair]]
-        return list(grids.values())
-
-    def _score(
-        self, pairs: list[Pair], golds: list[Gold], decode: str = "threshold", threshold: float | None = None
-    ) -> Report:
-        alignments = self._alignments(chunks(pairs, len), self._decoder(decode, threshold))
-        return score_alignments(alignments, golds) | {"pairs": sum(map(bool, pairs))}
-
-    def _warn_of_unreachable(self, corpus: Corpus, golds: Sequence[Gold]) -> None:
-        if self.structure in ("matching", "itg"):
-            model, sure, held = LinkModel.untrained(self.structure), 0, 0
-            for group in corpus.groups():
-                own = [golds[each] for each in group]
-                sure += sum(len(gold.sure) for gold in own)
-                held += int((model.gold_states(LinkFeatures.of(self.hmm, corpus.batch(group)), own) == 1).sum())
-            if held < sure:
-                fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
-                warnings.warn(f"{fault}; training goes without them", InputWarning, stacklevel=3)
-
-    def describe(self) -> dict[str, Any]:
-        self._require_training()
-        with_gold = {"structure": self.structure, "training": asdict(self.training)} if self.link_model else {}
-        with_gold |= {"encoder": self._encoding.name} if self._encoding else {}
+    def summary(self) -> dict[str, Any]:
         sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
-        return {"task": self.task, "supervised": bool(self.link_model), **sizes, **with_gold}
+        with_gold = {} if self.weights is None else {"structure": self.structure}
+        with_gold |= {"encoder": str(self.encoder)} if self.encoder else {}
+        return {"supervised": self.weights is not None, **sizes, **with_gold}
 
-    def _to_saved(self) -> ModelState:
-        settings = {key: value for key, value in self.describe().items() if key != "task"}
-        saved = ModelState(
-            self.task, settings, self.hmm.arrays() | (self.link_model.arrays() if self.link_model else {})
-        )
-        return saved.holding("similarity", self._similarity.to_saved()) if self._similarity else saved
-
-    @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        settings = saved.settings
-        model = cls(settings["structure"], **settings["training"]) if saved.flag("supervised") else cls()
-        model.hmm, model.threshold, model.is_trained = Hmm.from_saved(saved), float(settings["threshold"]), True
-        if saved.flag("supervised"):
-            model.link_model = LinkModel.from_saved(saved, model.structure)
-        if "encoder" in settings:
-            from plait.tasks.aligner.similarity import Similarity
-
-            model._encoding = Encoding(str(settings["encoder"]), freeze=True)
-            model._similarity = Similarity.from_saved(saved.part("similarity"))
-        return model
+    def check(self) -> None:
+        if self.weights is not None or self.fertility_weights is not None:
+            require_shape(self.weights, 2**LINK_BITS)
+            require_shape(self.fertility_weights, 2**FERTILITY_BITS, FERTILITIES)
 
 
-def among(cosines: Sequence[Floats], chosen: Ints) -> list[Floats]:
-    return [cosines[each] for each in chosen] if cosines else []
+class _HmmPosterior(TaskPosterior):
+    """Without gold the HMMs give the marginals themselves, so the graph is built only for one who asks for it."""
+
+    def __init__(self, batch: TaskBatch, infer: Any) -> None:
+        self._batch, self._infer = batch, infer
+
+    @cached_property
+    def graph(self) -> Any:
+        return self._infer().graph
+
+    def marginals(self, name: str) -> Floats:
+        encoded, items = self._batch[:2]
+        return encoded.hmms[items[0]].probabilities(encoded.words.batch(items))
 
 
-def _log_odds(probabilities: Floats) -> Floats:
-    """They stay finite, so that other factors and evidence can overrule them."""
-    on = probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7)
-    return np.log(on) - np.log1p(-on)
+def _usable(pair: DocPair) -> DocPair:
+    """One that is too long has no place in a graph for its links."""
+    return pair.replace(links=[]) if is_too_long(pair) else pair
+
+
+def _with_missing(text: Iterable[DocPair], gold: list[DocPair]) -> Iterator[DocPair]:
+    """The text, then the gold pairs that it lacks."""
+    missing = {pair_key(pair): pair for pair in gold}
+    for pair in text:
+        missing.pop(pair_key(pair), None)
+        yield pair
+    yield from missing.values()
+
+
+def _above(threshold: float, compared: list[tuple[DocPair, DocPair]]) -> Iterator[tuple[DocPair, DocPair]]:
+    for gold, predicted in compared:
+        yield gold, replace(predicted, links=links_of(predicted.marginals > threshold))
+
+
+def _best_threshold(compared: list[tuple[DocPair, DocPair]]) -> float:
+    """The error rate is smoothed over nearby thresholds, since a few pairs make it a ragged curve."""
+    errors = [LinkMetric().over(_above(threshold, compared))["aer"] for threshold in _THRESHOLDS]
+    smooth = np.convolve(np.pad(errors, 2, mode="edge"), [1, 2, 3, 2, 1], mode="valid")
+    return float(_THRESHOLDS[np.lexsort([np.abs(_THRESHOLDS - 0.5), smooth.round(6)])[0]])
+
+
+def _summed_by_name(names: list[str], added: Floats) -> Reasons:
+    distinct, places = np.unique(names, return_inverse=True)
+    return distinct.tolist(), np.bincount(places, added.ravel())

@@ -1,8 +1,10 @@
 """Sentence pairs as arrays: a number for each word, and what is known of its spelling once for each word type."""
 
 import copy
+import itertools
 import zlib
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +13,7 @@ import numpy as np
 from anyascii import anyascii
 
 from plait.caching import cached_property
-from plait.data.parallel.bitext import Pair
+from plait.data.parallel.pair import DocPair
 from plait.features.hashing import Hashes, Strings
 from plait.features.normalizer import Normalizer
 from plait.kernels import Bools, Floats, Ints, inline, kernel
@@ -19,7 +21,16 @@ from plait.learning import batches
 
 # What every aligner is trained with.
 COMPOSING = Normalizer(composes=True, folds_marks=True)
+MOST_WORDS = 1_000
 _BATCH_CELLS = 30_000
+
+
+def is_too_long(pair: DocPair) -> bool:
+    return max(len(pair.source.forms), len(pair.target.forms)) > MOST_WORDS
+
+
+def pair_key(pair: DocPair) -> str:
+    return " ".join([*pair.source.forms, "\t", *pair.target.forms]).lower()
 
 
 class Side:
@@ -68,6 +79,23 @@ def _letter_pairs(word: str) -> tuple[int, int]:
     return divmod(bits, 2**64)
 
 
+class _Numbering:
+    """A `Side` as it is read. Each spelling is normalised once, at the end."""
+
+    def __init__(self) -> None:
+        self.words, self.lengths = array("i"), array("q")
+        self.spellings: dict[str, int] = defaultdict(itertools.count().__next__)
+
+    def add(self, words: Sequence[str]) -> None:
+        self.words.extend(map(self.spellings.__getitem__, words))
+        self.lengths.append(len(words))
+
+    def normalized(self, normalizer: Normalizer) -> Side:
+        types = {"": 0}
+        numbers = [types.setdefault(word.lower(), len(types)) for word in normalizer.words(list(self.spellings))]
+        return Side(np.array(numbers, dtype=np.int32)[np.array(self.words)], np.array(self.lengths), list(types))
+
+
 class Corpus(NamedTuple):
     """A pair that has an empty side, or is too long, has no words here."""
 
@@ -75,32 +103,38 @@ class Corpus(NamedTuple):
     target: Side
 
     @classmethod
-    def of(cls, pairs: Iterable[Pair], normalizer: Normalizer = COMPOSING) -> "Corpus":
-        sides: list[tuple[array[int], array[int], dict[str, int]]] = [(array("i"), array("q"), {"": 0}) for _ in "st"]
+    def of(cls, pairs: Iterable[DocPair], normalizer: Normalizer = COMPOSING, column: str | None = None) -> "Corpus":
+        """Of the words, or of a `column` in their place."""
+        sides = _Numbering(), _Numbering()
         for pair in pairs:
-            usable = pair.source and pair.target and not pair.is_too_long
-            for tokens, (words, lengths, types) in zip((pair.source, pair.target) if usable else ((), ()), sides):
-                words.extend([types.setdefault(token.lower(), len(types)) for token in normalizer.words(tokens)])
-                lengths.append(len(tokens))
-        return cls(*(Side(np.array(words), np.array(lengths), list(types)) for words, lengths, types in sides))
+            is_usable = pair.source.forms and pair.target.forms and not is_too_long(pair)
+            for doc, side in zip(pair.sides, sides):
+                side.add(() if not is_usable else doc.column(column) if column else doc.forms)
+        return cls(*(side.normalized(normalizer) for side in sides))
 
-    def without_text(self) -> "Corpus":
-        """The word types, with what has been worked out about them."""
+    def among(self, pairs: Ints) -> "Corpus":
+        """Some of the pairs. They share the words, and what has been worked out about their types."""
         sides = [copy.copy(side) for side in self]
         for side, whole in zip(sides, self):
-            side.words, side.lengths, side.starts, side.spellings = *[np.zeros(0, dtype=np.int64)] * 3, whole.spellings
+            side.lengths, side.starts, side.spellings = whole.lengths[pairs], whole.starts[pairs], whole.spellings
         return Corpus(*sides)
+
+    def without_text(self) -> "Corpus":
+        """The word types alone."""
+        corpus = self.among(np.arange(0))
+        corpus.source.words = corpus.target.words = np.arange(0)
+        return corpus
 
     @property
     def cells(self) -> Ints:
         return self.source.lengths * self.target.lengths
 
-    def groups(self, among: Ints | None = None, most_cells: int = _BATCH_CELLS) -> list[Ints]:
+    def groups(self, most_cells: int = _BATCH_CELLS) -> list[Ints]:
         """The pairs that have words, in batches that are alike in the lengths of both sides."""
-        pairs = np.flatnonzero(self.source.lengths) if among is None else among[self.source.lengths[among] > 0]
+        pairs = np.flatnonzero(self.source.lengths)
         classes, groups = np.ceil(np.log(np.maximum(self.source.lengths[pairs], 4)) * 8), []
-        for each in np.unique(classes):
-            members = pairs[classes == each]
+        for size_class in np.unique(classes):
+            members = pairs[classes == size_class]
             most_words = most_cells // self.source.lengths[members].max()
             groups += [members[part] for part in batches.by_size(self.target.lengths[members], most_words)]
         return groups

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from plait.data.annotations.label_studio import to_task
+from plait.data.annotations.label_studio import pair_to_task, to_task
 from plait.data.doc import Doc
 from plait.tasks.calibration import rounded
 
@@ -15,7 +15,7 @@ def least_certain(docs: Iterable[Any], certainty: Callable[[Any], float], top: i
     """As tasks for Label Studio."""
     rated = ((rounded(certainty(doc)), doc) for doc in docs if (doc.text.strip() if isinstance(doc, Doc) else doc))
     least = heapq.nsmallest(sys.maxsize if top is None else top, rated, lambda pair: pair[0])
-    return [to_task(doc, score) for score, doc in least]
+    return [(to_task if isinstance(doc, Doc) else pair_to_task)(doc, score) for score, doc in least]
 
 
 def product_of_probabilities(doc: Doc) -> float:

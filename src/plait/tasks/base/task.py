@@ -181,7 +181,7 @@ class Task(TaskSettings, Model):
         """A task that is trained in stages adds them here, or in `initialize`."""
         self.learn(docs, self.initialize(docs))
 
-    def learn(self, docs: TrainingData, encoded: Encoded, progress: OnProgress = None) -> None:
+    def learn(self, docs: TrainingData, encoded: Encoded, progress: OnProgress = None, dev_score: Any = None) -> None:
         """Fit the `trainable` weights to what `observe` gives. An interruption leaves a model that can be saved."""
 
         def lesson(items: Ints) -> Lesson:
@@ -189,7 +189,7 @@ class Task(TaskSettings, Model):
             return graph.lesson(self.observe(graph, batch))
 
         first, *others = sorted(self.trainable(), key=lambda part: isinstance(part, Weights))
-        dev_score = partial(self.dev_score, docs.dev) if docs.dev else None
+        dev_score = partial(self.dev_score, docs.dev) if docs.dev else dev_score
         arguments = lesson, encoded.sizes, self.algorithm(), self.training, dev_score, progress or docs.progress
         self.is_trained = True
         if isinstance(first, Weights):

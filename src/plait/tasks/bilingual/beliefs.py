@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.data.treebanks.conll import Sentence
-from plait.data.treebanks.dependencies import UPOS
+from plait.data.doc import Doc
 from plait.features.hashing import Hashes, Strings
 from plait.kernels import Floats, Ints
 from plait.tasks.parser.sentences import ROOT
-from plait.tasks.stacking import padded
+from plait.tasks.stacking import Opinions, padded
 
 
 class TreeBeliefs(NamedTuple):
@@ -21,25 +20,23 @@ class TreeBeliefs(NamedTuple):
     relations: Hashes  # without their subtypes
 
     @classmethod
-    def of(cls, sentence: Sentence, arcs: Floats, relations: Sequence[str]) -> "TreeBeliefs":
-        columns = sentence.column(UPOS), [each.partition(":")[0] for each in relations]
-        return cls(arcs, *(Strings.of([ROOT, *each]).whole() for each in columns))
+    def of(cls, sentence: Doc, arcs: Floats, relations: Sequence[str]) -> "TreeBeliefs":
+        columns = sentence.column("upos"), [relation.partition(":")[0] for relation in relations]
+        return cls(arcs, *(Strings.of([ROOT, *column]).whole() for column in columns))
 
 
 class Beliefs(NamedTuple):
+    """Of a batch."""
+
     source: TreeBeliefs
     target: TreeBeliefs
     links: Floats  # [source, target], with the two roots linked
     lengths: Ints  # of each side
 
     @classmethod
-    def of(cls, source: TreeBeliefs, target: TreeBeliefs, links: Floats) -> "Beliefs":
-        with_roots = np.zeros((len(source.tags), len(target.tags)), dtype=np.float32)
-        with_roots[0, 0], with_roots[1:, 1:] = 1.0, links
-        return cls(source, target, with_roots, np.array(links.shape))
-
-    @classmethod
-    def batch(cls, pairs: Sequence["Beliefs"]) -> "Beliefs":
-        *sides, links, lengths = zip(*pairs)
-        source, target = (TreeBeliefs(*(padded(each, 0) for each in zip(*side))) for side in sides)
-        return cls(source, target, padded(links, 0), np.stack(lengths))
+    def of(cls, pairs: Sequence[Opinions]) -> "Beliefs":
+        *sides, grids = zip(*pairs)
+        source, target = (TreeBeliefs(*(padded(arrays, 0) for arrays in zip(*side))) for side in sides)
+        links = np.zeros((*source.tags.shape, target.tags.shape[1]), dtype=np.float32)
+        links[:, 0, 0], links[:, 1:, 1:] = 1.0, padded(grids, 0)
+        return cls(source, target, links, np.array([grid.shape for grid in grids]))

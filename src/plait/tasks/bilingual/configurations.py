@@ -12,8 +12,8 @@ import numpy as np
 from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.kernels import Floats, Ints
 from plait.tasks.bilingual.beliefs import Beliefs, TreeBeliefs
+from plait.tasks.stacking import BITS
 
-BITS = 18
 # An arc or a link is plausible above the first, and an arc with two links above the second.
 _PLAUSIBLE, _PLAUSIBLE_TOGETHER = 0.02, 0.002
 # An arc of the source meets one of the target in these ways. A path or a pair of siblings has a second arc, which
@@ -52,13 +52,13 @@ def _ways(beliefs: Beliefs) -> Iterator[tuple[np.ndarray, ...]]:
     """For each way: item; source arc h → d; links a-i and d-j; target arc; the way's number; each row's strength."""
     source, target = beliefs.source.arcs, beliefs.target.arcs
     item, h, d = np.nonzero(source > _PLAUSIBLE)
-    own = source[item, h, d]
+    of_arc = source[item, h, d]
     for way, others in [(_SOURCE_PATH, source[item, :, h]), (_SOURCE_SIBLINGS, source[item, h])]:
         arcs, a = np.nonzero((others > 0.3) & (np.arange(source.shape[1]) != d[:, None]))
-        row, i, j = _linked_ends(beliefs, item[arcs], a, d[arcs], own[arcs] * others[arcs, a] / 10)
+        row, i, j = _linked_ends(beliefs, item[arcs], a, d[arcs], of_arc[arcs] * others[arcs, a] / 10)
         arc, a = arcs[row], a[row]
         yield item[arc], h[arc], d[arc], a, i, j, i, j, np.full(len(i), way), others[arc, a]
-    kept, i, j = _linked_ends(beliefs, item, h, d, own)
+    kept, i, j = _linked_ends(beliefs, item, h, d, of_arc)
     item, h, d = item[kept], h[kept], d[kept]
     for way, ends in [(_SAME, (i, j)), (_REVERSED, (j, i))]:
         yield item, h, d, h, i, j, *ends, np.full(len(i), way), np.ones(len(i))
@@ -70,10 +70,10 @@ def _ways(beliefs: Beliefs) -> Iterator[tuple[np.ndarray, ...]]:
 
 
 def _of_two_arcs(beliefs: Beliefs) -> Meetings:
-    columns = [np.concatenate(each) for each in zip(*_ways(beliefs))]
+    columns = [np.concatenate(column) for column in zip(*_ways(beliefs))]
     kept = np.flatnonzero((columns[7] > 0) & (columns[6] != columns[7]))
     item, h, d, a, i, j, head, word, way, strength = (
-        each[kept[np.argsort(columns[0][kept], kind="stable")]] for each in columns
+        column[kept[np.argsort(columns[0][kept], kind="stable")]] for column in columns
     )
     source, target = beliefs.source, beliefs.target
     relation, shape = source.relations[item, d], _shape(head, word)
@@ -88,7 +88,8 @@ def _of_two_arcs(beliefs: Beliefs) -> Meetings:
     keys += [conjoin(way, relation, target.tags[item, word]), conjoin(way, relation, a < d, i < j)]
     features: list[Feature] = [(key, strength * (2.0 if key is way else 0.7)) for key in keys]
     features += [
-        (way, strength * 2 * np.sqrt(each)) for each in (target.arcs[item, head, word], source.arcs[item, h, d])
+        (way, strength * 2 * np.sqrt(marginals))
+        for marginals in (target.arcs[item, head, word], source.arcs[item, h, d])
     ]
     hashes = hashed(0, features, way.shape, BITS)
     return Meetings([(item, h, d)], [(item, a, i), (item, d, j)], (item, head, word), _PRIORS[way] * strength, hashes)

@@ -8,20 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.factors.all_on import AllOn
 from plait.factors.dependency_tree import DependencyTree
-from plait.features.linear import HashedScorer
-from plait.features.matrix import Feature, conjoin, hashed
-from plait.graph.factor_graph import FactorGraph
+from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.graph.variables import Booleans
-from plait.kernels import Floats
-from plait.learning.likelihood import Source
-from plait.learning.weights import Linear, Weights
+from plait.kernels import Bools, Floats
+from plait.learning.weights import Weights
+from plait.tasks.base.batch import TaskGraph
 from plait.tasks.bilingual.beliefs import Beliefs
-from plait.tasks.bilingual.configurations import BITS, meetings
+from plait.tasks.bilingual.configurations import meetings
+from plait.tasks.links import Sources
+from plait.tasks.stacking import BITS
 
 # No arc or link is less likely than this, so that the other side can bring back one that was pruned.
-_FLOOR = 1e-5
+FLOOR = 1e-5
 # Before training: the scale of an arc's log marginal, and what like tags add to the log-odds of an unsupervised link.
 _TRUST, _LIKE_TAGS = 0.35, 3.0
 _CERTAIN = 30.0
@@ -33,59 +32,44 @@ class Design(NamedTuple):
     has_gold_links: bool
 
 
-class BilingualGraph(NamedTuple):
-    graph: FactorGraph
-    source: DependencyTree
-    target: DependencyTree
-    links: Booleans  # (B, n + 1, m + 1), with the two roots always linked
-    sources: list[Source]
+def bilingual_graph(beliefs: Beliefs, weights: Weights, design: Design) -> TaskGraph:
+    """Its first factor is the `Booleans` of all links (B, n + 1, m + 1), in which the two roots are always linked."""
 
-    @classmethod
-    def of(cls, beliefs: Beliefs, weights: Weights, design: Design) -> "BilingualGraph":
-        trees, sources = [], list[Source]()
-        for side, own in enumerate(beliefs[:2]):
-            logs = np.log(own.arcs + _FLOOR)
-            scorer = HashedScorer(weights).scores(
-                hashed(3 + side, [(0, logs / 3), (0, own.arcs), (0, own.arcs == 0)], logs.shape, BITS)
-            )
-            trees.append(
-                DependencyTree(_TRUST * logs + scorer.scores, beliefs.lengths[:, side], design.projective[side])
-            )
-            sources.append((scorer, trees[side]))
-        scorer, log_odds = _link_scores(beliefs, weights, design)
-        links = Booleans(log_odds + scorer.scores, _possible_links(beliefs))
-        sources.append((scorer, links))
-        factors = []
-        for each in meetings(beliefs) if design.is_joint else ():
-            scorer = HashedScorer(weights).scores(each.features)
-            members = [*(trees[0].variables[at] for at in each.source_arcs), *(links[at] for at in each.links)]
-            factors.append(AllOn(each.priors + scorer.scores, *members, trees[1].variables[each.target_arc]))
-            sources.append((scorer, factors[-1]))
-        return cls(FactorGraph(*trees, links, *factors), trees[0], trees[1], links, sources)
+    def tree(side: int, arcs: Floats) -> DependencyTree:
+        logs, lengths = np.log(arcs + FLOOR), beliefs.lengths[:, side]
+        features = hashed(3 + side, [(0, logs / 3), (0, arcs), (0, arcs == 0)], logs.shape, BITS)
+        return sources.scored(
+            weights, features, lambda scores: DependencyTree(_TRUST * logs + scores, lengths, design.projective[side])
+        )
+
+    sources, factors = Sources(), []
+    source, target = tree(0, beliefs.source.arcs), tree(1, beliefs.target.arcs)
+    log_odds, features = _link_scores(beliefs, design)
+    links = sources.scored(weights, features, lambda scores: Booleans(log_odds + scores, _possible_links(beliefs)))
+    for meeting in meetings(beliefs) if design.is_joint else ():
+        members = [*(source.variables[at] for at in meeting.source_arcs), *(links[at] for at in meeting.links)]
+        members.append(target.variables[meeting.target_arc])
+        factors.append(sources.all_on(weights, meeting.features, *members, priors=meeting.priors))
+    return TaskGraph({"source": source, "target": target, "links": links[:, 1:, 1:]}, sources, [links, *factors])
 
 
-def _possible_links(beliefs: Beliefs) -> np.ndarray:
-    source, target = ((each.tags != 0) & (np.arange(each.tags.shape[1]) > 0) for each in beliefs[:2])
+def _possible_links(beliefs: Beliefs) -> Bools:
+    source, target = ((side.tags != 0) & (np.arange(side.tags.shape[1]) > 0) for side in beliefs[:2])
     possible = source[:, :, None] & target[:, None]
     possible[:, 0, 0] = True
     return possible
 
 
-def _link_scores(beliefs: Beliefs, weights: Weights, design: Design) -> tuple[Linear, Floats]:
-    (source, target), on = beliefs[:2], beliefs.links
-    log_odds, tags = (
-        np.log((on + _FLOOR) / (1 + _FLOOR - np.minimum(on, 1))),
-        (source.tags[..., None], target.tags[:, None]),
-    )
+def _link_scores(beliefs: Beliefs, design: Design) -> tuple[Floats, FeatureMatrix]:
+    """The aligner's log-odds, and the features that add to them."""
+    source, target, on, _ = beliefs
+    log_odds = np.log((on + FLOOR) / (1 + FLOOR - np.minimum(on, 1)))
     features: list[Feature] = [(0, 1.0), (0, log_odds / 3), (0, on), (0, np.sqrt(on))]
     if design.is_joint:
         relations = source.relations[..., None], target.relations[:, None]
-        features += [
-            (relations[0] == relations[1], 1.0),
-            (conjoin(*relations), 0.5),
-            (conjoin(relations[0], tags[1]), 0.5),
-        ]
+        features += [(relations[0] == relations[1], 1.0), (conjoin(*relations), 0.5)]
+        features.append((conjoin(relations[0], target.tags[:, None]), 0.5))
     if not design.has_gold_links:
-        log_odds -= _LIKE_TAGS * (tags[0] != tags[1]) - _LIKE_TAGS / 3
+        log_odds += np.where(source.tags[..., None] == target.tags[:, None], _LIKE_TAGS / 3, -2 * _LIKE_TAGS / 3)
     log_odds[:, 0, 0] = _CERTAIN
-    return HashedScorer(weights).scores(hashed(5, features, on.shape, BITS)), log_odds
+    return log_odds, hashed(5, features, on.shape, BITS)

@@ -1,63 +1,48 @@
 """A strong parser teaches a weak one through the links between a sentence and its translation."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict
-from typing import IO, Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.data.doc import Doc
 from plait.data.files import PathLike, source_name, writing
-from plait.data.parallel.bitext import Bitext
-from plait.data.parallel.links import Gold
-from plait.data.parallel.parallel_treebank import SentencePair, read_pair_links, read_sentence_pairs
-from plait.data.streaming import chunks
-from plait.data.treebanks.conll import Sentence
-from plait.data.treebanks.dependencies import FORM, UPOS, AttachmentScorer, Treebank, read_heads
+from plait.data.options import WriteOptions
+from plait.data.parallel.links import write_links
+from plait.data.parallel.pair import Alignment, DocPair
+from plait.data.treebanks.conllu import given_heads
+from plait.data.views import Parse
 from plait.errors import InputError
-from plait.factors.dependency_tree import DependencyTree
-from plait.features.weights import saved_weights, zeros
-from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Floats, Ints
-from plait.learning import batches
-from plait.learning.likelihood import Inference, Lesson
+from plait.features.weights import zeros
+from plait.kernels import Ints
+from plait.learning.likelihood import Inference
 from plait.learning.settings import Training
-from plait.learning.training import learn
-from plait.metrics.report import Report
-from plait.store.model_file import ModelState
-from plait.tasks.aligner import Aligner
-from plait.tasks.aligner.alignment import Alignment, as_line, score_alignments
-from plait.tasks.aligner.decoding import choose_links, gold_states
-from plait.tasks.aligner.jackknife import fit_aligner, link_probabilities
-from plait.tasks.aligner.pairs import read_pairs
-from plait.tasks.aligner.probabilities import WITHOUT_GOLD, add_links, calibrated
+from plait.metrics.links import DependencyPairMetric
+from plait.tasks.base.batch import Encoded, Evidence, TaskBatch, TaskGraph, TaskPosterior
+from plait.tasks.base.explanation import explained
+from plait.tasks.base.options import Options
+from plait.tasks.base.ranking import product_of_probabilities
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData, engine
 from plait.tasks.bilingual.beliefs import Beliefs, TreeBeliefs
-from plait.tasks.bilingual.configurations import BITS
-from plait.tasks.bilingual.graph import BilingualGraph, Design
-from plait.tasks.bilingual.parsers import (
-    Side,
-    beliefs_of,
-    calibration_of,
-    delexicalised,
-    fit_parser,
-    fit_to_guesses,
-    mirrored,
-    with_tree,
-)
+from plait.tasks.bilingual.graph import FLOOR, Design, bilingual_graph
+from plait.tasks.bilingual.parsers import beliefs_of, delexicalised, fit_parser, mirrored, with_tree
 from plait.tasks.calibration import Calibration, Outcomes, Platt
-from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, engine, in_stage
+from plait.tasks.folds import NEVER, dealt
+from plait.tasks.links import WITHOUT_GOLD, link_states
 from plait.tasks.parser import Parser
-from plait.tasks.parser.decoding import add_arcs, arc_marginals, nearest_trees
-from plait.tasks.parser.parse import Parse
-from plait.tasks.stacking import NEVER, dealt, loaded, padded
+from plait.tasks.parser.decoding import add_arcs, arc_marginals
+from plait.tasks.parser.gold import nearest_trees
+from plait.tasks.settings import BilingualSettings
+from plait.tasks.stacking import BITS, SIDES, StackedPairs, StackedTask, padded, sentences_of
 
-_FOLDS, _ITERATIONS, _BATCH_CELLS = 3, 3, 20_000
+_ITERATIONS = 3
 _LINK_THRESHOLD = 0.4
 # Beside real trees, the target parser learns from the heads that have this probability, and sums over the others.
 _CONFIDENT = 0.7
 # Of self-training: with some target trees, and with none.
 _ROUNDS, _ROUNDS_WITHOUT_TREES = 1, 4
-_CALIBRATION_PAIRS = 200
 # With no target trees there is nothing to hold out. This map of arcs is fitted to the dev trees of three languages.
 _WITHOUT_TREES = Platt(slope=0.3, bias=-0.5)
 
@@ -67,25 +52,17 @@ class BilingualParse(NamedTuple):
     alignment: Alignment
     source_heads: list[int]
 
-
-class _Decoded(NamedTuple):
-    source_heads: list[int]
-    heads: list[int]
-    marginals: list[float]
-    links: Floats
+    def to_svg(self) -> str:
+        return self.target.to_svg()
 
 
-class _Examples(NamedTuple):
-    """The training pairs, with what models that have not seen their answers believe of them."""
-
-    source: Side
-    target: Side
-    golds: list[Gold]
-    beliefs: list[Beliefs]
-
-
-class BilingualParser(TaskModel):
+@dataclass(eq=False)
+class BilingualParser(BilingualSettings, StackedTask):
     """One model over a source tree, the links, and a target tree.
+
+    Its methods take the source sentences, and the others as `target_text`. On either side, trees may be partial or
+    absent. `links` are a file, or each pair's links; a pair with none counts as not yet aligned. Its `graph` has the
+    `DependencyTree`s "source" and "target", and the `Booleans` "links" (B, n, m).
 
     Args:
         inference: "bp", "mean-field", or "independent" for the same model without the factors across its parts.
@@ -95,326 +72,217 @@ class BilingualParser(TaskModel):
         target_parser: a plain `Parser`, which needs no translation. It has also learnt from the joint model's trees.
     """
 
-    task = "bilingual"
-    source_parser: Parser
-    target_parser: Parser
-    _can_continue = False
+    source_parser: Parser = learnt()
+    target_parser: Parser = learnt()
 
-    def __init__(self, inference: str = "bp", encoder: PathLike | None = None, **training: Any) -> None:
-        super().__init__(**training)
-        self.inference = check_choice("inference", inference, ("bp", "mean-field", "independent"))
-        self.aligner = Aligner(encoder=encoder, seed=self.training.seed)
+    layer, output_format, batch_cells, main_measures = "dependency pairs", "target conllu", 20_000, ("las",)
+    parser_class, tag_column, folds, roots, calibration_pairs = Parser, "upos", 3, 1, 200
 
-    def fit(
-        self,
-        train: Treebank,
-        dev: Treebank | None = None,
-        progress: OnProgress = None,
-        target_text: Treebank | None = None,
-        links: Any = None,
-        link_base: int | None = None,
-        source_parser: Parser | PathLike | None = None,
-        text: Bitext = (),
-        dev_target_text: Treebank | None = None,
-    ) -> Self:
-        """`train` and `dev` are the source sentences. On either side, trees may be partial or absent.
+    def read(self, source: Any, options: Options, gold: bool = False) -> Any:
+        pairs = super().read(source, options, gold)
+        if gold and not self.have_trees(pairs := list(filter(None, pairs))).any():
+            raise InputError("there are no sentences with a HEAD to score", source_name(options.target_text))
+        return pairs
 
-        Args:
-            links: a file, or each pair's links. A pair with none counts as not yet aligned.
-            source_parser: by default one is trained on the trees of `train`.
-            text: more bitext, for the aligner.
-        """
-        if (dev is None) != (dev_target_text is None):
+    def read_training(self, source: Any, options: Options) -> list[DocPair]:
+        return list(filter(None, super().read(source, options, gold=True)))
+
+    def read_dev(self, source: Any, options: Options) -> list[DocPair]:
+        if options.dev_target_text is None:
             raise InputError("dev data needs both sides: give --dev with --dev-target-text")
-        held_out = [] if dev is None else _with_target_trees(dev, dev_target_text)
-        examples = self._fit_parts(train, target_text, links, link_base, loaded(source_parser, Parser), text, progress)
-        return self._fit_together(examples, held_out, source_name(dev_target_text), progress)
+        return self.read(source, Options(target_text=options.dev_target_text), gold=True)
 
-    def _fit_parts(
-        self,
-        train: Treebank,
-        target_text: Treebank | None,
-        links: Any,
-        link_base: int | None,
-        source_parser: Parser | None,
-        text: Bitext,
-        progress: OnProgress,
-    ) -> _Examples:
-        if not (pairs := list(filter(len, read_sentence_pairs(train, target_text)))):
-            raise InputError("there are no sentences to train on", source_name(train))
-        source, target = (
-            _side([each.source for each in pairs], train),
-            _side([each.target for each in pairs], target_text),
-        )
-        if source_parser is None and not source.has_heads.any():
-            raise InputError(
-                "there are no trees to train the source parser on; give them, or --source-parser", source.name
+    def without_gold(self, pair: DocPair) -> DocPair:
+        return DocPair(*(side.without("head", "deprel", "deps") for side in pair.sides), location=pair.location)
+
+    # The parts.
+
+    def has_tree(self, sentence: Doc) -> bool:
+        return max(sentence.heads) >= 0
+
+    def opinions_of(self, parser: Parser, sentences: list[Doc]) -> list[TreeBeliefs]:
+        parser.warn_of_empty_fields(sentences)
+        return beliefs_of(parser, sentences)
+
+    def fit_parser(self, side: int, docs: TrainingData, folds: Ints) -> tuple[Parser, list[TreeBeliefs]]:
+        if self.have_trees(docs, side).any():
+            return fit_parser(
+                sentences_of(docs, side), folds, self.training.seed, f"{SIDES[side]} parser", docs.progress
             )
-        golds, seed = read_pair_links(links, pairs, link_base, source.name), self.training.seed
-        folds = dealt(target.has_heads | [bool(each.possible) for each in golds], _FOLDS)
-        words, tags = [each.words for each in pairs], [each.tags for each in pairs]
-        self.aligner, grids = fit_aligner(self.aligner, words, tags, golds, folds, read_pairs(text), progress)
-        if source_parser is None:
-            self.source_parser, of_source = fit_parser(source, folds, seed, "source parser", progress)
-        else:
-            source_parser._warn_of_empty_fields(source.sentences, source.name)
-            self.source_parser, of_source = source_parser, beliefs_of(source_parser, source.sentences)
-        if target.has_heads.any():
-            self.target_parser, of_target = fit_parser(target, folds, seed, "target parser", progress)
-        else:
-            of_target = self._transfer(source, target, progress)
-        return _Examples(source, target, golds, list(map(Beliefs.of, of_source, of_target, grids)))
-
-    def _transfer(self, source: Side, target: Side, progress: OnProgress) -> list[TreeBeliefs]:
-        """With no target trees, a parser of the source's tags alone makes the first guess."""
-        has_tags = any(row[UPOS] != "_" for sentence in target.sentences for row in sentence.rows)
-        parses = self.source_parser._parse(source.sentences, "min-risk")
-        trees = [
-            with_tree(delexicalised(each, has_tags), own.heads, own.labels)
-            for each, own in zip(source.sentences, parses)
-        ]
+        if side == 0:
+            raise InputError(
+                "there are no trees to train the source parser on; give them, or --source-parser", docs.name
+            )
+        # With no target trees, a parser of the source's tags alone makes the first guess.
+        has_tags = any(tag != "_" for pair in docs for tag in pair.target.column("upos"))
+        parsed = self.source_parser.process([pair.source.without("head", "deprel") for pair in docs], Options())
+        trees = [with_tree(delexicalised(tree, has_tags), tree.heads, tree.column("deprel")) for tree in parsed]
         # The target's word order is unknown, so the first guess must not be sure of the source's.
         trees[::3] = map(mirrored, trees[::3])
-        how = self.source_parser.projective, self.training.seed, "delexicalised parser", progress
-        self.target_parser = fit_to_guesses(trees, np.full(len(trees), NEVER), *how)[0]
-        return beliefs_of(self.target_parser, list(map(delexicalised, target.sentences)))
+        how = self.training.seed, "delexicalised parser", docs.progress, self.source_parser
+        parser, _ = fit_parser(trees, np.full(len(trees), NEVER), *how)
+        return parser, beliefs_of(parser, [delexicalised(pair.target) for pair in docs])
 
-    def _fit_together(self, examples: _Examples, dev: list[SentencePair], dev_name: str, progress: OnProgress) -> Self:
-        self._fit_weights(examples, dev, dev_name, in_stage("joint", progress))
-        if any((heads[1:] < 0).any() for heads in examples.target.heads):
-            for _ in range(_ROUNDS if examples.target.has_heads.any() else _ROUNDS_WITHOUT_TREES):
-                examples = self._self_train(examples, progress)
-                self._fit_weights(examples, dev, dev_name, in_stage("joint, again", progress))
-        self._calibrate(examples, dev, dev_name)
-        self.is_trained = True
-        return self
+    # Training.
 
-    def _calibrate(self, examples: _Examples, dev: list[SentencePair], dev_name: str) -> None:
-        """The parts have not seen these answers, and the joint weights are too few to learn them by heart."""
-        (_, target, golds, beliefs), outcomes = examples, Outcomes()
-        with_trees, with_links = (
-            np.flatnonzero(target.has_heads),
-            np.flatnonzero([bool(gold.possible) for gold in golds]),
+    def default_training(self, docs: TrainingData) -> Training:
+        if docs.options.dev_target_text is not None and not docs.dev:
+            raise InputError("dev data needs both sides: give --dev with --dev-target-text")
+        epochs = min(max(500 // max(np.count_nonzero(self.have_trees(docs)), 1), 2), 5)
+        return Training(epochs=int(epochs), batch_size=4, learning_rate=0.1, l2=1.0)
+
+    def fit_together(self, docs: TrainingData, encoded: StackedPairs) -> StackedPairs:
+        """Then the target parser is trained again, with the joint model's heads wherever the data has none."""
+        super().fit_together(docs, encoded)
+        have_trees = self.have_trees(docs)
+        folds = np.where(have_trees, dealt(have_trees, self.folds), dealt(~have_trees, self.folds))
+        rounds = _ROUNDS if have_trees.any() else _ROUNDS_WITHOUT_TREES
+        for _ in range(rounds if any(-1 in pair.target.heads for pair in docs) else 0):
+            how = self.training.seed, "target parser, again", docs.progress, self.target_parser
+            self.target_parser, of_target = fit_parser(self.sentences_to_learn(encoded, 1), folds, *how)
+            encoded.opinions = [old._replace(target=new) for old, new in zip(encoded.opinions, of_target)]
+            self.weights = zeros(2**BITS)
+            self.fit_joint(docs, encoded, "joint, again")
+        return encoded
+
+    def sentences_to_learn(self, encoded: StackedPairs, side: int) -> list[Doc]:
+        """The target's gaps are filled by the joint model."""
+        if side == 0:
+            return super().sentences_to_learn(encoded, side)
+        sentences = sentences_of(encoded.docs, side)
+        if not len(gaps := np.flatnonzero([-1 in sentence.heads for sentence in sentences])):
+            return sentences
+        incomplete, knows_trees = encoded.among(gaps), self.is_trained or self.have_trees(encoded.docs).any()
+        incomplete.docs = [DocPair(pair.source.without("head"), pair.target.replace()) for pair in incomplete.docs]
+        guesses = sentences_of(self.decode(incomplete.docs, incomplete, Options(keep=True)), side)
+        named = [guess.column("deprel") for guess in guesses]
+        if not knows_trees:
+            named = self.target_parser.relations(list(map(delexicalised, guesses)), [guess.heads for guess in guesses])
+        for at, guess, relations in zip(gaps, guesses, named):
+            marginals = guess.probabilities("head")
+            least = min(_CONFIDENT, max(marginals)) if knows_trees else 0.0
+            heads = [head if marginal >= least else -1 for head, marginal in zip(guess.heads, marginals)]
+            sentences[at] = with_tree(sentences[at], heads, relations)
+        return sentences
+
+    def dev_figure(self, report: dict[str, Any]) -> float:
+        """Relations are named afterwards, by the target parser alone."""
+        return report["uas"]
+
+    def add_outcome(self, outcomes: Outcomes, gold: DocPair, predicted: DocPair) -> None:
+        super().add_outcome(outcomes, gold, predicted)
+        add_arcs(outcomes, predicted.target.probabilities("head"), predicted.target.heads, gold.target.heads)
+
+    def calibrate(self, docs: TrainingData, encoded: StackedPairs) -> None:
+        """The target parser is calibrated too, for use by itself. Fixed maps stand in where there is no gold."""
+        super().calibrate(docs, encoded)
+        stand_ins = {"links": WITHOUT_GOLD} | ({} if docs.dev else {"arcs": _WITHOUT_TREES})
+        self.calibrations, outcomes = Calibration(stand_ins | self.calibrations), Outcomes()
+        for pair, opinions in zip(docs, encoded.opinions):
+            arcs = opinions.target.arcs[:, 1:]
+            add_arcs(outcomes, arcs.max(axis=0).tolist(), arcs.argmax(axis=0).tolist(), pair.target.heads)
+        self.target_parser.calibrations = Calibration.fit(outcomes) or Calibration(arcs=_WITHOUT_TREES)
+
+    # The model.
+
+    def encode(self, docs: list[DocPair], options: Options) -> StackedPairs:
+        """A pair whose kept arcs cross gets a batch to itself, in which they may."""
+        encoded = super().encode(docs, options)
+        for item, pair in enumerate(encoded.docs if options.keep else ()):
+            if _cross(list(map(given_heads, pair.sides))):
+                encoded.sizes[item] = max(encoded.sizes[item], self.batch_cells)
+        return encoded
+
+    def build(self, batch: TaskBatch) -> TaskGraph:
+        source, target = (
+            parser.is_projective
+            and not (batch.options.keep and _cross([doc.heads for doc in sentences_of(batch.docs, side)]))
+            for side, parser in enumerate(self.parsers)
         )
-        chosen = np.union1d(with_trees[:_CALIBRATION_PAIRS], with_links[:_CALIBRATION_PAIRS])
-        for at, found in zip(chosen, self._decode([beliefs[at] for at in chosen]) if len(chosen) else ()):
-            add_arcs(outcomes, found.marginals, found.heads, target.heads[at][1:].tolist())
-            add_links(outcomes, found.links, choose_links(found.links, _LINK_THRESHOLD), golds[at])
-        self.calibrations = Calibration({"arcs": _WITHOUT_TREES, "links": WITHOUT_GOLD} | Calibration.fit(outcomes))
-        self.target_parser.calibrations = calibration_of(target, [pair.target for pair in beliefs]) or Calibration(
-            arcs=_WITHOUT_TREES
-        )
-        if dev:
-            outcomes = Outcomes()
-            for pair, found in zip(dev, self._decode(self._beliefs(dev))):
-                add_arcs(outcomes, found.marginals, found.heads, read_heads(pair.target, dev_name)[1:])
-            is_fitted = target.has_heads.any()
-            self.calibrations.update(self.calibrations.with_dev(outcomes) if is_fitted else Calibration.fit(outcomes))
+        design = Design(self.inference != "independent", (source, target), self.aligner.weights is not None)
+        return bilingual_graph(Beliefs.of([batch.encoded.opinions[item] for item in batch.items]), self.weights, design)
 
-    def _fit_weights(self, examples: _Examples, dev: list[SentencePair], dev_name: str, progress: OnProgress) -> None:
-        (source, target, golds, beliefs), self.weights = examples, zeros(2**BITS)
-        taught = np.flatnonzero(target.has_heads)
-        epochs = min(max(500 // max(len(taught), 1), 2), 5)
-        training = self._settle_training(Training(epochs=epochs, batch_size=4, learning_rate=0.1, l2=1.0))
+    def observe(self, graph: TaskGraph, batch: TaskBatch) -> Evidence:
+        """Known heads are changed as little as it takes for this kind of tree to hold them."""
+        evidence: dict[Any, Ints] = {}
+        if batch.is_training:
+            links: Any = graph.factors[0]
+            evidence[links] = np.ones(links.shape, dtype=np.int64)
+            evidence[links][:, 1:, 1:] = link_states(batch.docs, graph["links"].shape[1:])
+        for side, tree in enumerate(map(graph.parts.get, SIDES)):
+            if (known := _with_roots([sentence.heads for sentence in sentences_of(batch.docs, side)])).max() >= 0:
+                evidence[tree] = np.where(known >= 0, nearest_trees(known, tree.lengths, tree.projective), -1)
+        return evidence
 
-        def lesson(chosen: Ints) -> Lesson:
-            model = self._graph([beliefs[each] for each in taught[chosen]])
-            links = np.ones(model.links.shape, dtype=np.int64)
-            for grid, gold in zip(links, (golds[each] for each in taught[chosen])):
-                grid[1:, 1:] = gold_states(gold, grid[1:, 1:].shape) if gold.possible else -1
-            answers: dict[Any, Ints] = {model.links: links}
-            for tree, side in [(model.source, source), (model.target, target)]:
-                answers[tree] = _nearest(tree, [side.heads[each] for each in taught[chosen]])
-            return Lesson(model.graph, answers, model.sources)
-
-        def dev_score() -> float:
-            return _attachment(dev, self._finish(dev, self._decode(of_dev)), dev_name)["uas"]
-
-        if len(taught):
-            of_dev, sizes = self._beliefs(dev) if dev else [], _cells(beliefs)[taught]
-            learn([self.weights], lesson, sizes, self._infer(), training, dev_score if dev else None, progress)
-
-    def _self_train(self, examples: _Examples, progress: OnProgress) -> _Examples:
-        """Train the target parser again, with the joint model's heads wherever the data has none."""
-        target, sentences = examples.target, examples.target.sentences.copy()
-        gaps = [at for at, heads in enumerate(target.heads) if (heads[1:] < 0).any()]
-        decoded = self._decode([examples.beliefs[at] for at in gaps], [target.heads[at] for at in gaps])
-        read = [sentences[at] if target.has_heads.any() else delexicalised(sentences[at]) for at in gaps]
-        relations = self.target_parser._relations(read, [each.heads for each in decoded])
-        for at, own, names in zip(gaps, decoded, relations):
-            least = min(_CONFIDENT * target.has_heads.any(), max(own.marginals, default=0.0))
-            heads = [head if share >= least else -1 for head, share in zip(own.heads, own.marginals)]
-            sentences[at] = with_tree(sentences[at], heads, names)
-        folds = np.where(target.has_heads, dealt(target.has_heads, _FOLDS), dealt(~target.has_heads, _FOLDS))
-        self.target_parser, of_target = fit_to_guesses(
-            sentences, folds, self.target_parser.projective, self.training.seed, "target parser, again", progress
-        )
-        return examples._replace(beliefs=[old._replace(target=new) for old, new in zip(examples.beliefs, of_target)])
-
-    def predict(self, inputs: Treebank, target_text: Treebank | None = None) -> list[BilingualParse]:
-        """For each pair of a source and a target sentence, the target's tree, the links, and the source's heads."""
-        return [parse for chunk in self._stream(inputs, target_text) for pair, parse in zip(*chunk) if len(pair)]
-
-    def graph(self, inputs: Treebank, target_text: Treebank | None = None) -> FactorGraph:
-        """The graph that `predict` runs inference on, with an item for each pair.
-
-        Returns:
-            A graph with the `DependencyTree`s "source" and "target", and the `Booleans` "links" (B, n, m).
-
-        Raises:
-            InputError: as for `predict`, or there are no words.
-        """
-        self._require_training()
-        check_words(len(pairs := list(filter(len, read_sentence_pairs(inputs, target_text)))), inputs)
-        model = self._graph(self._beliefs(pairs))
-        return model.graph._named({"source": model.source, "target": model.target, "links": model.links[:, 1:, 1:]})
-
-    def evaluate(
-        self, gold: Treebank, target_text: Treebank | None = None, links: Any = None, link_base: int | None = None
-    ) -> Report:
-        """UAS and LAS of the target; and, for the pairs that have gold `links`, those of the aligner's report."""
-        self._require_training()
-        pairs = _with_target_trees(gold, target_text)
-        golds = read_pair_links(links, pairs, link_base, source_name(gold))
-        parses = [each for _, chunk in self._over(BilingualParser._parse, chunks(pairs, len)) for each in chunk]
-        report = _attachment(pairs, parses, source_name(target_text))
-        if aligned := [(parse.alignment, gold) for parse, gold in zip(parses, golds) if gold.possible]:
-            of_links = score_alignments(*zip(*aligned))
-            return {"links": of_links, **report, "links_f1": of_links["f1"]}
-        return report
-
-    def _examples_in(self, source: Any) -> list[Any]:
-        raise InputError("--folds takes one file, and this model's data is in several")
-
-    def _write_predictions(
-        self,
-        source: PathLike,
-        out: IO[str],
-        target_text: PathLike | None = None,
-        links_out: PathLike | None = None,
-        probabilities: bool = False,
-    ) -> None:
-        with ExitStack() as stack:
-            lines = None if links_out is None else stack.enter_context(writing(links_out))
-            for chunk in self._stream(source, target_text):
-                for pair, (target, alignment, _) in zip(*chunk):
-                    out.write(target._as_conllu(pair.target, probabilities))
-                    if lines and len(pair):
-                        lines.write(as_line(alignment.links, alignment.probabilities if probabilities else None))
-                out.flush()
-
-    def _stream(
-        self, inputs: Treebank, target_text: Treebank | None
-    ) -> Iterator[tuple[list[SentencePair], list[BilingualParse]]]:
-        def checked(chunk: list[SentencePair]) -> list[SentencePair]:
-            self.source_parser._warn_of_empty_fields([each.source for each in chunk], source_name(inputs))
-            self.target_parser._warn_of_empty_fields([each.target for each in chunk], source_name(target_text))
-            return chunk
-
-        self._require_training()
-        return self._over(
-            BilingualParser._parse, map(checked, chunks(read_sentence_pairs(inputs, target_text), len, inputs))
-        )
-
-    def _parse(self, given: list[SentencePair]) -> list[BilingualParse]:
-        pairs, nothing = (
-            list(filter(len, given)),
-            BilingualParse(Parse([], [], [], []), Alignment([], [], [], *np.zeros((2, 0, 0))), []),
-        )
-        parses = iter(self._finish(pairs, self._decode(self._beliefs(pairs))) if pairs else ())
-        return [next(parses) if len(pair) else nothing for pair in given]
-
-    def _beliefs(self, pairs: Sequence[SentencePair]) -> list[Beliefs]:
-        grids = link_probabilities(self.aligner, [each.words for each in pairs], [each.tags for each in pairs])
-        of_source = beliefs_of(self.source_parser, [each.source for each in pairs])
-        return list(map(Beliefs.of, of_source, beliefs_of(self.target_parser, [each.target for each in pairs]), grids))
-
-    def _graph(self, beliefs: Sequence[Beliefs]) -> BilingualGraph:
-        projective = self.source_parser.projective, self.target_parser.projective
-        design = Design(self.inference != "independent", projective, self.aligner.link_model is not None)
-        return BilingualGraph.of(Beliefs.batch(beliefs), self.weights, design)
-
-    def _infer(self) -> Inference:
+    def algorithm(self) -> Inference:
         return engine("bp" if self.inference == "bp" else "mean-field", _ITERATIONS)
 
-    def _decode(self, beliefs: Sequence[Beliefs], given: Sequence[Ints] = ()) -> list[_Decoded]:
-        """`given` are heads of the target to keep, as far as a tree can."""
-
-        def solve(chosen: Ints) -> Iterator[_Decoded]:
-            graph, source, target, links, _ = self._graph([beliefs[each] for each in chosen])
-            if given:
-                graph = graph.observe(target, _nearest(target, [given[each] for each in chosen]))
-            q = self._infer()(graph)
-            of_source, heads, grids = q.decode(source), q.decode(target), q.marginals(links)
-            shares = arc_marginals(q, target, heads)
-            for item, (n, m) in enumerate(zip(source.lengths + 1, target.lengths + 1)):
-                own = of_source[item, 1:n].tolist(), heads[item, 1:m].tolist(), shares[item, 1:m].tolist()
-                yield _Decoded(*own, grids[item, 1:n, 1:m].copy())
-
-        return batches.map_by_size(solve, _cells(beliefs), _BATCH_CELLS)
-
-    def _finish(self, pairs: Sequence[SentencePair], decoded: Sequence[_Decoded]) -> list[BilingualParse]:
-        relations = self.target_parser._relations([each.target for each in pairs], [each.heads for each in decoded])
-        parses = []
-        for pair, (source_heads, heads, of_arcs, of_links), labels in zip(pairs, decoded, relations):
-            forms, links = pair.target.column(FORM), choose_links(of_links, _LINK_THRESHOLD)
-            target = Parse(forms, heads, labels, self.calibrations["arcs"](of_arcs).tolist())._of(pair.target)
-            shares = calibrated(of_links, self.calibrations["links"])
-            parses.append(
-                BilingualParse(
-                    target, Alignment(pair.source.column(FORM), forms, links, shares, of_links), source_heads
-                )
+    def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
+        marginals, of_source, heads = posterior.marginals("links").copy(), *map(posterior.decode, SIDES)
+        self.annotate_links(batch, marginals, marginals > _LINK_THRESHOLD)
+        given = _with_roots([pair.target.heads for pair in batch.docs]) if batch.options.keep else -1
+        probabilities = self.calibrations["arcs"](
+            arc_marginals(posterior.result, posterior.graph["target"], heads, given)
+        )
+        for item, pair in enumerate(batch.docs):
+            source, target = (slice(1, len(side) + 1) for side in pair.sides)
+            for side in pair.sides:
+                rows = zip(side.column("head"), side.column("deprel"))
+                side.annotate("deprel", [label if batch.options.keep and head != "_" else "_" for head, label in rows])
+            pair.source.annotate("head", list(map(str, of_source[item, source].tolist())))
+            pair.target.annotate(
+                "head", list(map(str, heads[item, target].tolist())), probabilities[item, target].tolist()
             )
-        return parses
 
-    def _parts(self) -> dict[str, TaskModel]:
-        return {"source": self.source_parser, "target": self.target_parser, "aligner": self.aligner}
+    def finish(self, docs: list[DocPair], encoded: Encoded, options: Options) -> None:
+        super().finish(docs, encoded, options)
+        targets = sentences_of(encoded.docs, 1)
+        named = self.target_parser.relations(targets, [target.heads for target in targets]) if targets else []
+        for target, relations in zip(targets, named):
+            kept = zip(target.column("deprel"), relations)
+            target.annotate("deprel", [relation if given == "_" else given for given, relation in kept])
 
-    def describe(self) -> dict[str, Any]:
-        self._require_training()
-        parts = {name: part.describe() for name, part in self._parts().items()}
-        return {"task": self.task, "inference": self.inference, "training": asdict(self.training), **parts}
+    def metrics(self, options: Options) -> DependencyPairMetric:
+        return DependencyPairMetric(options.confusion, options.errors)
 
-    def _to_saved(self) -> ModelState:
-        settings = {"inference": self.inference, "training": asdict(self.training)}
-        saved = ModelState(self.task, settings, {"weights": self.weights.values})
-        for name, part in self._parts().items():
-            saved = saved.holding(name, part._saved())
-        return saved
+    # Using it.
 
-    @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        model = cls(saved.settings["inference"], **saved.settings["training"])
-        model.source_parser, model.target_parser = (Parser._restored(saved.part(side)) for side in ("source", "target"))
-        model.aligner = Aligner._restored(saved.part("aligner"))
-        model.weights, model.is_trained = saved_weights(saved, "weights", 2**BITS), True
-        return model
+    def has_answer(self, pair: DocPair) -> bool:
+        return bool(pair)
 
+    def view(self, pair: DocPair) -> BilingualParse:
+        return BilingualParse(Parse(pair.target), Alignment.of(pair), pair.source.heads)
 
-def _side(sentences: list[Sentence], treebank: Treebank | None) -> Side:
-    name = source_name(treebank)
-    return Side(sentences, [np.array(read_heads(each, name)) for each in sentences], name)
+    def to_write(self, source: PathLike, options: Options) -> Iterator[list[DocPair]]:
+        if options.links_out is None:
+            yield from super().to_write(source, options)
+            return
+        with writing(options.links_out) as out:
+            for pairs in super().to_write(source, options):
+                out.writelines(write_links(filter(None, pairs), WriteOptions(options.probabilities)))
+                yield pairs
 
+    def certainty(self, pair: DocPair) -> float:
+        return product_of_probabilities(pair.target)
 
-def _nearest(tree: DependencyTree, heads: Sequence[Ints]) -> Ints:
-    """The known heads, changed as little as it takes for this kind of tree to hold them."""
-    known = padded(heads, -1)
-    return np.where(known >= 0, nearest_trees(known, tree.lengths, tree.projective), -1)
-
-
-def _cells(beliefs: Sequence[Beliefs]) -> Ints:
-    return np.array([(each.lengths.max() + 1) ** 2 for each in beliefs])
-
-
-def _with_target_trees(source: Treebank, target: Treebank | None) -> list[SentencePair]:
-    pairs = list(filter(len, read_sentence_pairs(source, target)))
-    if not (pairs and _side([each.target for each in pairs], target).has_heads.any()):
-        raise InputError("there are no sentences with a HEAD to score", source_name(target))
-    return pairs
+    def explanation(self, pair: DocPair, options: Options) -> list[dict[str, Any]]:
+        """For each word of the target, how much of its head's lead is the parser's, and how much the translation's."""
+        batch = TaskBatch.of_all(self.encode([pair], options), options)
+        self.annotate(batch, posterior := self.infer(batch))
+        joint, alone = posterior.marginals("target")[0], np.log(batch.encoded.opinions[0].target.arcs + FLOOR)
+        names, explanations = ["the root", *(f"{word.form} ({word.id})" for word in pair.target.words)], []
+        for word in pair.target.words:
+            added = np.stack([alone[:, word.id], np.log(joint[:, word.id] + FLOOR) - alone[:, word.id]])
+            reasons = ["the target parser alone", "the translation, and the joint weights"], added
+            explanations.append({"word": word.form, **explained(names, word.head, joint[:, word.id], reasons)})
+        return explanations
 
 
-def _attachment(pairs: Sequence[SentencePair], parses: Sequence[BilingualParse], name: str) -> Report:
-    scorer = AttachmentScorer()
-    for pair, (target, _, _) in zip(pairs, parses):
-        scorer.add(pair.target, name, target.heads, target.labels, target.probabilities)
-    return scorer.report()
+def _with_roots(heads: Sequence[list[int]]) -> Ints:
+    return padded([np.array([-1, *of_words]) for of_words in heads], -1)
+
+
+def _cross(heads: Sequence[list[int]]) -> bool:
+    """Whether the known heads of any of these sentences fit no projective tree."""
+    known = _with_roots(heads)
+    return bool(((known >= 0) & (nearest_trees(known, np.array(list(map(len, heads))), True) != known)).any())

@@ -2,107 +2,66 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from plait.data.doc import Doc
 from plait.data.given import FilePart
-from plait.data.treebanks.conll import Sentence
-from plait.data.treebanks.dependencies import DEPREL, HEAD, UPOS
 from plait.errors import InputWarning
 from plait.kernels import Ints
+from plait.learning.settings import OnProgress
 from plait.tasks.bilingual.beliefs import TreeBeliefs
-from plait.tasks.calibration import Calibration, Outcomes
-from plait.tasks.model import OnProgress
+from plait.tasks.folds import NEVER, jackknifed
 from plait.tasks.parser import Parser
-from plait.tasks.parser.decoding import add_arcs
-from plait.tasks.stacking import NEVER, jackknifed
 
 
-class Side(NamedTuple):
-    """One language of the training pairs."""
-
-    sentences: list[Sentence]
-    heads: list[Ints]  # with -1 first, and where unknown
-    name: str
-
-    @property
-    def has_heads(self) -> np.ndarray:
-        return np.array([each.max() >= 0 for each in self.heads])
+def has_heads(sentence: Doc) -> bool:
+    return any(head != "_" for head in sentence.column("head"))
 
 
-def beliefs_of(parser: Parser, sentences: list[Sentence]) -> list[TreeBeliefs]:
-    return [TreeBeliefs.of(sentence, *each) for sentence, each in zip(sentences, parser._beliefs(sentences))]
+def beliefs_of(parser: Parser, sentences: list[Doc]) -> list[TreeBeliefs]:
+    return [TreeBeliefs.of(sentence, *beliefs) for sentence, beliefs in zip(sentences, parser.beliefs(sentences))]
 
 
 def fit_parser(
-    side: Side, folds: Ints, seed: int, stage: str, progress: OnProgress
+    sentences: Sequence[Doc], folds: Ints, seed: int, stage: str, progress: OnProgress, like: Parser | None = None
 ) -> tuple[Parser, list[TreeBeliefs]]:
-    """With what it believes of each sentence, not having seen its fold."""
+    """With what it believes of each sentence, not having seen its fold.
+
+    If the trees are guesses, it is `like` the parser that made them, and a warning of them is no fault of the user's.
+    """
+    have_heads = np.array(list(map(has_heads, sentences)))
 
     def fit(fold: int, seen: Ints, progress: OnProgress) -> Parser:
         # One fold may have every tree.
-        own = seen if side.has_heads[seen].any() else range(len(folds))
-        with warnings.catch_warnings(action=None if fold == NEVER else "ignore", category=InputWarning):
-            return _as_part(Parser(seed=seed)).fit(
-                FilePart((side.sentences[each] for each in own), side.name), None, progress
-            )
+        chosen = seen if have_heads[seen].any() else range(len(folds))
+        trees = FilePart((sentences[at] for at in chosen), str(sentences[0].location.name))
+        with warnings.catch_warnings(action="ignore" if like or fold != NEVER else None, category=InputWarning):
+            return Parser(projective=like and like.is_projective, seed=seed).fit(trees, None, progress, calibrate=False)
 
-    answer = partial(_beliefs_among, side.sentences)
-    return jackknifed(np.where(side.has_heads, folds, NEVER), fit, answer, stage, progress)
+    def believe(parser: Parser, unseen: Ints) -> list[TreeBeliefs]:
+        return beliefs_of(parser, [sentences[at] for at in unseen])
 
-
-def fit_to_guesses(
-    sentences: Sequence[Sentence], folds: Ints, projective: bool, seed: int, stage: str, progress: OnProgress
-) -> tuple[Parser, list[TreeBeliefs]]:
-    """As `fit_parser`. What a warning would say of these trees is no fault of the user's."""
-
-    def fit(_: int, seen: Ints, progress: OnProgress) -> Parser:
-        trees = FilePart((sentences[each] for each in seen), "the parallel text")
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            return _as_part(Parser(projective=projective, seed=seed)).fit(trees, None, progress)
-
-    return jackknifed(folds, fit, partial(_beliefs_among, sentences), stage, progress)
+    return jackknifed(np.where(have_heads, folds, NEVER), fit, believe, stage, progress)
 
 
-def _as_part(parser: Parser) -> Parser:
-    """The folds that it is trained in tell how well it is calibrated, so it needs none of its own."""
-    parser._calibrates = False
-    return parser
-
-
-def calibration_of(side: Side, beliefs: Sequence[TreeBeliefs]) -> Calibration:
-    """For a side's parser, from what copies that had not seen each tree believe of it."""
-    outcomes = Outcomes()
-    for heads, (arcs, _, _) in zip(side.heads, beliefs):
-        add_arcs(outcomes, arcs.max(axis=0)[1:].tolist(), arcs.argmax(axis=0)[1:].tolist(), heads[1:].tolist())
-    return Calibration.fit(outcomes)
-
-
-def _beliefs_among(sentences: Sequence[Sentence], parser: Parser, chosen: Ints) -> list[TreeBeliefs]:
-    return beliefs_of(parser, [sentences[each] for each in chosen])
-
-
-def with_tree(sentence: Sentence, heads: Sequence[int], relations: Sequence[str]) -> Sentence:
+def with_tree(sentence: Doc, heads: Sequence[int], relations: Sequence[str]) -> Doc:
     """Where the sentence has no HEAD of its own, it gets the one here, unless that is -1."""
-    rows = [row.copy() for row in sentence.rows]
-    for row, head, relation in zip(rows, heads, relations):
-        if row[HEAD] == "_" and head >= 0:
-            row[HEAD], row[DEPREL] = str(head), relation
-    return replace(sentence, rows=rows)
+    columns = {name: list(sentence.column(name)) for name in ("head", "deprel")}
+    for word, (head, relation) in enumerate(zip(heads, relations)):
+        if columns["head"][word] == "_" and head >= 0:
+            columns["head"][word], columns["deprel"][word] = str(head), relation
+    return sentence.replace(columns=sentence.columns | columns, predicted={})
 
 
-def mirrored(sentence: Sentence) -> Sentence:
+def mirrored(sentence: Doc) -> Doc:
     """A whole tree, with its words in the opposite order."""
-    rows, end = [row.copy() for row in reversed(sentence.rows)], len(sentence) + 1
-    for row in rows:
-        row[0], row[HEAD] = str(end - int(row[0])), str(-int(row[HEAD]) % end)
-    return replace(sentence, rows=rows)
+    columns = {name: labels[::-1] for name, labels in sentence.columns.items()}
+    columns["head"] = [str(-int(head) % (len(sentence) + 1)) for head in columns["head"]]
+    return Doc(None, sentence.forms[::-1], columns, sentence.location._replace(lines=()))
 
 
-def delexicalised(sentence: Sentence, keeps_tags: bool = True) -> Sentence:
+def delexicalised(sentence: Doc, keeps_tags: bool = True) -> Doc:
     """With nothing but its universal tags, which any language shares (McDonald, Petrov and Hall 2011)."""
-    tags = sentence.column(UPOS) if keeps_tags else "_" * len(sentence)
-    return replace(sentence, rows=[[row[0], tag, "_", tag, *"______"] for row, tag in zip(sentence.rows, tags)])
+    tags = sentence.column("upos") if keeps_tags else ["_"] * len(sentence)
+    return Doc(None, tags, {"upos": tags}, sentence.location._replace(lines=()))

@@ -1,43 +1,36 @@
 """Joint parsing and alignment by structured mean field."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import IO, Any, NamedTuple, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.data.files import PathLike, source_name
-from plait.data.parallel.bitext import Bitext
-from plait.data.parallel.links import Link, score_links, write_pharaoh
-from plait.data.parallel.parallel_trees import ParallelTrees, TreePair, read_parallel_trees
-from plait.data.streaming import chunks
-from plait.data.treebanks.trees import BracketScorer, Tree
-from plait.errors import InputError, InputWarning
-from plait.features.weights import saved_weights, zeros
-from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Bools, Floats, Ints
-from plait.learning import batches
-from plait.learning.likelihood import Lesson
-from plait.learning.settings import Training
-from plait.learning.training import learn
-from plait.metrics.report import Report
-from plait.store.model_file import ModelState
-from plait.tasks.aligner import Aligner, bispans
-from plait.tasks.aligner.decoding import gold_states
-from plait.tasks.aligner.jackknife import fit_aligner, link_probabilities
-from plait.tasks.aligner.pairs import read_pairs
-from plait.tasks.constituency.labels import gold_labels
+from plait.data.doc import Doc
+from plait.data.parallel.pair import DocPair, Link
+from plait.data.tree import Node, Tree
+from plait.errors import InputError, warn
+from plait.kernels import Floats, Ints
+from plait.learning.likelihood import Inference
+from plait.learning.settings import OnProgress, Training
+from plait.metrics.links import TreePairMetric
+from plait.tasks.aligner.bispans import MOST_WORDS
+from plait.tasks.aligner.graph import within
+from plait.tasks.base.batch import Evidence, TaskBatch, TaskGraph, TaskPosterior
+from plait.tasks.base.options import Options
+from plait.tasks.base.settings import learnt
+from plait.tasks.base.training import TrainingData
+from plait.tasks.calibration import Outcomes
+from plait.tasks.constituency.labels import PhraseLabels, gold_labels
 from plait.tasks.constituency.model import THRESHOLD, ConstituencyParser
-from plait.tasks.joint import independent
-from plait.tasks.joint.graph import JointGraph, infer
-from plait.tasks.joint.parts import BITS, Parts
-from plait.tasks.model import OnProgress, TaskModel, check_choice, check_words, in_stage
-from plait.tasks.stacking import dealt, loaded, padded
+from plait.tasks.folds import jackknifed
+from plait.tasks.joint.graph import infer, joint_graph
+from plait.tasks.joint.parts import Parts
+from plait.tasks.links import link_states
+from plait.tasks.settings import JointSettings
+from plait.tasks.stacking import SIDES, StackedPairs, StackedTask, padded, sentences_of
 
-_SIDES = ("source", "target")
 _LINK_THRESHOLD = 0.3
-_BATCH_CELLS = 4_000
 
 
 class JointParse(NamedTuple):
@@ -45,251 +38,139 @@ class JointParse(NamedTuple):
     target: Tree
     links: list[Link]
 
+    def to_svg(self) -> str:
+        return self.target.to_svg()
 
-class JointModel(TaskModel):
+
+@dataclass(eq=False)
+class JointModel(JointSettings, StackedTask):
     """One model over a source tree, an ITG alignment and a target tree.
+
+    `fit` first trains each part that it is not given. One that it is should not have seen the answers of `train`.
+    Its `text` and `encoder` are for an aligner that is trained here, as for `Aligner`.
+
+    Its `graph` has the `SpanTree`s "source" and "target", whose `labels` are as for `ConstituencyParser`, and the
+    `Booleans` "links" (B, n, m). An empty row has no item.
 
     Args:
         inference: "mean-field", or "independent" for the same model without the factors across its three parts.
     """
 
-    task = "joint"
-    _can_continue = False
+    source_parser: ConstituencyParser = learnt()
+    target_parser: ConstituencyParser = learnt()
 
-    def __init__(self, inference: str = "mean-field", **training: Any) -> None:
-        super().__init__(**training)
-        self.inference = check_choice("inference", inference, ("mean-field", "independent"))
+    layer = output_format = "tree pairs"
+    main_measures = ("parsing_f1",)
+    parser_class, tag_column, folds, calibration_pairs = ConstituencyParser, "xpos", 5, 100
 
-    def fit(
-        self,
-        train: ParallelTrees,
-        dev: ParallelTrees | None = None,
-        progress: OnProgress = None,
-        source_parser: ConstituencyParser | PathLike | None = None,
-        target_parser: ConstituencyParser | PathLike | None = None,
-        aligner: Aligner | PathLike | None = None,
-        text: Bitext = (),
-        encoder: PathLike | None = None,
-    ) -> Self:
-        """A part that is not given is first trained on `train`. One that is should not have seen its answers.
-
-        `text` and `encoder` are for an aligner that is trained here, as for `Aligner`.
-        """
-        if aligner is not None and (text or encoder):
-            raise InputError("more text and an encoder are for training the aligner, but a trained one is given")
-        pairs, held_out = _read_gold(train, "train on"), None if dev is None else _read_gold(dev, "score")
-        if len(pairs) < independent.FOLDS:
-            raise InputError(f"training needs at least {independent.FOLDS} pairs", source_name(train))
-        parsers = [loaded(each, ConstituencyParser) for each in (source_parser, target_parser)]
-        training = self._settle_training(
-            Training(epochs=2 if dev is None else 4, batch_size=2, learning_rate=0.025, l2=1.0)
-        )
-        base_scores = self._fit_independent(pairs, parsers, loaded(aligner, Aligner), text, encoder, progress)
-        self._fit_joint(pairs, base_scores, training, held_out, in_stage("joint", progress))
-        self.is_trained = True
-        return self
-
-    def _fit_independent(
-        self,
-        pairs: list[TreePair],
-        parsers: Sequence[ConstituencyParser | None],
-        aligner: Aligner | None,
-        text: Bitext,
-        encoder: PathLike | None,
-        progress: OnProgress,
-    ) -> list[tuple[Floats, ...]]:
-        """For each pair, the span scores of each side and the link probabilities."""
-        self.parsers, self.aligner_reads_tags, base_scores = [], aligner is None, []
-        folds, seed = dealt(np.ones(len(pairs), dtype=bool), independent.FOLDS), self.training.seed
-        for side, parser in enumerate(parsers):
-            trees = [pair.trees[side] for pair in pairs]
-            if parser is None:
-                parser, scores = independent.fit_parser(trees, folds, f"{_SIDES[side]} parser", seed, progress)
-            else:
-                scores = independent.span_scores(parser, trees)
-            self.parsers.append(parser)
-            base_scores.append(scores)
-        words, tags, golds = zip(*((pair.words, pair.tags, pair.gold) for pair in pairs))
-        if aligner is None:
-            untrained = Aligner(encoder=encoder, seed=seed)
-            self.aligner, grids = fit_aligner(untrained, words, tags, golds, folds, read_pairs(text), progress)
-        else:
-            self.aligner, grids = aligner, link_probabilities(aligner, words, None)
-        return list(zip(*base_scores, grids))
-
-    def _fit_joint(
-        self,
-        pairs: list[TreePair],
-        base_scores: list[tuple[Floats, ...]],
-        training: Training,
-        dev: list[TreePair] | None,
-        progress: OnProgress,
-    ) -> None:
-        self.weights = zeros(2**BITS)
-        links = [_gold_links(pair, own[2]) for pair, own in zip(pairs, base_scores)]
-        sure, kept = sum(len(pair.gold.sure) for pair in pairs), sum(int((each == 1).sum()) for each in links)
-        if kept < sure:
-            fault = f"{sure - kept:,} of {sure:,} sure links are not one-to-one, or fit no ITG"
-            warnings.warn(f"{fault}; the joint model trains without them", InputWarning, stacklevel=3)
-        spans = [[parser.labels.spans(pair.trees[side]) for pair in pairs] for side, parser in enumerate(self.parsers)]
-
-        def lesson(chosen: Ints) -> Lesson:
-            parts = [self._parts(pairs[each], base_scores[each], links[each] == 1) for each in chosen]
-            graph, trees, itg, sources = JointGraph.of(self.weights, parts)
-            observed: dict[Any, Ints] = {itg: padded([links[each] for each in chosen], 0)}
-            for tree, gold in zip(trees, spans):
-                _, size, _, labels = tree.variables.shape
-                right = gold_labels([gold[each] for each in chosen], size)[..., None] == np.arange(labels)
-                # Ruling out every other labelled span leaves only the ways to binarise the gold tree.
-                observed[tree.variables] = np.where(right, -1, 0)
-            return Lesson(graph, observed, sources)
-
-        def dev_score() -> float:
-            report = self._score(dev or [])
-            return (report["parsing_f1"] + report["links_f1"]) / 2
-
-        learn([self.weights], lesson, _cells(pairs), infer, training, dev_score if dev else None, progress)
-
-    def predict(self, inputs: ParallelTrees) -> list[JointParse]:
-        """Two trees and their links for each row. Only the words and tags of the given trees are read."""
-        self._require_training()
-        return [parse for chunk in self._stream(inputs) for parse in chunk]
-
-    def graph(self, inputs: ParallelTrees) -> FactorGraph:
-        """The graph that `predict` runs mean field on, with an item for each row.
-
-        Returns:
-            A graph with the `SpanTree`s "source" and "target", whose `labels` are as for `ConstituencyParser`, and the
-            `Booleans` "links" (B, n, m).
-
-        Raises:
-            InputError: as for `predict`, or a row is empty.
-        """
-        self._require_training()
-        pairs = list(_warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs)))
-        check_words(sum(map(len, pairs)), inputs)
-        for pair in pairs:
-            if not len(pair):
-                raise InputError("an empty row has no graph", source_name(inputs), pair.line)
-        graph, trees, itg, _ = JointGraph.of(
-            self.weights, list(map(self._parts, pairs, self._independent_scores(pairs)))
-        )
-        labels = {side: parser.labels.names for side, parser in zip(_SIDES, self.parsers)}
-        return graph._named({**dict(zip(_SIDES, trees)), "links": itg.variables}, labels)
-
-    def evaluate(self, gold: ParallelTrees) -> Report:
-        """Each side's brackets, their mean F1, and the links."""
-        self._require_training()
-        return self._score(_read_gold(gold, "score"))
-
-    def _examples_in(self, source: Any) -> list[Any]:
-        return [(*pair.trees, str(pair.gold)) for pair in _read_gold(source, "train on")]
-
-    def _write_predictions(self, source: PathLike, out: IO[str]) -> None:
-        for chunk in self._stream(source):
-            out.writelines(f"{a}\t{b}\t{write_pharaoh(links)}\n" if a else "\n" for a, b, links in chunk)
-            out.flush()
-
-    def _stream(self, inputs: ParallelTrees) -> Iterator[list[JointParse]]:
-        pairs = _warning_if_long(read_parallel_trees(inputs, with_gold=False), source_name(inputs))
-        return (parsed for _, parsed in self._over(JointModel._parse, chunks(pairs, len, inputs)))
-
-    def _independent_scores(self, pairs: Sequence[TreePair]) -> list[tuple[Floats, ...]]:
-        scores = [
-            independent.span_scores(each, [pair.trees[i] for pair in pairs]) for i, each in enumerate(self.parsers)
-        ]
-        tags = [pair.tags for pair in pairs] if self.aligner_reads_tags else None
-        return list(zip(*scores, link_probabilities(self.aligner, [pair.words for pair in pairs], tags)))
-
-    def _parts(self, pair: TreePair, base_scores: Sequence[Floats], *gold: Bools) -> Parts:
-        return Parts.of(pair, base_scores[:2], base_scores[2], self.inference != "independent", *gold)
-
-    def _parse(self, given: Sequence[TreePair]) -> list[JointParse]:
-        pairs = list(filter(len, given))
-        if not pairs:
-            return [JointParse(Tree(), Tree(), []) for _ in given]
-        base_scores = self._independent_scores(pairs)
-
-        def decode(chosen: Ints) -> Iterator[JointParse]:
-            graph, trees, itg, _ = JointGraph.of(
-                self.weights, [self._parts(pairs[each], base_scores[each]) for each in chosen]
+    def read(self, source: Any, options: Options, gold: bool = False) -> Iterator[DocPair]:
+        pairs, long = super().read(source, options, gold), []
+        for pair in self.with_links(filter(None, pairs), source) if gold else pairs:
+            if max(map(len, pair.sides)) > MOST_WORDS:
+                long.append(pair.location)
+            yield pair
+        if long:
+            fault = (
+                f"pairs with a side of more than {MOST_WORDS} words: {len(long):,}, the first on line {long[0].line}"
             )
-            q = infer(graph)
-            nodes = [
-                each.labels.decode(q.marginals(tree), tree.lengths, THRESHOLD)
-                for each, tree in zip(self.parsers, trees)
-            ]
-            for number, links, *both in zip(chosen, q.decode(itg, _LINK_THRESHOLD), *nodes):
-                source, target = map(ConstituencyParser._tree, self.parsers, pairs[number].trees, both)
-                yield JointParse(source, target, [(i, k) for i, k in np.argwhere(links == 1).tolist()])
+            warn(InputError(f"{fault}; their ITG keeps to the aligner's own best guess", long[0].name))
 
-        parses = iter(batches.map_by_size(decode, _cells(pairs), _BATCH_CELLS))
-        return [next(parses) if len(pair) else JointParse(Tree(), Tree(), []) for pair in given]
+    def without_gold(self, pair: DocPair) -> DocPair:
+        sides = (side.replace(tree=Tree(side.forms, side.column("xpos"))) for side in pair.sides)
+        return DocPair(*sides, location=pair.location)
 
-    def _score(self, gold: list[TreePair]) -> Report:
-        parses, scorers = (
-            [each for chunk in chunks(gold, len) for each in self._parse(chunk)],
-            [BracketScorer(), BracketScorer()],
-        )
-        for parse, pair in zip(parses, gold):
-            for scorer, predicted, tree in zip(scorers, (parse.source, parse.target), pair.trees):
-                scorer.add(predicted, tree)
-        sides = {side: scorer.report() for side, scorer in zip(_SIDES, scorers)}
-        links = score_links([parse.links for parse in parses], [pair.gold for pair in gold])
-        mean = sum(each["f1"] for each in sides.values()) / 2
-        return {**sides, "links": links, "pairs": len(gold), "parsing_f1": mean, "links_f1": links["f1"]}
+    # The parts.
 
-    def describe(self) -> dict[str, Any]:
-        self._require_training()
-        parts = {name: part.describe() for name, part in zip((*_SIDES, "aligner"), (*self.parsers, self.aligner))}
-        return {"task": self.task, "inference": self.inference, "training": asdict(self.training), **parts}
+    def has_tree(self, sentence: Doc) -> bool:
+        return True
 
-    def _to_saved(self) -> ModelState:
-        settings = {
-            "inference": self.inference,
-            "aligner_reads_tags": self.aligner_reads_tags,
-            "training": asdict(self.training),
-        }
-        saved = ModelState(self.task, settings, {"weights": self.weights.values})
-        for name, part in zip((*_SIDES, "aligner"), (*self.parsers, self.aligner)):
-            saved = saved.holding(name, part._saved())
-        return saved
+    def opinions_of(self, parser: ConstituencyParser, sentences: list[Doc]) -> list[Floats]:
+        return parser.span_scores(sentences)
 
-    @classmethod
-    def _from_saved(cls, saved: ModelState) -> Self:
-        model = cls(saved.settings["inference"], **saved.settings["training"])
-        model.parsers = [ConstituencyParser._restored(saved.part(side)) for side in _SIDES]
-        model.aligner, model.aligner_reads_tags = (
-            Aligner._restored(saved.part("aligner")),
-            saved.flag("aligner_reads_tags"),
-        )
-        model.weights, model.is_trained = saved_weights(saved, "weights", 2**BITS), True
-        return model
+    def fit_parser(self, side: int, docs: TrainingData, folds: Ints) -> tuple[ConstituencyParser, list[Floats]]:
+        sentences = sentences_of(docs, side)
+        labels = PhraseLabels.fit([sentence.tree for sentence in sentences])
+
+        def fit(_: int, seen: Ints, progress: OnProgress) -> ConstituencyParser:
+            parser = ConstituencyParser(seed=self.training.seed)
+            return parser.fit_with_labels([sentences[at] for at in seen], labels, progress)
+
+        def score(parser: ConstituencyParser, unseen: Ints) -> list[Floats]:
+            return parser.span_scores([sentences[at] for at in unseen])
+
+        return jackknifed(folds, fit, score, f"{SIDES[side]} parser", docs.progress)
+
+    # Training.
+
+    def default_training(self, docs: TrainingData) -> Training:
+        return Training(epochs=4 if docs.dev else 2, batch_size=2, learning_rate=0.025, l2=1.0)
+
+    def initialize(self, docs: TrainingData) -> StackedPairs:
+        if len(docs) < self.folds and not self.is_trained:
+            raise InputError(f"training needs at least {self.folds} pairs", docs.name)
+        encoded = super().initialize(docs)
+        held = sum(np.count_nonzero(_held_links(*pair) == 1) for pair in zip(docs, encoded.opinions))
+        if held < (sure := sum(len(pair.sure) for pair in docs)):
+            fault = f"{sure - held:,} of {sure:,} sure links are not one-to-one, or fit no ITG"
+            warn(InputError(f"{fault}; the joint model trains without them"))
+        return encoded
+
+    def dev_figure(self, report: dict[str, Any]) -> float:
+        return (report["parsing_f1"] + report["links_f1"]) / 2
+
+    def add_outcome(self, outcomes: Outcomes, gold: DocPair, predicted: DocPair) -> None:
+        """The phrases of each side are a kind of answer too."""
+        super().add_outcome(outcomes, gold, predicted)
+        for name, right, tree in zip(SIDES, self.view(gold), self.view(predicted)):
+            phrases = {node[:3] for node in right.nodes}
+            outcomes.add(name, (node.probability for node in tree.nodes), (node[:3] in phrases for node in tree.nodes))
+
+    # The model.
+
+    def build(self, batch: TaskBatch) -> TaskGraph:
+        parts = []
+        for pair, item in zip(batch.docs, batch.items):
+            opinions = batch.encoded.opinions[item]
+            given = [_held_links(pair, opinions) == 1] if batch.is_training or batch.options.keep else []
+            parts.append(Parts.of(pair, opinions[:2], opinions.links, self.inference != "independent", *given))
+        graph = joint_graph(self.weights, parts)
+        graph.labels = {side: parser.labels.names for side, parser in zip(SIDES, self.parsers)}
+        return graph
+
+    def observe(self, graph: TaskGraph, batch: TaskBatch) -> Evidence:
+        """Gold rules out all else. Links and phrases that are to be kept rule out only what cannot go with them."""
+        links = [_held_links(pair, batch.encoded.opinions[item]) for pair, item in zip(batch.docs, batch.items)]
+        states = padded(links, 0)
+        evidence: dict[Any, Ints] = {graph.factors[0]: states if batch.is_training else np.where(states == 1, 1, -1)}
+        for side, parser in enumerate(self.parsers):
+            spans = graph[SIDES[side]].variables
+            phrases = [parser.labels.spans(sentence.tree) for sentence in sentences_of(batch.docs, side)]
+            labels = gold_labels(phrases, spans.shape[1])[..., None]
+            # Ruling out every other labelled span leaves only the ways to binarise the given tree.
+            is_open = labels == np.arange(spans.shape[-1])
+            evidence[spans] = np.where(is_open if batch.is_training else is_open | (labels == 0), -1, 0)
+        return evidence
+
+    def algorithm(self) -> Inference:
+        return infer
+
+    def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
+        chosen = posterior.result.decode(posterior.graph.factors[0], _LINK_THRESHOLD) == 1
+        self.annotate_links(batch, posterior.marginals("links").copy(), chosen)
+        for side, (name, parser) in enumerate(zip(SIDES, self.parsers)):
+            phrases = parser.labels.decode(posterior.marginals(name), posterior.graph[name].lengths, THRESHOLD)
+            for sentence, nodes in zip(sentences_of(batch.docs, side), phrases):
+                probabilities = self.calibrations[name]([min(node.probability, 1 - 1e-9) for node in nodes]).tolist()
+                sentence.tree = parser.tree(sentence, [Node(*node[:3], p) for node, p in zip(nodes, probabilities)])
+                sentence.annotate("tree", None, probabilities)
+
+    def metrics(self, options: Options) -> TreePairMetric:
+        return TreePairMetric(options.confusion, options.errors)
+
+    def view(self, pair: DocPair) -> JointParse:
+        return JointParse(pair.source.tree or Tree(), pair.target.tree or Tree(), pair.links)
 
 
-def _cells(pairs: Sequence[TreePair]) -> Ints:
-    return np.array([max(map(len, pair.trees)) ** 2 for pair in pairs])
-
-
-def _gold_links(pair: TreePair, posteriors: Floats) -> Ints:
-    states = gold_states(pair.gold, posteriors.shape)
-    return np.where(states == 1, bispans.derivable(np.ascontiguousarray(posteriors), states == 1), states)
-
-
-def _read_gold(rows: ParallelTrees, purpose: str) -> list[TreePair]:
-    name = source_name(rows)
-    pairs = list(filter(len, _warning_if_long(read_parallel_trees(rows, with_gold=True), name)))
-    if not any(pair.gold.possible for pair in pairs):
-        raise InputError(f"there are no pairs with links to {purpose}", name)
-    return pairs
-
-
-def _warning_if_long(pairs: Iterator[TreePair], name: str) -> Iterator[TreePair]:
-    count = first = 0
-    for pair in pairs:
-        if max(map(len, pair.trees)) > bispans.MOST_WORDS:
-            count, first = count + 1, first or pair.line
-        yield pair
-    if count:
-        fault = f"pairs with a side of more than {bispans.MOST_WORDS} words: {count:,}, the first on line {first}"
-        warnings.warn(f"{name}: {fault}; their ITG keeps to the aligner's own best guess", InputWarning, stacklevel=2)
+def _held_links(pair: DocPair, opinions: Any) -> Ints:
+    """The states of its links, without the sure ones that no ITG can hold."""
+    return within("itg", link_states([pair], opinions.links.shape), opinions.links[None])[0]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.data.parallel.parallel_trees import TreePair
+from plait.data.parallel.pair import DocPair
 from plait.factors.spans.span_tree import SpanTree
 from plait.features.hashing import Hashes, Strings
 from plait.features.matrix import Feature, FeatureMatrix, conjoin, hashed
 from plait.kernels import Bools, Floats, Ints
 from plait.tasks.aligner.bispans import likely_bispans
+from plait.tasks.stacking import BITS
 
-BITS = 18
 # A node takes part in synchronisation only if its own parser gives it this much.
 _LEAST_NODE = 0.002
 # Every pair of such nodes is weighed, and a long sentence that puzzles its parser has tens of thousands.
@@ -38,18 +38,18 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(
-        cls, pair: TreePair, span_scores: Sequence[Floats], posteriors: Floats, synchronised: bool, *gold: Bools
+        cls, pair: DocPair, span_scores: Sequence[Floats], posteriors: Floats, synchronised: bool, *gold: Bools
     ) -> "Parts":
         """From the independent models' scores. The chart can derive the `gold` links, if they are given."""
-        tags = [Strings.of(tree.tags).whole() for tree in pair.trees]
+        tags = [Strings.of(side.column("xpos")).whole() for side in pair.sides]
         chart = _Shapes(likely_bispans(posteriors, *gold), posteriors, tags)
         cross_factors = []
         if synchronised:
-            likely = [_likely_nodes(each) for each in span_scores]
+            likely = [_likely_nodes(scores) for scores in span_scores]
             cross_factors = [_with_bispans(sides, chart, likely) for sides in ((0,), (1,), (0, 1))]
             cross_factors.append(_without_bispans(likely, posteriors, tags))
-        own = hashed(1, chart.features(), (len(chart.bispans),), BITS)
-        return cls(span_scores, _link_features(posteriors, tags), chart.bispans, own, cross_factors)
+        of_bispans = hashed(1, chart.features(), (len(chart.bispans),), BITS)
+        return cls(span_scores, _link_features(posteriors, tags), chart.bispans, of_bispans, cross_factors)
 
 
 def node_features(side: int, scores: Floats) -> FeatureMatrix:
