@@ -4,11 +4,12 @@ import harness  # isort: skip
 import numpy as np
 from harness import best_times, evaluate, resampled, table, with_interval
 from peers import pcfg
-from plait.data.parallel.parallel_trees import read_parallel_trees
 
 import plait
 from plait.data.files import read_lines
-from plait.data.treebanks.trees import BracketScorer, read_trees
+from plait.data.formats import read
+from plait.data.options import ReadOptions
+from plait.metrics.trees import BracketMetric
 from plait.tasks.constituency.labels import gold_labels
 
 MODES = ("independent", "mean-field")
@@ -22,9 +23,9 @@ def parsing(data, scratch):
         run = harness.plait("train", "constituency", train, "-o", scratch / "model")
         report, model = evaluate(scratch / "model", test), plait.load(scratch / "model")
         (spent,) = best_times(lambda model=model, test=test: model.predict_file(test, scratch / "out"), rounds=1)
-        baseline, scorer = pcfg.train(read_trees(train)), BracketScorer()
-        for tree in read_trees(test):
-            scorer.add(baseline(tree), tree)
+        baseline, scorer = pcfg.train(doc.tree for doc in plait.read(train, "trees")), BracketMetric()
+        for doc in plait.read(test, "trees"):
+            scorer.add(doc, doc.replace(tree=baseline(doc.tree)))
         scores = [*(report[key] for key in ("precision", "recall", "f1")), scorer.report()["f1"]]
         rows.append([corpus, *scores, round(run.seconds), round(run.megabytes), f"{report['words'] / spent:,.0f}"])
     header = ["", "Precision", "Recall", "F1", "PCFG's F1", "Training (s)", "Peak (MB)", "Words a second"]
@@ -34,13 +35,13 @@ def parsing(data, scratch):
 def tallies(gold, predicted):
     """(pairs, 3, 4): for each tree and the links, what is right and its total for precision, then for recall."""
     counts = []
-    for right, guess in zip(*(read_parallel_trees(each, with_gold=True) for each in (gold, predicted))):
+    for right, guess in zip(*(read(each, ReadOptions("tree pairs")) for each in (gold, predicted))):
         counts.append([])
         for side in (0, 1):
-            scorer = BracketScorer()
-            scorer.add(guess.trees[side], right.trees[side])
+            scorer = BracketMetric()
+            scorer.add(right.sides[side], guess.sides[side])
             counts[-1].append([scorer.report()[key] for key in ("correct", "predicted", "correct", "gold")])
-        links, (sure, possible) = guess.gold.sure, right.gold
+        links, sure, possible = guess.sure, right.sure, set(right.links)
         counts[-1].append([len(links & possible), len(links), len(links & sure), len(sure)])
     return np.array(counts)
 
@@ -120,7 +121,7 @@ def stronger_parts(data, scratch):
         counts = {("independent", False): [], ("mean-field", False): [], ("mean-field", True): []}
         for train, test in splits(data, pair, scratch):
             model = Staged()
-            model.golds = {tuple(each.trees[0].words): each for each in read_parallel_trees(test, with_gold=True)}
+            model.golds = {tuple(each.source.forms): each for each in read(test, ReadOptions("tree pairs"))}
             for (model.inference, model.has_gold), own in counts.items():
                 model.fit(train, encoder=MULTILINGUAL, **parts).predict_file(test, scratch / "out")
                 own.append(tallies(test, scratch / "out"))

@@ -13,8 +13,6 @@ import zlib
 from harness import table
 
 import plait
-from plait.data.documents import read_annotated
-from plait.data.queries import read_labelled
 
 CORPORA = {
     "wnut17": ("wnut17train.conll.gz", "emerging.dev.conll.gz", "emerging.test.annotated.gz"),
@@ -27,7 +25,7 @@ def as_offsets(data, corpus, scratch):
     """Its parts as an annotation tool exports them: a text, which is the words with spaces between, and offsets."""
     paths = [scratch / f"{corpus}-{part}.jsonl" for part in ("train", "dev", "test")]
     for name, path in zip(CORPORA[corpus], paths):
-        records = ({"text": each.text, "entities": each.spans} for each in read_annotated(data / corpus / name))
+        records = ({"text": each.text, "entities": each.spans} for each in plait.read(data / corpus / name))
         path.write_text("".join(json.dumps(each) + "\n" for each in records))
     return paths
 
@@ -77,7 +75,7 @@ def against_spacy(data, scratch):
     # A first run compiles the kernels.
     trained("", dev, dev, scratch, "--epochs", 1)
     rows = [trained("plait, no --dev", train, test, scratch), trained("plait", train, test, scratch, "--dev", dev)]
-    ours, texts = plait.load(scratch / "model"), [each.text for each in read_annotated(test)]
+    ours, texts = plait.load(scratch / "model"), [each.text for each in plait.read(test)]
     with (scratch / "theirs.jsonl").open("w") as file:
         for doc in theirs.pipe(texts):
             print(
@@ -98,7 +96,7 @@ def against_spacy(data, scratch):
 def with_surnames(path, share):
     """Records in which this share of the directors have their last word marked too."""
     records, rng = [], random.Random(0)
-    for document in read_annotated(path):
+    for document in plait.read(path):
         text, spans = document.text, list(document.spans)
         for start, end, kind in document.spans:
             if kind == "DIRECTOR" and " " in text[start:end] and rng.random() < share:
@@ -118,7 +116,7 @@ def layers_or_tree(data, scratch):
 
 def many_types(data, scratch):
     """On 3,000 records of mit-movie, where an entity's type is a hash of its text."""
-    documents, rows = list(read_annotated(data / "mit-movie" / CORPORA["mit-movie"][0]))[:3_000], []
+    documents, rows = list(plait.read(data / "mit-movie" / CORPORA["mit-movie"][0]))[:3_000], []
     plait.set_threads(1)
     # The first run compiles the kernels.
     for types in (4, 40, 400):
@@ -137,7 +135,7 @@ def many_types(data, scratch):
 def memory(data, scratch):
     train, _, test = as_offsets(data, "wnut17", scratch)
     harness.plait("train", "entities", train, "-o", scratch / "model", "--epochs", 1)
-    texts, rows = "".join(each.text + "\n" for each in read_annotated(test)), []
+    texts, rows = "".join(each.text + "\n" for each in plait.read(test)), []
     for copies in (1, 4, 40):
         (scratch / "in.txt").write_text(texts * copies, "utf-8")
         run = harness.plait("predict", scratch / "model", scratch / "in.txt", "-o", scratch / "out", "--threads", 1)
@@ -147,7 +145,7 @@ def memory(data, scratch):
 
 def scope(data, scratch):
     corpora, rows = ("snips", "atis", "top-navigation"), []
-    texts = {name: [each.text for each in read_labelled(data / name / "test")] for name in corpora}
+    texts = {name: [each.text for each in plait.read(data / name / "test")] for name in corpora}
     for name in corpora:
         model = plait.tasks.IntentModel().fit(data / name / "train")
         kept = {

@@ -7,14 +7,14 @@ import statistics
 from harness import table
 from tagging import hidden
 
-from plait.data.treebanks.conll import ConllFile
+import plait
 from plait.tasks import HMM
 
 TREEBANKS = {"English": "ud-en-ewt/en_ewt-ud-", "French": "ud-fr-sequoia/", "Hungarian": "ud-hu-szeged/hu_szeged-ud-"}
 
 
 def read(path):
-    return [[(row[1], row[3]) for row in sentence.rows] for sentence in ConllFile(path)]
+    return [list(zip(doc.forms, doc.column("upos"))) for doc in plait.read(path)]
 
 
 def accuracies(train, test):

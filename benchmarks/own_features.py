@@ -7,10 +7,8 @@ import sklearn_crfsuite
 from peers import crfsuite
 
 import plait
-from plait.data.marks import Marks
-from plait.data.queries import read_labelled
 from plait.data.spans import SCHEMES
-from plait.metrics.report import TagScorer
+from plait.metrics.tags import TagMetric
 
 
 def as_dicts(sentences):
@@ -24,7 +22,7 @@ def corpora(data):
         as_dicts(
             [
                 [(word, "", tag) for word, tag in zip(each.forms, each.tags)]
-                for each in read_labelled(data / "snips" / part, Marks())
+                for each in plait.read(data / "snips" / part)
             ]
         )
         for part in ("train", "test")
@@ -39,9 +37,9 @@ def corpora(data):
 def fitted(model, train, test):
     start = time.perf_counter()
     model.fit(*train)
-    seconds, scorer = time.perf_counter() - start, TagScorer(SCHEMES["IOB2"])
+    seconds, scorer = time.perf_counter() - start, TagMetric({"tags": SCHEMES["IOB2"]})
     for predicted, gold in zip(model.predict(test[0]), test[1]):
-        scorer.add({"tags": predicted}, gold)
+        scorer.add(plait.Doc(forms=gold, tags=gold), plait.Doc(forms=gold, tags=predicted))
     return seconds, scorer.report()["f1"]
 
 

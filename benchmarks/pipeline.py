@@ -19,11 +19,11 @@ MEASURES = ["Words", "Sentences", "UPOS", "UFeats", "Lemmas", "UAS", "LAS"]
 
 def files(data, name, scratch):
     """The training file, the test file unpacked, and its running text."""
-    from plait.data.treebanks.running_text import text_of
+    from plait.data.treebanks.conllu import as_running_text, read_treebank, running_text
 
     train, test = (data / TREEBANKS[name].format(part) for part in ("train", "test"))
     (scratch / "gold.conllu").write_text(udpipe.read(test), "utf-8")
-    (scratch / "text.txt").write_text(text_of(test), "utf-8")
+    (scratch / "text.txt").write_text(running_text(as_running_text(read_treebank(test))), "utf-8")
     return train, scratch / "gold.conllu", scratch / "text.txt"
 
 

@@ -9,10 +9,7 @@ from peers import crfsuite
 from tagging import conlleval_f1
 
 import plait
-from plait.data.queries import read_labelled
 from plait.data.spans import read_spans
-from plait.data.treebanks.conll import CONLLU_FIELDS, ConllFile
-from plait.data.treebanks.trees import read_trees
 
 QUERY_CORPORA = ("snips", "atis", "top-navigation")
 TYPINGS = {
@@ -28,7 +25,7 @@ TYPINGS = {
 def raw_queries(folder):
     """As an annotation tool exports them: a text, and slots as offsets into it."""
     records = []
-    for query in read_labelled(folder):
+    for query in plait.read(folder):
         slots = [(query.offsets[a][0], query.offsets[b - 1][1], kind) for a, b, kind in read_spans(query.tags)]
         records.append({"text": query.text, "intent": query.intent, "slots": slots})
     return records
@@ -57,7 +54,7 @@ def typed_queries(data, scratch):
 
 
 def upos(path):
-    return [[[row[1], row[3]] for row in sentence.rows] for sentence in ConllFile(path) if len(sentence)]
+    return [list(map(list, zip(doc.forms, doc.column("upos")))) for doc in plait.read(path)]
 
 
 def tagging_corpora(data):
@@ -109,10 +106,10 @@ def continued_corpora(data):
             "joint_accuracy",
         )
     train, test = (data / f"ud-hu-szeged/hu_szeged-ud-{part}.conllu.gz" for part in ("train", "test"))
-    trees = [[dict(zip(CONLLU_FIELDS[1:], row[1:])) for row in each.rows] for each in ConllFile(train) if len(each)]
+    trees = plait.read(train)
     yield "parser, ud-hu-szeged", tasks.Parser, trees, test, "las"
     train, test = (data / f"craft-treebank/{part}.tree.gz" for part in ("train", "test"))
-    yield "constituency, craft", tasks.ConstituencyParser, list(read_trees(train)), test, "f1"
+    yield "constituency, craft", tasks.ConstituencyParser, plait.read(train, "trees"), test, "f1"
 
 
 def twenty_more(data, scratch):

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 import plait
-from plait.data.treebanks.trees import Node, Tree
+from plait.data.tree import Node, Tree
 
 
 def rules_of(tree):

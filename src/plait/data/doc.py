@@ -341,16 +341,3 @@ class Doc:
 
     def _repr_html_(self) -> str:
         return as_html(self)
-
-    _replace = replace
-
-    @property
-    def place(self) -> SourceLocation:
-        return self.location
-
-    @place.setter
-    def place(self, location: SourceLocation) -> None:
-        self.location = location
-
-
-Document = Doc

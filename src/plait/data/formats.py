@@ -75,7 +75,7 @@ FORMATS = {
     "table": Format(outputs.TABLE, texts.read_table, write_sheet, (*_OF_TEXTS, *_OF_WORDS)),
     "html": Format(outputs.HTML, None, _write_page, (*_ALL, COMMENTS)),
     "columns": Format(
-        Content("columns", (".conll", ".iob", ".iob2", ".bio", ".tsv")),
+        outputs.COLUMNS,
         lambda source, options: columns.read_columns(source.lines(), source.name, options.is_one_column),
         columns.write_columns,
         (SPANS, *_OF_WORDS),

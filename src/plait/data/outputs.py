@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plait.data.files import PathLike, extension, files_in, is_gzipped, is_path
-from plait.data.treebanks.conll import ConllFile
 from plait.errors import InputError
 
 
@@ -24,8 +23,7 @@ HTML = Content("HTML", (".html", ".htm"))
 JSON = Content("one JSON array", (".json",))
 JSON_LINES = Content("JSON Lines", (".jsonl", ".ndjson"))
 CONLLU = Content("CoNLL-U", (".conllu", ".conll", ".tsv"))
-TAB_COLUMNS = Content("columns with tabs", (".conll", ".tsv"))
-SPACE_COLUMNS = Content("columns with spaces, as in the input", (".conll",))
+COLUMNS = Content("columns", (".conll", ".iob", ".iob2", ".bio", ".tsv"))
 TREES = Content("trees in brackets", (".ptb", ".mrg"))
 TSV = Content("text with tabs", (".tsv",))
 TABLE = Content("a table", (".csv", ".tsv"))
@@ -57,14 +55,6 @@ def check_ending(output: PathLike, content: Content) -> None:
         return
     cause = f"the output is {content.name}, which is not what {ending} says"
     raise InputError(f"{cause}; end the name in {' or '.join(content.endings)}", output)
-
-
-def columns_like(source: PathLike) -> Content:
-    """What a file of columns or CoNLL-U is once it has labels. A pipe cannot be looked into, and may be either."""
-    if not Path(source).is_file() or (file := ConllFile(source)).is_conllu:
-        return CONLLU
-    first = next((sentence.lines[sentence.places[0]].strip() for sentence in file.blocks() if sentence.places), "")
-    return SPACE_COLUMNS if " " in first and "\t" not in first else TAB_COLUMNS
 
 
 def check_not_input(output: PathLike, *inputs: object) -> None:

@@ -1,20 +1,15 @@
 """Records in JSON, a line each or in one array."""
 
-import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
-from plait.data.files import PathLike, extension, is_path, read_lines, source_name
-from plait.data.given import as_inputs
+from plait.data.files import PathLike, read_lines, source_name
 from plait.data.location import SourceLocation
 from plait.errors import InputError
 
 _OPENS_JSON = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$|\[\s*("|$)|"[^\t]*",\s*\{))')
-
-
-Place = SourceLocation
 
 
 def is_record(value: Any) -> TypeGuard[Mapping[str, Any]]:
@@ -22,34 +17,16 @@ def is_record(value: Any) -> TypeGuard[Mapping[str, Any]]:
     return type(value) is dict or (type(value) is not str and isinstance(value, Mapping))
 
 
-def holds_records(path: PathLike) -> bool:
-    return extension(path) in (".jsonl", ".ndjson", ".json")
-
-
-def with_first_line(path: PathLike) -> tuple[str, Iterator[str]]:
-    """The first line that is not blank, and all the lines. A pipe cannot be opened twice."""
-    lines, opening = read_lines(path), []
-    for line in lines:
-        opening.append(line)
-        if line.strip():
-            break
-    return "".join(opening[-1:]), itertools.chain(opening, lines)
-
-
 def opens_json(line: str) -> bool:
     return bool(_OPENS_JSON.match(line))
 
 
-def read_records(source: Any, noun: str, are_json: bool = True) -> Iterator[tuple[Any, Place]]:
-    """From a file or from a program's list of `noun`s. Unless they `are_json`, a line that is no object is a text."""
-    if not is_path(source):
-        return given_records(as_inputs(source, "queries" if noun == "query" else f"{noun}s"), noun)
-    read = parse_json if are_json or holds_records(source) else texts_or_objects
-    return read(read_lines(source), source_name(source))
+def read_records(path: PathLike) -> Iterator[tuple[Any, SourceLocation]]:
+    return parse_json(read_lines(path), source_name(path))
 
 
-def given_records(records: Iterable[Any], noun: str) -> Iterator[tuple[Any, Place]]:
-    return ((_plain(record), Place(f"{noun} {number}")) for number, record in enumerate(records, 1))
+def given_records(records: Iterable[Any], noun: str) -> Iterator[tuple[Any, SourceLocation]]:
+    return ((_plain(record), SourceLocation(f"{noun} {number}")) for number, record in enumerate(records, 1))
 
 
 def json_array(records: Iterable[Any]) -> Iterator[str]:
@@ -60,7 +37,7 @@ def json_array(records: Iterable[Any]) -> Iterator[str]:
     yield "\n]\n"
 
 
-def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
+def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, SourceLocation]]:
     """JSON Lines are streamed. One value that spreads over several lines is read whole."""
     is_first, lines = True, iter(lines)
     for number, line in enumerate(lines, 1):
@@ -75,19 +52,21 @@ def parse_json(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
             advice = "each line must be one whole object, or the file one array of them"
             raise InputError(f"not JSON ({cause}); {advice}", name, row) from None
         if is_first and (records := _listed(value)) is not None:
-            yield from ((_plain(record), Place(f"{name}, record {count}")) for count, record in enumerate(records, 1))
+            yield from (
+                (_plain(record), SourceLocation(f"{name}, record {count}")) for count, record in enumerate(records, 1)
+            )
         else:
-            yield _plain(value), Place(name, number)
+            yield _plain(value), SourceLocation(name, number)
         is_first = False
 
 
-def texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, Place]]:
+def texts_or_objects(lines: Iterable[str], name: str) -> Iterator[tuple[Any, SourceLocation]]:
     for number, line in enumerate(lines, 1):
         try:
             record = json.loads(line) if line.lstrip().startswith("{") else None
         except (ValueError, RecursionError):
             record = None
-        yield _plain(record) if record else line, Place(name, number)
+        yield _plain(record) if record else line, SourceLocation(name, number)
 
 
 def _goes_on(line: str) -> bool:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.data.files import PathLike, read_lines, source_name
-from plait.data.tokens import by_kind
+from plait.data.tokens import by_kind, composed
 from plait.errors import InputError
 from plait.features.hashing import ODD, Hashes, Strings, mix
 from plait.features.index import FeatureIndex
 from plait.features.normalizer import fold_case
 from plait.kernels import Ints, kernel
-from plait.metrics.report import composed
 from plait.store.model_file import ModelState
 
 _MOST_WORDS = 20

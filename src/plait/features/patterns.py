@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from plait.data.records import Place
+from plait.data.location import SourceLocation
 from plait.data.tokens import Offsets
 from plait.errors import InputError
 from plait.features.words import LookedUp
@@ -28,7 +28,7 @@ class SentenceText(NamedTuple):
 
     text: str
     offsets: Offsets
-    place: Place
+    location: SourceLocation
 
 
 class Patterns:
@@ -91,4 +91,4 @@ def _matches(pattern: regex.Pattern, sentence: SentenceText) -> Offsets:
         return [match.span() for match in pattern.finditer(sentence.text, timeout=MOST_SECONDS)]
     except TimeoutError:
         cause = f"the regex {pattern.pattern!r} takes over {MOST_SECONDS:g} s on this text"
-        raise sentence.place.fault(f"{cause}; write it so that it backtracks less, and train again") from None
+        raise sentence.location.fault(f"{cause}; write it so that it backtracks less, and train again") from None

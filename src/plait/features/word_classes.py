@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.data.files import PathLike, source_name
+from plait.data.tokens import composed
 from plait.data.word_vectors import read_vectors
 from plait.errors import InputError, warn
 from plait.features.hashing import Strings
 from plait.features.index import FeatureIndex
 from plait.kernels import Floats, Ints
-from plait.metrics.report import composed
 from plait.store.model_file import ModelState
 
 # The number of classes in each clustering.

@@ -8,7 +8,6 @@ from plait.data.location import SourceLocation
 from plait.data.spans import Span
 from plait.data.tokens import composed, over_characters, with_offsets
 from plait.data.words import Word
-from plait.metrics.report import Report
 
 Mistake = dict[str, Any]
 
@@ -75,12 +74,3 @@ def of_arc(gold: Doc, gold_word: int, predicted: Doc, word: int, is_attached: bo
 
     wanted = Word(gold, gold_word)
     return of_word("wrong relation" if is_attached else "wrong head", wanted, arc(wanted), arc(Word(predicted, word)))
-
-
-def of_intent(text: str, predicted: str, gold: str, location: SourceLocation) -> list[Mistake]:
-    return [mistake("wrong intent", text, 0, len(text), gold, predicted, location)] * (predicted != gold)
-
-
-def listed(mistakes: list[Mistake] | None) -> Report:
-    """Their part of a report, if they were asked for."""
-    return {} if mistakes is None else {"errors": mistakes}

@@ -3,11 +3,10 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from plait.data.spans import OUTSIDE, Scheme, parse_tag, read_spans
-from plait.data.tokens import composed
+from plait.data.spans import OUTSIDE
 
 Report = dict[str, Any]
 
@@ -111,44 +110,3 @@ def confusion_matrix(pairs: Mapping[tuple[str, str], int]) -> Report:
     for (gold, predicted), count in sorted(pairs.items()):
         matrix.setdefault(gold, {})[predicted] = count
     return matrix
-
-
-class TagScorer:
-    """Scores one column of tags: by spans, as conlleval does, if it has a scheme, and otherwise word by word."""
-
-    def __init__(self, scheme: Scheme | None, strict: bool = False) -> None:
-        self.scheme, self.strict = scheme, scheme if strict else None
-        self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
-        self.pairs: Counter[tuple[str, str]] = Counter()
-
-    def add(self, record: Mapping[str, Any], gold: Sequence[str]) -> bool:
-        """A prediction's tags, and any probabilities of them and of its spans. Returns whether all of it is right."""
-        tags, gold = (list(map(composed, each)) for each in (record["tags"], gold))
-        self.pairs.update(zip(gold, tags))
-        self.of_tags.add(record.get("tag_probabilities", ()), map(str.__eq__, tags, gold))
-        answers: list[Any]
-        if self.scheme:
-            answers, wanted = read_spans(tags), set(read_spans(gold, self.strict))
-        else:
-            answers, wanted = list(enumerate(tags)), set[Any](enumerate(gold))
-        self.counts.add(answers, wanted)
-        shares = (span["probability"] for span in record.get("spans", ()))
-        self.of_spans.add(shares, map(wanted.__contains__, answers))
-        return set(answers) == wanted
-
-    def report(self, confusion: bool = False) -> Report:
-        """Spans are confused word by word, by their types."""
-        right, kinds = sum(count for (a, b), count in self.pairs.items() if a == b), Counter[tuple[str, str]]()
-        for (gold, predicted), count in self.pairs.items():
-            kinds[self._kind(gold), self._kind(predicted)] += count
-        return {
-            "accuracy": percent(right, self.pairs.total()),
-            **(self.counts.overall() if self.scheme else {}),
-            **self.of_tags.report(),
-            **self.of_spans.report("span_calibration_error"),
-            "labels": self.counts.by_label(),
-            **({"confusion": confusion_matrix(kinds)} if confusion else {}),
-        }
-
-    def _kind(self, tag: str) -> str:
-        return (parse_tag(tag)[1] or tag) if self.scheme and tag != OUTSIDE else tag

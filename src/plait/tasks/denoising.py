@@ -12,7 +12,7 @@ from plait.inference.icm import icm
 from plait.inference.mean_field import mean_field
 from plait.kernels import Floats
 from plait.networks.grid import Grid
-from plait.tasks.model import check_choice
+from plait.tasks.base.options import check_choice
 
 MOST_STATES = 2**25
 _ITERATIONS = 30

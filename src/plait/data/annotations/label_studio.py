@@ -209,32 +209,6 @@ def _narrowed(names: Iterable[str], *preferences: Callable[[str], bool]) -> list
     return kept
 
 
-def as_task(
-    data: Mapping[str, Any], spans: Iterable[Mapping[str, Any]], score: float, intent: str | None = None
-) -> Any:
-    """`data` has the "text", and `score` is how sure the model is of all of its answer."""
-    results: list[dict[str, Any]] = [
-        {
-            "id": f"span{number}",
-            "from_name": _SPANS,
-            "to_name": _TEXT,
-            "type": "labels",
-            "value": {
-                "start": span["start"],
-                "end": span["end"],
-                "text": data["text"][span["start"] : span["end"]],
-                "labels": [span["type"]],
-            },
-            "score": span["probability"],
-        }
-        for number, span in enumerate(spans, 1)
-    ]
-    if intent is not None:
-        choice = {"from_name": _INTENT, "to_name": _TEXT, "type": "choices", "value": {"choices": [intent]}}
-        results.append({"id": "intent", **choice})
-    return {"data": dict(data), "predictions": [{"model_version": "plait", "score": score, "result": results}]}
-
-
 def to_task(doc: Doc, score: float | None = None) -> dict[str, Any]:
     """With a model's answer as a prediction, or else with what the text has as an annotation.
 

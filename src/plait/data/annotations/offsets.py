@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from plait.data.location import SourceLocation
 from plait.data.records import is_record
-from plait.data.spans import AnnotatedSpan, Scheme, is_span_tag
-from plait.data.tokens import Offsets, are_strings, composed, over_characters
+from plait.data.spans import AnnotatedSpan, is_span_tag
+from plait.data.tokens import are_strings, composed
 
 # What tools call a record's spans, what they call the "type" of one, and what else they say of it.
 SPAN_KEYS = ("slots", "entities", "ents", "spans", "label", "labels")
@@ -62,10 +62,6 @@ def checked_spans(spans: Iterable[GivenSpan], text: str, location: SourceLocatio
         span = _trimmed(given.span, text)
         distinct[span, span.role, span.group] = span
     return sorted(distinct.values())
-
-
-def tagged_spans(tags: Sequence[str], offsets: Offsets, strict: Scheme | None = None) -> list[AnnotatedSpan]:
-    return [AnnotatedSpan(*span) for span in over_characters(tags, offsets, strict)]
 
 
 def in_code_points(

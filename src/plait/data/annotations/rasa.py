@@ -87,7 +87,7 @@ def _is_rasa_json(path: Path) -> bool:
 
 
 def _add_json(path: Path, data: RasaData) -> None:
-    for whole, _ in read_records(path, "text"):
+    for whole, _ in read_records(path):
         if not (isinstance(whole, Mapping) and isinstance(lists := whole.get(_JSON_KEY), Mapping)):
             raise InputError(f'expected one object, with an object "{_JSON_KEY}"', path)
         data.examples.extend(_listed(lists, "common_examples", path))

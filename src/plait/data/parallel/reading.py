@@ -58,8 +58,7 @@ def _rows(source: Any, options: ReadOptions) -> Rows:
         return (given(row, SourceLocation(source_name(None), number)) for number, row in enumerate(source, 1))
     if layer != "tree pairs" and extension(source) in (".json", ".jsonl", ".ndjson"):
         return (
-            _recorded(record, location, number)
-            for number, (record, location) in enumerate(read_records(source, "pair"), 1)
+            _recorded(record, location, number) for number, (record, location) in enumerate(read_records(source), 1)
         )
     opened = Source(source)
     has_trees = layer == "tree pairs" or _TWO_TREES.fullmatch(opened.first_line())

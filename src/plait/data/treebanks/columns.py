@@ -13,7 +13,7 @@ from plait.data.given import as_inputs
 from plait.data.location import SourceLocation
 from plait.data.options import OneColumn, WriteOptions
 from plait.data.spans import is_span_tag
-from plait.data.tokens import split_on_spaces as split_on_spaces
+from plait.data.tokens import split_on_spaces
 from plait.data.treebanks.blocks import DOCSTART, MOST_WORDS, read_blocks
 from plait.errors import InputError
 

@@ -59,7 +59,7 @@ def project(
         targets = _tokenized(target_text, len(sources), keeps_conllu=name in _FIELDS)
         form, content = (
             "columns",
-            outputs.columns_like(target_text) if targets and targets[0].location.lines else outputs.TAB_COLUMNS,
+            outputs.CONLLU if targets and targets[0].location.format == "conllu" else outputs.COLUMNS,
         )
         carry = partial(_carry_tags, name)
     elif column is None:
