@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import plait
+from plait.tasks.protocol import Task
 
 REFERENCE = Path(__file__).parent.parent / "docs/api.md"
 # Each entry, such as `Chain(scores, transition, lengths)`, and the text beside it.
@@ -19,8 +20,20 @@ def member(owner, entry):
     path, is_call, listed = entry.removesuffix(")").partition("(")
     found = reduce(getattr, path.split("."), owner)
     if is_call:
-        assert [name for name in inspect.signature(found).parameters if name != "self"] == re.findall(r"\w+", listed)
+        assert parameters(found, owner) == re.findall(r"\w+", listed)
     return found
+
+
+def parameters(function, owner):
+    """A task over text has the settings of training as one, and its options by their names."""
+    names = [name for name in inspect.signature(function).parameters if name != "self"]
+    if isinstance(function, type) and issubclass(function, Task):
+        return [*(name for name in names if name not in Task.training_settings), "training"]
+    if names[-2:] == ["values", "options"]:
+        return names[:-2] + [
+            name for name in owner.options_of(function.__name__) if name not in ("probabilities", "column")
+        ]
+    return names
 
 
 def test_it_lists_every_export():
@@ -29,7 +42,9 @@ def test_it_lists_every_export():
         "CRF",
         *(f"{each}.{name}" for each in ("tasks", "nn") for name in getattr(plait, each).__all__),
     ]
-    assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted([*exported, "protocol", "testing"])
+    assert sorted(entry.partition("(")[0] for entry, _ in ROWS) == sorted(
+        [*exported, "protocol", "tasks.protocol", "testing"]
+    )
 
 
 @pytest.mark.parametrize(("entry", "members"), ROWS, ids=[entry.partition("(")[0] for entry, _ in ROWS])

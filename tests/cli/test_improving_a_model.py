@@ -10,7 +10,6 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import plait
-from plait.tasks import _CLASSES, _CONTINUOUS
 
 SAMPLES = [
     ("entities-2", "news.jsonl", "f1"),
@@ -122,13 +121,6 @@ def test_no_fold_is_trained_on_its_own_answers():
     data = [[(f"w{chr(97 + number)}", f"T{number}")] for number in range(12)]
     assert plait.tasks.Tagger().fit(data).score(data) == 1
     assert plait.cross_validate(plait.tasks.Tagger(), data, 3)["accuracy"] == 0
-
-
-@pytest.mark.parametrize("name", [name for task, name in _CLASSES.items() if task not in _CONTINUOUS])
-def test_every_task_clones(name):
-    model = getattr(plait.tasks, name)(epochs=3)
-    twin = clone(model).set_params(seed=5)
-    assert (type(twin), twin.training.epochs, twin.training.seed, model.training.seed) == (type(model), 3, 5, 0)
 
 
 def test_a_grid_search_finds_the_better_setting():

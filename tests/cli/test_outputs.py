@@ -1,5 +1,6 @@
 """An output never replaces an input, holds what its ending says, and is safe to show."""
 
+import csv
 import gzip
 import json
 import os
@@ -62,6 +63,7 @@ def data(command, tmp_path):
         "predict entities-2 brat/a.txt -o brat/a.txt",
         "predict entities-2 brat/a.txt -o soft",
         "predict entities-2 records -o records",
+        "predict parser-2 trees.conllu -o trees.conllu",
         "predict tagger-3 columns.txt --features own.py:f -o own.py",
         "predict bilingual-2 trees.conllu --target-text translated.conllu -o translated.conllu",
         "rank entities-2 brat -o brat/a.ann",
@@ -78,6 +80,20 @@ def test_nor_is_the_file_behind_standard_input(data, monkeypatch):
         assert "would replace" in data("align - -o bitext.tsv", fails=True)
 
 
+def test_heads_are_filled_in_place_where_there_are_none(data):
+    rows = [line.split("\t") for line in Path("trees.conllu").read_text("utf-8").split("\n")]
+    write("bare.conllu", "\n".join("\t".join([*row[:6], *"__", *row[8:]] if row[1:] else row) for row in rows))
+    data("predict parser-2 bare.conllu -o bare.conllu")
+    assert Path("bare.conllu").read_text("utf-8") == data("predict parser-2 trees.conllu")
+
+
+def test_a_spreadsheet_goes_in_and_comes_out(data):
+    write("notes.csv", 'id,note,reply\n7,"It rains in Oslo!",Nobody came.\n')
+    data("predict entities-2 notes.csv --column note -o found.csv")
+    [row] = csv.DictReader(Path("found.csv").read_text("utf-8").splitlines())
+    assert (row["id"], [span["text"] for span in json.loads(row["entities"])]) == ("7", ["Oslo"])
+
+
 def test_an_output_may_lie_in_the_input_folder(data):
     for _ in range(2):
         data("predict entities-2 brat -o brat/found.jsonl")
@@ -88,12 +104,11 @@ def test_an_output_may_lie_in_the_input_folder(data):
     ("line", "ending"),
     [
         ("draw parser-2 trees.conllu -o t.png", ".svg"),
-        ("predict entities-2 names -o out.csv", ".jsonl"),
-        ("predict entities-2 names -o out.JSON.gz", ".jsonl"),
+        ("predict entities-2 names -o out.xlsx", ".jsonl"),
+        ("predict entities-2 names -o out.XML.gz", ".jsonl"),
         ("predict tagger-3 columns.txt -o out.conllu", ".conll"),
-        ("predict tagger-3 columns.txt -o out.tsv", ".conll"),
         ("predict tagger-3 columns.txt --html -o out.jsonl", ".html"),
-        ("predict parser-2 trees.conllu -o out.html", ".conllu"),
+        ("predict parser-2 trees.conllu -o out.ptb", ".conllu"),
         ("predict mixture-2 table.csv -o out.xlsx", ".csv"),
         ("rank entities-2 names -o tasks.jsonl", ".json"),
         ("align bitext.tsv -o links.json", ".tsv"),

@@ -103,3 +103,4 @@ def test_demo(command):
     shown = " ".join(command("demo").split())
     for part in ("intent directions", "origin Santa Barbara", "destination Los Angeles", "category Noodle house"):
         assert part in shown
+    assert "destination Sacramento" in shown and "origin Lake Tahoe" in shown

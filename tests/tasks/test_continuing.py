@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from corpora import bracketed, clauses, conllu, own_features, saved_model, write
+from corpora import clauses, own_features, saved_model
 
 import plait
 from plait.errors import InputError, InputWarning
-from plait.tasks import HMM, ConstituencyParser, IntentModel, Parser, Tagger
+from plait.tasks import HMM, IntentModel, Tagger
 
 WORDS = ["".join(each) for each in np.random.default_rng(0).choice(list("abcdefghijklmnop"), (400, 5))]
 
@@ -44,20 +44,6 @@ def test_the_intent_model_keeps_its_intents_and_learns_a_new_one():
     model.fit_more([{"text": f"please stop {each}", "intent": "stop"} for each in ("now", "it", "that", "there")])
     assert model.evaluate(test)["joint_accuracy"] > before - 1
     assert model.predict(["stop please"])[0]["intent"] == "stop"
-
-
-@pytest.mark.parametrize(
-    ("task", "form", "measure"),
-    [(Parser, conllu, "las"), (ConstituencyParser, lambda each: "\n".join(bracketed(each)), "f1")],
-)
-def test_a_parser_keeps_what_it_knew(task, form, measure, tmp_path):
-    train, more, test = (
-        write(tmp_path / name, form(sentences))
-        for name, sentences in [("a", clauses(80)), ("b", sorted(clauses(80), key=len)[:3]), ("c", clauses(30, 1))]
-    )
-    task().fit(train).save(tmp_path / "model")
-    model = plait.load(tmp_path / "model")
-    assert model.evaluate(test)[measure] - 1 < model.fit_more(more).evaluate(test)[measure]
 
 
 def test_a_model_of_format_1_goes_on(tmp_path):

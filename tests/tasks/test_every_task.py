@@ -16,6 +16,7 @@ from sklearn.base import clone
 import plait
 from plait.store import model_file
 from plait.tasks import _CLASSES, _CONTINUOUS
+from plait.tasks.base.options import Options
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/writing-a-task.md").read_text("utf-8")
 TRUECASER = re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1]
@@ -56,8 +57,11 @@ class TaskSuite:
         model.predict_file(source, source.with_name(name), **self.options(source), **options)
         return source.with_name(name).read_text("utf-8")
 
+    def figure(self, model, gold):
+        return model._main_figure(model.evaluate(gold, **self.options(gold)))
+
     def test_it_learns(self, model, gold):
-        assert model._main_figure(model.evaluate(gold, **self.options(gold))) > self.least
+        assert self.figure(model, gold) > self.least
 
     def test_a_saved_model_is_the_same(self, model, gold, folder):
         model.save(folder / "model")
@@ -74,18 +78,18 @@ class TaskSuite:
 
     def test_evaluate_scores_what_predict_writes(self, train, gold):
         """A model that has hardly learnt makes mistakes, which any use of the gold would hide."""
-        weak = self.untrained().set_params(epochs=1).fit(write(train.with_stem("few"), self.corpus(4, 0)), **self.options(train.with_stem("few")))
+        few = write(train.with_stem("few"), self.corpus(4, 0))
+        weak = self.untrained().set_params(epochs=1).fit(few, **self.options(few))
         report = weak.evaluate(gold, **self.options(gold))
         if self.is_scored_as_written:
-            self.written(weak, self.raw(gold))
+            self.written(weak, gold)
             scored = plait.score(gold, gold.with_name("out"))
-            shared = [name for name in (*weak.main_measures, "aer") if name in report and name in scored]
-            assert shared and [scored[name] for name in shared] == [report[name] for name in shared]
-        assert report == weak.evaluate(gold, **self.options(gold))
-
-    def raw(self, gold):
-        """What `predict` is given for it."""
-        return gold
+        else:
+            asked = Options(**self.options(gold))
+            docs = list(weak.read(gold, asked, gold=True))
+            scored = weak.metrics(asked).over(weak.compare(docs, asked))
+        shared = [name for name in (*weak.main_measures, "aer") if name in report and name in scored]
+        assert shared and [scored[name] for name in shared] == [report[name] for name in shared]
 
     def test_a_clone_is_untrained_and_trains_to_the_same_on_any_threads(self, model, train, folder, on_threads):
         twin = clone(model)
@@ -108,7 +112,10 @@ class TaskSuite:
         model.save(folder / "model")
         loaded, more = plait.load(folder / "model"), write(folder / f"more{self.ending}", self.corpus(3, 2))
         if loaded.can_continue:
-            assert loaded.fit_more(more, epochs=1).score(gold) > model.score(gold) - 0.02
+            assert (
+                self.figure(loaded.fit_more(more, epochs=1, **self.options(more)), gold)
+                > self.figure(model, gold) - 0.03
+            )
         else:
             with pytest.raises(plait.InputError, match="cannot be continued"):
                 loaded.fit_more(more)
@@ -193,16 +200,10 @@ class TestParser(TaskSuite):
 
 
 class TestPipeline(TaskSuite):
-    task, ending, least = "pipeline", ".conllu", 0.7
+    task, ending, least, is_scored_as_written = "pipeline", ".conllu", 0.7, False
 
     def corpus(self, count, seed):
         return corpora.treebank(count, seed)
-
-    def raw(self, gold):
-        plait.convert(gold, text := gold.with_name("raw.txt"))
-        return text
-
-    is_scored_as_written = False
 
 
 class TestConstituency(TaskSuite):

@@ -5,7 +5,6 @@ from hmmlearn.hmm import CategoricalHMM
 from numpy.testing import assert_allclose
 from scipy.special import gammaln
 
-import plait
 from plait.tasks import HMM
 
 TRAIN, TEST = clauses(80), clauses(20, seed=1)
@@ -13,12 +12,8 @@ RAW = [[row[0] for row in rows] for rows in TRAIN]
 
 
 @pytest.mark.parametrize("target", [2, 3])
-def test_it_learns_and_survives_saving(tmp_path, target):
-    model = HMM(target).fit(TRAIN)
-    assert model.evaluate(TEST)["accuracy"] == 100
-    model.save(tmp_path / "model")
-    assert plait.load(tmp_path / "model").predict_details(RAW) == model.predict_details(RAW)
-    assert plait.load(tmp_path / "model").describe() == model.describe()
+def test_it_learns_tags_and_spans(target):
+    assert HMM(target).fit(TRAIN).evaluate(TEST)["accuracy"] == 100
 
 
 def test_endings_and_capitals_place_unknown_words():

@@ -60,14 +60,14 @@ def _signals_as_interrupts() -> Iterator[None]:
 
     # Only the main thread may handle signals. One that is ignored, as under `nohup`, stays so.
     names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
-    taken = [each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL]
-    for each in taken:
-        signal.signal(each, interrupt)
+    taken = [kind for kind in signal.Signals if kind.name in names and signal.getsignal(kind) == signal.SIG_DFL]
+    for kind in taken:
+        signal.signal(kind, interrupt)
     try:
         yield
     finally:
-        for each in taken:
-            signal.signal(each, signal.SIG_DFL)
+        for kind in taken:
+            signal.signal(kind, signal.SIG_DFL)
         if received:
             sys.exit(128 + received[0])
 

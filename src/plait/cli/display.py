@@ -73,7 +73,7 @@ def show_report(report: Mapping[str, Any], title: str = "") -> None:
         if key == "errors":
             _show_mistakes(value)
         elif key == "labels" and value:
-            columns = [Column(_heading(each), justify="right", no_wrap=True) for each in next(iter(value.values()))]
+            columns = [Column(_heading(name), justify="right", no_wrap=True) for name in next(iter(value.values()))]
             table = Table(Column(printable(title) or "label", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
             for label, figures in value.items():
                 table.add_row(printable(label), *map(_number, figures.values()))
@@ -90,10 +90,10 @@ def show_report(report: Mapping[str, Any], title: str = "") -> None:
 
 
 def _show_mistakes(mistakes: Sequence[Mapping[str, Any]]) -> None:
-    for each in mistakes:
-        labels = ", ".join(f"{side} {each[side]}" for side in ("gold", "predicted") if each[side] is not None)
-        print(printable(f"{each['place']}: {each['kind']}: {labels}"))
-        print("    " + printable(" ".join(f"{each['before']}[{each['text']}]{each['after']}".split())))
+    for mistake in mistakes:
+        labels = ", ".join(f"{side} {mistake[side]}" for side in ("gold", "predicted") if mistake[side] is not None)
+        print(printable(f"{mistake['place']}: {mistake['kind']}: {labels}"))
+        print("    " + printable(" ".join(f"{mistake['before']}[{mistake['text']}]{mistake['after']}".split())))
 
 
 def _show_confusion(matrix: Mapping[str, Mapping[str, int]]) -> None:
@@ -108,7 +108,7 @@ def _show_confusion(matrix: Mapping[str, Mapping[str, int]]) -> None:
         table = Table(Column("gold \\ predicted", no_wrap=True), *numbers, box=box.SIMPLE_HEAD, padding=0)
         for number, gold in enumerate(labels, 1):
             table.add_row(
-                f"{number:>2} {printable(gold)}", *(str(matrix.get(gold, {}).get(each, "·")) for each in labels)
+                f"{number:>2} {printable(gold)}", *(str(matrix.get(gold, {}).get(other, "·")) for other in labels)
             )
     # A terminal that is too narrow would have digits cut off.
     Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
@@ -133,10 +133,10 @@ def show_description(description: Mapping[str, Any], indent: str = "") -> None:
 
 
 def show_explanation(explanations: Sequence[Mapping[str, Any]]) -> None:
-    for each in explanations:
-        rivals = (
-            f"{each['label']} {each['probability']:.2f}, rather than {each['rival']} {each['rival_probability']:.2f}"
-        )
-        print(printable(f"{each['word']}: {rivals}"))
-        shown, rest = each["reasons"][:_MOST_REASONS], each["reasons"][_MOST_REASONS:]
-        _weighted([*shown, *[(f"{len(rest)} more", sum(gap for _, gap in rest))] * bool(rest)], "")
+    for why in explanations:
+        subject = f"{why['word']} ({why['target']})" if "target" in why else why["word"]
+        rival = f"{why['rival']} {why['rival_probability']:.2f}"
+        print(printable(f"{subject}: {why['label']} {why['probability']:.2f}, rather than {rival}"))
+        _weighted(why["reasons"][:_MOST_REASONS], "")
+        if rest := why["reasons"][_MOST_REASONS:]:
+            _weighted([(f"{len(rest)} more", sum(gap for _, gap in rest))], "")

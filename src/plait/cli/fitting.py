@@ -8,7 +8,6 @@ from typing import Any
 
 import plait
 from plait.cli.display import note, progress_bar, show_json, show_report
-from plait.cli.options import options_of
 from plait.errors import InputError
 from plait.learning.settings import Progress
 
@@ -41,7 +40,7 @@ def fit_and_save(
     if resume and not checkpoint.is_file():
         raise InputError("there is no checkpoint to resume from", checkpoint)
     model = fresh if start is None else earlier_model(start, fresh)
-    keeps_state = "checkpoint" in options_of(model, "fit") and model.encoding is not None
+    keeps_state = "checkpoint" in model.options_of("fit") and model.encoding is not None
     if keeps_state and checkpoint.exists() and not resume:
         raise InputError("an interrupted run left this; add --resume, or delete it to start anew", checkpoint)
     if keeps_state:
@@ -64,7 +63,7 @@ def fit_and_save(
 
             fit(corpus, dev, progress)
     except KeyboardInterrupt:
-        if latest and getattr(model, "can_continue", getattr(model, "_can_continue", False)) and not keeps_state:
+        if latest and model.can_continue and not keeps_state:
             done = int(latest[0].epoch) if latest[0].stage in _MAIN_STAGES else 0
             model.training = replace(model.training, epochs=max(model.training.epochs - done, 1))
             model.save(checkpoint)

@@ -64,6 +64,8 @@ _registered: dict[str, Any] = {}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "protocol":
+        return import_module("plait.tasks.protocol")
     if name not in _HOMES:
         raise AttributeError(f"module 'plait.tasks' has no attribute {name!r}")
     return getattr(import_module(f"plait.tasks.{_HOMES[name]}"), name)

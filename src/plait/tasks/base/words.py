@@ -18,12 +18,14 @@ from plait.features.patterns import SentenceText
 from plait.features.scorer import Head, Scorer, Scoring
 from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates, tagging_templates
+from plait.features.user_features import UserFeatures
 from plait.features.vocabulary import KnownWords
 from plait.features.words import Batch, Words
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import TracedScores
 from plait.store.model_file import ModelState
 from plait.tasks.base.batch import Encoded, TaskBatch
+from plait.tasks.base.explanation import explained
 from plait.tasks.base.options import Options
 from plait.tasks.base.settings import learnt
 from plait.tasks.base.task import Task
@@ -181,15 +183,26 @@ class WordTask(Task):
         finally:
             self.known_words = every_word
 
+    def explanation(self, doc: Doc, options: Options) -> list[dict[str, Any]]:
+        """For a graph whose parts have a label for each word, one for each head."""
+        encoded, explanations = self.encode([doc], options), []
+        posterior = self.infer(TaskBatch.of_all(encoded, options))
+        for number, (name, head) in enumerate(zip(posterior.graph.parts, self.heads())):
+            by_word = zip(
+                encoded.owners_of(0), posterior.marginals(name)[0], self.scorer.reasons(encoded.words, number)
+            )
+            for token, shares, reasons in by_word:
+                explanations.append(
+                    {"word": doc.forms[token], **explained(head.labels, shares.argmax(), shares, reasons)}
+                )
+        return explanations
+
     def summary(self) -> dict[str, Any]:
         return {**self.scorer.describe(), "strongest_features": self.scorer.strongest()}
 
     def _matched(self, encoded: EncodedWords) -> Words:
         return self.resources.matched(encoded.words, map(encoded.text_of, range(len(encoded.docs))))
 
-    def _use_features(self, function: Any) -> None:
-        if not isinstance(self.scorer, TemplateScorer) or not self.scorer.user_features.name:
-            super()._use_features(function)
-        else:
-            self.scorer.user_features.use(function)
-            self.features = function
+    @property
+    def user_features(self) -> UserFeatures:
+        return self.scorer.user_features if isinstance(self.scorer, TemplateScorer) else UserFeatures()

@@ -12,15 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc, Predicted
 from plait.data.marks import Marks
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
-from plait.features.scorer import Head, Reasons
+from plait.features.scorer import Head
 from plait.features.templates import Templates, tagging_templates
 from plait.features.weights import widened, zeros
 from plait.features.words import Batch
@@ -31,7 +29,6 @@ from plait.learning.likelihood import Inference, Source
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.tasks.base.batch import Evidence, TaskBatch, TaskGraph, TaskPosterior
-from plait.tasks.base.explanation import explained
 from plait.tasks.base.options import Options
 from plait.tasks.base.saving import require_shape
 from plait.tasks.base.settings import learnt
@@ -41,8 +38,9 @@ from plait.tasks.calibration import Outcomes
 from plait.tasks.labeller import margins
 from plait.tasks.labeller.beliefs import ChainBeliefs, Tagging, add_tagging
 from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.explanation import explain_labels
 from plait.tasks.labeller.tagset import Tagset
-from plait.tasks.labeller.tokens import labels_on_words, on_tokens, tagging_on_tokens
+from plait.tasks.labeller.tokens import labels_on_words, tagging_on_tokens
 
 _ITERATIONS, _DUAL_ITERATIONS = 2, 50
 # For cased text, and for text in which no capitals tell a new name, so that its context has to.
@@ -287,47 +285,7 @@ class Labeller(WordTask):
     def explanation(self, doc: Doc, options: Options) -> list[dict[str, Any]]:
         """For a label of the whole text, and then for each token and chain."""
         self.decode([doc], encoded := self.encode([doc], options), options)
-        posterior, words = self.infer(TaskBatch.of_all(encoded, options)), encoded.words
-        best = (posterior.decode(name) if self.couplings else _best(posterior.graph[name]) for name in self.part_names)
-        states, explanations = [chosen[0] for chosen in best], list[dict[str, Any]]()
-        for head, (name, tagset) in enumerate(zip(self.part_names, self.tagsets)):
-            reasons, marginals = self.scorer.reasons(words, head), posterior.marginals(name)[0]
-            coupled = self._reasons_from_other_heads(head, states, len(reasons))
-            by_word = [_with(*pair) for pair in zip(reasons, coupled)]
-            if head < len(self.transitions):
-                steps = tagset.reasons_from_neighbours(self.transitions[head].values, states[head][: len(reasons)])
-                of_words = [
-                    explained(tagset.states, state, shares, _with(*pair), tagset.same_tag[state] > 0)
-                    for state, shares, *pair in zip(states[head], marginals, by_word, steps)
-                ]
-                explanations += self._explained_tokens(doc, head, of_words, encoded.owners_of(0))
-            else:
-                from_slots = sum((added.sum(axis=0) for _, added in coupled), np.zeros(len(tagset)))
-                summed = _with(*reasons, (["the slots"], from_slots[None]))
-                explanations.insert(
-                    0, {"word": doc.text, **explained(tagset.states, states[head][0], marginals[0], summed)}
-                )
-        return explanations
-
-    def _reasons_from_other_heads(self, head: int, states: Sequence[Ints], words: int) -> list[Reasons]:
-        reasons: list[Reasons] = [([], np.zeros((0, len(self.tagsets[head]))))] * words
-        for pair, coupling in zip(self.coupled_pairs, self.couplings):
-            if head in pair:
-                other, table = sum(pair) - head, coupling.values if head == pair[1] else coupling.values.T
-                names, chosen = self.tagsets[other].states, np.resize(states[other], words)
-                reasons = [_with(old, ([f"with {names[at]}"], table[at, None])) for old, at in zip(reasons, chosen)]
-        return reasons
-
-    def _explained_tokens(
-        self, doc: Doc, head: int, of_words: list[Any], owners: Sequence[int]
-    ) -> list[dict[str, Any]]:
-        """A token that was not read has its label, and no reasons."""
-        column = self.chain_columns[head]
-        unread = [
-            {"label": tag, "probability": share, "rival": tag, "rival_probability": share, "reasons": []}
-            for tag, share in zip(doc.column(column), doc.probabilities(column))
-        ]
-        return [{"word": form, **why} for form, why in zip(doc.forms, on_tokens(of_words, owners, unread))]
+        return explain_labels(self, encoded, self.infer(TaskBatch.of_all(encoded, options)))
 
     def summary(self) -> dict[str, Any]:
         costs = {"miss_cost": getattr(self, "miss_cost", None), "miss_costs": self.miss_costs}
@@ -341,11 +299,3 @@ class Labeller(WordTask):
         shapes = self.transition_shapes + self._coupling_shapes
         for table, shape in zip(self.transitions + self.couplings, shapes, strict=True):
             require_shape(table, *shape)
-
-
-def _best(part: Chain | Variables) -> Ints:
-    return part.argmax if isinstance(part, Chain) else part.scores.argmax(axis=-1)
-
-
-def _with(*reasons: Reasons) -> Reasons:
-    return [name for names, _ in reasons for name in names], np.vstack([added for _, added in reasons])
