@@ -121,13 +121,17 @@ class PairScorer(Scorer[Attributes]):
             cells, attributes, values = cells[words], inputs.numbers[entries], inputs.values[entries]
             rows, (places, owners) = full_rows[attributes], _ranges(rare_starts, attributes)
             full = np.flatnonzero((rows >= 0) & (values != 0))
-            (sorted_rows, by_row), (places, owners) = _sorted(rows[full], full), _sorted(places, owners)
-            is_first = np.diff(places, prepend=-1) > 0
+            # Sorting numbers that hold their own positions is several times faster than a stable `argsort`.
+            by_row = np.sort(rows[full] << 32 | full) & (2**32 - 1)
+            is_read = np.zeros(len(rare_labels), dtype=bool)
+            is_read[places] = True
+            distinct, numbers = np.flatnonzero(is_read), np.empty(len(is_read), dtype=np.uint32)
+            numbers[distinct] = np.arange(len(distinct))
             return _Terms(
                 _Runs.of(cells[full], rows[full] * width, values[full]),
-                _Runs.of(sorted_rows, cells[by_row] * width, values[by_row]),
-                places[is_first].astype(np.int32),
-                (is_first.cumsum() - 1).astype(np.uint32),
+                _Runs.of(rows[by_row], cells[by_row] * width, values[by_row]),
+                distinct.astype(np.int32),
+                numbers[places],
                 (cells[owners] * width + rare_labels[places]).astype(np.uint32),
                 _thin(values[owners]),
             )
@@ -234,12 +238,6 @@ def _ranges(bounds: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     return (bounds[chosen] - sizes.cumsum() + sizes)[owners] + np.arange(len(owners)), owners
 
 
-def _sorted(keys: Ints, numbers: Ints) -> tuple[Ints, Ints]:
-    """Both, in the order of the keys. To sort them as one number is several times faster than `argsort`."""
-    both = np.sort(keys << 32 | numbers)
-    return both >> 32, both & (2**32 - 1)
-
-
 def _thin(values: Floats) -> Floats:
     """Reading the terms from memory is much of the work, and most features have no value but 1."""
     return np.broadcast_to(1.0, len(values)) if (values == 1).all() else values
@@ -275,8 +273,10 @@ def _score(
             if end - first == width:
                 add_multiple(scores, cell * width, weights, first, width, values[entry])
             else:
-                for place in range(first, end):
-                    scores[cell * width + labels[place]] += values[entry] * weights[place]
+                # Unsigned places need no test for counting from the end.
+                value, row = values[entry], np.uint64(cell * width)
+                for place in range(np.uint64(first), np.uint64(end)):
+                    scores[row + labels[place]] += value * weights[place]
 
 
 @kernel
@@ -285,5 +285,6 @@ def _add_squares(
 ) -> None:
     for cell, word in enumerate(words):
         for entry in range(bounds[word], bounds[word + 1] if word >= 0 else 0):
-            for place in range(starts[numbers[entry]], starts[numbers[entry] + 1]):
-                total[place] += values[entry] ** 2 * by_cell[cell, labels[place]]
+            square, variances = values[entry] ** 2, by_cell[cell]
+            for place in range(np.uint64(starts[numbers[entry]]), np.uint64(starts[numbers[entry] + 1])):
+                total[place] += square * variances[labels[place]]
