@@ -113,7 +113,7 @@ def test_an_output_may_lie_in_the_input_folder(data):
         ("rank entities-2 names -o tasks.jsonl", ".json"),
         ("align bitext.tsv -o links.json", ".tsv"),
         ("align bitext.tsv --save m.plait.gz", ".plait"),
-        ("project columns.txt names -o out.jsonl", ".conll"),
+        ("project columns.txt names -o out.xlsx", ".conll"),
         ("train mixture table.csv -o model.pkl", ".plait"),
     ],
 )

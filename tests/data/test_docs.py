@@ -202,3 +202,28 @@ def test_texts_that_nobody_annotated_become_open_tasks():
 def test_a_page_shows_what_a_file_holds(name, shown):
     plait.write(plait.read(FIXTURES / name), "a.html")
     assert Path("a.html").read_text().count(shown) >= 3
+
+
+def test_a_sheet_of_answers_is_scored_by_its_predicted_column():
+    gold = write("a.csv", "Message,Intent\nfly me home,go\nplay some jazz,play\nwho knows,\n")
+    answers = write("b.csv", "Message,Intent,predicted_intent\nfly me home,go,go\nplay some jazz,play,go on\n")
+    with pytest.warns(InputWarning, match="line 4: .*no intent was chosen are left out: 1"):
+        assert plait.score(gold, answers)["intent_accuracy"] == 50
+
+
+@pytest.mark.parametrize("text", ["the dog ||| el perro ||| 1-1\n", "the dog\tel perro\t1-1\n"])
+def test_a_bitext_is_known_and_converted(text):
+    plait.write(plait.read(write("a.tsv", text)), "b.jsonl")
+    assert json.loads(Path("b.jsonl").read_text()) == {
+        "source": ["the", "dog"],
+        "target": ["el", "perro"],
+        "links": [[1, 1]],
+    }
+
+
+def test_a_model_of_intents_trains_on_a_sheet_and_fills_one(command):
+    write("a.csv", 'Ticket;Message;Intent\n1;"fly to Oslo; now";go\n2;play some jazz;play\n')
+    command("train", "intent", "a.csv", "-o", "model")
+    command("predict", "model", "a.csv", "-o", "b.csv")
+    rows = list(csv.DictReader(Path("b.csv").read_text().splitlines(), delimiter=";"))
+    assert [(row["Ticket"], row["predicted_intent"]) for row in rows] == [("1", "go"), ("2", "play")]

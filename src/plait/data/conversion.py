@@ -1,15 +1,20 @@
 """Whole files as lists of `Doc`s, and back."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from plait.data import formats
 from plait.data.doc import Doc
-from plait.data.files import PathLike, extension, writing
+from plait.data.files import PathLike, Source, extension, is_path, writing
 from plait.data.options import ReadOptions, WriteOptions
 from plait.data.outputs import check_ending
 from plait.data.tokens import over_characters
 from plait.errors import InputError, warn
+
+# Two sides with bars between, two trees, or two sides and their links. Tabs alone may as well part a sheet's cells.
+_PAIR = re.compile(r"[^{\[].* \|\|\| .*|\(.*\)\t\(.*|(?=[^\t]* )[^\t]*\t[^\t]*\t([0-9]+[-?p][0-9]+ ?)+")
 
 
 def read(source: Any, format: str | None = None, column: str | None = None, labels: Sequence[str] = ()) -> list[Doc]:
@@ -23,6 +28,8 @@ def read(source: Any, format: str | None = None, column: str | None = None, labe
     Raises:
         InputError: the file is not well formed.
     """
+    if format is None and column is None and is_path(source) and Path(source).is_file():
+        format = "bitext" if _PAIR.fullmatch(Source(source).first_line()) else None
     return _without_fillers(formats.read(source, ReadOptions(column=column, tag_names=labels, format=format)))
 
 

@@ -24,6 +24,7 @@ class ReadOptions(NamedTuple):
         marks: of partial tags.
         whole: a file is one text.
         expect_conllu: half of its fields are enough to know CoNLL-U by, so that a damaged row is reported as such.
+        predicted: a spreadsheet's `predicted_intent` and the like are read in place of the gold's column beside them.
         format: its name, if the file is not to be known by its ending and its first line.
     """
 
@@ -39,6 +40,7 @@ class ReadOptions(NamedTuple):
     target_text: Any = None
     links: Any = None
     link_base: int | None = None
+    predicted: bool = False
     format: str | None = None
 
     @property

@@ -51,10 +51,15 @@ def read_json(source: Source, options: ReadOptions) -> Iterator[Doc]:
 
 
 def read_table(source: Source, options: ReadOptions) -> Iterator[Doc]:
-    records = read_sheet(source.lines(), source.name, options.column)
-    return of_records(
-        _with_spans(records) if options.gold and options.layer in ("spans", "columns") else records, options
-    )
+    records: Records = read_sheet(source.lines(), source.name, options.column, options.predicted)
+    if options.gold and options.layer in ("spans", "columns"):
+        records = _with_spans(records)
+    elif options.gold:
+        # An empty cell is an intent that nobody chose.
+        records = (
+            (row | {"intent": []} if row.get("intent", row.get("label")) == "" else row, at) for row, at in records
+        )
+    return of_records(records, options)
 
 
 def read_rasa_examples(source: Source, options: ReadOptions) -> Iterator[Doc]:

@@ -40,7 +40,7 @@ def score(
     paths, wanted = (gold, predicted), {"confusion": confusion, "errors": errors}
     kinds = [_kind(path) for path in paths]
     if "texts" in kinds:
-        right, answers = (list(read(path, ReadOptions("spans", tag_names=labels))) for path in paths)
+        right, answers = _read_texts(gold, labels, False), _read_texts(predicted, labels, True)
         if all(any(doc.intent for doc in side) for side in (right, answers)):
             return IntentMetric(None, False, **wanted).over(_by_text(with_intents(right), answers, predicted))
         return SpanMetric(**wanted).over(_by_text(right, answers, predicted))
@@ -67,6 +67,12 @@ def _kind(path: PathLike) -> str:
     if name == "columns" and (links := links_in(source.first_line())) is not None and links.links:
         return "links"
     return {"columns": "columns", "conllu": "CoNLL-U", "trees": "trees"}.get(name, "texts")
+
+
+def _read_texts(path: PathLike, labels: Sequence[str], is_predicted: bool) -> list[Doc]:
+    """A spreadsheet may have intents and no spans."""
+    layer = None if format_of(Source(path), ReadOptions("spans")) == "table" else "spans"
+    return list(read(path, ReadOptions(layer, tag_names=labels, predicted=is_predicted)))
 
 
 def _in_step(gold: Iterable[_Item], predicted: Iterable[_Item], name: object) -> Iterator[tuple[_Item, _Item]]:

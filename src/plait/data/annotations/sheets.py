@@ -19,20 +19,20 @@ from plait.data.views import as_record
 from plait.display.showing import as_text_cell, from_text_cell
 from plait.errors import InputError
 
-_SAMPLE = 200
+_SAMPLE, _PREDICTED = 200, "predicted_"
 # A table that was copied from Markdown ends with its fence.
 _NO_ROWS = ("", "```")
-_KNOWN_NAMES = ("text", "intent", "label", *SPAN_KEYS)
+_KNOWN_NAMES = ("text", "intent", *SPAN_KEYS, *(_PREDICTED + key for key in ("intent", *SPAN_KEYS)))
 _USUAL_NAME = re.compile(r"(text|intent|label|id|query|utterance|sentence|message|body|address)s?", re.IGNORECASE)
 _SENTENCE_NAME = re.compile(r"(sent|sentence)([ _]?(#|id|number))?", re.IGNORECASE)
 _WORD_NAME = re.compile("word|token|form", re.IGNORECASE)
-# Of a record's keys, those that are no more than the steps to its spans.
-_NOT_CELLS = ("tokens", "tags", "tag_probabilities")
+# Of a record's keys, those that are no more than the steps to its spans or its tree.
+_NOT_CELLS = ("tokens", "tags", "tag_probabilities", "nodes")
 
 Records = Iterator[tuple[dict[str, Any], SourceLocation]]
 
 
-def read_sheet(lines: Iterable[str], name: str, column: str | None = None) -> Records:
+def read_sheet(lines: Iterable[str], name: str, column: str | None = None, predicted: bool = False) -> Records:
     """A record for each text. Without a header, the other columns are named by their numbers."""
     table = parse_table(lines, name)
     rows = (
@@ -54,6 +54,8 @@ def read_sheet(lines: Iterable[str], name: str, column: str | None = None) -> Re
     header = sample[0].cells if has_header else ["text"] if len(top) == 1 else keys
     keys = [f"column {at + 1}" if key == "text" else key for at, key in enumerate(keys)]
     keys[text_column] = "text"
+    if predicted:
+        keys = [key.removeprefix(_PREDICTED) for key in keys]
     for line, cells in itertools.chain(sample[1:] if has_header else sample, rows):
         cells = _fitted(cells, len(keys), name, line)
         record: dict[str, Any] = dict(zip(keys, map(str.strip, cells)))
@@ -73,7 +75,7 @@ def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
     docs, given = itertools.chain([first], docs), first.location.row
     delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
     by_word = isinstance(first, Doc) and bool(
-        {*(first.predicted or first.label_columns())} - {"tags", "spans", "intent"}
+        {*(first.predicted or first.label_columns())} - {"tags", "spans", "intent", "tree"}
     )
     rows = _word_rows(docs) if by_word else map(_text_row, docs)
     # Records may each have their own fields, so the header must wait for the last.
@@ -99,7 +101,7 @@ def _text_row(doc: Doc) -> dict[str, Any]:
     answers = {
         key: value for key, value in as_record(doc.replace(fields={})).items() if key in record and key != "text"
     }
-    return row | {f"predicted_{key}" if key in taken else key: value for key, value in answers.items()}
+    return row | {_PREDICTED + key if key in taken else key: value for key, value in answers.items()}
 
 
 def _word_rows(docs: Iterable[Doc]) -> Iterator[dict[str, Any]]:
