@@ -103,9 +103,12 @@ def test_going_on_adds_gold_to_a_model_without_and_new_words_to_its_lexicon():
     model = Aligner().fit_text(TEXT)
     before = model.evaluate(TEST)["aer"]
     assert model.fit_more(GOLD, epochs=4).evaluate(TEST)["aer"] < before - 3
-    text = [([*source, "quux"], ["zork", *target]) for source, target, _ in TEXT[:40]]
-    unknown = model.predict(text[:1])[0].marginals[-1, 0]
-    assert model.fit_more(GOLD[:4], text=text).predict(text[:1])[0].marginals[-1, 0] > 10 * unknown
+    text, test = (
+        [([f"q{word}" for word in source], [f"j{word}" for word in target], links) for source, target, links in pairs]
+        for pairs in (TEXT, TEST)
+    )
+    unknown = model.evaluate(test)["aer"]
+    assert model.fit_more(GOLD[:4], text=text).evaluate(test)["aer"] < unknown / 2
     assert model.evaluate(TEST)["aer"] < before - 3
 
 
