@@ -139,6 +139,7 @@ def test_any_format_that_holds_a_layer_gives_it():
     [
         ("a.mrg", PENN, "spans", "no spans"),
         ("a.mrg", PENN, "dependencies", "no heads"),
+        ("a.csv", "word,tag\nOslo,B-LOC\n", "columns", "separated by commas"),
         ("a.conllu", CONLLU, "tree", "no tree"),
         ("a.csv", "text,intent\nhi there,greet\n", "spans", "no column holds spans"),
     ],
@@ -189,6 +190,24 @@ def test_answers_join_a_sheet_s_own_columns_and_stay_text():
         ["-7", "'+1 555", "old", "'=cmd, now", "'@go", "0.5", "[]"],
     ]
     assert plait.read("b.csv", column="Query")[0].text == "=cmd, now"
+
+
+def test_a_sheet_comes_back_as_it_was_unless_its_docs_have_changed():
+    docs = plait.read(write("a.csv", text := "ID;Message;Intent\n7; fly me home;go\n"))
+    plait.write(docs, "b.csv")
+    assert Path("b.csv").read_text() == text
+    docs[0].intent = "stay"
+    assert [(doc.intent, doc.fields["ID"]) for doc in through(docs, "b.csv")] == [("stay", "7")]
+
+
+def test_pairs_go_in_a_sheet():
+    plait.write(plait.read(write("a.txt", "the dog ||| el perro ||| 1-1\n")), "b.csv")
+    assert Path("b.csv").read_text() == "source,target,links\nthe dog,el perro,1-1\n"
+
+
+def test_heads_in_json_are_checked():
+    with pytest.raises(InputError, match="HEAD is '5'"):
+        plait.read([{"tokens": ["a"], "heads": [5]}])
 
 
 def test_texts_that_nobody_annotated_become_open_tasks():

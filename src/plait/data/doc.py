@@ -156,6 +156,9 @@ class Doc:
                 raise self.location.fault(f"the heads form a cycle through word {word}", word - 1)
         return heads[1:]
 
+    def check_heads(self) -> None:
+        _ = self.heads
+
     @property
     def end(self) -> int:
         return self.start + len(self.text)

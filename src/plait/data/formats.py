@@ -57,6 +57,7 @@ def _write_lines(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
     return (" ".join(doc.text.splitlines()) + "\n" for doc in docs if not doc.is_filler)
 
 
+_SHEET_HEADER = re.compile(r"\b(sent|sentence|entities|slots|spans|text)\b", re.IGNORECASE)
 _WORD_AND_LABELS = re.compile(rf"\S+\t.*|-DOCSTART-.*|{texts.TAGGED_WORD.pattern}")
 # What a `Doc` may have that a format cannot hold, as a message names it.
 SPANS, DETAILS, INTENTS, FIELDS = "spans", "the values and roles of spans", "intents", "other fields, such as IDs"
@@ -212,8 +213,11 @@ def _format_of_folder(source: Source, options: ReadOptions) -> str:
 
 def _is_sheet(source: Source, options: ReadOptions) -> bool:
     """TSV may also be a word a line, which is how a task over words takes it unless the header says otherwise."""
-    if extension(source.path) == ".csv" or options.column is not None or options.of_queries:
+    if options.column is not None or options.of_queries:
         return True
+    if extension(source.path) == ".csv":
+        # Words and tags with commas between get the message of the columns' reader, which says what is expected.
+        return options.layer != "columns" or not options.gold or bool(_SHEET_HEADER.search(source.first_line()))
     if options.layer in ("spans", "text") and not options.gold:
         return not conllu.opens_conllu(source.first_row(), is_expected=False)
     names = source.first_line().lower().split("\t")

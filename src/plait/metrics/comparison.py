@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from plait.data.doc import Doc
-from plait.data.files import PathLike, Source, read_lines, source_name
+from plait.data.files import PathLike, Source, extension, read_lines, source_name
 from plait.data.formats import format_of, read
 from plait.data.layers import with_intents
 from plait.data.options import ReadOptions
@@ -61,7 +61,7 @@ def score(
 def _kind(path: PathLike) -> str:
     if str(path) == "-" or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())):
         raise InputError("this is read twice, so it must be a file and not a pipe", source_name(path))
-    name = format_of(source := Source(path), ReadOptions("columns"))
+    name = format_of(source := Source(path), ReadOptions("spans" if extension(path) == ".csv" else "columns"))
     if name not in ("brat", "rasa", "seq.in") and not source.first_line():
         raise InputError("there is nothing to score", path)
     if name == "columns" and (links := links_in(source.first_line())) is not None and links.links:

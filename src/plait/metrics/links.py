@@ -30,7 +30,8 @@ class LinkMetric(Metric):
         for i, k in sorted((sure - links) | (links - possible)) if self.errors else ():
             source, partner = gold.source, f"{gold.target.forms[k]} ({i}-{k})"
             kind, labels = ("missed link", (partner, None)) if (i, k) in sure else ("spurious link", (None, partner))
-            self.mistakes.append(mistake(kind, source.text, *(source.offsets or [])[i], *labels, gold.location))
+            start, end = (source.offsets or [])[i]
+            self.mistakes.append(mistake(kind, source.text, start, end, labels[0], labels[1], gold.location))
 
     def figures(self) -> Report:
         precision, recall = percent(self.right_possible, self.predicted), percent(self.right_sure, self.sure)

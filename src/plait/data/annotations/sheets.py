@@ -67,23 +67,36 @@ def read_sheet(lines: Iterable[str], name: str, column: str | None = None, predi
         yield record, SourceLocation(name, line, "table", row=SheetRow(header, cells, table.delimiter))
 
 
-def write_sheet(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
+def write_sheet(items: Iterable[Any], options: WriteOptions) -> Iterator[str]:
     """A cell that a spreadsheet would take for a formula gets an apostrophe. Lists, such as spans, are JSON."""
-    docs = (doc for doc in docs if not doc.is_filler)
-    if (first := next(docs, None)) is None:
+    items = (item for item in items if not item.is_filler)
+    if (first := next(items, None)) is None:
         return
-    docs, given = itertools.chain([first], docs), first.location.row
-    delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
-    by_word = isinstance(first, Doc) and bool(
-        {*(first.predicted or first.label_columns())} - {"tags", "spans", "intent", "tree"}
-    )
-    rows = _word_rows(docs) if by_word else map(_text_row, docs)
-    # Records may each have their own fields, so the header must wait for the last.
-    opening = list(itertools.islice(rows, 1) if given or (first.predicted and not first.fields) else rows)
+    items, given, absent = itertools.chain([first], items), first.location.row, ""
+    header: Sequence[str] = ()
+    rows: Iterator[dict[str, Any]]
+    if not isinstance(first, Doc):
+        rows = map(_pair_row, items)
+    elif {*(first.predicted or first.label_columns())} - {"tags", "spans", "intent", "tree"}:
+        rows, absent = _word_rows(items), "_"
+    elif given and (first.predicted or all(map(_is_as_read, items := list(items)))):
+        rows, header = map(_given_row, items), given.header
+    else:
+        rows = map(_text_row, items)
+    # Records may each have their own fields, and then the header must wait for the last.
+    is_uniform = header or not isinstance(first, Doc) or (first.predicted and not first.fields)
+    opening = list(itertools.islice(rows, 1) if is_uniform else rows)
     keys = list(dict.fromkeys(key for row in opening for key in row))
-    yield _line([*given.header, *keys[len(given.header) :]] if given and not by_word else keys, delimiter)
+    delimiter = "\t" if options.ending == ".tsv" else ";" if given and given.delimiter == ";" else ","
+    yield _line([*header, *keys[len(header) :]], delimiter)
     for row in itertools.chain(opening, rows):
-        yield _line([row.get(key, "_" if by_word else "") for key in keys], delimiter)
+        yield _line([row.get(key, absent) for key in keys], delimiter)
+
+
+def _is_as_read(doc: Doc) -> bool:
+    cells = {None, "", *map(str.strip, doc.location.row.cells)} if doc.location.row else set()
+    said = doc.text.strip(), doc.intent, *(value for value in doc.fields.values() if value != [])
+    return not doc.spans and all(isinstance(value, str | None) and value in cells for value in said)
 
 
 def _pair_row(pair: Any) -> dict[str, Any]:
@@ -91,17 +104,15 @@ def _pair_row(pair: Any) -> dict[str, Any]:
 
 
 def _text_row(doc: Doc) -> dict[str, Any]:
-    record = {key: value for key, value in as_record(doc).items() if key not in _NOT_CELLS}
-    if (given := doc.location.row) is None:
-        return record if isinstance(doc, Doc) else _pair_row(doc)
-    row = {f"\0{at}": cell for at, cell in enumerate(given.cells)}
-    if not doc.predicted:
-        return row
-    taken = {name.strip().lower() for name in given.header}
-    answers = {
-        key: value for key, value in as_record(doc.replace(fields={})).items() if key in record and key != "text"
-    }
-    return row | {_PREDICTED + key if key in taken else key: value for key, value in answers.items()}
+    return {key: value for key, value in as_record(doc).items() if key not in _NOT_CELLS}
+
+
+def _given_row(doc: Doc) -> dict[Any, Any]:
+    """Its own cells by their places, and then any answers."""
+    header, cells, _ = doc.location.row or SheetRow((), (), "")
+    taken, row = {name.strip().lower() for name in header}, dict[Any, Any](enumerate(cells))
+    answers = _text_row(doc.replace(fields={})) if doc.predicted else {}
+    return row | {_PREDICTED + key if key in taken else key: value for key, value in answers.items() if key != "text"}
 
 
 def _word_rows(docs: Iterable[Doc]) -> Iterator[dict[str, Any]]:

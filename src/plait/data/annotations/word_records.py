@@ -37,7 +37,9 @@ def of_word_record(record: Any, location: SourceLocation) -> Doc:
     tree = read_one_tree(record["tree"], location).tree if isinstance(record.get("tree"), str) else None
     if "tags" in columns and not all(map(is_span_tag, columns["tags"])):
         columns["xpos" if tree else "column 2"] = columns.pop("tags")
-    return Doc(text, forms, columns, location, offsets=offsets, fields=fields, tree=tree)
+    doc = Doc(text, forms, columns, location, offsets=offsets, fields=fields, tree=tree)
+    doc.check_heads()
+    return doc
 
 
 def _columns(record: Mapping[str, Any]) -> dict[str, list[str]]:

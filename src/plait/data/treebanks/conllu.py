@@ -145,7 +145,7 @@ def running_text(sentences: Iterable[Doc]) -> str:
 
 def with_text(sentence: Doc, clean: Callable[[str], str] = str) -> Doc:
     """Set the text, tokens, comments and ID that its lines give. Its heads are checked, since it is now a tree."""
-    _ = sentence.heads
+    sentence.check_heads()
     comments = [composed(line) for line in sentence.location.lines if line.startswith("#")] or sentence.comments
     multiwords = _read_ranges(sentence, clean)
     tokens, spaces, words, first, misc = list[str](), list[str](), list[list[str]](), 0, sentence.column("misc")
