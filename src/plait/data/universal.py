@@ -17,6 +17,7 @@ _RENAMED |= {"mwe": "fixed", "name": "flat", "neg": "advmod"}
 _FEATURE, _VALUE = re.compile(r"[A-Z][A-Za-z0-9]*(\[[a-z0-9]+\])?"), re.compile("[A-Z0-9][A-Za-z0-9]*")
 
 
+@lru_cache(maxsize=65536)
 def valid_text(text: str) -> str:
     """For FORM and LEMMA: composed, with single spaces inside and none around."""
     return normalize("NFC", " ".join(text.split())) or "_"

@@ -16,6 +16,7 @@ from plait.data.doc import Doc
 from plait.data.location import SourceLocation
 from plait.data.parallel.pair import DocPair
 from plait.data.records import is_record, json_array
+from plait.data.spans import AnnotatedSpan
 from plait.data.tokens import are_strings
 
 # The key that the annotations of one task share.
@@ -215,9 +216,15 @@ def to_task(doc: Doc, score: float | None = None) -> dict[str, Any]:
     `score` is how sure the model is of all of its answer. Where labels are not spans, each word is one.
     """
     columns = [name for name in doc.predicted if name in doc.columns]
-    column = None if doc.predicted.keys() & {"spans", "intent"} or not columns else columns[0]
+    labelled = [name for name in columns if name != "head"]
+    spans = doc.spans if doc.predicted.keys() & {"spans", "intent"} or not labelled else doc.spans_of(labelled[0])
+    if "tree" in doc.predicted and doc.tree is not None and (offsets := doc.offsets):
+        spans = [
+            AnnotatedSpan(offsets[node.first][0], offsets[node.last][1], node.label, probability=node.probability)
+            for node in doc.tree.nodes
+        ]
     results: list[dict[str, Any]] = []
-    for number, span in enumerate(doc.spans if column is None else doc.spans_of(column), 1):
+    for number, span in enumerate(spans, 1):
         region = {"start": span.start, "end": span.end, "text": doc.text[span.start : span.end], "labels": [span.type]}
         results.append(
             {"id": f"span{number}", "from_name": _SPANS, "to_name": _TEXT, "type": "labels", "value": region}
