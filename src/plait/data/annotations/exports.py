@@ -41,6 +41,9 @@ def from_records(records: Records, options: ReadOptions) -> Iterator[Doc]:
     """One for each text that was annotated. All are read first, since what a field means may show in any."""
     accepted = _accepted(label_studio.annotations_of(list(records)))
     annotations = [_annotation(record, location, options) for record, location in accepted]
+    if all(record.keys().isdisjoint((_PRODIGY, label_studio.TASK)) for record, _, _ in annotations):
+        yield from _with_labels(annotations, options)
+        return
     by_text: dict[tuple[Any, ...], list[Doc]] = {}
     for number, ((record, _, _), doc) in enumerate(zip(annotations, _with_labels(annotations, options))):
         key = _PRODIGY if record.get(_PRODIGY) is not None else label_studio.TASK
@@ -133,6 +136,8 @@ def _with_labels(annotations: Sequence[_Annotation], options: ReadOptions) -> It
             doc.spans = checked_spans(spans, doc.text, doc.location, options.span_noun)
         elif options.keep and (tokens := tokens_of(record)) is not None:
             doc.forms, (doc.text, doc.offsets) = tokens, with_offsets(tokens, doc.text)
+        elif record:
+            doc.spans = []
         yield doc
 
 

@@ -42,6 +42,9 @@ class _Task(NamedTuple):
 
 def annotations_of(records: Sequence[tuple[Any, SourceLocation]]) -> Iterator[tuple[Any, SourceLocation]]:
     """In place of each task or row, a plain record for each of its annotations that counts. Other records stay."""
+    if not any(is_record(record) and ("data" in record or "annotation_id" in record) for record, _ in records):
+        yield from records
+        return
     tasks = _tasks(records)
     field = _text_field(list(tasks.values()))
     choices = [annotation.choices for task in tasks.values() for annotation in task.annotations]
