@@ -19,6 +19,8 @@ from plait.tasks import _CLASSES, _CONTINUOUS
 from plait.tasks.base.options import Options
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/writing-a-task.md").read_text("utf-8")
+# Of each source treebank that was made.
+TRANSLATIONS = {}
 TRUECASER = re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1]
 
 
@@ -78,7 +80,7 @@ class TaskSuite:
 
     def test_evaluate_scores_what_predict_writes(self, train, gold):
         """A model that has hardly learnt makes mistakes, which any use of the gold would hide."""
-        few = write(train.with_stem("few"), self.corpus(4, 0))
+        few = write(train.with_stem("few"), self.corpus(8, 3))
         weak = self.untrained().set_params(epochs=1).fit(few, **self.options(few))
         report = weak.evaluate(gold, **self.options(gold))
         if self.is_scored_as_written:
@@ -231,13 +233,11 @@ class TestBilingual(TaskSuite):
     task, ending, settings, least, is_scored_as_written = "bilingual", ".conllu", {"epochs": 1}, 0.7, False
 
     def corpus(self, count, seed):
-        source, self.translations[source], _ = corpora.parallel_treebank(min(count, 16), seed)
+        source, TRANSLATIONS[source], _ = corpora.parallel_treebank(min(count, 16), seed)
         return source
 
-    translations = {}
-
     def options(self, path):
-        return {"target_text": write(path.with_stem(f"{path.stem}-target"), self.translations[path.read_text("utf-8")])}
+        return {"target_text": write(path.with_stem(f"{path.stem}-target"), TRANSLATIONS[path.read_text("utf-8")])}
 
 
 def test_every_task_is_in_the_suite():

@@ -19,7 +19,7 @@ from plait.errors import InputError
 _WORDS = [("The", "DET", "O", 2), ("dog", "NOUN", "O", 3), ("saw", "VERB", "O", 0), ("Ada", "PROPN", "B-PER", 3)]
 _SENTENCES = [_WORDS, _WORDS[:3], [*_WORDS, ("Lovelace", "PROPN", "I-PER", 4), (".", "PUNCT", "O", 3)]] * 2
 _CHOICES: list[dict[str, Any]] = [{"probabilities": True}, {"n_best": 2}, {"keep": True}, {"as_json": True}]
-_CHOICES += [{"forecast": 1}, *({"decode": each} for each in ("map", "dual", "matching"))]
+_CHOICES += [{"forecast": 1}, *({"decode": method} for method in ("map", "dual", "matching"))]
 # Scores this sharp leave the fast paths, for the safe ones that a rare input needs.
 _SHARP = 1e3
 
@@ -52,7 +52,7 @@ def _sample(task: str, folder: Path, width: int = 2) -> Path:
             [n, r[0], r[0].lower(), r[1], r[1], "Foreign=Yes", r[3], "dep" if r[3] else "root"]
             for n, r in enumerate(rows, 1)
         )
-        return "".join("\t".join(map(str, each)) + "\t_\t_\n" for each in fields)
+        return "".join("\t".join(map(str, row)) + "\t_\t_\n" for row in fields)
 
     def pair(side: str, rows: list[Any]) -> str:
         return "\t".join([side, side, " ".join(f"{n}-{n}" for n in range(len(rows)))])
@@ -70,8 +70,8 @@ def _sample(task: str, folder: Path, width: int = 2) -> Path:
         ("joint", "tsv", lambda rows: pair(tree(rows), rows)),
         (task, "csv", lambda rows: ",".join(str(len(rows) ** 0.5 * n) for n in range(1, width + 1))),
     ]
-    _, extension, text = next(each for each in kinds if task in each[0].split())
-    (path := folder / f"sample.{extension}").write_text("".join(text(each) + "\n" for each in _SENTENCES), "utf-8")
+    _, extension, text = next(kind for kind in kinds if task in kind[0].split())
+    (path := folder / f"sample.{extension}").write_text("".join(text(rows) + "\n" for rows in _SENTENCES), "utf-8")
     return path
 
 
@@ -112,7 +112,7 @@ def _predict(model: Any, folder: Path) -> None:
             graph.unary.flat + _SHARP * np.random.default_rng(0).normal(size=len(graph.unary.flat))
         )
         q = plait.belief_propagation(sharp := graph._with(graph.factors, noise), 3)
-        for each in sharp.structures:
-            alone = each._under(noise.get(each.all_variables))
-            alone.solution, q.decode(each), q.log_partition
+        for structure in sharp.structures:
+            alone = structure._under(noise.get(structure.all_variables))
+            alone.solution, q.decode(structure), q.log_partition
             alone.solve(alone.state_scores, np.ones(len(alone.row_items)), "log_marginals")

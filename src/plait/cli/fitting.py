@@ -17,7 +17,8 @@ _MAIN_STAGES = ("training", "arcs")
 
 def earlier_model(path: str | Path, like: Any) -> Any:
     model = plait.tasks.load_task(path, like.get_params().get("features"))
-    if model.task != like.task:
+    # `plait train tagger` makes both.
+    if model.task != like.task and (like.task, model.task) != ("tagger", "product-tagger"):
         raise InputError(f"the model's task is {model.task}, not {like.task}", path)
     return model
 

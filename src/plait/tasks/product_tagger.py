@@ -63,11 +63,14 @@ class ProductTagger(ProductTaggerSettings, ColumnLabeller):
     def grow_tables(self) -> None:
         if len(self.tagsets) > 1 or len(self.tagsets[0]) > _MOST_TAGS:
             raise InputError(f"a product of experts takes one target, with at most {_MOST_TAGS} tags")
+        known = len(self.transitions[0].values) if self.transitions else 0
         super().grow_tables()
         # Latent states that started alike would stay alike.
         rng = np.random.default_rng(self.training.seed)
         for transition in self.transitions:
-            transition.values += _SPREAD * rng.normal(size=transition.values.shape)
+            noise = _SPREAD * rng.normal(size=transition.values.shape)
+            noise[:known, :known] = 0.0
+            transition.values += noise
 
     def templates(self, encoded: EncodedWords) -> Mapping[str, Templates]:
         texts, rng = super().templates(encoded)["words"].texts, np.random.default_rng(self.training.seed)

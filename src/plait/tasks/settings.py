@@ -47,9 +47,9 @@ class ColumnSettings(TaskSettings):
     inputs: Inputs = ()
 
     training_data = "CoNLL columns or CoNLL-U."
-    fit_options = ("checkpoint", "unknown", "either")
+    fit_options = ("checkpoint", "unknown", "either", "labels")
     predict_options = ("keep", "decode", "n_best")
-    evaluate_options = ("strict", "confusion", "decode", "errors")
+    evaluate_options = ("strict", "confusion", "decode", "errors", "labels")
     decodings = ("dual",)
 
 
@@ -82,7 +82,6 @@ class ProductTaggerSettings(ColumnSettings):
     gazetteer: Gazetteer = None
 
     task = "product-tagger"
-    can_continue = False
 
 
 @dataclass(eq=False)
@@ -103,7 +102,7 @@ class HMMSettings(ColumnSettings):
     task = "hmm"
     training_data = "CoNLL columns or CoNLL-U. With --states, words alone will do."
     training_settings = ("epochs", "patience", "seed")
-    fit_options = ("unknown", "either", "init")
+    fit_options = ("unknown", "either", "init", "labels")
 
 
 @dataclass(eq=False)

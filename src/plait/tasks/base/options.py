@@ -52,7 +52,7 @@ class Options:
     document: Annotated[bool, Flag("Entities: the whole file is one text.")] = False
     unknown: Annotated[str | None, Flag("The label that stands for any label, such as ?.", "MARK")] = None
     either: Annotated[str | None, Flag("What joins a word's allowed labels, such as |.", "MARK")] = None
-    labels: Annotated[Sequence[str], Flag("Entities: the names of tags that are numbers, in order.", "O,B-PER,…")] = ()
+    labels: Annotated[Sequence[str], Flag("The names of tags that are numbers, in order.", "O,B-PER,…")] = ()
     target_text: Annotated[Any, Flag("The target sentences, if the main file has only the source.", "FILE")] = None
     links: Annotated[Any, Flag("Gold links in Pharaoh or NAACL form, if not in a third field.", "FILE")] = None
     link_base: Annotated[

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from plait.caching import cached_property
+from plait.data.annotations.rasa import Lexicon, read_lexicon
 from plait.data.files import source_name
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
@@ -41,6 +43,11 @@ class TrainingData(list[Any]):
         super().__init__(docs)
         self.source, self.name, self.dev, self.options = source, source_name(source), dev, options
         self.progress, self.choices, self.earlier = progress, choices, earlier
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        """The synonyms, lookups and regexes that come with Rasa's data."""
+        return read_lexicon(self.source)
 
     def training(self, defaults: Training) -> Training:
         """A task's defaults, which may depend on the data, under the user's own choices."""

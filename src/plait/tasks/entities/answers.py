@@ -90,8 +90,7 @@ def beside_kept(found: list[AnnotatedSpan], kept: Sequence[AnnotatedSpan], may_o
 
 def drop_open_spans(doc: Doc, marks: Marks) -> None:
     """Where its tags are partial, a doc's spans are those of the tags that are whole."""
-    tags = doc.tags or []
+    if (tags := doc.tags or []) and doc.offsets is None:
+        raise doc.location.fault('these tags need their "tokens"')
     if (whole := [tag if marks.options(tag) == (tag,) else OUTSIDE for tag in tags]) != tags:
         doc.spans = [AnnotatedSpan(*span) for span in over_characters(whole, doc.offsets or [])]
-    elif doc.offsets is None and tags:
-        raise doc.location.fault('tags need their "tokens"')

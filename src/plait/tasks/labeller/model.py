@@ -91,7 +91,7 @@ class Labeller(WordTask):
         return [Head(tagset.states, groups=tagset.by_type, is_choice=True) for tagset in self.tagsets]
 
     def initialize(self, docs: TrainingData) -> EncodedWords:
-        encoded = self.training_words(docs, self.lexicon(docs))
+        encoded = self.training_words(docs, docs.lexicon)
         tagsets = self.fit_labels(docs, encoded)
         new = [state for tagset, old in zip(tagsets, self.tagsets) for state in tagset.states[len(old) :]]
         if new and self.encoding:
@@ -100,9 +100,6 @@ class Labeller(WordTask):
         self.grow_tables()
         encoded.costs = self.costs(encoded)
         return self.prepare(docs, encoded, self.training_heads(encoded))
-
-    def lexicon(self, docs: TrainingData) -> Lexicon | None:
-        return None
 
     def training_heads(self, encoded: EncodedWords) -> list[Head]:
         return self.heads()

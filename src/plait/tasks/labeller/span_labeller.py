@@ -44,9 +44,6 @@ class SpanLabeller(Labeller):
         """Which items are the first of a text."""
         return np.ones(len(encoded.sizes), dtype=bool)
 
-    def lexicon(self, docs: TrainingData) -> Lexicon:
-        return read_lexicon(docs.source)
-
     def train(self, docs: TrainingData) -> None:
         """Further layers that are there go on from their weights."""
         encoded, seed = self.initialize(docs), self.training.seed
@@ -56,7 +53,7 @@ class SpanLabeller(Labeller):
             earlier, progress = self.further[number : number + 1], in_stage(f"layer {number + 2}", docs.progress)
             how = encoded.words, self.opens_text(encoded), self.resources, seed, progress
             self.further[number : number + 1] = [trained_layer(earlier[0] if earlier else None, spans, *how)]
-        self.details = self.details.trained(docs, self.lexicon(docs).synonyms, seed)
+        self.details = self.details.trained(docs, docs.lexicon.synonyms, seed)
 
     def further_spans(self, encoded: EncodedWords, calibrated: Platt) -> Iterator[tuple[int, AnnotatedSpan]]:
         """Each with the item that it starts in."""
