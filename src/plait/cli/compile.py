@@ -32,9 +32,9 @@ def compile_kernels(
 ) -> None:
     """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for each in _trained(Path(folder)) if model is None else [options.load(model, features)]:
-            _predict(each, Path(folder))
-            note(f"compiled for the task {each.task}")
+        for trained in _trained(Path(folder)) if model is None else [options.load(model, features)]:
+            _predict(trained, Path(folder))
+            note(f"compiled for the task {trained.task}")
 
 
 def _sample(task: str, folder: Path, width: int = 2) -> Path:

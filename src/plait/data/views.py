@@ -81,7 +81,19 @@ def as_record(doc: "Doc | DocPair") -> dict[str, Any]:
 
 
 def span_record(span: AnnotatedSpan, text: str) -> dict[str, Any]:
-    record = {"type": span.type, "text": text[span.start : span.end], "start": span.start, "end": span.end}
+    start, end, kind = span
+    record = {"type": kind, "text": text[start:end], "start": start, "end": end}
+    return _with_details(record, span)
+
+
+def _slot_record(slot: AnnotatedSpan, text: str) -> dict[str, Any]:
+    """As `span_record`, in the order in which a query's answer has its keys."""
+    start, end, kind = slot
+    record = {"type": kind, "start": start, "end": end, "probability": slot.probability, "text": text[start:end]}
+    return _with_details(record, slot) if slot.value or slot.role or slot.group else record
+
+
+def _with_details(record: dict[str, Any], span: AnnotatedSpan) -> dict[str, Any]:
     for name in ("probability", "value", "role", "group"):
         if (detail := getattr(span, name, None)) is not None:
             record[name] = detail
@@ -111,8 +123,7 @@ def _query_record(doc: Doc) -> dict[str, Any]:
     record |= {"tags": doc.tags or [], "tag_probabilities": list(doc.probabilities("tags")), **_ranked(doc, "tags")}
     if doc.typicality is not None:
         record["typicality"] = doc.typicality
-    order = dict.fromkeys(["type", "start", "end", "probability", "text"])
-    record["slots"] = [order | span_record(span, doc.text) for span in doc.spans]
+    record["slots"] = [_slot_record(slot, doc.text) for slot in doc.spans]
     return record if doc.in_scope is None else record | {"in_scope": doc.in_scope}
 
 

@@ -32,6 +32,7 @@ from plait.tasks.calibration import Calibration
 
 # Of an English word and its space, for a text that is not yet cut into words.
 _CHARACTERS_A_WORD = 5
+_DEFAULTS = Options()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -202,6 +203,8 @@ class Predictor(TaskSettings, Model):
             yield view
 
     def _options(self, method: str, values: Sequence[Any], named: dict[str, Any]) -> Options:
+        if not (values or named):
+            return _DEFAULTS
         names = self.options_of(method)
         if len(values) > len(names) or (unknown := named.keys() - {*names[len(values) :], "calibrate"}):
             wrong = "so many arguments" if len(values) > len(names) else repr(min(unknown))

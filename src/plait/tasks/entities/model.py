@@ -36,7 +36,7 @@ from plait.tasks.entities.splitter import MOST_LENGTH, Splitter, on_its_own
 from plait.tasks.entities.structures import Flat, Nested, SpanGraph
 from plait.tasks.entities.threshold import THRESHOLD, best_f1, best_threshold
 from plait.tasks.labeller.constraints import LabelConstraints
-from plait.tasks.labeller.span_labeller import SpanLabeller
+from plait.tasks.labeller.span_labeller import SpanLabeller, in_order
 from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.settings import EntitySettings
 
@@ -254,7 +254,8 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
             answers.drop_open_spans(doc, options.marks)
         for doc, sentences in zip(docs, self._by_text(docs, options)):
             found = [span for part in sentences for span in part.spans if (span.probability or 0.0) > threshold]
-            self.set_spans(doc, answers.beside_kept(found, doc.spans, self.is_nested) if options.keep else found)
+            doc.spans = in_order(answers.beside_kept(found, doc.spans, self.is_nested) if options.keep else found)
+            self.details.add_to(doc)
             doubts = [share for part in sentences for share in part.confidence.probabilities]
             doc.annotate("spans", None, doubts, None, answers.best_readings(doc.text, sentences, options.n_best))
         return docs

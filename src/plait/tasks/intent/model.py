@@ -10,8 +10,7 @@ import numpy as np
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
 from plait.data.marks import Marks
-from plait.data.spans import OUTSIDE, AnnotatedSpan, Span
-from plait.data.tokens import over_characters
+from plait.data.spans import OUTSIDE, AnnotatedSpan, Span, read_spans
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.normalizer import Normalizer
@@ -36,7 +35,7 @@ from plait.tasks.labeller.beliefs import ChainBeliefs
 from plait.tasks.labeller.constraints import LabelConstraints
 from plait.tasks.labeller.layers import deal
 from plait.tasks.labeller.margins import class_costs
-from plait.tasks.labeller.span_labeller import SpanLabeller
+from plait.tasks.labeller.span_labeller import SpanLabeller, in_order
 from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.labeller.tokens import graph_on_tokens
 from plait.tasks.settings import IntentSettings
@@ -195,12 +194,19 @@ class IntentModel(IntentSettings, SpanLabeller):
         for item, slot in self.further_spans(encoded, self.calibrations[f"{_SLOTS}.spans"]):
             more.setdefault(item, []).append(slot)
         for item, doc in enumerate(docs):
-            tagged = zip(over_characters(doc.column("tags"), doc.offsets or []), doc.predicted["tags"][1] or ())
-            slots = [AnnotatedSpan(*span, probability=share) for span, share in tagged]
-            kept = self.tokenizer.further_slots(doc) if options.keep else ()
-            self.set_spans(doc, [*slots, *more.get(item, ()), *(AnnotatedSpan(*s, probability=1.0) for s in kept)])
+            tagged = zip(read_spans(doc.columns["tags"]), doc.predicted["tags"].span_probabilities or ())
+            offsets, kept = doc.offsets or [], self.tokenizer.further_slots(doc) if options.keep else ()
+            slots = [
+                AnnotatedSpan(offsets[start][0], offsets[end - 1][1], kind, None, None, None, share)
+                for (start, end, kind), share in tagged
+            ]
+            others = [*more.get(item, ()), *(AnnotatedSpan(*slot, probability=1.0) for slot in kept)]
+            doc.spans = in_order(slots + others) if others else slots
+            self.details.add_to(doc)
         if self.scope:
-            self._judge_scope(self.scope, encoded, self.threshold if options.threshold is None else options.threshold)
+            self._judge_scope(
+                self.scope, encoded, check_share(self.threshold) if options.threshold is None else options.threshold
+            )
         elif options.threshold is not None:
             raise InputError("this model was trained with no measure of scope; train it again")
 
@@ -209,7 +215,7 @@ class IntentModel(IntentSettings, SpanLabeller):
         is_outside = np.array([of_doc[token] == OUTSIDE for of_doc, owners in tags for token in owners], dtype=bool)
         intents = np.array([self.tagsets[_INTENT].states.index(doc.intent) for doc in encoded.docs])
         for doc, share in zip(encoded.docs, scope.typicality(encoded.words, is_outside, intents).tolist()):
-            doc.typicality, doc.in_scope = share, share >= check_share(threshold)
+            doc.typicality, doc.in_scope = share, share >= threshold
 
     def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
         super().add_outcomes(outcomes, [self.tokenizer.add_tags(doc.replace()) for doc in gold], options)

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from plait.tasks.labeller.tokens import labels_on_words
 
 MOST_TOKENS = 2_000
 
+_ONE_WORD = re.compile(r"[A-Za-z]+|[0-9]+|[!-~]")
 _CLOSING = regex.compile(r"[\p{Terminal_Punctuation}…]")
 # A mark that is never outside a slot draws in its neighbours, so it must begin or end one in this share of queries.
 _OFTEN = 1e-3
@@ -95,9 +97,12 @@ class Tokenizer(NamedTuple):
     def tokenize(self, query: Doc, on_spaces: bool = False, cuts: Sequence[int] = ()) -> None:
         """Give it tokens, unless it has them. None goes across any of the `cuts`."""
         if query.offsets is None:
-            rule, text = between_spaces if on_spaces and not cuts else self._tokens, query.text
-            parts = ((start, rule(text[start:end])) for start, end in itertools.pairwise([0, *cuts, len(text)]))
-            query.offsets = [(start + first, start + last) for start, part in parts for first, last in part]
+            text = query.text
+            if cuts:
+                parts = ((at, self._tokens(text[at:end])) for at, end in itertools.pairwise([0, *cuts, len(text)]))
+                query.offsets = [(at + start, at + end) for at, part in parts for start, end in part]
+            else:
+                query.offsets = between_spaces(text) if on_spaces else self._tokens(text)
             query.forms = [text[start:end] for start, end in query.offsets]
         _check_length(query, len(query))
 
@@ -121,12 +126,10 @@ class Tokenizer(NamedTuple):
 
     def read(self, query: Doc, normalizer: Normalizer, keep: bool = False) -> tuple[Sequence[str], list[int]]:
         """The words that a model reads, and each one's token. With `keep`, a mark in a slot is read, whatever it is."""
-        words, owners = list[str](), list[int]()
-        for number, token in enumerate(query.forms):
-            is_whole = self.rule == "at-ends" or (token.isascii() and token.isalpha())
-            pieces = [token] if is_whole else [token[start:end] for start, end in RULES[self.rule](token)]
-            words += pieces
-            owners += [number] * len(pieces)
+        words, owners = query.forms, list(range(len(query)))
+        if self.rule != "at-ends" and not all(map(_ONE_WORD.fullmatch, words)):
+            parts = [(token[start:end], at) for at, token in enumerate(words) for start, end in RULES[self.rule](token)]
+            words, owners = [word for word, _ in parts], [token for _, token in parts]
         if self.compounds.cuts:
             text, offsets = with_offsets(words)
             cut = [

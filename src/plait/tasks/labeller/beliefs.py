@@ -55,16 +55,16 @@ class ChainBeliefs(NamedTuple):
         of_states = marginals[self.chain.row_items[:, None], np.arange(states.shape[1]), states].tolist()
         steps = self.chain._steps_back(states).tolist()
         spans = [(item, start, end) for item, sentence in enumerate(tags) for start, end, _ in read_spans(sentence)]
-        exact = [
-            sum(of_states[r][end - 1] * math.prod(steps[r][start : end - 1]) for r in range(*firsts[item : item + 2]))
-            for item, start, end in spans
-        ]
+        exact = [0.0] * len(spans)
+        for number, (item, start, end) in enumerate(spans):
+            for row in range(firsts[item], firsts[item + 1]):
+                exact[number] += of_states[row][end - 1] * math.prod(steps[row][start : end - 1])
         shares = self.calibration["spans"](exact, self.novelty[[item for item, _, _ in spans]])
         of_spans: list[list[float]] = [[] for _ in tags]
         for (item, start, end), share in zip(spans, shares.tolist()):
             of_spans[item].append(rounded(share))
-            for word in range(start, end):
-                of_tags[item][word] = max(of_tags[item][word], round(share, 4))
+            if min(of_tags[item][start:end]) < (least := round(share, 4)):
+                of_tags[item][start:end] = [max(of_tag, least) for of_tag in of_tags[item][start:end]]
         return of_spans
 
     def _ranked(self, tagset: Tagset, count: int) -> list[list[dict[str, Any]]]:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc, Predicted
 from plait.data.marks import Marks
 from plait.errors import InputError

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.data.annotations.rasa import Lexicon, read_lexicon
-from plait.data.doc import Doc
 from plait.data.spans import AnnotatedSpan, Span
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools
@@ -79,13 +77,12 @@ class SpanLabeller(Labeller):
         super().check()
         self.details.check()
 
-    def set_spans(self, doc: Doc, spans: Sequence[AnnotatedSpan]) -> None:
-        """Each once, with its greatest probability, before those inside it, and with its details."""
-        distinct = dict[Span, AnnotatedSpan]()
-        for span in spans:
-            if span not in distinct or (span.probability or 0.0) > (distinct[span].probability or 0.0):
-                distinct[span] = span
-        doc.spans = sorted(distinct.values(), key=lambda span: (span.start, -span.end))
-        for span in doc.spans:
-            span.probability = rounded(span.probability or 0.0)
-        self.details.add_to(doc)
+
+def in_order(spans: Sequence[AnnotatedSpan]) -> list[AnnotatedSpan]:
+    """Each once, with its greatest probability rounded, and before those inside it."""
+    distinct = dict[Span, AnnotatedSpan]()
+    for span in spans:
+        span.probability = rounded(span.probability or 0.0)
+        if span not in distinct or span.probability > (distinct[span].probability or 0.0):
+            distinct[span] = span
+    return sorted(distinct.values(), key=lambda span: (span.start, -span.end))
