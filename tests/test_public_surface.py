@@ -31,9 +31,7 @@ def parameters(function, owner):
         return [*(name for name in names if name not in Task.training_settings), "training"]
     if names[-2:] == ["values", "options"]:
         method = function.__name__ if function.__name__ in ("fit", "evaluate") else "predict"
-        return names[:-2] + [
-            name for name in owner.options_of(method) if name not in ("probabilities", "column")
-        ]
+        return names[:-2] + [name for name in owner.options_of(method) if name not in ("probabilities", "column")]
     return names
 
 

@@ -90,7 +90,9 @@ def read_plain(source: Source, options: ReadOptions) -> Iterator[Doc]:
 
 def names_in(features: Any) -> list[str]:
     """From the `features` of a Hugging Face data set: objects in Python, and dicts in its dataset_info.json."""
-    node = next((features[key] for key in TAG_KEYS if key in features), None) if isinstance(features, Mapping) else None
+    if not isinstance(features, Mapping):
+        return []
+    node = next((features[key] for key in TAG_KEYS if key in features), None)
     for step in ("feature", "names"):
         node = node.get(step) if isinstance(node, Mapping) else getattr(node, step, None)
     return node if are_strings(node) else []

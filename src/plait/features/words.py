@@ -45,6 +45,11 @@ class Words:
         return self._forms.folded()
 
     @cached_property
+    def _word_hashes(self) -> Hashes:
+        """Templates, the vocabulary and the measure of scope all ask for these."""
+        return self.folded.whole()
+
+    @cached_property
     def _shaped(self) -> Strings:
         return self._forms.shaped()
 
@@ -67,6 +72,8 @@ class Words:
             return self.looked_up[name].hashes
         if name in self._columns:
             return Strings.of(self._columns[name]).whole()
+        if name == "word":
+            return self._word_hashes
         strings, size = self._part(name)
         return strings.affix(size, name.startswith(("start", "end"))) if size else strings.whole(name == "shape")
 

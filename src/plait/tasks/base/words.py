@@ -79,7 +79,7 @@ class EncodedWords(Encoded):
     @cached_property
     def novelty(self) -> Floats:
         """For each doc, the share of its words that training lacks."""
-        return self._known.novelty(self.words)
+        return self._known.novelty(self.words) if self._known else np.ones(len(self.words.lengths))
 
     def text_of(self, item: int) -> SentenceText:
         """From its first token to its last."""
