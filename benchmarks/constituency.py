@@ -1,6 +1,8 @@
 """The constituency parser and the joint model, with default settings and gold tags."""
 
 import harness  # isort: skip
+from dataclasses import replace
+
 import numpy as np
 from harness import best_times, evaluate, resampled, table, with_interval
 from peers import pcfg
@@ -92,24 +94,28 @@ class Staged(plait.tasks.JointModel):
 
     has_gold, trained = False, None
 
-    def _fit_independent(self, pairs, *arguments):
-        self.trained = self.trained or super()._fit_independent(pairs, *arguments)
-        return self.told(pairs, self.trained)
+    def initialize(self, docs):
+        self.trained = self.trained or (super().initialize(docs), *self.parsers, self.aligner)
+        encoded, self.source_parser, self.target_parser, self.aligner = self.trained
+        return self.told(docs, encoded)
 
-    def _independent_scores(self, pairs):
-        return self.told([self.golds[tuple(each.trees[0].words)] for each in pairs], super()._independent_scores(pairs))
+    def encode(self, docs, options):
+        encoded = super().encode(docs, options)
+        return self.told([self.golds[tuple(pair.source.forms)] for pair in encoded.docs], encoded)
 
-    def told(self, pairs, scores):
-        return [self.with_gold(*each) for each in zip(pairs, scores)] if self.has_gold else scores
+    def told(self, pairs, encoded):
+        return (
+            replace(encoded, opinions=list(map(self.with_gold, pairs, encoded.opinions))) if self.has_gold else encoded
+        )
 
-    def with_gold(self, pair, scores):
-        source, target, links = scores
-        labels = gold_labels([self.parsers[0].labels.spans(pair.trees[0])], len(source))[0, ..., None]
+    def with_gold(self, pair, opinions):
+        source, _, links = opinions
+        labels = gold_labels([self.source_parser.labels.spans(pair.source.tree)], len(source))[0, ..., None]
         known = np.full(links.shape, 1e-3)
-        for link in pair.gold.sure:
+        for link in pair.sure:
             known[link] = 0.99
         right = labels == np.arange(source.shape[2])
-        return np.where(right, 5.0 * (labels > 0), -5.0).astype(source.dtype), target, known
+        return opinions._replace(source=np.where(right, 5.0 * (labels > 0), -5.0).astype(source.dtype), links=known)
 
 
 def stronger_parts(data, scratch):

@@ -101,7 +101,7 @@ class Hmm(NamedTuple):
         return cls(Lexicon.from_saved(saved), saved.amounts("jumps", (2, 2 * _WIDEST + 1)))
 
     def to_saved(self) -> ModelState:
-        return ModelState("", {}, {**self.lexicon.arrays(), "jumps": self.jumps})
+        return ModelState("", {}, {**self.lexicon.arrays(), "jumps": np.asarray(self.jumps)})
 
     def _improved(
         self, text: _ShardedCorpus, no_counts: Callable[[], _LinkCounts], start: Progress, progress: OnProgress

@@ -28,7 +28,7 @@ def fit_aligner(
     has_links = np.array([bool(pair.links) for pair in pairs])
     aligner.load_encoder(bool(has_links.any()))
     encoded = replace(aligner.encode(pairs, Options()), hmms=[hmms[fold] for fold in folds.tolist()])
-    epochs = min(max(1500 // max(np.count_nonzero(has_links), 1), 2), 8)
+    epochs = min(max(1500 // max(int(has_links.sum()), 1), 2), 8)
     aligner.training = Training(epochs=epochs, batch_size=4, learning_rate=0.1, l2=1.0, seed=aligner.training.seed)
 
     def fit(fold: int, seen: Ints, stage: OnProgress) -> Aligner:

@@ -100,7 +100,8 @@ class ExpectedCounts:
 
     def __init__(self, corpus: Corpus, earlier: Lexicon | None) -> None:
         self.corpus = corpus
-        self.pairs, self.words, self.totals = deepcopy(earlier) or (Counts(), (Counts(3), Counts(3)), 0.0)
+        start = deepcopy(earlier) or Lexicon(Counts(), (Counts(3), Counts(3)), np.zeros((2, 3), dtype=np.float32))
+        self.pairs, self.words, self.totals = start.pairs, start.words, start.totals
         self.by_type = [np.zeros((3, len(side.types))) for side in corpus]
         for side, counts in zip(corpus, self.by_type):
             np.add.at(counts[0], side.words, 1.0)

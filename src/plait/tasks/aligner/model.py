@@ -190,7 +190,7 @@ class Aligner(AlignerSettings, PairTask):
             for items in self.batches(encoded):
                 posteriors = encoded.features(items).posteriors
                 states = link_states([encoded.docs[item] for item in items], posteriors.shape[1:])
-                held += np.count_nonzero(within(self.structure, states, posteriors) == 1)
+                held += int(np.count_nonzero(within(self.structure, states, posteriors) == 1))
             if held < sure:
                 fault = f"{sure - held:,} of {sure:,} sure links do not fit the structure {self.structure}"
                 warn(InputError(f"{fault}; training goes without them"))
@@ -264,7 +264,7 @@ class Aligner(AlignerSettings, PairTask):
 
     def summary(self) -> dict[str, Any]:
         sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
-        with_gold = {} if self.weights is None else {"structure": self.structure}
+        with_gold: dict[str, str] = {} if self.weights is None else {"structure": self.structure}
         with_gold |= {"encoder": str(self.encoder)} if self.encoder else {}
         return {"supervised": self.weights is not None, **sizes, **with_gold}
 
@@ -317,4 +317,4 @@ def _best_threshold(compared: list[tuple[DocPair, DocPair]]) -> float:
 
 def _summed_by_name(names: list[str], added: Floats) -> Reasons:
     distinct, places = np.unique(names, return_inverse=True)
-    return distinct.tolist(), np.bincount(places, added.ravel())
+    return distinct.tolist(), np.bincount(places, added.ravel()).astype(float)

@@ -11,6 +11,7 @@ from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Posterior
 from plait.graph.structure import Structure
+from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.tasks.base.options import Options
@@ -65,7 +66,7 @@ class TaskGraph:
 
     parts: Mapping[str, Any]
     sources: Sequence[Source] = ()
-    factors: Sequence[Factor | FactorGraph] = ()
+    factors: Sequence[Factor | Variables | FactorGraph] = ()
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=dict, init=False)
 

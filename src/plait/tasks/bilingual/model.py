@@ -93,7 +93,8 @@ class BilingualParser(BilingualSettings, StackedTask):
         return self.read(source, Options(target_text=options.dev_target_text), gold=True)
 
     def without_gold(self, pair: DocPair) -> DocPair:
-        return DocPair(*(side.without("head", "deprel", "deps") for side in pair.sides), location=pair.location)
+        source, target = (side.without("head", "deprel") for side in pair.sides)
+        return DocPair(source, target, location=pair.location)
 
     # The parts.
 
@@ -128,8 +129,8 @@ class BilingualParser(BilingualSettings, StackedTask):
     def default_training(self, docs: TrainingData) -> Training:
         if docs.options.dev_target_text is not None and not docs.dev:
             raise InputError("dev data needs both sides: give --dev with --dev-target-text")
-        epochs = min(max(500 // max(np.count_nonzero(self.have_trees(docs)), 1), 2), 5)
-        return Training(epochs=int(epochs), batch_size=4, learning_rate=0.1, l2=1.0)
+        epochs = min(max(500 // max(int(self.have_trees(docs).sum()), 1), 2), 5)
+        return Training(epochs=epochs, batch_size=4, learning_rate=0.1, l2=1.0)
 
     def fit_together(self, docs: TrainingData, encoded: StackedPairs) -> StackedPairs:
         """Then the target parser is trained again, with the joint model's heads wherever the data has none."""
@@ -209,7 +210,7 @@ class BilingualParser(BilingualSettings, StackedTask):
             links: Any = graph.factors[0]
             evidence[links] = np.ones(links.shape, dtype=np.int64)
             evidence[links][:, 1:, 1:] = link_states(batch.docs, graph["links"].shape[1:])
-        for side, tree in enumerate(map(graph.parts.get, SIDES)):
+        for side, tree in enumerate(graph[name] for name in SIDES):
             if (known := _with_roots([sentence.heads for sentence in sentences_of(batch.docs, side)])).max() >= 0:
                 evidence[tree] = np.where(known >= 0, nearest_trees(known, tree.lengths, tree.projective), -1)
         return evidence

@@ -30,6 +30,7 @@ def fit_parser(
 
     If the trees are guesses, it is `like` the parser that made them, and a warning of them is no fault of the user's.
     """
+    projective = like.is_projective if like else None
     have_heads = np.array(list(map(has_heads, sentences)))
 
     def fit(fold: int, seen: Ints, progress: OnProgress) -> Parser:
@@ -37,7 +38,7 @@ def fit_parser(
         chosen = seen if have_heads[seen].any() else range(len(folds))
         trees = FilePart((sentences[at] for at in chosen), str(sentences[0].location.name))
         with warnings.catch_warnings(action="ignore" if like or fold != NEVER else None, category=InputWarning):
-            return Parser(projective=like and like.is_projective, seed=seed).fit(trees, None, progress, calibrate=False)
+            return Parser(projective=projective, seed=seed).fit(trees, None, progress, calibrate=False)
 
     def believe(parser: Parser, unseen: Ints) -> list[TreeBeliefs]:
         return beliefs_of(parser, [sentences[at] for at in unseen])

@@ -45,8 +45,8 @@ def joint_graph(weights: Weights, batch: Sequence[Parts]) -> TaskGraph:
         members = (
             by_kind[kind][item, *np.hstack([rows.members[kind] for rows in by_pair])] for kind in by_pair[0].members
         )
-        features = FeatureMatrix(*map(np.concatenate, zip(*(rows.features[:2] for rows in by_pair))))
-        factors.append(sources.all_on(weights, features, *members))
+        keys, strengths = map(np.concatenate, zip(*(rows.features[:2] for rows in by_pair)))
+        factors.append(sources.all_on(weights, FeatureMatrix(keys, strengths), *members))
     return TaskGraph({"source": source, "target": target, "links": itg.variables}, sources, [itg, *factors])
 
 

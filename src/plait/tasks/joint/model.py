@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.data.doc import Doc
 from plait.data.parallel.pair import DocPair, Link
-from plait.data.tree import Node, Tree
+from plait.data.tree import Tree
 from plait.errors import InputError, warn
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference
@@ -76,8 +76,8 @@ class JointModel(JointSettings, StackedTask):
             warn(InputError(f"{fault}; their ITG keeps to the aligner's own best guess", long[0].name))
 
     def without_gold(self, pair: DocPair) -> DocPair:
-        sides = (side.replace(tree=Tree(side.forms, side.column("xpos"))) for side in pair.sides)
-        return DocPair(*sides, location=pair.location)
+        source, target = (side.replace(tree=Tree(side.forms, side.column("xpos"))) for side in pair.sides)
+        return DocPair(source, target, location=pair.location)
 
     # The parts.
 
@@ -89,7 +89,7 @@ class JointModel(JointSettings, StackedTask):
 
     def fit_parser(self, side: int, docs: TrainingData, folds: Ints) -> tuple[ConstituencyParser, list[Floats]]:
         sentences = sentences_of(docs, side)
-        labels = PhraseLabels.fit([sentence.tree for sentence in sentences])
+        labels = PhraseLabels.fit([sentence.tree or Tree() for sentence in sentences])
 
         def fit(_: int, seen: Ints, progress: OnProgress) -> ConstituencyParser:
             parser = ConstituencyParser(seed=self.training.seed)
@@ -121,7 +121,7 @@ class JointModel(JointSettings, StackedTask):
     def add_outcome(self, outcomes: Outcomes, gold: DocPair, predicted: DocPair) -> None:
         """The phrases of each side are a kind of answer too."""
         super().add_outcome(outcomes, gold, predicted)
-        for name, right, tree in zip(SIDES, self.view(gold), self.view(predicted)):
+        for name, right, tree in zip(SIDES, self.view(gold)[:2], self.view(predicted)[:2]):
             phrases = {node[:3] for node in right.nodes}
             outcomes.add(name, (node.probability for node in tree.nodes), (node[:3] in phrases for node in tree.nodes))
 
@@ -161,7 +161,9 @@ class JointModel(JointSettings, StackedTask):
             phrases = parser.labels.decode(posterior.marginals(name), posterior.graph[name].lengths, THRESHOLD)
             for sentence, nodes in zip(sentences_of(batch.docs, side), phrases):
                 probabilities = self.calibrations[name]([min(node.probability, 1 - 1e-9) for node in nodes]).tolist()
-                sentence.tree = parser.tree(sentence, [Node(*node[:3], p) for node, p in zip(nodes, probabilities)])
+                sentence.tree = parser.tree(
+                    sentence, [node._replace(probability=p) for node, p in zip(nodes, probabilities)]
+                )
                 sentence.annotate("tree", None, probabilities)
 
     def metrics(self, options: Options) -> TreePairMetric:

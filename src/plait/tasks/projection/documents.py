@@ -61,7 +61,7 @@ def project(
             "columns",
             outputs.CONLLU if targets and targets[0].location.format == "conllu" else outputs.COLUMNS,
         )
-        carry = partial(_carry_tags, name)
+        carry: Callable[..., None] = partial(_carry_tags, name)
     elif column is None:
         # Given links count words between spaces, and a given aligner has learnt such words.
         cut: Callable[[str], tokens.Offsets]
