@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import plait
+from plait.data.treebanks.conllu import running_text
 from plait.store import model_file
 from plait.tasks import _CLASSES, _CONTINUOUS
 from plait.tasks.base.options import Options
@@ -29,8 +30,6 @@ class TaskSuite:
     """`corpus(count, seed)` is the text of a file with this `ending`, which a model scores over `least` on."""
 
     task, ending, settings, least = "", ".txt", {"epochs": 3}, 0.85
-    # Whether `plait score` can read what `predict` writes.
-    is_scored_as_written = True
 
     def untrained(self):
         return plait.tasks.class_of(self.task)(**self.settings)
@@ -62,6 +61,16 @@ class TaskSuite:
     def figure(self, model, gold):
         return model._main_figure(model.evaluate(gold, **self.options(gold)))
 
+    def scored(self, model, gold):
+        """A report on what `predict` writes."""
+        self.written(model, gold)
+        return plait.score(gold, gold.with_name("out"))
+
+    def scored_in_python(self, model, gold):
+        """For answers that `plait score` cannot read."""
+        asked, answers = Options(**self.options(gold)), model.predict_details(gold, **self.options(gold))
+        return model.metrics(asked).over(zip(model.read(gold, asked, gold=True), (answer.doc for answer in answers)))
+
     def test_it_learns(self, model, gold):
         assert self.figure(model, gold) > self.least
 
@@ -83,13 +92,7 @@ class TaskSuite:
         few = write(train.with_stem("few"), self.corpus(8, 3))
         weak = self.untrained().set_params(epochs=1).fit(few, **self.options(few))
         report = weak.evaluate(gold, **self.options(gold))
-        if self.is_scored_as_written:
-            self.written(weak, gold)
-            scored = plait.score(gold, gold.with_name("out"))
-        else:
-            asked = Options(**self.options(gold))
-            docs = list(weak.read(gold, asked, gold=True))
-            scored = weak.metrics(asked).over(weak.compare(docs, asked))
+        scored = self.scored(weak, gold)
         shared = [name for name in (*weak.main_measures, "aer") if name in report and name in scored]
         assert shared and [scored[name] for name in shared] == [report[name] for name in shared]
 
@@ -176,7 +179,7 @@ class TestIntent(TestEntities):
 
 
 class TestTruecaser(TaskSuite):
-    task, is_scored_as_written = "truecaser", False
+    task, scored = "truecaser", TaskSuite.scored_in_python
 
     def corpus(self, count, seed):
         return "".join(record["text"] + "\n" for record in news(count, seed))
@@ -202,10 +205,14 @@ class TestParser(TaskSuite):
 
 
 class TestPipeline(TaskSuite):
-    task, ending, least, is_scored_as_written = "pipeline", ".conllu", 0.7, False
+    task, ending, least = "pipeline", ".conllu", 0.7
 
     def corpus(self, count, seed):
         return corpora.treebank(count, seed)
+
+    def scored(self, model, gold):
+        self.written(model, write(gold.with_name("raw.txt"), running_text(model.read(gold, Options(), gold=True))))
+        return plait.score(gold, gold.with_name("out"))
 
 
 class TestConstituency(TaskSuite):
@@ -223,14 +230,16 @@ class TestAligner(TaskSuite):
 
 
 class TestJoint(TaskSuite):
-    task, ending, settings, least, is_scored_as_written = "joint", ".tsv", {"epochs": 1}, 0.7, False
+    task, ending, settings, least = "joint", ".tsv", {"epochs": 1}, 0.7
+    scored = TaskSuite.scored_in_python
 
     def corpus(self, count, seed):
         return "".join("\t".join(row) + "\n" for row in corpora.parallel_trees(min(count, 12), seed))
 
 
 class TestBilingual(TaskSuite):
-    task, ending, settings, least, is_scored_as_written = "bilingual", ".conllu", {"epochs": 1}, 0.7, False
+    task, ending, settings, least = "bilingual", ".conllu", {"epochs": 1}, 0.7
+    scored = TaskSuite.scored_in_python
 
     def corpus(self, count, seed):
         source, TRANSLATIONS[source], _ = corpora.parallel_treebank(min(count, 16), seed)

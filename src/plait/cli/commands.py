@@ -114,7 +114,7 @@ def explain(
 ) -> None:
     """Show the features behind each label of one prediction."""
     task = options.load_task(model, features, "explanation by features")
-    asked = Options(**options.taken_by(task, "predict", chosen) | {"probabilities": True})
+    asked = Options(**options.taken_by(task, "predict", chosen), probabilities=True)
     doc = _numbered(filter(task.has_answer, task.read(source, asked)), sentence, source)
     (show_json if as_json else show_explanation)(task.explanation(doc, asked))
 

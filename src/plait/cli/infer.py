@@ -41,7 +41,7 @@ def infer(
     how = method, memory * 2**20, iterations, seed
     if query is not None:
         asked = uai.read_query(query, len(network.states))
-        found, used, why = solve_query(network, [network[each] for each in asked], *how)
+        found, used, why = solve_query(network, [network[name] for name in asked], *how)
         note(f"method: {used}" + (f" ({why})" if why else ""))
         if found is None:
             raise InputError(_impossible(evidence, used), source_name(evidence or model))

@@ -25,7 +25,7 @@ def segment(
     options.check_output(output, None, image, scribbles)
     photograph, strokes = read_colours(image), read_colours(scribbles)
     if photograph.shape != strokes.shape:
-        sizes = ["{1:,} by {0:,}".format(*each.shape) for each in (strokes, photograph)]
+        sizes = ["{1:,} by {0:,}".format(*image.shape) for image in (strokes, photograph)]
         raise InputError(f"this is {sizes[0]} pixels, but {image} is {sizes[1]}", scribbles)
     check_writable(output, Picture(photograph[..., 0]))
     try:

@@ -70,8 +70,8 @@ class Task(Predictor):
     def read_resources(self, words: Sequence[str], lexicon: Lexicon | None = None) -> None:
         """Those of the settings `vectors` and `gazetteer`, for these training words. A trained model keeps its own."""
         if not self.is_trained:
-            given = (getattr(self, name, None) for name in ("vectors", "gazetteer"))
-            self.resources = Resources.read(*given, words, lexicon)  # type: ignore[call-arg]
+            vectors, gazetteer = (getattr(self, name, None) for name in ("vectors", "gazetteer"))
+            self.resources = Resources.read(vectors, gazetteer, words, lexicon)
         if lexicon and not self.resources.holds(lexicon):
             warn(InputError("a trained model keeps its lists of names and its regexes; train afresh to add to them"))
         elif lexicon and self.encoding and (lexicon.lookups or lexicon.regexes):

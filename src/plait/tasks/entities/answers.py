@@ -43,8 +43,8 @@ def add_candidates(batch: TaskBatch, graph: SpanGraph, labels: Sequence[Label], 
     index = np.unravel_index(places, marginals.shape)
     shares = calibrated(marginals.flat[places], encoded.novelty[batch.items][index[0]])
     found, sureness = [list[AnnotatedSpan]() for _ in items], [list[float]() for _ in items]
-    for row, *place, share in zip(*(axis.tolist() for axis in index), shares.tolist()):
-        spans = spans_at(row, *place, share)
+    for row, first, more, label, share in zip(*(axis.tolist() for axis in index), shares.tolist()):
+        spans = spans_at(row, first, more, label, share)
         sureness[row].append(max(share, 1 - share))
         if all(graph.can_hold(spans[0], other) for other in found[row]):
             found[row] += spans
@@ -56,7 +56,8 @@ def add_candidates(batch: TaskBatch, graph: SpanGraph, labels: Sequence[Label], 
             segments = [(*place, ranked[row, rank][*place]) for place in np.argwhere(ranked[row, rank] > 0).tolist()]
             spans = [span for segment in segments for span in spans_at(row, *segment)]
             readings[row].append({"probability": chances[row, rank], "spans": spans})
-    for doc, doc.spans, of_doc, n_best in zip(batch.docs, found, sureness, readings):
+    for doc, spans, of_doc, n_best in zip(batch.docs, found, sureness, readings):
+        doc.spans = spans
         doc.annotate("spans", None, of_doc, None, n_best)
 
 

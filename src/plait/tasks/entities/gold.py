@@ -30,7 +30,7 @@ class Segments(NamedTuple):
     """For training. `segments` is (spans, 4): the sentence, the first word in it, the length less 1, and the label."""
 
     segments: Ints
-    by_sentence: list[Ints]
+    by_sentence: Sequence[Ints]
     is_partial: Bools
     further: list[list[Span]]
 

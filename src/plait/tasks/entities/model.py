@@ -203,12 +203,14 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         (by_word, *whole), codes = encoded.score(words), [words.take(given.codes) for given in encoded.given]
         costs = encoded.costs[0][codes[0]] if batch.is_training else 0.0
         parts = by_word, costs, whole[0] if whole else None, words.lengths, self.longest
+        labels: Ints = np.arange(1 + len(self.labels))
+        steps: Sequence[Any] = self.transitions
         if every_label or len(self.labels) <= FEW_LABELS:
-            spans, labels, steps = span_scores(*parts), np.arange(1 + len(self.labels)), self.transitions
+            spans = span_scores(*parts)
         else:
             needed = encoded.given[0].named_states(codes[0]) if codes else np.zeros(0, np.int64)
             spans, labels = shortlisted_scores(*parts, np.unique((needed[needed > 0] + 3) // 4))
-            steps = [shortlisted_steps(transition, labels) for transition in self.transitions]  # type: ignore[misc]
+            steps = [shortlisted_steps(transition, labels) for transition in self.transitions]
         graph = Nested.of(spans, words.lengths) if self.has_tree else Flat.of(spans, steps[0], words.lengths)
         graph.codes, graph.label_numbers = codes, labels
         return graph

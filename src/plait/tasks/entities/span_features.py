@@ -4,6 +4,7 @@ A term takes an attribute of the word `before` or `after` the span, or of `all` 
 a term by itself.
 """
 
+import itertools
 import zlib
 from collections.abc import Callable, Sequence
 
@@ -34,9 +35,9 @@ class WholeSpanFeatures:
     def __init__(self, texts: Sequence[str]) -> None:
         self.texts = list(texts)
         terms = [[term.partition(".")[::2] for term in text.split()] for text in self.texts]
-        self._names = sorted({name or "word" for each in terms for _, name in each})
-        rows = [(_ROLES.index(role), self._names.index(name or "word")) for each in terms for role, name in each]
-        self._terms, self._ends = np.array(rows, np.int64), np.cumsum([len(each) for each in terms])
+        self._names = sorted({name or "word" for template in terms for _, name in template})
+        rows = [(_ROLES.index(role), self._names.index(name or "word")) for role, name in itertools.chain(*terms)]
+        self._terms, self._ends = np.array(rows, np.int64), np.cumsum(list(map(len, terms)))
         self._seeds = np.array([zlib.crc32(text.encode()) for text in self.texts], dtype=np.uint64)
         self.index, self.weights = FeatureIndex(np.zeros(0, dtype=np.uint64)), zeros(0, 0)
 

@@ -37,10 +37,10 @@ class Tables(NamedTuple):
 
     def score(self, scores: "Tables") -> float:
         """Of these counts. One that is small enough to have got a probability of 0 adds nothing."""
-        return sum(float((n * np.where(each > -np.inf, each, 0.0)).sum()) for n, each in zip(self, scores))
+        return sum(float((n * np.where(logs > -np.inf, logs, 0.0)).sum()) for n, logs in zip(self, scores))
 
     def normalised(self) -> "Tables":
-        return Tables(*(each / np.maximum(each.sum(axis=-1, keepdims=True), 1e-300) for each in self))
+        return Tables(*(table / np.maximum(table.sum(axis=-1, keepdims=True), 1e-300) for table in self))
 
     def logs(self) -> "Tables":
         with np.errstate(divide="ignore"):
@@ -59,7 +59,7 @@ def variational(counts: Tables, earlier: Tables, prior: Tables) -> tuple[Tables,
 
     scores, divergence = [], 0.0
     for after, before in zip(counts.plus(prior), earlier.plus(prior)):
-        possible, totals = before > 0, [each.sum(axis=-1, keepdims=True) for each in (after, before)]
+        possible, totals = before > 0, [table.sum(axis=-1, keepdims=True) for table in (after, before)]
         scores.append(np.where(possible, digamma(np.where(possible, after, 1.0)) - digamma(totals[0]), -np.inf))
         after, before, expected = after[possible], before[possible], scores[-1][possible]
         divergence += (gammaln(totals[0]) - gammaln(totals[1])).sum()
@@ -94,7 +94,9 @@ class TrainingText:
 
     def __init__(self, words: Words, types: Ints, gold: LabelConstraints, tagset: Tagset) -> None:
         groups = (Batch.of(words, group) for group in batches.in_order(words.lengths))
-        self.shards = Shards(_SentenceShard(each.take(types), each.take(gold.codes), each.lengths) for each in groups)
+        self.shards = Shards(
+            _SentenceShard(batch.take(types), batch.take(gold.codes), batch.lengths) for batch in groups
+        )
         self.labels, self.size = place((tagset, gold.allowed)), len(types)
 
     def iterations(

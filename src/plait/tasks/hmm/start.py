@@ -20,8 +20,8 @@ _HALF_TRUSTED, _NOISE = 5.0, 0.1
 
 
 def given_scores(init: Sequence[ArrayLike], like: Tables) -> Tables:
-    arrays, shapes = [np.array(each, dtype=np.float64) for each in init], [each.shape for each in like]
-    if [each.shape for each in arrays] != shapes or not all(((each >= 0) & (each < math.inf)).all() for each in arrays):
+    arrays, shapes = [np.array(table, dtype=np.float64) for table in init], [table.shape for table in like]
+    if [p.shape for p in arrays] != shapes or not all(((p >= 0) & (p < math.inf)).all() for p in arrays):
         raise InputError(f"init must be three arrays of probabilities, with the shapes {shapes}")
     return Tables(*arrays).normalised().logs()
 
