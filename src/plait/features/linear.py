@@ -17,7 +17,6 @@ from plait.features.weights import (
     MOST_WEIGHTS,
     add_shared_columns,
     coarsen,
-    hashed_weights,
     move_rows,
     saved_weights,
     to_arrays,
@@ -101,7 +100,8 @@ class HashedScorer(LinearScorer):
 
     @classmethod
     def from_saved(cls, saved: ModelState, *row_shape: int) -> Self:
-        return cls(hashed_weights(saved, "weights", *row_shape))
+        power_of_2 = 2 ** (len(saved.arrays["weights"]).bit_length() - 1)
+        return cls(saved_weights(saved, "weights", power_of_2, *row_shape))
 
     def _look_up(self, features: FeatureMatrix) -> tuple[Ints, Floats | None]:
         if (keys := features.keys).dtype != np.uint64:

@@ -9,7 +9,6 @@ from plait.features.gazetteer import Gazetteer
 from plait.features.patterns import Patterns, SentenceText
 from plait.features.word_classes import WordClasses
 from plait.features.words import LookedUp, Words
-from plait.store.model_file import ModelState
 
 # Files, or what another model has made of them.
 Vectors = PathLike | WordClasses | None
@@ -85,16 +84,3 @@ class Resources(NamedTuple):
         sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
         sizes |= {"regexes": len(self._regexes)} if self.patterns else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})
-
-    def added_to(self, saved: ModelState) -> ModelState:
-        for name, resource in self._asdict().items():
-            saved = saved.holding(name, resource.to_saved()) if resource else saved
-        return saved
-
-    @classmethod
-    def from_saved(cls, saved: ModelState) -> "Resources":
-        present = {name for name, settings in saved.settings.items() if settings is not None}
-        vectors = WordClasses.from_saved(saved.part("vectors")) if "vectors" in present else None
-        gazetteer = Gazetteer.from_saved(saved.part("gazetteer")) if "gazetteer" in present else None
-        patterns = Patterns.from_saved(saved.part("patterns")) if "patterns" in present else None
-        return cls(vectors, gazetteer, patterns)

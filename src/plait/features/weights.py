@@ -45,11 +45,6 @@ def saved_weights(saved: ModelState, name: str, *shape: int) -> Weights:
     return weights
 
 
-def hashed_weights(saved: ModelState, name: str, *row_shape: int) -> Weights:
-    """Weights with a power of 2 of rows."""
-    return saved_weights(saved, name, 2 ** (len(saved.arrays[name]).bit_length() - 1), *row_shape)
-
-
 def widened(weights: Weights, rows: int, labels: int) -> Weights:
     """With more of each at the end. The earlier data counts against a new label, as against any wrong one."""
     wider, (old_rows, old_labels) = zeros(rows, labels), weights.values.shape
