@@ -33,7 +33,9 @@ def test_the_docstrings_examples_run(source):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub("`.*?`", "", page.read_text("utf-8"))):
+    for name, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub("```(?s:.*?)```|`.*?`", "", page.read_text("utf-8"))
+    ):
         target = page.parent / name if name else page
         assert target.exists()
         if anchor:

@@ -128,9 +128,11 @@ class Task(Predictor):
         dev_score: Callable[[], float] | None = None,
     ) -> None:
         """Fit the `trainable` weights to what `observe` gives. An interruption leaves a model that can be saved."""
+        # A lesson may be sent to a cluster, so it must not hold `docs`, which has the progress bar.
+        options = docs.options
 
         def lesson(items: Ints) -> Lesson:
-            graph = self.build(batch := TaskBatch(encoded, items, docs.options, is_training=True))
+            graph = self.build(batch := TaskBatch(encoded, items, options, is_training=True))
             return graph.lesson(self.observe(graph, batch))
 
         first, *others = sorted(self.trainable(), key=lambda part: isinstance(part, Weights))
