@@ -165,7 +165,7 @@ def _tree_task(
         has_pruner = parameters.get("order") != 1
         settings["sparse"] = scorers | {"is_second_order": has_pairs, "arcs": {}, "pruner": {} if has_pruner else None}
         labeller = _indexed(arrays, f"{old}/labels", "sparse/labeller", settings["labels"])
-        settings["sparse"] |= {"labeller": labeller, "user_features": _NO_FUNCTION}
+        settings["sparse"] |= {"labeller": labeller, "pruning_ratio": 300.0, "user_features": _NO_FUNCTION}
     _task(settings, arrays, **parameters)
 
 

@@ -14,10 +14,11 @@ from plait.data.marks import Marks
 from plait.data.tree import Node, Tree
 from plait.factors.spans.span_tree import SpanTree
 from plait.kernels import Bools, Floats, Ints, kernel
+from plait.tasks.calibration import Platt
 
 MOST_LABELS = 100
 _RAREST = 1e-4
-_NO_MARKS = Marks()
+_NO_MARKS, _RAW = Marks(), Platt()
 
 
 def chains_of(nodes: Iterable[Node]) -> dict[tuple[int, int], tuple[str, ...]]:
@@ -94,7 +95,12 @@ class PhraseLabels:
         return [Node(first, last, phrase) for first, last in spans for phrase in self.chains[grid[first, last]]]
 
     def decode(
-        self, marginals: Floats, lengths: Ints, threshold: float, allowed: Bools | None = None
+        self,
+        marginals: Floats,
+        lengths: Ints,
+        threshold: float,
+        allowed: Bools | None = None,
+        calibration: Platt = _RAW,
     ) -> list[list[Node]]:
         """Minimum risk: the tree with the largest sum, over its phrases, of their probability less `threshold`."""
         probabilities = marginals @ self._holds
@@ -104,7 +110,9 @@ class PhraseLabels:
         item, first, from_end = np.nonzero(best[..., ::-1] > 0)
         spans, nodes = (item, first, best.shape[2] - 1 - from_end), [list[Node]() for _ in best]
         columns = (column.tolist() for column in (*spans, best[spans]))
-        for number, start, last, label, shares in zip(*columns, np.minimum(probabilities[spans], 1.0)):
+        for number, start, last, label, shares in zip(
+            *columns, calibration(np.minimum(probabilities[spans], 1 - 1e-9))
+        ):
             phrases = zip(self.chains[label], self._members[label])
             nodes[number] += [Node(start, last, phrase, shares.item(member)) for phrase, member in phrases]
         return nodes

@@ -158,7 +158,9 @@ class ConstituencyParser(ConstituencySettings, Task):
 
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         graph, spans, options = posterior.graph, posterior.structure("spans"), batch.options
-        decoded = self.labels.decode(spans.marginals, spans.lengths, THRESHOLD, graph.allowed)
+        decoded = self.labels.decode(
+            spans.marginals, spans.lengths, THRESHOLD, graph.allowed, self.calibrations["phrases"]
+        )
         for doc, nodes, scores in zip(batch.docs, decoded, graph.scores):
             n_best, given = None, self._whole_labels(doc.tree.nodes) if options.keep else []
             if options.n_best and len(doc):
@@ -167,10 +169,7 @@ class ConstituencyParser(ConstituencySettings, Task):
                     {"tree": str(self.tree(doc, _with_given(rival, given))), "probability": rounded(share)}
                     for rival, share in ranked
                 ]
-            shares = self.calibrations["phrases"]([min(node.probability, 1 - 1e-9) for node in nodes]).tolist()
-            doc.tree = self.tree(
-                doc, _with_given([Node(*node[:3], share) for node, share in zip(nodes, shares)], given)
-            )
+            doc.tree = self.tree(doc, _with_given(nodes, given))
             doc.annotate("tree", None, [node.probability for node in doc.tree.nodes], n_best=n_best)
 
     def _whole_labels(self, given: list[Node]) -> list[Node]:

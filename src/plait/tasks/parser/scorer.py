@@ -27,20 +27,23 @@ if TYPE_CHECKING:
 # In training, a wrong arc must lose by this much (softmax-margin).
 _MARGIN = 1.0
 _MOST_HEADS = 10
-# An arc is pruned if the word's best head is this many times likelier. Training keeps more, as rivals to learn from.
-_PRUNING_RATIO, _PRUNING_RATIO_IN_TRAINING = 3e2, 3e3
+# The ratios of a scorer that prunes by its own arc scores. Training keeps more arcs, as rivals to learn from.
+_OWN_RATIO, _OWN_RATIO_IN_TRAINING = 3e2, 3e3
 # A pair of arcs is scored only if one of them is within this factor of its word's best. Two unlikely arcs barely
 # affect each other, and are most of the pairs.
 _UNLIKELY = 10.0
 
 
-def likely_heads(tree: DependencyTree, is_training: bool) -> Ints:
-    """Each word's kept and likely heads (B, n + 1, 2, _MOST_HEADS), padded with -1."""
+def likely_heads(tree: DependencyTree, pruning_ratio: float) -> Ints:
+    """Each word's kept and likely heads (B, n + 1, 2, _MOST_HEADS), padded with -1.
+
+    An arc is pruned if the word's best head is `pruning_ratio` times likelier.
+    """
     by_word = tree.marginals.transpose(0, 2, 1)
     ranked = np.argsort(-by_word, axis=2, kind="stable")[..., :_MOST_HEADS]
     marginals = np.take_along_axis(by_word, ranked, axis=2)
     heads = np.full((*ranked.shape[:2], 2, _MOST_HEADS), -1)
-    for level, ratio in enumerate((_PRUNING_RATIO_IN_TRAINING if is_training else _PRUNING_RATIO, _UNLIKELY)):
+    for level, ratio in enumerate((pruning_ratio, _UNLIKELY)):
         heads[..., level, : ranked.shape[2]] = np.where(marginals > marginals[..., :1] / ratio, ranked, -1)
     return heads
 
@@ -115,12 +118,13 @@ class TreeScorer(ABC):
         dense = scattered(arc_scores, (item, h, d), np.where(allowed, 0.0, -np.inf))
         if has_pairs and likely is None:
             alone = DependencyTree(dense.scores, batch.lengths, projective)
-            allowed, likely = Candidates.of(likely_heads(alone, gold is not None), alone.argmax)
+            ratio = _OWN_RATIO if gold is None else _OWN_RATIO_IN_TRAINING
+            allowed, likely = Candidates.of(likely_heads(alone, ratio), alone.argmax)
         if gold is not None:
             dense.scores[item, h, d] += np.where((gold[item, d] != h) & (gold[item, d] >= 0), _MARGIN, 0.0)
-        tree = DependencyTree(sharpness * dense.scores, batch.lengths, projective)
+        tree = DependencyTree(dense.scores if sharpness == 1 else sharpness * dense.scores, batch.lengths, projective)
         arcs, pairs = tree.variables, []
-        if has_pairs:
+        if has_pairs and likely is not None:
             (item, h, d, s), _ = listed = parts.siblings(allowed, likely, batch.starts)
             beside = self.score("siblings", batch, *listed)
             pairs.append((beside, AllOn(sharpness * beside.scores, arcs[item, h, d], arcs[item, h, s])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,8 @@ _ROLES = {
     "labels": ("hdglmrpn", parts.ARC_CODES),
 }
 _LABEL_MARGIN = 2.0
+# Training keeps more arcs than prediction does, as rivals to learn from.
+_PRUNING_RATIO, _PRUNING_RATIO_IN_TRAINING = 100.0, 300.0
 
 
 @dataclass(eq=False)
@@ -45,6 +48,7 @@ class SparseScorer(TreeScorer):
     pruner: HashedScorer | None
     labeller: IndexedScorer
     user_features: UserFeatures
+    pruning_ratio: float = _PRUNING_RATIO
 
     def __post_init__(self) -> None:
         self.attributes = attributes_in([text for texts in self.templates.values() for text in texts], "hdsglmrpn")
@@ -93,7 +97,7 @@ class SparseScorer(TreeScorer):
         if not self.pruner:
             return Candidates(allowed)
         tree = self.graph(batch, projective, Candidates(allowed), kind="pruner")["tree"]
-        return Candidates.of(likely_heads(tree, is_training=False), tree.argmax)
+        return Candidates.of(likely_heads(tree, self.pruning_ratio), tree.argmax)
 
     def arc_reasons(self, sentence: Sentences, head: int, word: int) -> Reasons:
         """For an arc of a lone sentence."""
@@ -154,7 +158,7 @@ class SparseScorer(TreeScorer):
         def lesson(arcs: Ints) -> Lesson:
             [scores], relations = score(Batch.of_words(arcs)), gold.relations[known[arcs]]
             choice = Variables(scores.scores + np.where(gold.label_sets[relations], 0.0, _LABEL_MARGIN))
-            right = gold.observed(relations)
+            right: Any = gold.observed(relations)
             return Lesson(choice, right if right.ndim == 1 else {choice: right}, [(scores, choice)])
 
         with self.labeller.learning():
@@ -179,7 +183,9 @@ class SparseScorer(TreeScorer):
                 around_gold = Candidates(parts.consistent_arcs(batch.lengths, right))
                 right = self.graph(batch, gold.projective, around_gold, kind="pruner")["tree"].argmax
             at_both_levels = np.stack([right, right], axis=2)[..., None]
-            return np.concatenate([likely_heads(tree, is_training=True), at_both_levels], axis=3).astype(np.int16)
+            return np.concatenate([likely_heads(tree, _PRUNING_RATIO_IN_TRAINING), at_both_levels], axis=3).astype(
+                np.int16
+            )
 
         learn(self.pruner.weights, lesson, sentences.lengths**2, training=training, progress=progress)
         gold.candidates = sentences.gather(candidates)

@@ -104,7 +104,7 @@ class TreeTask(Task):
         self.is_projective = gold.projective
         self.scorer.prepare(gold, self.labels, self.examples, self.training.seed, docs.progress)
         return replace(
-            self.tree_data(docs, sentences, keep=False), gold=gold, answers=np.count_nonzero(gold.heads >= 0)
+            self.tree_data(docs, sentences, keep=False), gold=gold, answers=int(np.count_nonzero(gold.heads >= 0))
         )
 
     def tree_data(self, docs: Sequence[Doc], sentences: Sentences, keep: bool) -> TreeData:

@@ -87,7 +87,7 @@ class Multiwords(Chooser):
         rows = [list(doc.token_rows()) for doc in docs]
         tokens = [[valid_text(text) for _, _, _, text, _ in sentence] for sentence in rows]
         splits = {
-            (number, place): Rule(*_keys([tokens[number][place]]), tuple(_keys(doc.forms[words.start : words.stop])))
+            (number, place): Rule(_keys([tokens[number][place]])[0], tuple(_keys(doc.forms[words.start : words.stop])))
             for number, doc in enumerate(docs)
             for place, (words, *_) in enumerate(rows[number])
             if len(words) > 1

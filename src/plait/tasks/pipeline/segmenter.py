@@ -35,14 +35,8 @@ _STATES = ["begin", "middle", "end", "single", "end of sentence", "single, end o
 _OPENS, _CLOSES, _STOPS = (np.isin(np.arange(6), states) for states in ([0, 3, 5], [2, 3, 4, 5], [4, 5]))
 _POSSIBLE = np.where(_CLOSES[:, None] == _OPENS, 0.0, -np.inf)
 # In training, what a wrong state must lose by: for the end of a token, for that of a sentence, and for missing that.
-_COSTS = sum(
-    np.where(is_wrong, cost, 0.0)
-    for is_wrong, cost in [
-        (_CLOSES[:, None] != _CLOSES, 2),
-        (_STOPS[:, None] != _STOPS, 2),
-        (_STOPS[:, None] > _STOPS, 1),
-    ]
-)
+_COSTS = np.where(_CLOSES[:, None] != _CLOSES, 2.0, 0.0) + np.where(_STOPS[:, None] != _STOPS, 2.0, 0.0)
+_COSTS += np.where(_STOPS[:, None] & ~_STOPS, 1.0, 0.0)
 # A sentence past either limit is cut where it is likeliest to end, within the first half of that limit.
 MOST_TOKENS, _MOST_UNITS = 250, 2_000
 # Runs of letters are the units unless more than this share of tokens end inside one.
@@ -81,7 +75,7 @@ _TEMPLATES = [
 
 
 class LineRole(IntEnum):
-    """What the user says of the lines of a text. Each implies those before it, but for the first."""
+    """What the user says of the lines of a text. Past the first, each implies those before it."""
 
     WRAPPED = 0
     ENDS_SENTENCE = 1
