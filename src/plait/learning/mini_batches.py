@@ -29,7 +29,7 @@ def take_steps(
         generator: from an epoch's number to the generator that orders its examples.
     """
     training, everything, number = early_stopping.training, np.arange(len(sizes)), 0
-    missed = late.passes if late else 0
+    missed, read = late.passes if late else 0, 0
 
     def shuffled(examples: Ints, rng: np.random.Generator) -> list[Ints]:
         return [examples[batch] for batch in batches.shuffled(sizes[examples], training.batch_size, rng)]
@@ -43,12 +43,15 @@ def take_steps(
         for place, batch in enumerate(schedule, 1):
             if early_stopping.should_stop:
                 return
+            read += len(batch)
             if (number := number + 1) <= done:
                 continue
             if late and place == len(usual) + 1:
                 late.join()
             passes = epoch + place / len(schedule)
-            total, seen = total + step(batch, number, passes / training.epochs), seen + len(batch)
+            # A late part makes passes unequal, and a schedule of rates must follow the steps.
+            share = (read / len(sizes) if late else passes) / training.epochs
+            total, seen = total + step(batch, number, share), seen + len(batch)
             early_stopping.report(Progress(passes, training.epochs, total / seen, None))
             if place == len(schedule):
                 # Weights that have not seen every example are not to be kept, however well they score.
