@@ -98,7 +98,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
             raise KeyboardInterrupt
 
     def fit(*arguments):
-        return Tagger(encoder="bilstm", epochs=4).fit(TRAIN, TEST, *arguments)._to_saved().arrays
+        return Tagger(encoder="bilstm", epochs=4).fit(TRAIN, TEST, *arguments)._saved().arrays
 
     with pytest.raises(KeyboardInterrupt):
         fit(interrupt, tmp_path / "state")
@@ -139,7 +139,8 @@ def test_misuse_is_explained(command, monkeypatch, tmp_path):
     assert "no encoder can be loaded" in command(*train, "--encoder", tmp_path, fails=True)
     assert "only a pretrained encoder" in command(*train, "--freeze", fails=True)
     assert "no checkpoint" in command(*train, "--resume", fails=True)
-    assert "with an encoder" in command(*train, "--dropout", 0.5, fails=True)
+    assert "with an encoder" in command(*train, "--optimizer", "adamw", fails=True)
+    assert "cannot go with lbfgs" in command(*train, "--dropout", 0.5, "--optimizer", "lbfgs", fails=True)
     without_torch = "import sys; sys.modules['torch'] = None; from plait.cli import main; main()"
     run = subprocess.run([sys.executable, "-c", without_torch, *train, "--encoder", "bilstm"], capture_output=True)
     assert run.stderr.decode().splitlines()[-1].endswith("pip install 'plait[torch]'")

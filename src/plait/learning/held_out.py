@@ -57,6 +57,13 @@ class HeldOut(NamedTuple):
         passes = min(training.epochs // 2, 10) if has_dev else training.epochs - 1
         return LatePart(folds[0], max(passes, 1), self.check)
 
+    def late_part_of_network(self, examples: int, training: Training) -> "LatePart | None":
+        """Its learning rate falls to 0, so what joins late is hardly learnt. A small corpus cannot spare that much."""
+        if self.answers < _FOLDS * _ENOUGH:
+            return None
+        late = self.late_part(examples, training, has_dev=False)
+        return replace(late, passes=max(training.epochs // 2, 1)) if late and examples < _LARGE else late
+
     def folds(self, examples: int, seed: int) -> list[Ints]:
         """As many disjoint parts of the examples as it takes to see plenty of answers, if time allows."""
         if min(self.answers, examples) < _FEWEST:

@@ -109,7 +109,7 @@ def learn_with(
         return np.random.default_rng([training.seed, epoch])
 
     # A network's training is too long for runs of their own, and dev data can take the place of a held-out part.
-    late = held_out.late_part(len(sizes), training, has_dev=False) if held_out and not dev_score else None
+    late = held_out.late_part_of_network(len(sizes), training) if held_out and not dev_score else None
     network.encoder.kept = {}
     try:
         for step, ends_epoch in take_steps(take_step, sizes, generator, early_stopping, late, done):
