@@ -40,10 +40,10 @@ def parsed(part):
 def test_a_model_knows_words_that_training_lacks_and_needs_no_file(task, data, kind, tmp_path):
     content = {"vectors": vectors(map(str.title, CITIES), FOODS), "gazetteer": "\tcity\n".join([*CITIES, ""])}[kind]
     path, task, test = write(tmp_path / "file", content), getattr(plait.tasks, task), data(slice(20, None))
-    task(**{kind: path}, epochs=5).fit(data(slice(20))).save(tmp_path / "model")
+    task(**{kind: path}, epochs=8).fit(data(slice(20))).save(tmp_path / "model")
     path.unlink()
     loaded = plait.load(tmp_path / "model")
-    assert loaded.score(test) > max(0.9, task(epochs=5).fit(data(slice(20))).score(test) + 0.1)
+    assert loaded.score(test) > max(0.9, task(epochs=8).fit(data(slice(20))).score(test) + 0.1)
     assert loaded.describe()[kind] == len(content.splitlines())
     assert loaded.fit_more(data(slice(2)), epochs=1).score(test) > 0.9
     assert plait.cross_validate(loaded, data(slice(None)), 2)["deviation"]

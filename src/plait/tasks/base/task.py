@@ -128,7 +128,6 @@ class Task(Predictor):
         dev_score: Callable[[], float] | None = None,
     ) -> None:
         """Fit the `trainable` weights to what `observe` gives. An interruption leaves a model that can be saved."""
-        # A lesson may be sent to a cluster, so it must not hold `docs`, which has the progress bar.
         options = docs.options
 
         def lesson(items: Ints) -> Lesson:

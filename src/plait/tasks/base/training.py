@@ -44,6 +44,10 @@ class TrainingData(list[Any]):
         self.source, self.name, self.dev, self.options = source, source_name(source), dev, options
         self.progress, self.choices, self.earlier = progress, choices, earlier
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cluster's workers get the docs alone, and not the progress bar."""
+        return list, (self[:],)
+
     @cached_property
     def lexicon(self) -> Lexicon:
         """The synonyms, lookups and regexes that come with Rasa's data."""
