@@ -60,9 +60,9 @@ def threads(data, scratch):
     works = {
         "30 × Chain, B=512, T=50, K=64": lambda: repeated(30, lambda: plait.Chain(scores, transition).marginals),
         "10 × Eisner, B=256, n=80": lambda: repeated(10, lambda: plait.DependencyTree(arcs, projective=True).marginals),
-        "Tagger, 30 L-BFGS iterations": lambda: tasks.Tagger(optimizer="lbfgs", epochs=30).fit(test)._to_saved(),
-        "Tagger, AdaGrad": lambda: tasks.Tagger(epochs=2).fit(train)._to_saved(),
-        "Aligner, EM on 6,000 pairs": lambda: tasks.Aligner().fit_text(pairs)._to_saved(),
+        "Tagger, 30 L-BFGS iterations": lambda: tasks.Tagger(optimizer="lbfgs", epochs=30).fit(test)._saved(),
+        "Tagger, AdaGrad": lambda: tasks.Tagger(epochs=2).fit(train)._saved(),
+        "Aligner, EM on 6,000 pairs": lambda: tasks.Aligner().fit_text(pairs)._saved(),
         "Dependency parsing": lambda: parser.predict(treebank),
         "Constituency parsing": lambda: bracketer.predict(trees),
     }
