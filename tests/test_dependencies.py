@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+DISTRIBUTIONS = {"PIL": "pillow", "prometheus_client": "prometheus-client", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 
 
 def imported(path):
@@ -24,5 +24,6 @@ def test_what_the_source_imports_is_what_is_declared_with_a_lower_bound():
     needed = {DISTRIBUTIONS.get(module, module) for module in modules - sys.stdlib_module_names - {"plait"}}
     extras = [lines for extra, lines in PROJECT["optional-dependencies"].items() if extra not in ("dev", "benchmarks")]
     requirements = [line for lines in (PROJECT["dependencies"], *extras) for line in lines if "plait[" not in line]
-    assert {re.match(r"[\w-]+", line)[0].lower() for line in requirements} == needed
+    # Starlette imports the reader of forms, but leaves it to its users to install.
+    assert {re.match(r"[\w-]+", line)[0].lower() for line in requirements} - {"python-multipart"} == needed
     assert [line for line in requirements if ">=" not in line] == []

@@ -16,7 +16,9 @@ from plait.cli.display import note, show_description, show_explanation, show_jso
 from plait.cli.fitting import cross_validated
 from plait.cli.flags import READING, chosen_options, with_flags
 from plait.cli.infer import infer
+from plait.cli.package import package
 from plait.cli.segment import segment
+from plait.cli.serve import serve
 from plait.cli.train import train
 from plait.data import outputs
 from plait.data.annotations.label_studio import write_tasks
@@ -45,6 +47,8 @@ app.command()(infer)
 app.command()(denoise)
 app.command()(segment)
 app.command("compile")(compile_kernels)
+app.command()(serve)
+app.command()(package)
 app.add_typer(train, name="train")
 
 

@@ -33,7 +33,7 @@ def compile_kernels(
     """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for trained in _trained(Path(folder)) if model is None else [options.load(model, features)]:
-            _predict(trained, Path(folder))
+            warm_up(trained, _CHOICES)
             note(f"compiled for the task {trained.task}")
 
 
@@ -85,7 +85,13 @@ def _trained(folder: Path) -> Iterator[Any]:
     yield plait.tasks.Aligner().fit_text(_sample("aligner", folder))
 
 
-def _predict(model: Any, folder: Path) -> None:
+def warm_up(model: Any, choices: list[dict[str, Any]]) -> None:
+    """Compile or load what a model needs to predict, plainly and with each of these sets of options."""
+    with TemporaryDirectory() as folder:
+        _predict(model, Path(folder), choices)
+
+
+def _predict(model: Any, folder: Path, choices: list[dict[str, Any]]) -> None:
     import numpy as np
 
     from plait.data.measurements.numbers import Reading
@@ -101,7 +107,7 @@ def _predict(model: Any, folder: Path) -> None:
     model.predict_file(sample, folder / "output", **more)
     if model.task == "pipeline":
         model("The dog saw Ada. It ran.")
-    for choice in _CHOICES:
+    for choice in choices:
         if choice.keys() <= set(options.options_of(model, "predict_file")):
             # Not every model takes every choice, nor knows the sample's labels.
             with suppress(InputError):

@@ -28,7 +28,9 @@ def _set_cluster(address: str | None) -> None:
         plait.set_cluster(address)
 
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A file that plait saved.", show_default=False)]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A file that plait saved, or an installed model.", show_default=False)
+]
 ModelOutput = Annotated[str | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")]
 Output = Annotated[str, Option("--output", "-o", metavar="OUT", help='Where to write; "-" is standard output.')]
 Dev = Annotated[str | None, Option(metavar="FILE", help="Held-out data. Training stops when its score stops rising.")]

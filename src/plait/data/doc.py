@@ -63,6 +63,7 @@ class Doc:
     # Most are never set, so that a sentence costs little more than its lists.
     intent: str | None = None
     intent_probability: float | None = None
+    intent_marginals: tuple[Sequence[str], Sequence[float]] = (), ()
     typicality: float | None = None
     in_scope: bool | None = None
     tree: Tree | None = None
@@ -158,6 +159,17 @@ class Doc:
 
     def check_heads(self) -> None:
         _ = self.heads
+
+    @property
+    def cats(self) -> dict[str, float]:
+        """Each intent's probability, the likeliest first. The rivals share what calibration leaves them."""
+        if not self.intent:
+            return {}
+        share = 1.0 if self.intent_probability is None else self.intent_probability
+        rivals = {name: float(marginal) for name, marginal in zip(*self.intent_marginals) if name != self.intent}
+        scale = (1 - share) / (sum(rivals.values()) or 1.0)
+        ranked = sorted(rivals, key=rivals.__getitem__, reverse=True)
+        return {self.intent: share} | {name: round(min(scale * rivals[name], share), 4) for name in ranked}
 
     @property
     def end(self) -> int:

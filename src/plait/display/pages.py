@@ -17,6 +17,7 @@ PAGE_OPENING = '<!doctype html>\n<html lang="und">\n<meta charset="utf-8">\n<tit
 # Each element carries its own style, because a notebook may drop a style sheet or apply it to the whole page.
 _LINE = "font:16px/2.3 sans-serif;margin:0;padding:.2em .6em;color:#111;background:#fff;border-bottom:1px solid #eee"
 _LABEL = "font-size:70%;font-weight:600;margin:0 .3em;white-space:nowrap"
+_RIVALS = 5
 
 
 def as_html(doc: Doc) -> str:
@@ -29,6 +30,15 @@ def as_html(doc: Doc) -> str:
     names = list(layers) if doc.predicted else ["upos" if "upos" in layers else list(layers)[-1]]
     headings = [name if " " in name else name.upper() for name in names] if len(names) > 1 else [""]
     return "".join(_paragraph(heading, doc.text, doc.spans_of(name)) for heading, name in zip(headings, names))
+
+
+def intent_table(doc: Doc) -> str:
+    """The intent and its likeliest rivals."""
+    rows = [
+        f'<tr><th><bdi>{escaped(name)}</bdi><td><meter value="{share}"></meter><td>{share:.2f}'
+        for name, share in list(doc.cats.items())[:_RIVALS]
+    ]
+    return f"<table>{''.join(rows)}</table>\n" if rows else ""
 
 
 def _slots(doc: Doc) -> Iterable[AnnotatedSpan]:

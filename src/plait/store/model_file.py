@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import safetensors.numpy
 from plait.data.files import PathLike, replacing
 from plait.errors import InputError
 from plait.store.migrate import migrate, migrate_header
+from plait.store.packages import model_path
 from plait.store.packing import pack, unpack
 
 FORMAT_VERSION = 4
@@ -95,8 +95,9 @@ def write(path: PathLike, saved: ModelState) -> None:
 
 
 def read(path: PathLike) -> ModelState:
+    path = model_path(path)
     # safetensors would report a folder or a missing file as a fault of its own.
-    Path(path).open("rb").close()
+    path.open("rb").close()
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {})["plait"])

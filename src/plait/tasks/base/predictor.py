@@ -130,8 +130,11 @@ class Predictor(TaskSettings, Model):
 
     def predict_details(self, inputs: Any, *values: Any, **options: Any) -> Predictions:
         """For each input, the dict that `--json` writes, with probabilities. A notebook shows them."""
-        chosen = self._options("predict", values, options | {"probabilities": True})
-        return Predictions(map(Prediction, self._answered(inputs, chosen)))
+        return Predictions(map(Prediction, self.docs_for(inputs, *values, **options)))
+
+    def docs_for(self, inputs: Any, *values: Any, **options: Any) -> Iterator[Any]:
+        """The annotated docs behind `predict_details`."""
+        return self._answered(inputs, self._options("predict", values, options | {"probabilities": True}))
 
     def _answered(self, inputs: Any, options: Options) -> Iterator[Any]:
         self._require_training()

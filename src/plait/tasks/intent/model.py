@@ -172,8 +172,8 @@ class IntentModel(IntentSettings, SpanLabeller):
         taggings = beliefs.taggings(self.tagsets[_SLOTS], posterior.decode("tags"), batch.options.n_best)
         self.write_taggings(batch, _SLOTS, taggings)
         shares, names = self.calibrations["intents"](by_intent.max(axis=1), novelty), self.tagsets[_INTENT].states
-        for doc, best, share in zip(batch.docs, by_intent.argmax(axis=1).tolist(), shares.tolist()):
-            doc.intent, doc.intent_probability = names[best], rounded(share)
+        for doc, best, share, row in zip(batch.docs, by_intent.argmax(axis=1).tolist(), shares.tolist(), by_intent):
+            doc.intent, doc.intent_probability, doc.intent_marginals = names[best], rounded(share), (names, row)
             doc.annotate("intent")
 
     def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int, novelty: Floats) -> ChainBeliefs:
