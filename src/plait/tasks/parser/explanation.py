@@ -14,16 +14,22 @@ from plait.tasks.calibration import Platt, rounded
 from plait.tasks.parser.sentences import ROOT, Sentences
 from plait.tasks.parser.sparse import SparseScorer
 
+# Stands for the marginal of an answer that was pruned.
+PRUNED = 1e-9
+
 
 def in_context(
     labels: Sequence[str], chosen: int, marginals: Floats, reasons: Reasons, context: str, calibration: Platt
 ) -> dict[str, Any]:
     """`explained`, with one more reason: all of the log odds that the features leave is due to the `context`."""
-    (names, added), logs = reasons, np.log(np.maximum(marginals, 1e-12))
+    (names, added), logs = reasons, np.log(np.maximum(marginals, PRUNED))
     names = [name.replace(ROOT, "<root>") for name in names]
     everything = [*names, context], np.vstack([added, logs - added.sum(axis=0)])
     explanation = explained(labels, chosen, marginals, everything)
-    shares = calibration.ranking([marginals[chosen], marginals[list(labels).index(explanation["rival"])]])
+    if (of_rival := marginals[list(labels).index(explanation["rival"])]) <= PRUNED:
+        # Inference never weighed this rival, so the context has no say.
+        explanation = explained(labels, chosen, marginals, (names, added))
+    shares = calibration.ranking([marginals[chosen], of_rival])
     return explanation | {"probability": rounded(shares[0]), "rival_probability": rounded(shares[1])}
 
 

@@ -28,7 +28,7 @@ from plait.tasks.base.settings import learnt
 from plait.tasks.base.training import TrainingData, engine
 from plait.tasks.calibration import Outcomes
 from plait.tasks.parser.decoding import open_to_doubt
-from plait.tasks.parser.explanation import explained_arcs, in_context
+from plait.tasks.parser.explanation import PRUNED, explained_arcs, in_context
 from plait.tasks.parser.neural import NeuralScorer
 from plait.tasks.parser.sentences import column_of, common_features
 from plait.tasks.parser.sparse import SparseScorer
@@ -281,7 +281,7 @@ class Pipeline(PipelineSettings, TreeTask):
         for word, reasons in enumerate(self.coupler.tagger.reasons(words), 1):
             # Among the tags that were pruned, the classifier's own scores pick the rival.
             scores = reasons[1].sum(axis=0, dtype=np.float64)
-            shares, is_live = 1e-9 * np.exp(scores - scores.max()), candidates[word] >= 0
+            shares, is_live = PRUNED * np.exp(scores - scores.max()), candidates[word] >= 0
             shares[candidates[word, is_live]] = marginals[word, is_live]
             why = in_context(
                 names, tags[word], shares, reasons, "the other tags and the tree", self.calibrations["tags"]
