@@ -12,7 +12,8 @@ from plait.cli.compile import compile_kernels
 from plait.cli.convert import convert
 from plait.cli.demo import demo
 from plait.cli.denoise import denoise
-from plait.cli.display import note, show_description, show_explanation, show_json, show_report
+from plait.cli.display import show_description, show_explanation, show_json, show_report
+from plait.cli.export import export
 from plait.cli.fitting import cross_validated
 from plait.cli.flags import READING, chosen_options, with_flags
 from plait.cli.infer import infer
@@ -40,6 +41,7 @@ app = Typer(
 )
 app.command()(demo)
 app.command()(convert)
+app.command()(export)
 app.command()(align)
 app.command()(lexicon)
 app.command()(project)
@@ -186,19 +188,6 @@ def rank(
     tasks = task.rank(source, top, **options.taken_by(task, "predict", chosen))
     with writing(output) as out:
         write_tasks(tasks, out)
-
-
-@app.command()
-def export(
-    model: options.Model,
-    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="Where to save it.", show_default=False)],
-) -> None:
-    """Save a bilingual model's target parser as a plain parser, which needs no translation."""
-    options.check_output(output, outputs.MODEL, model)
-    if not isinstance(loaded := plait.load(model), plait.tasks.BilingualParser):
-        raise InputError(f"only a bilingual model has a parser to export, and this one's task is {loaded.task}", model)
-    loaded.target_parser.save(output)
-    note(f"saved {output}")
 
 
 @app.command()

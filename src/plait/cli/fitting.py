@@ -13,6 +13,7 @@ from plait.learning.settings import Progress
 
 # The stages that `--epochs` counts.
 _MAIN_STAGES = ("training", "arcs")
+_FEW_EXAMPLES, _FEW_AN_INTENT = 500, 20
 
 
 def earlier_model(path: str | Path, like: Any) -> Any:
@@ -75,3 +76,11 @@ def fit_and_save(
     if keeps_state or resume:
         checkpoint.unlink(missing_ok=True)
     note(f"saved {output}")
+    if _would_gain_from_an_embedder(model):
+        note("so few English examples give a quarter to a half fewer errors with --embedder Xenova/all-MiniLM-L6-v2")
+
+
+def _would_gain_from_an_embedder(model: Any) -> bool:
+    if model.task not in ("intent", "entities", "tagger") or model.encoding or model.resources.embedder:
+        return False
+    return model.examples < max(_FEW_EXAMPLES, _FEW_AN_INTENT * len(model.describe().get("intents", ())))

@@ -126,6 +126,8 @@ def _untrained(settings: type[TaskSettings], arguments: dict[str, Any]) -> Any:
         return plait.tasks.class_of(settings.task)(**arguments)
     if arguments.keys() & {"encoder", "freeze"}:
         raise InputError("--experts have sparse features, so they cannot go with an encoder")
+    if "embedder" in arguments:
+        raise InputError("--experts differ in their sparse features, so they cannot go with an embedder")
     # With one target, inference has nothing to choose.
     return plait.tasks.ProductTagger(**{name: value for name, value in arguments.items() if name != "inference"})
 
@@ -140,6 +142,7 @@ def _with_texts_apart(data: dict[str, Any]) -> dict[str, Any]:
 
 def _files_among(flags: dict[str, Any], types: dict[str, Any]) -> list[Any]:
     files: list[Any] = [options.feature_file(flags.get("features")), *options.encoder_files(flags.get("encoder"))]
+    files += [flags.get("embedder"), *options.encoder_files(flags.get("embedder"))]
     for name, value in flags.items():
         if (flag := type_and_flag(types[name])[1]) and flag.metavar in ("FILE", "MODEL", "BITEXT"):
             files += value if isinstance(value, list) else [value]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from plait.errors import InputError
+from plait.features.embedding.exported import ExportedNetwork
 from plait.learning.settings import Training
 from plait.store.model_file import ModelState
 
@@ -44,12 +45,16 @@ class Encoding(NamedTuple):
 
 
 def network_to_saved(network: Any) -> ModelState:
+    if isinstance(network, ExportedNetwork):
+        return network.saved
     from plait.nn.modules import arrays_of
 
     return ModelState("", network.encoder.settings, arrays_of(network))
 
 
 def network_from_saved(build: Callable[[Any], Any], saved: ModelState) -> tuple[Encoding, Any]:
+    if "embedder" in saved.settings:
+        return Encoding(str(saved.settings["name"]), False), ExportedNetwork(saved)
     from plait.nn.encoder import Encoder
     from plait.nn.modules import restored
 

@@ -114,6 +114,9 @@ class HashedScorer(LinearScorer):
 class IndexedScorer(LinearScorer):
     """Only the features of the training data have weights. The heads share one index."""
 
+    # The length of a text's TF-IDF strengths. It suits the step size that the other weights are trained with.
+    text_norm = 3.0
+
     def __init__(
         self,
         heads: Sequence[Head] = (),
@@ -232,7 +235,7 @@ class IndexedScorer(LinearScorer):
     def _placed(self, features: FeatureMatrix, rows: Ints) -> tuple[Ints, Floats | None]:
         strengths = features.strengths
         if self.tf_idf:
-            by_rarity = self.tf_idf.strengths(features.keys, rows, np.asarray(features.lengths))
+            by_rarity = self.tf_idf.strengths(features.keys, rows, np.asarray(features.lengths), self.text_norm)
             strengths = by_rarity if strengths is None else by_rarity * strengths
         return rows if self._places is None else self._places[rows], strengths
 

@@ -1,10 +1,11 @@
-"""What a model knows of words from outside its training data: their vectors' classes, lists of names, regexes."""
+"""What a model knows of words from outside its training data: vectors, lists of names, regexes, an embedder."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from plait.data.annotations.rasa import Lexicon
 from plait.data.files import PathLike, is_path
+from plait.features.embedding.embedder import Embedder
 from plait.features.gazetteer import Gazetteer
 from plait.features.patterns import Patterns, SentenceText
 from plait.features.word_classes import WordClasses
@@ -13,12 +14,14 @@ from plait.features.words import LookedUp, Words
 # Files, or what another model has made of them.
 Vectors = PathLike | WordClasses | None
 NameLists = PathLike | Sequence[PathLike] | Gazetteer | None
+EmbedderSource = PathLike | Embedder | None
 
 
 class Resources(NamedTuple):
     vectors: WordClasses | None = None
     gazetteer: Gazetteer | None = None
     patterns: Patterns | None = None
+    embedder: Embedder | None = None
 
     @classmethod
     def read(
@@ -82,5 +85,6 @@ class Resources(NamedTuple):
 
     def describe(self) -> dict[str, Any]:
         sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
+        sizes |= {"embedder": self.embedder.name} if self.embedder else {}
         sizes |= {"regexes": len(self._regexes)} if self.patterns else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})

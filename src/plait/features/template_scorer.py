@@ -26,12 +26,15 @@ class TemplateScorer(Scorer[Words]):
     """Each view is a set of templates, with one `IndexedScorer` for all the heads that name it."""
 
     applies_dropout = True
+    text_norm = IndexedScorer.text_norm
 
     def __init__(
         self, templates: Mapping[str, Templates], resources: Resources, function: FeatureFunction | None = None
     ) -> None:
         self.templates, self.resources, self.user_features = templates, resources, UserFeatures(function)
         self.views = {view: IndexedScorer() for view in templates}
+        for scorer in self.views.values():
+            scorer.text_norm = self.text_norm
 
     @property
     def weights(self) -> Sequence[Weights]:
@@ -74,7 +77,7 @@ class TemplateScorer(Scorer[Words]):
         return {"features": count, **self.user_features.describe(), **self.resources.describe()}
 
     def to_saved(self) -> ModelState:
-        arrays = to_arrays({f"head.{number}": table for number, table in enumerate(self.weights)})
+        arrays = to_arrays({f"head.{number}": table for number, table in enumerate(self.weights[: len(self.heads)])})
         names: dict[str, str] = {}
         for view, scorer in self.views.items():
             arrays[f"features.{view}"] = scorer.index.keys
@@ -102,6 +105,7 @@ class TemplateScorer(Scorer[Words]):
             weights = [saved_weights(saved, name, len(index), len(head.labels)) for name, head in named.items()]
             tf_idf = TfIdf.from_saved(saved, rarity, len(index)) if rarity in saved.arrays else None
             scorer.views[view] = IndexedScorer(list(named.values()), index, weights, saved.settings["names"], tf_idf)
+            scorer.views[view].text_norm = cls.text_norm
         return scorer
 
     def _features(self, words: Words) -> dict[str, FeatureMatrix]:

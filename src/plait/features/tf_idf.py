@@ -15,9 +15,6 @@ from plait.features.index import FeatureIndex
 from plait.kernels import Floats, Ints, kernel
 from plait.store.model_file import ModelState
 
-# The length of a text's vector of strengths. It suits the step size that the other weights are trained with.
-_NORM = 3.0
-
 
 class TfIdf(NamedTuple):
     """`rarity` has an entry for each row of an index, and a last one for a feature that training never had."""
@@ -38,9 +35,9 @@ class TfIdf(NamedTuple):
         rarity[index.rows(earlier.keys)] = self.rarity[:-1]
         return TfIdf(rarity)
 
-    def strengths(self, hashes: Hashes, rows: Ints, lengths: Ints) -> Floats:
+    def strengths(self, hashes: Hashes, rows: Ints, lengths: Ints, norm: float) -> Floats:
         """(words, M). A new feature has no weights but takes its share, so a text full of them scores low."""
-        return _normalised(self.rarity, hashes, rows, lengths, _NORM)
+        return _normalised(self.rarity, hashes, rows, lengths, norm)
 
     @classmethod
     def from_saved(cls, saved: ModelState, name: str, features: int) -> "TfIdf":

@@ -83,6 +83,9 @@ class ParsingNetwork(nn.Module):
             states = self.encoder(sentences)
             return torch.cat([self.root.expand(len(states), 1, -1), states], dim=1)
 
+    def outputs(self, kind: str) -> int:
+        return self.parts[kind].output.out_features
+
     def score(self, kind: str, states: Tensor, positions: Ints) -> Output:
         """(P,) for arcs and pairs of them, (P, labels) for labels, and (P, tags) for the tags of words."""
         with torch.set_grad_enabled(self.training):

@@ -1,7 +1,7 @@
 """A Hugging Face transformer that gives one state for each word, in a sentence of any length."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from inspect import signature
 from typing import Any, Self
 
@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from plait.data.word_pieces import WordPieces
 from plait.errors import require
 from plait.learning.batches import by_size
 
 require("transformers", "a pretrained encoder")
 
-import tokenizers  # noqa: E402
 import transformers  # noqa: E402
 
 from plait.nn import hub  # noqa: E402
@@ -38,21 +38,7 @@ class Pretrained(nn.Module):
         # They are a third or more of all parameters, and pieces that training never sees would be left behind.
         self.model.get_input_embeddings().requires_grad_(False)
         self.width: int = self.model.config.hidden_size
-        try:
-            self.tokenizer = tokenizers.Tokenizer.from_str(settings["tokenizer"])
-        except Exception as error:  # it raises nothing narrower
-            raise ValueError(f"the tokenizer cannot be read: {error}") from None
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
-        # A word that is spelled like [SEP] is still a word.
-        self.tokenizer.encode_special_tokens = True
-        sample = self.tokenizer.encode("a")
-        inner = [place for place, sentence in enumerate(sample.sequence_ids) if sentence is not None]
-        self.opening, self.closing = sample.ids[: inner[0]], sample.ids[inner[-1] + 1 :]
-        self.window = int(settings["window"]) - len(self.opening) - len(self.closing)
-        self.unknown = int(settings["unknown"])
-        if self.window < 2:
-            raise ValueError("the encoder's window is too short")
+        self.pieces = WordPieces(settings["tokenizer"], settings["window"], settings["unknown"])
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -76,27 +62,15 @@ class Pretrained(nn.Module):
 
     def forward(self, sentences: Sequence[Sequence[str]], depths: Sequence[float] = (1.0,)) -> list[Tensor]:
         """For each sentence (words, depths, width): the mean of each word's pieces, that far up the layers."""
-        # The space makes a word start as it would inside a text.
-        spaced = [f" {word}" for words in sentences for word in words]
-        pieces = [
-            encoded.ids or [self.unknown] for encoded in self.tokenizer.encode_batch(spaced, add_special_tokens=False)
-        ]
-        windows, owners, first = [], [], 0
+        windows, owners, count = [], [], 0
         for words in sentences:
-            by_word = pieces[first : first + len(words)]
-            ids, word_of = (
-                np.concatenate([[], *by_word]),
-                first + np.repeat(np.arange(len(by_word)), list(map(len, by_word))),
-            )
-            for start, used in _windows(len(ids), self.window):
-                inside = slice(start, start + self.window)
-                windows.append(np.concatenate([self.opening, ids[inside], self.closing]).astype(np.int64))
-                owner = np.where(used, word_of[inside], len(pieces))
-                owners.append(np.pad(owner, (len(self.opening), len(self.closing)), constant_values=len(pieces)))
-            first += len(words)
+            for ids, word_of in self.pieces.windows(words):
+                windows.append(ids)
+                owners.append(np.where(word_of < 0, -1, count + word_of))
+            count += len(words)
 
         # The last row takes what belongs to no word.
-        totals = torch.zeros(len(pieces) + 1, len(depths), self.width, device=self.model.device)
+        totals = torch.zeros(count + 1, len(depths), self.width, device=self.model.device)
         for group in by_size(np.array(list(map(len, windows)), dtype=np.int64), _PIECES_AT_ONCE):
             padded, words_of = (
                 nn.utils.rnn.pad_sequence([torch.from_numpy(rows[i]) for i in group], True, -1).to(totals.device)
@@ -109,8 +83,10 @@ class Pretrained(nn.Module):
                 raise ValueError("its layers do not keep a state for each word piece")
             states = torch.stack([layers[round(depth * (len(layers) - 1))] for depth in depths], dim=2)
             totals = totals.index_add(0, words_of.flatten() % len(totals), states.flatten(0, 1))
-        counts = torch.tensor(list(map(len, pieces)), device=totals.device)
-        return list((totals[:-1] / counts[:, None, None]).split(list(map(len, sentences))))
+        counts = np.bincount(np.concatenate([[-1], *owners]) + 1, minlength=count + 1)[1:]
+        return list(
+            (totals[:-1] / torch.from_numpy(counts).to(totals.device)[:, None, None]).split(list(map(len, sentences)))
+        )
 
 
 def _settings(model: Any, tokenizer: Any) -> dict[str, Any]:
@@ -122,14 +98,6 @@ def _settings(model: Any, tokenizer: Any) -> dict[str, Any]:
         "unknown": tokenizer.unk_token_id or 0,
         "window": min(positions - 2 if positions > 0 else _LONGEST_WINDOW, tokenizer.model_max_length, _LONGEST_WINDOW),
     }
-
-
-def _windows(length: int, size: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Windows that overlap by half: each one's start, and the pieces that are nearer its middle than another's."""
-    starts = np.array([*range(0, length - size, size // 2), max(length - size, 0)])
-    nearest = np.searchsorted((starts[1:] + starts[:-1] + size) / 2, np.arange(length))
-    for number, start in enumerate(starts.tolist() if length else []):
-        yield start, nearest[start : start + size] == number
 
 
 def _sanitised(config: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,10 @@ Encoder = Annotated[
     PathLike | None, Flag("In place of sparse features: bilstm, a Hugging Face model, or a folder.", "NAME")
 ]
 Freeze = Annotated[bool, Flag("Compute a pretrained encoder's states once, which suits a CPU.")]
+Embedder = Annotated[
+    "resources.EmbedderSource",
+    Flag("Beside the sparse features, an ONNX encoder: a folder, or such as Xenova/all-MiniLM-L6-v2.", "NAME"),
+]
 Features = Annotated[
     "FeatureFunction | None", Flag("Your function from a sentence's words to more features for each.", "FILE.py:NAME")
 ]
@@ -67,6 +71,7 @@ class TaggerSettings(ColumnSettings):
     features: Features = None
     vectors: Vectors = None
     gazetteer: Gazetteer = None
+    embedder: Embedder = None
 
     task = "tagger"
 
@@ -122,6 +127,7 @@ class EntitySettings(TaskSettings):
     features: Features = None
     vectors: Vectors = None
     gazetteer: Gazetteer = None
+    embedder: Embedder = None
 
     task = "entities"
     training_data = "JSON or JSON Lines with offsets or tags, a folder of brat files, or columns."
@@ -144,10 +150,11 @@ class IntentSettings(TaskSettings):
     features: Features = None
     vectors: Vectors = None
     gazetteer: Gazetteer = None
+    embedder: Embedder = None
 
     task = "intent"
     training_data = "A folder of seq.in, seq.out and label, JSON Lines, or Rasa's YAML."
-    fit_options = ("checkpoint", "unknown", "either")
+    fit_options = ("checkpoint", "unknown", "either", "unlabelled")
     predict_options = ("tokenized", "keep", "n_best", "threshold")
     evaluate_options = ("strict", "confusion", "errors")
 
@@ -171,6 +178,7 @@ class ParserSettings(TaskSettings):
     vectors: Vectors = None
     gazetteer: Gazetteer = None
     features: Features = None
+    embedder: Embedder = None
 
     task = "parser"
     training_data = "CoNLL-U. A HEAD of _ is unknown, and is summed over."
@@ -190,6 +198,7 @@ class PipelineSettings(TaskSettings):
     vectors: Vectors = None
     gazetteer: Gazetteer = None
     features: Features = None
+    embedder: Embedder = None
 
     task = "pipeline"
     training_data = "A treebank in CoNLL-U."
@@ -203,6 +212,7 @@ class ConstituencySettings(TaskSettings):
     """A constituency parser for tagged sentences."""
 
     features: Features = None
+    embedder: Embedder = None
 
     task = "constituency"
     training_data = "Trees in Penn brackets."
@@ -217,6 +227,9 @@ class AlignerSettings(TaskSettings):
         Literal["fertility", "matching", "itg", "independent"], Flag("What ties the links together.")
     ] = "fertility"
     encoder: Annotated[PathLike | None, MULTILINGUAL] = None
+    embedder: Annotated["resources.EmbedderSource", Flag("As --encoder, but in ONNX: it needs no PyTorch.", "NAME")] = (
+        None
+    )
 
     task = "aligner"
     reading_options = ()

@@ -15,6 +15,7 @@ from plait.data.parallel.bitext import Bitext
 from plait.data.parallel.pair import Alignment, DocPair
 from plait.data.tokens import composed
 from plait.errors import InputError, warn
+from plait.features.embedding.embedder import unit
 from plait.features.linear import HashedScorer
 from plait.features.normalizer import Normalizer
 from plait.features.scorer import Reasons
@@ -76,6 +77,7 @@ class Aligner(AlignerSettings, PairTask):
     Args:
         structure: for `fit`: "fertility", "matching", "itg", or "independent" links.
         encoder: for `fit`: a multilingual Hugging Face model or folder, whose word similarities become features.
+        embedder: the same, as an ONNX model, which needs no PyTorch.
     """
 
     normalizer: Normalizer = learnt(COMPOSING)
@@ -139,7 +141,7 @@ class Aligner(AlignerSettings, PairTask):
         return _TRAINING
 
     def load_encoder(self, has_gold: bool) -> None:
-        if self.encoder and not has_gold:
+        if (self.encoder or self.embedder) and not has_gold:
             raise InputError("an encoder's features are weighed on gold links, and there are none")
         if self.encoding and not self.similarity:
             from plait.tasks.aligner.similarity import Similarity
@@ -200,8 +202,18 @@ class Aligner(AlignerSettings, PairTask):
     def encode(self, docs: list[DocPair], options: Options) -> EncodedPairs:
         words = Corpus.of(docs, self.normalizer)
         tags = Corpus.of(docs, self.normalizer, self.tag_column) if self.tag_column else None
-        cosines = self.similarity(docs, self.normalizer) if self.similarity else ()
+        cosines = self.similarity(docs, self.normalizer) if self.similarity else self._cosines(docs)
         return EncodedPairs(docs, words.cells, words, [self.hmm] * len(docs), tags, cosines)
+
+    def _cosines(self, pairs: list[DocPair]) -> list[Floats]:
+        """With an embedder, (2, n, m) for each pair."""
+        if not (embedder := self.resources.embedder):
+            return []
+        sides = [
+            [] if is_too_long(pair) else self.normalizer.words(side.forms) for pair in pairs for side in pair.sides
+        ]
+        directions = (unit(states.astype(np.float32)).transpose(1, 0, 2) for states in embedder(sides))
+        return [source @ target.mT for source, target in zip(directions, directions)]
 
     def batches(self, encoded: Any) -> Sequence[Ints]:
         return encoded.words.groups()
@@ -266,7 +278,7 @@ class Aligner(AlignerSettings, PairTask):
         sizes = {"word_pairs": len(self.hmm.lexicon.pairs), "threshold": self.threshold}
         with_gold: dict[str, str] = {} if self.weights is None else {"structure": self.structure}
         with_gold |= {"encoder": str(self.encoder)} if self.encoder else {}
-        return {"supervised": self.weights is not None, **sizes, **with_gold}
+        return {"supervised": self.weights is not None, **sizes, **with_gold, **self.resources.describe()}
 
     def check(self) -> None:
         if self.weights is not None or self.fertility_weights is not None:

@@ -18,8 +18,8 @@ from plait.tasks.base.settings import Settings, annotations_of, learnt
 _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
 
-# A file holds no code, and what it needs of vectors and names is among the learnt fields.
-_NOT_SAVED = ("features", "vectors", "gazetteer")
+# A file holds no code, and what it needs of vectors, names and an embedder is among the learnt fields.
+_NOT_SAVED = ("features", "vectors", "gazetteer", "embedder")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -58,7 +58,7 @@ class Model(Settings, ABC):
         model, kinds = cls(**saved.settings["parameters"]), annotations_of(cls)
         loaders = {field.name: field.metadata.get("load") for field in fields(cls)}
         for name in sorted(model._learnt(), key=lambda name: loaders[name] is not None):
-            value = saved.settings[name]
+            value = saved.settings.get(name)
             if (load := loaders[name]) and value is not None:
                 setattr(model, name, load(model, part_at(name, value, saved)))
             else:

@@ -64,6 +64,7 @@ class Options:
     # A model that is a part of another hands over its marginals, and need not spend time on calibration.
     calibrate: bool = True
     init: Any = None
+    unlabelled: Annotated[Any, Flag("More texts without labels, one a line, to learn from too.", "FILE")] = None
     text: Annotated[Any, Flag("Plain bitext for the aligner, the more the better.", "BITEXT")] = ()
     parallel_text: PathLike | None = None
     dev_target_text: Annotated[Any, Flag("The target side of --dev.", "FILE")] = None

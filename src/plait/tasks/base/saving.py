@@ -70,7 +70,7 @@ def restored(kind: Any, value: Any, name: str, saved: ModelState) -> Any:
         return cls.from_json(value)
     if members := _members(cls):
         kinds = get_type_hints(cls)
-        return cls(**{key: restored(kinds[key], value[key], f"{name}/{key}", saved) for key in members})
+        return cls(**{key: restored(kinds[key], value.get(key), f"{name}/{key}", saved) for key in members})
     if issubclass(cls, Mapping):
         return {key: restored(arguments[1], member, f"{name}/{key}", saved) for key, member in value.items()}
     items = _checked(list, value, name)

@@ -3,13 +3,16 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from plait.data.annotations.rasa import Lexicon
-from plait.data.files import source_name
+from plait.data.files import PathLike, source_name
 from plait.errors import InputError, warn
+from plait.features.embedding.embedder import Embedder
+from plait.features.embedding.exported import ExportedNetwork
 from plait.features.resources import Resources
 from plait.features.scorer import Scorer
 from plait.features.user_features import UserFeatures
@@ -49,7 +52,7 @@ class Task(Predictor):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.training = Training(**self.choices)
-        given = [name for name in ("features", "vectors", "gazetteer") if getattr(self, name, None)]
+        given = [name for name in ("features", "vectors", "gazetteer", "embedder") if getattr(self, name, None)]
         if self.encoding and given:
             raise InputError(f"{given[0]} can only add to the sparse features, so that cannot go with an encoder")
 
@@ -71,7 +74,9 @@ class Task(Predictor):
         """Those of the settings `vectors` and `gazetteer`, for these training words. A trained model keeps its own."""
         if not self.is_trained:
             vectors, gazetteer = (getattr(self, name, None) for name in ("vectors", "gazetteer"))
-            self.resources = Resources.read(vectors, gazetteer, words, lexicon)
+            self.resources = Resources.read(vectors, gazetteer, words, lexicon)._replace(
+                embedder=self.resources.embedder
+            )
         if lexicon and not self.resources.holds(lexicon):
             warn(InputError("a trained model keeps its lists of names and its regexes; train afresh to add to them"))
         elif lexicon and self.encoding and (lexicon.lookups or lexicon.regexes):
@@ -90,6 +95,8 @@ class Task(Predictor):
         self._require_training()
         if not self.can_continue:
             raise InputError(f"the training of a model for the task {self.task} cannot be continued")
+        if self._with_network and isinstance(self._with_network.network, ExportedNetwork):
+            raise InputError("an exported model cannot be trained further; go on from the one that it was made of")
         choices = self.checked_choices({name: more.pop(name, None) for name in TaskSettings.training_settings})
         # A few more examples could not tell a better calibration.
         return self._fit(train, dev, progress, self._options("fit", (), more | {"calibrate": False}), choices)
@@ -98,12 +105,17 @@ class Task(Predictor):
         gold = list(self._some(self.read_training(train, options), train, "train on"))
         dev_docs = [] if dev is None else list(self._some(self.read_dev(dev, options), dev, "score"))
         docs = TrainingData(gold, train, dev_docs, options, progress, choices, self.examples)
+        if (embedder := getattr(self, "embedder", None)) is not None and not self.is_trained:
+            self.resources = Resources(
+                embedder=embedder if isinstance(embedder, Embedder) else Embedder.named(embedder)
+            )
         self.examples += len(docs)
         self.training = docs.training(self.default_training(docs))
-        self.train(docs)
-        self.is_trained = True
-        if dev_docs:
-            self.calibrate_on_dev(dev_docs)
+        with self.resources.embedder.remembering() if self.resources.embedder else nullcontext():
+            self.train(docs)
+            self.is_trained = True
+            if dev_docs:
+                self.calibrate_on_dev(dev_docs)
         return self
 
     def read_dev(self, source: Any, options: Options) -> Iterable[Any]:
@@ -225,6 +237,33 @@ class Task(Predictor):
             yield doc
         if not has_words:
             raise InputError(f"there are no {self.examples_are} to {purpose}", source_name(source))
+
+    # Exporting.
+
+    @property
+    def _with_network(self) -> Any:
+        """The scorer that has an encoder's network, if any has."""
+        return next((part for part in self._learnt().values() if hasattr(part, "network")), None)
+
+    @property
+    def is_exportable(self) -> bool:
+        encoder = self._with_network and getattr(self._with_network.network, "encoder", None)
+        return bool(encoder and encoder.is_tuned)
+
+    def export(self, path: PathLike, quantize: bool = True) -> None:
+        """Save a model that tuned a pretrained encoder in a form that predicts on ONNX Runtime, with no PyTorch.
+
+        With `quantize` the encoder's weights have 8 bits, which changes a few answers.
+        """
+        self._require_training()
+        if not self.is_exportable:
+            raise InputError("only a model that tuned a pretrained encoder can be exported")
+        scorer = self._with_network
+        network, scorer.network = scorer.network, ExportedNetwork.of(scorer.network, quantize)
+        try:
+            self.save(path)
+        finally:
+            scorer.network = network
 
     # Settings.
 

@@ -12,6 +12,7 @@ from plait.caching import cached_property
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
 from plait.data.tokens import Offsets
+from plait.features.embedding_scorer import scorer_class
 from plait.features.encoder_scorer import EncoderScorer
 from plait.features.normalizer import Normalizer
 from plait.features.patterns import SentenceText
@@ -92,12 +93,12 @@ class EncodedWords(Encoded):
 def _load_scorer(model: "WordTask", saved: ModelState) -> Scorer[Words]:
     if model.encoding:
         return EncoderScorer.from_saved(saved, model.heads())
-    return TemplateScorer.from_saved(saved, model.heads(), 1 + len(model.other_inputs), model.resources)
+    return scorer_class(model.resources).from_saved(saved, model.heads(), 1 + len(model.other_inputs), model.resources)
 
 
 @dataclass(eq=False, kw_only=True)
 class WordTask(Task):
-    """It encodes the docs itself, and heeds the settings `encoder`, `freeze`, `features`, `vectors` and `gazetteer`.
+    """It encodes the docs itself, and heeds `encoder`, `freeze`, `embedder`, `features`, `vectors` and `gazetteer`.
 
     A subclass names its `heads`, and ends `initialize` with `prepare`.
     """
@@ -170,7 +171,8 @@ class WordTask(Task):
         if encoding := self.encoding:
             self.scorer = self.scorer or EncoderScorer(encoding)
         elif not self.is_trained:
-            self.scorer = TemplateScorer(self.templates(encoded), self.resources, getattr(self, "features", None))
+            function = getattr(self, "features", None)
+            self.scorer = scorer_class(self.resources)(self.templates(encoded), self.resources, function)
         encoded.score = self.scorer.prepare(heads or self.heads(), self._matched(encoded), self.training)
         self.known_words = self.known_words.with_words(encoded.words)
         return encoded

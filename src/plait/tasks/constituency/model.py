@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from plait.data.marks import Marks
 from plait.data.tree import Node, Tree
 from plait.errors import InputError
 from plait.factors.spans.span_tree import SpanTree
+from plait.features.embedding.dense import DenseScorer, with_reasons
+from plait.features.embedding.embedder import word_vectors
 from plait.features.linear import IndexedScorer
 from plait.features.matrix import FeatureMatrix
 from plait.features.normalizer import Normalizer
@@ -21,6 +24,7 @@ from plait.features.weights import MOST_WEIGHTS
 from plait.features.words import Batch
 from plait.kernels import Bools, Floats, Ints
 from plait.learning import batches
+from plait.learning.likelihood import TracedScores, summed
 from plait.learning.settings import OnProgress, Training
 from plait.metrics.trees import BracketMetric
 from plait.tasks.base.batch import Encoded, Evidence, TaskBatch, TaskGraph, TaskPosterior
@@ -39,6 +43,8 @@ from plait.tasks.settings import ConstituencySettings
 THRESHOLD = 0.35
 # How often a feature must occur in training.
 _FEWEST = 2
+# The length of a word's vector from an embedder.
+_NORM = 3.0
 
 
 @dataclass
@@ -75,6 +81,8 @@ class ConstituencyParser(ConstituencySettings, Task):
     first: IndexedScorer = learnt(IndexedScorer())
     last: IndexedScorer = learnt(IndexedScorer())
     span: IndexedScorer = learnt(IndexedScorer())
+    # With an embedder, a head for a span's first word and one for its last.
+    embedded: DenseScorer | None = learnt()
 
     def fit_with_labels(self, docs: Sequence[Doc], labels: PhraseLabels, progress: OnProgress = None) -> Self:
         """For a new model that is a part of another, whose copies must number their labels alike."""
@@ -109,12 +117,27 @@ class ConstituencyParser(ConstituencySettings, Task):
         self.span.grow(heads, FeatureMatrix(np.concatenate(on_phrases)), _FEWEST, MOST_WEIGHTS // 4)
         features = self._word_features(corpus)._replace(spell=None)
         by_word = [end.prepare(heads, features, None, _FEWEST, MOST_WEIGHTS // 8) for end in (self.first, self.last)]
-        return SpanData(docs, lengths**2, corpus, by_word, gold, answers=sum(map(len, gold)))
+        if self.resources.embedder:
+            self.embedded = self.embedded or DenseScorer(_NORM)
+            self.embedded.prepare(2 * heads, self._vectors(corpus))
+        return SpanData(docs, lengths**2, corpus, self._with_states(by_word, corpus), gold, answers=sum(map(len, gold)))
 
     def encode(self, docs: list[Doc], options: Options) -> SpanData:
         features = self._word_features(corpus := self.templates.encode(docs, self.normalizer))
         sizes = np.maximum(corpus.words.lengths, 1) ** 2
-        return SpanData(docs, sizes, corpus, [self.first.read(features), self.last.read(features)])
+        return SpanData(
+            docs, sizes, corpus, self._with_states([self.first.read(features), self.last.read(features)], corpus)
+        )
+
+    def _vectors(self, corpus: EncodedTrees) -> Floats:
+        assert self.resources.embedder
+        return word_vectors(self.resources.embedder.of(corpus.words), self.resources.embedder.width)
+
+    def _with_states(self, by_word: list[Scoring], corpus: EncodedTrees) -> list[Scoring]:
+        if not self.embedded:
+            return by_word
+        dense = self.embedded.read(self._vectors(corpus))
+        return [partial(_beside, sparse, dense, end) for end, sparse in enumerate(by_word)]
 
     def _word_features(self, corpus: EncodedTrees) -> FeatureMatrix:
         return self.templates.words.features(corpus.words).beside(self.user_features.of(corpus.words))
@@ -197,6 +220,9 @@ class ConstituencyParser(ConstituencySettings, Task):
         batch = TaskBatch.of_all(data := self.encode([doc], options), options)
         self.annotate(batch, posterior := self.infer(batch))
         firsts, lasts = (end.reasons(self._word_features(data.corpus)) for end in (self.first, self.last))
+        if self.embedded:
+            of_states = partial(self.embedded.reasons, self._vectors(data.corpus))
+            firsts, lasts = with_reasons(firsts, of_states(0)), with_reasons(lasts, of_states(1))
         positions, features = self.templates.span_features(data.corpus, batch.items)
         spans, labels = self.span.reasons(features), ["no phrase", *self.labels.names[1:]]
         parts, explanations = {(first, last): part for part, (_, first, last) in enumerate(positions.T.tolist())}, []
@@ -223,16 +249,28 @@ class ConstituencyParser(ConstituencySettings, Task):
         return self.function
 
     def summary(self) -> dict[str, Any]:
-        features = sum(len(scorer.index) for scorer in self.trainable())
-        return {"labels": self.labels.phrases, "features": features, **self.user_features.describe()}
+        features = sum(len(scorer.index) for scorer in (self.first, self.last, self.span))
+        return {
+            "labels": self.labels.phrases,
+            "features": features,
+            **self.user_features.describe(),
+            **self.resources.describe(),
+        }
 
     def check(self) -> None:
         if any(
-            len(scorer.heads[0].labels) != len(self.labels) or scorer.heads[0].pooled for scorer in self.trainable()
+            len(scorer.heads[0].labels) != len(self.labels) or scorer.heads[0].pooled
+            for scorer in (self.first, self.last, self.span)
         ):
             raise ValueError("the weights are not those of the model's labels")
+        if embedder := self.resources.embedder:
+            (self.embedded or DenseScorer()).check(embedder.width, len(self.labels), len(self.labels))
         # Fails now, and not in the middle of a file, if a template asks for something unknown.
         self.templates.words.hashes(self.templates.encode([Doc(forms=["a"])], self.normalizer).words)
+
+
+def _beside(sparse: Scoring, dense: Scoring, head: int, batch: Batch) -> list[TracedScores]:
+    return [summed(*sparse(batch), dense(batch)[head])]
 
 
 def _with_given(nodes: list[Node], given: list[Node]) -> list[Node]:

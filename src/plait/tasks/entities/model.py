@@ -63,7 +63,7 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
     Args:
         nested: by default, entities overlap if those of training do. True puts those that nest in one `SpanTree`, and
             False leaves overlapping ones out.
-        miss_cost, encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
+        miss_cost, encoder, freeze, features, vectors, gazetteer, embedder: as for `Tagger`.
 
     Example:
         >>> texts = [{"text": f"We fly to {city} today.", "entities": [[10, 14, "city"]]} for city in ("Oslo", "Rome")]

@@ -1,18 +1,23 @@
 """Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
 
+import copy
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
+from plait.data.files import is_path
 from plait.data.marks import Marks
 from plait.data.spans import OUTSIDE, AnnotatedSpan, Span, read_spans
 from plait.errors import InputError
 from plait.factors.chain import Chain
+from plait.features.embedding.embedder import text_vectors
 from plait.features.normalizer import Normalizer
 from plait.features.scorer import Head
 from plait.features.templates import Templates
@@ -25,11 +30,13 @@ from plait.metrics.texts import IntentMetric
 from plait.tasks.base.batch import TaskBatch, TaskPosterior
 from plait.tasks.base.options import MOST_STATES, Options, check_share
 from plait.tasks.base.settings import learnt
-from plait.tasks.base.training import TrainingData, default_training
+from plait.tasks.base.training import TrainingData, default_training, in_stage
 from plait.tasks.base.words import EncodedWords
 from plait.tasks.calibration import Outcomes, rounded
 from plait.tasks.intent.names import add_names
+from plait.tasks.intent.prototypes import THRESHOLD_BY_MEANING, Prototypes
 from plait.tasks.intent.scope import THRESHOLD, OutOfScopeDetector
+from plait.tasks.intent.self_training import surest
 from plait.tasks.intent.tokenizer import UNTRAINED, Tokenizer, over_words
 from plait.tasks.labeller.beliefs import ChainBeliefs
 from plait.tasks.labeller.constraints import LabelConstraints
@@ -63,7 +70,7 @@ class IntentModel(IntentSettings, SpanLabeller):
         inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
             the intent and the slots uncoupled.
         miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
-        encoder, freeze, features, vectors, gazetteer: as for `Tagger`.
+        encoder, freeze, features, vectors, gazetteer, embedder: as for `Tagger`.
 
     Attributes:
         threshold: a query is `in_scope` if its typicality is at least this, which is also the share of queries like
@@ -79,7 +86,11 @@ class IntentModel(IntentSettings, SpanLabeller):
 
     tokenizer: Tokenizer = learnt(UNTRAINED)
     scope: OutOfScopeDetector | None = learnt()
+    # With an embedder, these judge the scope.
+    prototypes: Prototypes | None = learnt()
     threshold: float = learnt(THRESHOLD)
+    # While it trains, how many of the last queries a first model has labelled.
+    guessed: int = learnt(0, saved=False)
 
     @property
     def coupled_pairs(self) -> Sequence[tuple[int, int]]:
@@ -104,6 +115,29 @@ class IntentModel(IntentSettings, SpanLabeller):
         return replace(
             defaults, epochs=default_training(self.examples, bool(docs.dev), most_epochs=_EPOCHS_WITHOUT_SLOTS).epochs
         )
+
+    def train(self, docs: TrainingData) -> None:
+        """Guessed labels are the typical ones, so they set neither the calibration nor the scope."""
+        if (unlabelled := docs.options.unlabelled) is None:
+            return super().train(docs)
+        options = Options(column=docs.options.column)
+        texts = list(
+            self._some(
+                self.read(Path(unlabelled) if is_path(unlabelled) else unlabelled, options), unlabelled, "learn from"
+            )
+        )
+        teacher, plain = copy.deepcopy(self), replace(docs.options, unlabelled=None, calibrate=False, checkpoint=None)
+        teacher.train(
+            TrainingData(
+                docs, docs.source, docs.dev, plain, in_stage("first model", docs.progress), docs.choices, docs.earlier
+            )
+        )
+        answers = itertools.chain.from_iterable(teacher.annotated(texts, Options(probabilities=True)))
+        guesses = list(self.read(surest(answers, self.certainty), Options(), gold=True))
+        docs.extend(guesses)
+        self.guessed = len(guesses)
+        super().train(docs)
+        self.scope, self.prototypes, self.guessed = teacher.scope, teacher.prototypes, 0
 
     def training_words(self, docs: Any, lexicon: Lexicon | None = None) -> EncodedWords:
         if not self.is_trained:
@@ -143,14 +177,19 @@ class IntentModel(IntentSettings, SpanLabeller):
             raise InputError(f"{len(names):,} different intents, and the limit is {MOST_STATES:,}", docs.name)
         labels, fault = self.word_labels(encoded, _INTENT, marks), partial(self.fault, encoded, _INTENT)
         intents, right = LabelConstraints.fit(labels, marks, fault, earlier, spans=False)
+        labelled = len(docs) - self.guessed
         [slots], [tags] = super().fit_labels(docs, encoded, spans), encoded.given
-        if self.scope or not self.is_trained:
+        if self.scope or not (self.is_trained or self.resources.embedder):
             is_outside = tags.allowed[tags.codes, 0]
             self.scope = OutOfScopeDetector.fit(encoded.words, is_outside, right.allowed[right.codes], self.scope)
-        encoded.given, encoded.answers = [tags, right], min(len(docs), encoded.answers or len(docs))
+        encoded.given, encoded.answers = [tags, right], min(labelled, encoded.answers or labelled)
         add_names(encoded, intents.states, len(earlier or ()), self.normalizer)
         # A name is no query, and is never held out.
-        encoded.classes = np.pad(right.states, (0, len(encoded.sizes) - len(docs)), constant_values=-1)
+        encoded.classes = np.pad(right.states[:labelled], (0, len(encoded.sizes) - labelled), constant_values=-1)
+        if embedder := self.resources.embedder:
+            vectors, classes = text_vectors(embedder.of(encoded.words), embedder.width), encoded.given[_INTENT].states
+            self.prototypes = Prototypes.fit(vectors, classes, len(docs), len(intents), self.prototypes)
+            self.threshold = self.threshold if self.is_trained else THRESHOLD_BY_MEANING
         return [slots, intents]
 
     def costs(self, encoded: EncodedWords) -> list[Floats]:
@@ -203,19 +242,21 @@ class IntentModel(IntentSettings, SpanLabeller):
             others = [*more.get(item, ()), *(AnnotatedSpan(*slot, probability=1.0) for slot in kept)]
             doc.spans = in_order(slots + others) if others else slots
             self.details.add_to(doc)
-        if self.scope:
-            self._judge_scope(
-                self.scope, encoded, check_share(self.threshold) if options.threshold is None else options.threshold
-            )
+        if self.scope or self.prototypes:
+            threshold = check_share(self.threshold if options.threshold is None else options.threshold)
+            for doc, share in zip(encoded.docs, self._typicality(encoded).tolist()):
+                doc.typicality, doc.in_scope = share, share >= threshold
         elif options.threshold is not None:
             raise InputError("this model was trained with no measure of scope; train it again")
 
-    def _judge_scope(self, scope: OutOfScopeDetector, encoded: EncodedWords, threshold: float) -> None:
+    def _typicality(self, encoded: EncodedWords) -> Floats:
+        if self.prototypes and (embedder := self.resources.embedder):
+            return self.prototypes.typicality(text_vectors(embedder.of(encoded.words), embedder.width))
+        assert self.scope
         tags = ((doc.column("tags"), encoded.owners_of(item)) for item, doc in enumerate(encoded.docs))
         is_outside = np.array([of_doc[token] == OUTSIDE for of_doc, owners in tags for token in owners], dtype=bool)
         intents = np.array([self.tagsets[_INTENT].states.index(doc.intent) for doc in encoded.docs])
-        for doc, share in zip(encoded.docs, scope.typicality(encoded.words, is_outside, intents).tolist()):
-            doc.typicality, doc.in_scope = share, share >= threshold
+        return self.scope.typicality(encoded.words, is_outside, intents)
 
     def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
         super().add_outcomes(outcomes, [self.tokenizer.add_tags(doc.replace()) for doc in gold], options)
@@ -236,7 +277,7 @@ class IntentModel(IntentSettings, SpanLabeller):
             "intents": intents.states,
             "slots": slots.describe(),
             "inference": self.inference,
-            **({"threshold": self.threshold} if self.scope else {}),
+            **({"threshold": self.threshold} if self.scope or self.prototypes else {}),
             **super().summary(),
             "strongest_features": {"intents": self.scorer.strongest(_INTENT), "slots": self.scorer.strongest(_SLOTS)},
             "strongest_transitions": slots.strongest(self.transitions[0].values),
@@ -248,5 +289,8 @@ class IntentModel(IntentSettings, SpanLabeller):
         self.tokenizer.check()
         if self.scope:
             self.scope.check(len(self.tagsets[_INTENT]))
+        if self.prototypes:
+            width = self.resources.embedder.width if self.resources.embedder else 0
+            self.prototypes.check(len(self.tagsets[_INTENT]), 2 * width)
         if not self.tagsets[_SLOTS].scheme or self.tagsets[_INTENT].scheme:
             raise ValueError("slots need a scheme of span tags, and intents none")

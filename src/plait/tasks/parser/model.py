@@ -45,7 +45,7 @@ class Parser(ParserSettings, TreeTask):
         order: 1 scores single arcs, and is exact. 2 also scores pairs of arcs, among those that a first pass keeps.
         projective: whether arcs may not cross. By default, they may if they do in a tenth of the training sentences.
         inputs: which of FORM, LEMMA, UPOS, XPOS and FEATS to read. By default all that the training data fills.
-        encoder, freeze, vectors, gazetteer, features: as for `Tagger`.
+        encoder, freeze, vectors, gazetteer, features, embedder: as for `Tagger`.
     """
 
     layer = "dependencies"
@@ -171,7 +171,7 @@ class Parser(ParserSettings, TreeTask):
         super().check()
         if self.fields[0] != "FORM" or not set(self.fields) <= set(INPUT_FIELDS):
             raise ValueError("the inputs are not fields of CoNLL-U")
-        if self.neural and len(self.neural.network.encoder.settings["columns"]) != len(self.fields) - 1:
+        if self.neural and len(self.neural.to_saved().settings["columns"]) != len(self.fields) - 1:
             raise ValueError("the encoder does not read the model's inputs")
         if self.sparse:
             # Fails now, and not in the middle of a file, if a template asks for something unknown.

@@ -42,7 +42,7 @@ class NeuralScorer(TreeScorer):
         return network_to_saved(self.network)
 
     def outputs(self, kind: str) -> int:
-        return self.network.parts[kind].output.out_features
+        return self.network.outputs(kind)
 
     def score(self, kind: str, batch: Sentences, positions: Ints, roles: Ints | None = None) -> TracedScores:
         if batch.states is None:

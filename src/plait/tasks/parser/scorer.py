@@ -92,6 +92,10 @@ class TreeScorer(ABC):
     def prepare(self, gold: "GoldTrees", labels: Sequence[str], examples: int, seed: int, progress: OnProgress) -> None:
         """Train whatever comes before the arcs. `examples` counts those of earlier runs too."""
 
+    def more_arc_scores(self, batch: Sentences, positions: Ints) -> list[TracedScores]:
+        """Any that do not depend on the words' tags."""
+        return []
+
     def prune(self, batch: Sentences, projective: bool, allowed: Bools) -> Candidates:
         return Candidates(allowed)
 
@@ -115,7 +119,8 @@ class TreeScorer(ABC):
         has_pairs, (positions, roles) = self.is_second_order and kind == "arcs", parts.arcs(allowed, batch)
         item, h, d = positions
         arc_scores = summed(self.score(kind, batch, positions, roles))
-        dense = scattered(arc_scores, (item, h, d), np.where(allowed, 0.0, -np.inf))
+        more = self.more_arc_scores(batch, positions) if kind == "arcs" else []
+        dense = scattered(summed(arc_scores, *more), (item, h, d), np.where(allowed, 0.0, -np.inf))
         if has_pairs and likely is None:
             alone = DependencyTree(dense.scores, batch.lengths, projective)
             ratio = _OWN_RATIO if gold is None else _OWN_RATIO_IN_TRAINING

@@ -68,6 +68,7 @@ class Sentences:
         landmarks: (words, kinds), how many there are up to and including each word.
         words: what the attributes were made from, to spell features by. A selection has none.
         columns: each sentence's, for an encoder. It leaves its `states` here once it has read them.
+        vectors: (words, D), from an embedder.
     """
 
     lengths: Ints
@@ -78,6 +79,7 @@ class Sentences:
     user_features: FeatureMatrix | None = None
     columns: Sequence[Sequence[Sequence[str]]] = ()
     states: Any = None
+    vectors: Any = None
 
     def __post_init__(self) -> None:
         # Where each root is.
@@ -118,6 +120,8 @@ class Sentences:
         batch = Sentences(self.lengths[chosen], self.attributes[kept], self.tags[kept], self.landmarks[kept])
         if (features := self.user_features) and features.strengths is not None:
             batch.user_features = FeatureMatrix(features.keys[kept], features.strengths[kept])
+        if self.vectors is not None:
+            batch.vectors = self.vectors[kept]
         if self.columns:
             batch.columns = [self.columns[sentence] for sentence in chosen]
         return batch

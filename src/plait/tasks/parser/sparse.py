@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.features.embedding.dense import REASON, with_reasons
 from plait.features.linear import HashedScorer, IndexedScorer
 from plait.features.matrix import FeatureMatrix, conjoin
 from plait.features.parts import PartTemplates, attributes_in
@@ -21,6 +22,7 @@ from plait.learning.settings import OnProgress, Training
 from plait.learning.training import learn
 from plait.tasks.base.training import default_training, in_stage
 from plait.tasks.parser import parts
+from plait.tasks.parser.embedded import EmbeddedArcs, ends
 from plait.tasks.parser.gold import GoldTrees
 from plait.tasks.parser.scorer import Candidates, TreeScorer, likely_heads
 from plait.tasks.parser.sentences import Sentences, morphology, with_roots
@@ -48,6 +50,7 @@ class SparseScorer(TreeScorer):
     pruner: HashedScorer | None
     labeller: IndexedScorer
     user_features: UserFeatures
+    embedded: EmbeddedArcs | None = None
     pruning_ratio: float = _PRUNING_RATIO
 
     def __post_init__(self) -> None:
@@ -66,12 +69,18 @@ class SparseScorer(TreeScorer):
         size = hash_table_size(100 * int((words.lengths + 1).sum()), most_bits=23)
         tables = HashedScorer(zeros(size)), HashedScorer(zeros(size // 8)) if order == 2 else None
         templates = choose_templates(fields, feature_names, looked_up)
-        return cls(templates, order == 2, *tables, IndexedScorer(), UserFeatures())
+        embedded = resources.embedder and EmbeddedArcs.untrained(resources.embedder, words)
+        return cls(templates, order == 2, *tables, IndexedScorer(), UserFeatures(), embedded)
 
     def read(self, words: Words, fields: Sequence[str], resources: Resources) -> Sentences:
         sentences = self.with_attributes(words, fields, resources)
         if features := self.user_features.of(words):
             sentences.add_user_features(features)
+        return self.with_vectors(sentences, words, resources)
+
+    def with_vectors(self, sentences: Sentences, words: Words, resources: Resources) -> Sentences:
+        if self.embedded and resources.embedder:
+            sentences.vectors = self.embedded.vectors(resources.embedder, words)
         return sentences
 
     def with_attributes(self, words: Words, fields: Sequence[str], resources: Resources) -> Sentences:
@@ -91,7 +100,14 @@ class SparseScorer(TreeScorer):
 
     def relation_scores(self, batch: Sentences, heads: Ints) -> tuple[Ints, TracedScores]:
         positions, features = self._relation_features(batch, heads)
-        return positions, self.labeller.scores(features)
+        if not self.embedded:
+            return positions, self.labeller.scores(features)
+        return positions, summed(
+            self.labeller.scores(features), *self.embedded.relations.scores(ends(batch, positions))
+        )
+
+    def more_arc_scores(self, batch: Sentences, positions: Ints) -> list[TracedScores]:
+        return [self.embedded.arc_scores(batch, positions)] if self.embedded else []
 
     def prune(self, batch: Sentences, projective: bool, allowed: Bools) -> Candidates:
         if not self.pruner:
@@ -103,15 +119,19 @@ class SparseScorer(TreeScorer):
         """For an arc of a lone sentence."""
         allowed = np.zeros((1, sentence.lengths[0] + 1, sentence.lengths[0] + 1), dtype=bool)
         allowed[0, head, word] = True
-        features = self._features("arcs", sentence, parts.arcs(allowed, sentence)[1], len(self.arcs))
-        names, added = zip(*(self.arcs.reasons(group)[0] for group in features))
+        positions, roles = parts.arcs(allowed, sentence)
+        features = self._features("arcs", sentence, roles, len(self.arcs))
+        more = (([REASON], traced.scores[None]) for traced in self.more_arc_scores(sentence, positions))
+        names, added = zip(*(self.arcs.reasons(group)[0] for group in features), *more)
         return [name for group in names for name in group], np.concatenate(added)
 
     def relation_reasons(self, sentence: Sentences, heads: Ints) -> list[Reasons]:
         """For each word of a lone sentence."""
-        (_, _, words), features = self._relation_features(sentence, heads)
+        positions, features = self._relation_features(sentence, heads)
         reasons = self.labeller.reasons(features)
-        return [reasons[arc] for arc in np.argsort(words)]
+        if self.embedded:
+            reasons = with_reasons(reasons, self.embedded.relations.reasons(ends(sentence, positions)))
+        return [reasons[arc] for arc in np.argsort(positions[2])]
 
     def _features(self, kind: str, batch: Sentences, roles: Ints, size: int) -> list[FeatureMatrix]:
         """The user's features of each end of an arc are joined with its direction and the other end's tag."""
@@ -154,16 +174,23 @@ class SparseScorer(TreeScorer):
             strengths = np.hstack([of_templates, user.strengths[known]])
         score = self.labeller.prepare([Head(labels)], FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2)
         del keys
+        scorings, weights = [score], list(self.labeller.weights)
+        if self.embedded:
+            item = np.arange(len(sentences.lengths)).repeat(sentences.lengths + 1)[known]
+            positions = np.stack([item, gold.given_heads[known], known - sentences.starts[item]])
+            scorings.append(self.embedded.relations.prepare([Head(labels)], ends(sentences, positions)))
+            weights += self.embedded.relations.weights
 
         def lesson(arcs: Ints) -> Lesson:
-            [scores], relations = score(Batch.of_words(arcs)), gold.relations[known[arcs]]
+            scores = summed(*(scoring(Batch.of_words(arcs))[0] for scoring in scorings))
+            relations = gold.relations[known[arcs]]
             choice = Variables(scores.scores + np.where(gold.label_sets[relations], 0.0, _LABEL_MARGIN))
             right: Any = gold.observed(relations)
             return Lesson(choice, right if right.ndim == 1 else {choice: right}, [(scores, choice)])
 
         with self.labeller.learning():
             if len(known):
-                learn(self.labeller.weights, lesson, len(known), training=training, progress=progress)
+                learn(weights, lesson, len(known), training=training, progress=progress)
 
     def _fit_pruner(self, gold: GoldTrees, training: Training, progress: OnProgress) -> None:
         """And leave its candidates in the `gold`. They are found without it."""

@@ -116,7 +116,9 @@ class TreeTask(Task):
         return TreeData(docs, (sentences.lengths + 1) ** 2, sentences, given, cross)
 
     def trainable(self) -> list[Any]:
-        return [self.sparse.arcs if self.sparse else self.neural]
+        if not self.sparse:
+            return [self.neural]
+        return [self.sparse.arcs, *([self.sparse.embedded.arcs] if self.sparse.embedded else [])]
 
     def batches(self, encoded: Any) -> Sequence[Ints]:
         kinds = np.flatnonzero(~encoded.cross), np.flatnonzero(encoded.cross)
@@ -213,6 +215,9 @@ class TreeTask(Task):
         return {"projective": self.is_projective, "labels": self.labels, **extras}
 
     def check(self) -> None:
+        if self.sparse and self.sparse.embedded:
+            width = self.resources.embedder.width if self.resources.embedder else 0
+            self.sparse.embedded.check(width, len(self.labels))
         require_shape(self.usage, 2, len(self.labels))
         named = (
             self.neural.outputs("labels") if self.neural else self.sparse and len(self.sparse.labeller.heads[0].labels)

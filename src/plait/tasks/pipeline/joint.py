@@ -112,7 +112,8 @@ class SparseCoupler(Coupler):
 
     def with_proposals(self, words: Words, proposed: Lattice) -> tuple[Sentences, Lattice]:
         lattice = self.tagger.rescore(rooted := self.tagger.rooted(words), proposed, self.candidates)
-        return self.attributes.encode(rooted, lattice.tags[:, 0]), lattice
+        sentences = self.attributes.encode(rooted, lattice.tags[:, 0])
+        return self.scorer.with_vectors(sentences, words, self.tagger.proposer.resources), lattice
 
     def join(self, trees: TreeGraph, known: Lattice, places: Ints, gold: Ints | None) -> JointGraph:
         batch, lattice, table = trees.sentences, known.at(places), self.scorer.arcs

@@ -61,7 +61,7 @@ class Pipeline(PipelineSettings, TreeTask):
 
     Args:
         inference: how tags and tree inform each other: "bp", "mean-field", or "independent" for tags and then a tree.
-        encoder, freeze, vectors, gazetteer: as for `Tagger`. They serve the tags and the tree.
+        encoder, freeze, vectors, gazetteer, embedder: as for `Tagger`. They serve the tags and the tree.
         features: as for `Tagger`. They serve the tags.
     """
 
@@ -276,6 +276,7 @@ class Pipeline(PipelineSettings, TreeTask):
         candidates, marginals = graph.lattice.tags[0], posterior.result.marginals(graph.chain)[0]
         tags = np.take_along_axis(candidates, chosen.T, axis=1)[:, 0]
         sentence = self.coupler.attributes.encode(self.coupler.tagger.rooted(words), tags)
+        sentence = scorer.with_vectors(sentence, words, self.resources)
         of_arcs = explained_arcs(doc, scorer, sentence, posterior.marginals("tree")[0], self.calibrations["arcs"])
         explanations = []
         for word, reasons in enumerate(self.coupler.tagger.reasons(words), 1):

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from plait.factors.chain import Chain
+from plait.features.embedding_scorer import scorer_class
 from plait.features.hashing import Hashes
 from plait.features.index import FeatureIndex
 from plait.features.linear import HashedScorer
@@ -109,7 +110,7 @@ class CascadeTagger:
         steps = [*_OF_STEPS, *(f"p.tag d.tag p.feat:{name} d.feat:{name}" for name in feature_names)]
         chain = HashedScorer(zeros(hash_table_size(4 * int((words.lengths + 1).sum()), most_bits=20)))
         no_words = Lexicon(FeatureIndex(np.zeros(0, np.uint64)), np.zeros((0, 2), np.int32))
-        proposer = TemplateScorer({"words": templates}, resources, function)
+        proposer = scorer_class(resources)({"words": templates}, resources, function)
         return cls(tags, no_words, proposer, {"words": _OF_WORDS, "steps": steps}, chain)
 
     def fit(self, words: Words, gold: Ints, examples: int, seed: int, progress: OnProgress) -> Lattice:
@@ -141,24 +142,27 @@ class CascadeTagger:
             of_others = Lexicon.of(hashes, np.where(folds == fold, -1, gold), self.tags)
             entries[folds == fold] = of_others.look_up(hashes[folds == fold])
         score = self.proposer.prepare([Head(self.tags.atoms)], _with_entries(words, entries), training, fewest=2)
-        [weights] = self.proposer.weights
-        total, weights.squared_gradients = np.zeros_like(weights.values), None
+        tables = self.proposer.weights
+        totals = [np.zeros_like(table.values) for table in tables]
         proposed, logs = np.zeros((len(gold), _PROPOSALS), dtype=np.int64), np.zeros((len(gold), _PROPOSALS))
         with self.proposer.learning():
             for fold in range(used):
                 others, held_out = np.flatnonzero((sentence_folds != fold) | (used == 1)), np.flatnonzero(folds == fold)
-                weights.values[...], lesson = 0, partial(self._lesson, score, words, gold, others)
+                for table in tables:
+                    table.values[...], table.squared_gradients = 0, None
                 learn(
-                    [weights],
-                    lesson,
+                    tables,
+                    partial(self._lesson, score, words, gold, others),
                     len(others),
                     training=training,
                     progress=in_stage(f"tags, fold {fold + 1}", progress),
                 )
                 proposed[held_out], logs[held_out] = self._proposals(score, held_out, np.full((len(held_out), 3), -1))
-                total += weights.values
-            weights.values[...] = total / used
-        weights.forget_gradients()
+                totals = [total + table.values for total, table in zip(totals, tables)]
+            for table, total in zip(tables, totals):
+                table.values[...] = total / used
+        for table in tables:
+            table.forget_gradients()
         return proposed, logs
 
     def _continue_proposer(
@@ -251,7 +255,9 @@ class CascadeTagger:
     def from_saved(cls, saved: ModelState, tags: Tags, resources: Resources) -> Self:
         index = FeatureIndex(saved.array("words", np.uint64))
         lexicon = Lexicon(index, saved.array("entries", np.int32, (len(index), 2)))
-        proposer = TemplateScorer.from_saved(saved.part("proposer"), [Head(tags.atoms)], 1, resources, _ATTRIBUTES)
+        proposer = scorer_class(resources).from_saved(
+            saved.part("proposer"), [Head(tags.atoms)], 1, resources, _ATTRIBUTES
+        )
         return cls(tags, lexicon, proposer, saved.settings["templates"], HashedScorer.from_saved(saved.part("chain")))
 
 
