@@ -31,7 +31,7 @@ def export(
         options.check_output(output, outputs.MODEL, model)
         if isinstance(loaded := plait.load(model), plait.tasks.BilingualParser):
             loaded.target_parser.save(output)
-        elif isinstance(loaded, plait.tasks.Task) and loaded.is_exportable:
+        elif getattr(loaded, "is_exportable", False):
             loaded.export(output, quantize)
         else:
             raise InputError("only a bilingual model, or one that tuned a pretrained --encoder, can be exported", model)
