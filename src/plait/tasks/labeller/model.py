@@ -42,12 +42,14 @@ from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.labeller.tokens import labels_on_words, tagging_on_tokens
 
 _ITERATIONS, _DUAL_ITERATIONS = 2, 50
-# For cased text, and for text in which no capitals tell a new name, so that its context has to.
+# For prose, and for queries, in which capitals do not tell a new name, so that its context has to.
 _MARGINS, _DROPOUTS = {False: 1.0, True: 2.0}, {False: 0.05, True: 0.25}
 # Phrases leave few words outside. Names and slots leave more than this share.
 _OUTSIDE_PHRASES = 0.25
 # In letters, on average. In Chinese, a word's first or last character says much of what it names.
 _LONG_WORDS = 2.5
+# The most that queries have, on average.
+_QUERY_WORDS = 12
 _UNRATED = Predicted()
 
 
@@ -67,6 +69,8 @@ class Labeller(WordTask):
     couplings: list[Weights] = learnt([])
     # For each chain, the one that it was trained with. Empty if that is not known.
     miss_costs: list[float] = learnt([])
+    # While training: the text is in one case, or has slots in sentences so short that people type them carelessly.
+    reads_queries: bool = learnt(False, saved=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +100,9 @@ class Labeller(WordTask):
         if new and self.encoding:
             raise InputError(f"a trained model with an encoder cannot take a new label, such as {new[0]!r}")
         self.tagsets = tagsets
+        has_slots = bool(tagsets[0].scheme) and encoded.given[0].share_outside >= _OUTSIDE_PHRASES
+        is_short = bool(encoded.words.lengths.mean() <= _QUERY_WORDS)
+        self.reads_queries = self.normalizer.folds_case or (has_slots and is_short)
         self.grow_tables()
         encoded.costs = self.costs(encoded)
         return self.prepare(docs, encoded, self.training_heads(encoded))
@@ -150,7 +157,7 @@ class Labeller(WordTask):
                 0.0 if not tagset.scheme else self.default_miss_cost(gold, encoded) if chosen is None else chosen
                 for _, tagset, gold in chains
             ]
-        margin = 0.0 if self.encoding or chosen == 0 else _MARGINS[self.normalizer.folds_case]
+        margin = 0.0 if self.encoding or chosen == 0 else _MARGINS[self.reads_queries]
         return [margins.tag_costs(gold, margin, cost) for gold, cost in zip(encoded.given, self.miss_costs)]
 
     def default_miss_cost(self, gold: LabelConstraints, encoded: EncodedWords) -> float:
@@ -162,14 +169,14 @@ class Labeller(WordTask):
         defaults = super().default_training(docs)
         if self.encoding or docs.choices.get("optimizer") == "lbfgs" or getattr(self, "miss_cost", None) == 0:
             return defaults
-        return replace(defaults, dropout=_DROPOUTS[self.normalizer.folds_case])
+        return replace(defaults, dropout=_DROPOUTS[self.reads_queries])
 
     def templates(self, encoded: EncodedWords) -> Mapping[str, Templates]:
         chains, forms = list(zip(self.chain_columns, self.tagsets, encoded.given)), encoded.words.inputs[0]
         shares = [gold.share_outside for _, tagset, gold in chains if tagset.scheme]
         phrases, inputs = any(share < _OUTSIDE_PHRASES for share in shares), len(encoded.words.inputs)
         names = len(shares) == len(chains) and not phrases and sum(map(len, forms)) > _LONG_WORDS * len(forms)
-        texts = tagging_templates(inputs, phrases, names, self.normalizer.folds_case)
+        texts = tagging_templates(inputs, phrases, names, self.reads_queries)
         return {"words": Templates(texts + self.resources.tagging_templates(), inputs)}
 
     def algorithm(self) -> Inference:
