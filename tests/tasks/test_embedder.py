@@ -126,7 +126,7 @@ def test_a_long_text_goes_through_windows_that_overlap(tiny):
     assert len(embedder.layers) > 1
     whole, first, second, last = embedder([words, words[:30], words[15:45], words[45:]])
     assert whole.shape == (75, 2, WIDTH) and not np.array_equal(whole[:, 0], whole[:, 1])
-    for part, wanted in [(whole[:22], first[:22]), (whole[22:37], second[7:22]), (whole[52:], last[7:])]:
+    for part, wanted in [(whole[:23], first[:23]), (whole[23:38], second[8:23]), (whole[53:], last[8:])]:
         assert_array_equal(part, wanted)
     [[word]], [pieces] = embedder([["a-b"]]), embedder([["a", "-", "b"]])
     assert_allclose(word, pieces.mean(axis=0), atol=1e-2)

@@ -37,7 +37,7 @@ class WordPieces:
         ids = [piece for of_word in pieces for piece in of_word]
         owners = np.arange(len(words)).repeat(list(map(len, pieces)))
         starts = [*range(0, len(ids) - self.size, self.size // 2), max(len(ids) - self.size, 0)]
-        cuts = [0, *((first + second + self.size) // 2 for first, second in pairwise(starts)), len(ids)]
+        cuts = [0, *((first + second + self.size) // 2 + 1 for first, second in pairwise(starts)), len(ids)]
         for start, first, end in zip(starts if ids else [], cuts, cuts[1:]):
             window = np.array([*self.opening, *ids[start : start + self.size], *self.closing], dtype=np.int64)
             counted, shift = np.full(len(window), -1), len(self.opening) - start
