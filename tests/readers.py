@@ -3,10 +3,11 @@
 from plait.data.formats import read
 from plait.data.marks import Marks
 from plait.data.options import ReadOptions
+from plait.tasks.labels.teaching import combined
 
 
 def read_annotated(source, tag_names=()):
-    return read(source, ReadOptions("spans", tag_names=tag_names))
+    return read(source, ReadOptions("spans", tag_names=tag_names, combine=combined))
 
 
 def read_texts(source, whole=False):
@@ -14,7 +15,7 @@ def read_texts(source, whole=False):
 
 
 def read_labelled(source):
-    return read(source, ReadOptions("intent"))
+    return read(source, ReadOptions("intent", combine=combined))
 
 
 def read_to_predict(source, keep=False):

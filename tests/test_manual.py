@@ -17,11 +17,19 @@ WITH_EXAMPLES = [each for each in sorted((ROOT / "src").rglob("*.py")) if ">>>" 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), str(page), "exec"), {})
+def test_the_examples_run(page, command):
+    """The tutorial on rules has its file written and its commands run too."""
+    text, names = page.read_text("utf-8"), {}
+    is_tutorial = page.name == "knowledge.md"
+    for language, block in re.findall(r"```(python|yaml|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        elif is_tutorial and language == "yaml":
+            Path("rules.yml").write_text(block, "utf-8")
+        elif is_tutorial:
+            for line in block.splitlines():
+                command(*line.split()[1:])
+    assert names
 
 
 @pytest.mark.parametrize("source", WITH_EXAMPLES, ids=lambda source: f"{source.parent.name}/{source.stem}")

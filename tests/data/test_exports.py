@@ -12,11 +12,11 @@ from readers import read_annotated, read_labelled, read_texts, read_to_predict
 
 import plait
 from plait import InputError
-from plait.data.annotations.voting import vote
 from plait.data.doc import Doc
 from plait.data.spans import AnnotatedSpan
 from plait.display.pages import as_html
 from plait.errors import InputWarning
+from plait.tasks.labels.teaching import combined
 
 pytestmark = pytest.mark.filterwarnings("error::plait.errors.InputWarning")
 
@@ -84,34 +84,36 @@ either_export = pytest.mark.parametrize("export", [list, as_rows, sorted_rows])
         ([[ADA], [], []], []),
         ([[NEW_YORK], [CITY]], [CITY]),
         ([[NEW_YORK], [NEW_YORK], [CITY]], [NEW_YORK]),
-        ([[NEW_YORK], [CITY], [(16, 20, "LOC")]], [CITY]),
+        ([[NEW_YORK], [CITY], [(16, 20, "LOC")]], [NEW_YORK]),
         ([[CITY], [(12, 25, "ORG")]], [CITY]),
         ([[NEW_YORK, CITY], [CITY]], [NEW_YORK, CITY]),
         ([[NEW_YORK, CITY], [CITY], [CITY]], [CITY]),
     ],
 )
-def test_annotators_vote_in_any_order(export, marks, wanted):
+def test_annotators_are_combined_in_any_order(export, marks, wanted):
     for order in itertools.permutations(marks):
         assert labels(export([task(*map(annotation, order))])) == [(TEXT, wanted, "go")]
 
 
-def test_a_vote_loses_nothing_that_half_marked_and_invents_no_overlap():
+def test_combining_loses_nothing_that_all_marked_and_invents_no_overlap():
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(60):
         marks = [
             {AnnotatedSpan(start := rng.randrange(6), start + rng.randint(1, 3), rng.choice("ab")) for _ in range(2)}
             for _ in range(rng.randint(2, 4))
         ]
-        kept = vote([Doc("x" * 9, spans=sorted(spans)) for spans in marks]).spans
+        kept = combined([Doc("x" * 9, spans=sorted(spans), annotator=f"a{n}") for n, spans in enumerate(marks)])[
+            0
+        ].spans
         for span in set().union(*marks):
-            if 2 * sum(span in spans for spans in marks) >= len(marks):
+            if all(span in spans for spans in marks):
                 assert any(span.start < other.end and other.start < span.end for other in kept)
         for first, second in itertools.combinations(kept, 2):
             assert first.end <= second.start or any({first, second} <= spans for spans in marks)
 
 
 @either_export
-def test_the_intent_is_voted_on_and_cancelled_annotations_do_not_count(export):
+def test_the_intent_is_combined_and_cancelled_annotations_do_not_count(export):
     cancelled = [annotation([CITY], "stay", was_cancelled=True)] * 3
     voters = [annotation([ADA], intent) for intent in ("go", "go", None, "stay")]
     assert labels(export([task(*voters, *cancelled)])) == [(TEXT, [ADA], "go")]

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer, echo
 import plait
 from plait.cli import options
 from plait.cli.align import align, lexicon, project
+from plait.cli.combine import combine
 from plait.cli.compile import compile_kernels
 from plait.cli.convert import convert
 from plait.cli.demo import demo
@@ -42,6 +43,7 @@ app = Typer(
 app.command()(demo)
 app.command()(convert)
 app.command()(export)
+app.command()(combine)
 app.command()(align)
 app.command()(lexicon)
 app.command()(project)

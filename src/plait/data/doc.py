@@ -35,6 +35,18 @@ class Predicted(NamedTuple):
     n_best: Sequence[Mapping[str, Any]] | None = None
 
 
+class LabelPosterior(NamedTuple):
+    """What may be true of a text that several people or rules labelled. A layer's true spans do not overlap."""
+
+    layers: Sequence[Sequence[AnnotatedSpan]]
+    intents: Mapping[str, float]
+    by_rules: bool = False
+
+    @property
+    def spans(self) -> list[AnnotatedSpan]:
+        return [span for layer in self.layers for span in layer]
+
+
 class Multiword(NamedTuple):
     """A token of several words, as French "du" is. `stop` is one past its last word."""
 
@@ -55,6 +67,8 @@ class Doc:
         intent: "" if an annotator was asked for one, and chose none.
         tree: its constituents.
         fields: those of its record that a prediction carries along, such as an ID.
+        annotator, text_id: who labelled it, and what other annotations of the text share. An annotation tool's number
+            for a text holds only within one project, so that ID is a pair of the number and the text.
         predicted: what a model has filled: columns by name, "spans", "intent" or "tree".
         start: of a sentence's `text` within the whole text.
         multiwords: by their first word.
@@ -66,6 +80,9 @@ class Doc:
     intent_marginals: tuple[Sequence[str], Sequence[float]] = (), ()
     typicality: float | None = None
     in_scope: bool | None = None
+    annotator: str | None = None
+    text_id: Any = None
+    posterior: LabelPosterior | None = None
     tree: Tree | None = None
     fields: Mapping[str, Any] = {}
     predicted: Mapping[str, Predicted] = {}

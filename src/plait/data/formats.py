@@ -102,7 +102,7 @@ FORMATS = {
         lambda docs, _: json_array(label_studio.to_task(doc) for doc in docs if not doc.is_filler),
         (SPANS, INTENTS, FIELDS),
     ),
-    "brat": Format(Content("brat", (".ann",)), lambda source, _: read_brat(brat_files(source.path))),
+    "brat": Format(Content("brat", (".ann",)), lambda source, _: read_brat(source.path)),
     "rasa": Format(Content("Rasa's data", (".yml", ".yaml")), texts.read_rasa_examples),
     "seq.in": Format(
         Content("a folder of queries", ()), lambda source, options: read_query_folder(source.path, options)

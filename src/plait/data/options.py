@@ -25,6 +25,7 @@ class ReadOptions(NamedTuple):
         whole: a file is one text.
         expect_conllu: half of its fields are enough to know CoNLL-U by, so that a damaged row is reported as such.
         predicted: a spreadsheet's `predicted_intent` and the like are read in place of the gold's column beside them.
+        combine: makes one doc of those that several annotators gave for a text. Without it, each stays.
         format: its name, if the file is not to be known by its ending and its first line.
     """
 
@@ -41,6 +42,7 @@ class ReadOptions(NamedTuple):
     links: Any = None
     link_base: int | None = None
     predicted: bool = False
+    combine: Callable[[list[Any]], list[Any]] | None = None
     format: str | None = None
 
     @property

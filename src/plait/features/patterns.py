@@ -10,16 +10,16 @@ import regex
 
 from plait.data.location import SourceLocation
 from plait.data.tokens import Offsets
-from plait.errors import InputError
 from plait.features.words import LookedUp
 from plait.kernels import Ints
 from plait.store.model_file import ModelState
 
-# For one pattern on one sentence. Only a pattern that backtracks without end comes near it.
-MOST_SECONDS = 1.0
+# For one pattern on a text of up to so many characters. Only one that backtracks without end comes near it.
+MOST_SECONDS, _LONG_TEXT = 1.0, 100_000
 # Compiling writes out each counted repeat, and has no time limit.
 _MOST_REPEATS = 10_000
 _COUNTED = regex.compile(r"([\w.\]])?\{\s*(\d[\d\s]*)[,}]")
+_NOWHERE = SourceLocation()
 _BEGIN, _INSIDE, _END, _SINGLE, _PART = range(5)
 
 
@@ -36,7 +36,7 @@ class Patterns:
 
     def __init__(self, named: Mapping[str, Sequence[str]]) -> None:
         self.named = {str(name): list(map(str, texts)) for name, texts in named.items()}
-        self._compiled = [list(map(_compiled, texts)) for texts in self.named.values()]
+        self._compiled = [list(map(compiled, texts)) for texts in self.named.values()]
 
     @property
     def attributes(self) -> list[str]:
@@ -55,7 +55,9 @@ class Patterns:
         """Fill in `roles` (names, words)."""
         starts, ends = [start for start, _ in sentence.offsets], [end for _, end in sentence.offsets]
         for row, patterns in zip(roles, self._compiled):
-            for start, end in (match for pattern in patterns for match in _matches(pattern, sentence)):
+            for start, end in (
+                match for pattern in patterns for match in matches(pattern, sentence.text, sentence.location)
+            ):
                 first, last = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end) - 1
                 if first > last or start == end:
                     continue
@@ -73,22 +75,23 @@ class Patterns:
         return cls(dict(saved.settings["named"]))
 
 
-def _compiled(text: str) -> regex.Pattern:
+def compiled(text: str, location: SourceLocation = _NOWHERE) -> regex.Pattern:
     counts = [(atom, int("".join(count.split())[:9])) for atom, count in _COUNTED.findall(text)]
     of_groups = math.prod(max(count, 1) for atom, count in counts if not atom)
     if of_groups * max([1, *(count for atom, count in counts if atom)]) > _MOST_REPEATS:
-        raise InputError(
+        raise location.fault(
             f"the counted repeats of the regex {text!r} come to over {_MOST_REPEATS:,}, which is the limit"
         )
     try:
         return regex.compile(text)
-    except regex.error as error:
-        raise InputError(f"{text!r} is no regular expression: {error}") from None
+    except (regex.error, RecursionError) as error:
+        raise location.fault(f"{text!r} is no regular expression: {error}") from None
 
 
-def _matches(pattern: regex.Pattern, sentence: SentenceText) -> Offsets:
+def matches(pattern: regex.Pattern, text: str, location: SourceLocation) -> Offsets:
+    seconds = MOST_SECONDS * max(len(text) // _LONG_TEXT, 1)
     try:
-        return [match.span() for match in pattern.finditer(sentence.text, timeout=MOST_SECONDS)]
+        return [match.span() for match in pattern.finditer(text, timeout=seconds)]
     except TimeoutError:
-        cause = f"the regex {pattern.pattern!r} takes over {MOST_SECONDS:g} s on this text"
-        raise sentence.location.fault(f"{cause}; write it so that it backtracks less, and train again") from None
+        cause = f"the regex {pattern.pattern!r} takes over {seconds:g} s on this text"
+        raise location.fault(f"{cause}; write it so that it backtracks less, and train again") from None

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from plait.tasks.hmm import HMM as HMM
     from plait.tasks.intent import IntentModel as IntentModel
     from plait.tasks.joint import JointModel as JointModel
+    from plait.tasks.labels.model import LabelModel as LabelModel
     from plait.tasks.parser import Parser as Parser
     from plait.tasks.pipeline import Pipeline as Pipeline
     from plait.tasks.product_tagger import ProductTagger as ProductTagger
@@ -51,6 +52,7 @@ _CONTINUOUS = ("mixture", "gaussian-hmm", "linear-system", "switching-system")
 _HOMES = {name: task.replace("-", "_") for task, name in _CLASSES.items()}
 _HOMES |= {_CLASSES[task]: f"continuous.{_HOMES[_CLASSES[task]]}" for task in _CONTINUOUS}
 _HOMES |= {"denoise": "denoising", "project": "projection", "project_tags": "projection", "segment": "segmentation"}
+_HOMES |= {"LabelModel": "labels.model"}
 __all__ = [*_HOMES, "register"]
 # What else a model file may hold, and the function that restores it.
 _OTHER_FILES = {

@@ -12,7 +12,7 @@ from plait.tasks.base.options import MULTILINGUAL, Flag, model_to_start_from
 from plait.tasks.base.settings import TaskSettings
 
 if TYPE_CHECKING:
-    from plait.features import resources
+    from plait.features import resources, rules
     from plait.features.user_features import FeatureFunction
 
 Columns = int | str | Sequence[int | str]
@@ -41,6 +41,10 @@ Vectors = Annotated[
 ]
 Gazetteer = Annotated[
     "resources.NameLists", Flag("A name a line, with any type after a tab; repeatable.", "FILE", repeats=True)
+]
+Rules = Annotated[
+    "rules.GivenRules",
+    Flag("Patterns and lists of names: they label texts that have no labels, and are features.", "FILE"),
 ]
 Coupling = Literal["bp", "mean-field", "independent"]
 
@@ -128,6 +132,7 @@ class EntitySettings(TaskSettings):
     vectors: Vectors = None
     gazetteer: Gazetteer = None
     embedder: Embedder = None
+    rules: Rules = None
 
     task = "entities"
     training_data = "JSON or JSON Lines with offsets or tags, a folder of brat files, or columns."
@@ -151,6 +156,7 @@ class IntentSettings(TaskSettings):
     vectors: Vectors = None
     gazetteer: Gazetteer = None
     embedder: Embedder = None
+    rules: Rules = None
 
     task = "intent"
     training_data = "A folder of seq.in, seq.out and label, JSON Lines, or Rasa's YAML."

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +37,10 @@ def brat_files(path: Path) -> list[Path]:
     return [path.with_suffix(".ann")] if is_pair else []
 
 
-def read_brat(paths: Iterable[Path]) -> Iterator[Doc]:
-    """One for each .ann file."""
+def read_brat(source: Path) -> Iterator[Doc]:
+    """One for each .ann file, whose ID is its name within the folder."""
     broken: list[_Mention] = []
-    for path in paths:
+    for path in brat_files(source):
         if not (beside := path.with_suffix(".txt")).is_file():
             raise InputError(f"its text, {beside.name}, is not beside it", path)
         mentions, spans = list(_mentions(path)), set[AnnotatedSpan]()
@@ -53,7 +53,8 @@ def read_brat(paths: Iterable[Path]) -> Iterator[Doc]:
                 continue
             given = GivenSpan(AnnotatedSpan(start, end, mention.type), mention.text)
             spans.update(checked_spans([given], text, mention.location, "span"))
-        yield Doc(text, spans=sorted(spans), location=SourceLocation(path))
+        name = path.relative_to(source).with_suffix("").as_posix() if source.is_dir() else None
+        yield Doc(text, spans=sorted(spans), location=SourceLocation(path), text_id=name)
     if broken:
         warn(broken[0].location.fault(f"discontinuous spans are left out: {len(broken):,}, from here"))
 

@@ -1,5 +1,6 @@
 """Records of JSON as documents, whether plait, Prodigy, doccano, spaCy, Label Studio or Hugging Face wrote them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from plait.data.annotations.offsets import (
     given_spans,
     in_code_points,
 )
-from plait.data.annotations.voting import vote
 from plait.data.doc import Doc
 from plait.data.location import SourceLocation
 from plait.data.options import ReadOptions
@@ -24,7 +24,9 @@ from plait.errors import warn
 TAG_KEYS = ("ner_tags", "tags", "labels")
 _MAY_BE_TAGS = ("entities", *TAG_KEYS)
 _PRODIGY = "_input_hash"
-_LABEL_KEYS = {*SPAN_KEYS, *TAG_KEYS, "answer"}
+ANNOTATOR_KEYS = ("annotator", "_annotator_id", "_session_id")
+_IDENTIFYING = {*ANNOTATOR_KEYS, "id", _PRODIGY, label_studio.TASK}
+_LABEL_KEYS = {*SPAN_KEYS, *TAG_KEYS, "answer", label_studio.TASK}
 
 Records = Iterable[tuple[Any, SourceLocation]]
 
@@ -38,20 +40,37 @@ class _Annotation(NamedTuple):
 
 
 def from_records(records: Records, options: ReadOptions) -> Iterator[Doc]:
-    """One for each text that was annotated. All are read first, since what a field means may show in any."""
+    """One for each annotation, or each text. All are read first, since what a field means may show in any."""
     accepted = _accepted(label_studio.annotations_of(list(records)))
     annotations = [_annotation(record, location, options) for record, location in accepted]
-    if all(record.keys().isdisjoint((_PRODIGY, label_studio.TASK)) for record, _, _ in annotations):
-        yield from _with_labels(annotations, options)
-        return
-    by_text: dict[tuple[Any, ...], list[Doc]] = {}
+    docs: dict[Any, list[Doc]] = {}
     for number, ((record, _, _), doc) in enumerate(zip(annotations, _with_labels(annotations, options))):
-        key = _PRODIGY if record.get(_PRODIGY) is not None else label_studio.TASK
-        subject = (None, number) if record.get(key) is None else (key, str(record[key]), doc.text)
-        by_text.setdefault(subject, []).append(doc)
-    for subject, docs in by_text.items():
-        # Prodigy asks about one text again for each type or span, so its records add up.
-        yield vote(docs, 0.0 if subject[0] == _PRODIGY else 0.5)
+        if not record.keys().isdisjoint(_IDENTIFYING):
+            _identify(doc, record)
+        docs.setdefault(number if record.get(_PRODIGY) is None else (doc.text_id, doc.annotator), []).append(doc)
+    whole = list(map(_added_up, docs.values()))
+    has_several = len({doc.annotator for doc in whole} - {None}) > 1
+    yield from options.combine(whole) if options.combine and has_several else whole
+
+
+def _identify(doc: Doc, record: Mapping[str, Any]) -> None:
+    doc.annotator = next((str(record[key]) for key in ANNOTATOR_KEYS if record.get(key) not in (None, "")), None)
+    key = next((key for key in (_PRODIGY, label_studio.TASK) if record.get(key) is not None), None)
+    doc.text_id = record.get("id") if key is None else (str(record[key]), doc.text)
+
+
+def _added_up(docs: list[Doc]) -> Doc:
+    """Prodigy asks about one text again for each type or span. Of two records' spans that overlap, the longer stays."""
+    if len(docs) == 1:
+        return docs[0]
+    kept: list[Any] = []
+    for span in sorted({span for doc in docs for span in doc.spans}, key=lambda span: (span.start - span.end, span)):
+        overlapped = (other for other in kept if other.start < span.end and span.start < other.end)
+        if all(any(span in doc.spans and other in doc.spans for doc in docs) for other in overlapped):
+            kept.append(span)
+    intents = Counter(sorted(doc.intent for doc in docs if doc.intent))
+    intent = max(intents, key=intents.__getitem__, default=docs[0].intent)
+    return docs[0].replace(spans=sorted(kept), intent=intent, offsets=None, tags=None)
 
 
 def to_predict(records: Records, options: ReadOptions) -> Iterator[Doc]:
@@ -113,6 +132,8 @@ def _intent(record: Mapping[str, Any], location: SourceLocation, options: ReadOp
     if "intent" in record and not isinstance(record["intent"], list):
         if options.keep and not isinstance(record["intent"], str):
             raise location.fault('"intent" must be a string')
+        if record["intent"] is None and "intent_probability" in record:
+            return ""  # as `plait combine` writes it, where no source gave one
         return (record["intent"].strip() or None) if isinstance(record["intent"], str) else None
     if record.keys().isdisjoint(("intent", "cats", "accept", "label")):
         return None

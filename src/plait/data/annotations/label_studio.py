@@ -8,6 +8,7 @@ Neither says which field is the text or which choice the intent, so the tasks of
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
@@ -30,6 +31,7 @@ _LINK = re.compile(r"([a-z][a-z0-9-]*://|/data/)\S+")
 class _Annotation(NamedTuple):
     regions: list[Mapping[str, Any]]
     choices: dict[str, list[str]]  # by control
+    annotator: Any = None
 
 
 class _Task(NamedTuple):
@@ -54,6 +56,10 @@ def annotations_of(records: Sequence[tuple[Any, SourceLocation]]) -> Iterator[tu
         lambda control: 2 * sum(control in chosen for chosen in choices) > len(choices),
     )
     are_links = field is not None and all(_LINK.fullmatch(str(task.data.get(field))) for task in tasks.values())
+    turns = Counter[tuple[str, ...]]()
+    are_shared = sum(len(task.annotations) for task in tasks.values()) > len(
+        {str(task.id) for task in tasks.values() if task.annotations}
+    )
     for number, (record, location) in enumerate(records):
         if (task := tasks.get(number)) is None:
             yield record, location
@@ -64,11 +70,25 @@ def annotations_of(records: Sequence[tuple[Any, SourceLocation]]) -> Iterator[tu
             if _LINK.fullmatch(text) and (are_links or regions) and not any(_is_in(span, text) for span in regions):
                 raise location.fault(f'"{field}" is a link to the text, {text}; put the text itself in its place')
             fields = {key: value for key, value in task.data.items() if isinstance(value, str | int | float)}
-            for regions, chosen in task.annotations:
+            for regions, chosen, annotator in task.annotations:
                 intent = (
                     chosen.get(controls[0], []) if len(controls) == 1 else None if controls else task.data.get(_INTENT)
                 )
+                name = _name_of(annotator)
+                turns[turn := (str(task.id), text, name)] += 1
+                if are_shared:
+                    fields = {
+                        "id": task.id,
+                        **fields,
+                        "annotator": name if turns[turn] == 1 else f"{name} ({turns[turn]})",
+                    }
                 yield {**fields, "text": text, "slots": regions, "intent": intent, TASK: task.id}, location
+
+
+def _name_of(annotator: Any) -> str:
+    """An export has a user's number, address or whole record."""
+    name = annotator.get("email") or annotator.get("id") if isinstance(annotator, Mapping) else annotator
+    return "annotator" if name is None else str(name)
 
 
 def texts_of(records: Iterable[tuple[Any, SourceLocation]]) -> Iterator[tuple[Any, SourceLocation]]:
@@ -116,14 +136,15 @@ def _from_task(task: Mapping[str, Any], number: int) -> _Task:
     annotations, targets = [], []
     for annotation in [annotation for annotation in given if annotation.get("ground_truth")] or given:
         results = [result for result in _objects(annotation.get("result")) if isinstance(result.get("value"), Mapping)]
-        annotations.append(_annotation((str(result.get("from_name")), result["value"]) for result in results))
+        values = ((str(result.get("from_name")), result["value"]) for result in results)
+        annotations.append(_annotation(values, annotation.get("completed_by")))
         targets += [result.get("to_name") for result in results]
-    return _Task(f"task {number}", task["data"], annotations, targets)
+    return _Task(task.get("id", f"task {number + 1}"), task["data"], annotations, targets)
 
 
 def _from_row(row: Mapping[str, Any], results: set[str], number: int) -> _Task:
     values = [(key, value) for key in row if key in results for value in _values(row[key])]
-    annotations = [] if row["annotation_id"] in (None, "") else [_annotation(values)]
+    annotations = [] if row["annotation_id"] in (None, "") else [_annotation(values, row.get("annotator"))]
     data = {key: value for key, value in row.items() if key not in _BOOKKEEPING[1:] and not _has_regions(value)}
     return _Task(row.get("id", f"row {number}"), data, annotations)
 
@@ -159,8 +180,8 @@ def _labels(value: Mapping[str, Any]) -> Any:
     return value.get("labels", value.get("hypertextlabels"))
 
 
-def _annotation(values: Iterable[tuple[str, Mapping[str, Any]]]) -> _Annotation:
-    annotation = _Annotation([], {})
+def _annotation(values: Iterable[tuple[str, Mapping[str, Any]]], annotator: Any) -> _Annotation:
+    annotation = _Annotation([], {}, annotator)
     for control, value in values:
         if "start" in value and _labels(value):
             annotation.regions.append({**value, "labels": _labels(value)})

@@ -120,7 +120,7 @@ def _lookup_file(path: Path, name: str, location: SourceLocation) -> list[str]:
 
 def _add_yaml(path: Path, data: RasaData) -> None:
     name = source_name(path)
-    for item in _items(_field(_parsed(path), "nlu")):
+    for item in _items(_field(parse_yaml(path), "nlu")):
         kinds = [kind for kind in ("intent", *_JSON_ENTRIES) if isinstance(_field(item, kind), yaml.ScalarNode)]
         if not kinds:
             cause = 'an item of "nlu" needs an intent, a synonym, a regex or a lookup'
@@ -133,7 +133,7 @@ def _add_yaml(path: Path, data: RasaData) -> None:
                 data.lexicon.add(kinds[0], heading, example, location)
 
 
-def _parsed(path: PathLike) -> Any:
+def parse_yaml(path: PathLike) -> Any:
     """As nodes, which know their lines, and in which an intent named `yes` stays a string."""
     try:
         return yaml.compose("\n".join(read_lines(path)), yaml.BaseLoader)

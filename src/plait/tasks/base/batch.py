@@ -27,11 +27,13 @@ class Encoded:
     Attributes:
         docs: one for each item of a graph. They may be pieces or copies of those that were given.
         sizes: what each item costs. Items of a similar size share a batch.
+        draws: in training, copies with labels drawn from the docs' posteriors, which the passes take in turn.
         answers, classes: in training, as for `HeldOut`. By default every word is an answer.
     """
 
     docs: Sequence[Any]
     sizes: Ints
+    draws: Sequence["Encoded"] = field(default=(), kw_only=True)
     answers: int | None = field(default=None, kw_only=True)
     classes: Ints | None = field(default=None, kw_only=True)
 

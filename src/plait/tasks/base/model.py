@@ -19,7 +19,7 @@ _Chunk = TypeVar("_Chunk")
 _Result = TypeVar("_Result")
 
 # A file holds no code, and what it needs of vectors, names and an embedder is among the learnt fields.
-_NOT_SAVED = ("features", "vectors", "gazetteer", "embedder")
+_NOT_SAVED = ("features", "vectors", "gazetteer", "embedder", "rules")
 
 
 @dataclass(eq=False, kw_only=True)

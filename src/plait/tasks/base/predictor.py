@@ -29,6 +29,7 @@ from plait.tasks.base.model import Model
 from plait.tasks.base.options import Options
 from plait.tasks.base.settings import TaskSettings, learnt
 from plait.tasks.calibration import Calibration
+from plait.tasks.labels.teaching import combined
 
 # Of an English word and its space, for a text that is not yet cut into words.
 _CHARACTERS_A_WORD = 5
@@ -70,7 +71,7 @@ class Predictor(TaskSettings, Model):
         """Lazily, docs that the task may change: to predict on, or with their `gold`."""
         chosen = {name: getattr(options, name) for name in ("keep", "column", "target_text", "links", "link_base")}
         chosen |= {"tag_names": options.labels, "marks": options.marks, "whole": options.document}
-        return read(source, ReadOptions(self.layer, gold, **chosen))
+        return read(source, ReadOptions(self.layer, gold, combine=combined, **chosen))
 
     def without_gold(self, doc: Any) -> Any:
         """A copy with only what `predict` would have been given."""

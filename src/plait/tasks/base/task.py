@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from plait.data.annotations.rasa import Lexicon
 from plait.data.files import PathLike, source_name
 from plait.errors import InputError, warn
@@ -140,10 +142,13 @@ class Task(Predictor):
         dev_score: Callable[[], float] | None = None,
     ) -> None:
         """Fit the `trainable` weights to what `observe` gives. An interruption leaves a model that can be saved."""
-        options = docs.options
+        options, draws, visits = docs.options, encoded.draws or [encoded], np.zeros(len(encoded.sizes), dtype=np.int64)
 
         def lesson(items: Ints) -> Lesson:
-            graph = self.build(batch := TaskBatch(encoded, items, options, is_training=True))
+            visits[items] += 1
+            graph = self.build(
+                batch := TaskBatch(draws[visits[items[0]] % len(draws)], items, options, is_training=True)
+            )
             return graph.lesson(self.observe(graph, batch))
 
         first, *others = sorted(self.trainable(), key=lambda part: isinstance(part, Weights))

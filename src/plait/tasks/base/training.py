@@ -9,6 +9,7 @@ from typing import Any
 from plait.caching import cached_property
 from plait.data.annotations.rasa import Lexicon, read_lexicon
 from plait.data.files import source_name
+from plait.features.rules import Rules
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
@@ -43,6 +44,7 @@ class TrainingData(list[Any]):
         super().__init__(docs)
         self.source, self.name, self.dev, self.options = source, source_name(source), dev, options
         self.progress, self.choices, self.earlier = progress, choices, earlier
+        self.rules: Rules = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's workers get the docs alone, and not the progress bar."""
@@ -50,8 +52,17 @@ class TrainingData(list[Any]):
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        """The synonyms, lookups and regexes that come with Rasa's data."""
-        return read_lexicon(self.source)
+        """The synonyms, lookups and regexes that come with Rasa's data, and those of the `rules`."""
+        lexicon = read_lexicon(self.source)
+        for name, rule in self.rules.items():
+            for table, members in [(lexicon.lookups, rule.names), (lexicon.regexes, rule.patterns)]:
+                table.update({name: [*table.get(name, ()), *members]} if members else {})
+        return lexicon
+
+    @cached_property
+    def by_rules(self) -> bool:
+        """Whether rules alone gave the labels."""
+        return all(doc.posterior and doc.posterior.by_rules for doc in self)
 
     def training(self, defaults: Training) -> Training:
         """A task's defaults, which may depend on the data, under the user's own choices."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
+from plait.data.marks import Marks
 from plait.data.spans import OUTSIDE, Span
 from plait.data.streaming import chunks
 from plait.data.tokens import composed
@@ -149,6 +150,14 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         self._add_span_scores(encoded)
         encoded.sizes = encoded.sizes // _CELLS_A_WORD
         return encoded
+
+    def relabel(self, encoded: EncodedWords, docs: list[Doc], marks: Marks) -> None:
+        texts = np.cumsum(opens_text(encoded.docs)) - 1
+        encoded.docs = [sentence.replace(spans=docs[text].spans) for sentence, text in zip(encoded.docs, texts)]
+        (gold := GoldSpans(encoded)).open_partial_tags(docs, marks)
+        gold.deal(self.longest, self.has_tree, True, self._further_types)
+        gold.first = {bounds: label for bounds, label in gold.first.items() if label in self.labels}
+        encoded.given, encoded.spans = [gold.by_word(self.labels)], gold.numbered(self.labels)
 
     def default_miss_cost(self, gold: LabelConstraints, encoded: EncodedWords) -> float:
         """Among nested spans, a cost for each word would favour every wrong span inside a right one."""

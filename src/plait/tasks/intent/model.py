@@ -192,6 +192,19 @@ class IntentModel(IntentSettings, SpanLabeller):
             self.threshold = self.threshold if self.is_trained else THRESHOLD_BY_MEANING
         return [slots, intents]
 
+    def relabel(self, encoded: EncodedWords, docs: list[Doc], marks: Marks) -> None:
+        """A query that needs a tag that the model lacks keeps its likeliest labels."""
+        encoded.docs, encoded.given = list(map(self.tokenizer.add_tags, docs)), list(encoded.given)
+        for head, (tagset, best) in enumerate(zip(self.tagsets, encoded.given)):
+            labels = self.word_labels(encoded, head, marks)
+            drawn = LabelConstraints.fit(labels, marks, partial(self.fault, encoded, head), tagset)[1]
+            allowed, items = drawn.allowed[:, : len(tagset)], np.repeat(np.arange(len(docs)), list(map(len, labels)))
+            is_held = ~np.isin(items, items[~allowed.any(axis=1)[drawn.codes]])
+            codes = best.codes.copy()
+            codes[np.flatnonzero(is_held)] = drawn.codes[is_held] + len(best.allowed)
+            allowed[~allowed.any(axis=1)] = True
+            encoded.given[head] = LabelConstraints(codes, np.vstack([best.allowed, allowed]))
+
     def costs(self, encoded: EncodedWords) -> list[Floats]:
         of_intents = class_costs(encoded.given[_INTENT])
         return [*super().costs(encoded), np.zeros_like(of_intents) if self.miss_cost == 0 else of_intents]

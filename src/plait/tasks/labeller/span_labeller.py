@@ -1,17 +1,26 @@
 """What entities and slots share: spans that overlap or are long, and their values, roles and groups."""
 
+import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from plait.data.doc import Doc
+from plait.data.formats import read
+from plait.data.marks import Marks
+from plait.data.options import ReadOptions
 from plait.data.spans import AnnotatedSpan, Span
+from plait.features.rules import read_rules
+from plait.features.scorer import Head
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools
+from plait.learning.settings import Training
 from plait.store.model_file import ModelState
 from plait.tasks.base.batch import TaskBatch
+from plait.tasks.base.options import Options
 from plait.tasks.base.saving import part_at
 from plait.tasks.base.settings import learnt
 from plait.tasks.base.training import TrainingData, in_stage
@@ -20,6 +29,12 @@ from plait.tasks.calibration import Platt, rounded
 from plait.tasks.labeller.details import SpanDetails
 from plait.tasks.labeller.layers import Layer, trained_layer
 from plait.tasks.labeller.model import Labeller
+from plait.tasks.labels.teaching import combined, drawn_labels, hide_most_matches, labelled_by
+
+# The intent of a query that no rule matches.
+_UNKNOWN = "?"
+# Rules go by the words themselves. What they miss can be found only from the context.
+_DROPOUT_UNDER_RULES = 0.3
 
 
 def _load_layers(model: "SpanLabeller", saved: ModelState) -> list[Layer]:
@@ -42,9 +57,45 @@ class SpanLabeller(Labeller):
         """Which items are the first of a text."""
         return np.ones(len(encoded.sizes), dtype=bool)
 
+    @abstractmethod
+    def relabel(self, encoded: EncodedWords, docs: list[Doc], marks: Marks) -> None:
+        """Give a copy of the encoded training docs other labels of their texts, as far as the model holds them."""
+
+    def _with_drawn(self, encoded: EncodedWords, docs: list[Doc], marks: Marks) -> EncodedWords:
+        self.relabel(drawn := copy.copy(encoded), docs, marks)
+        drawn.costs = self.costs(drawn)
+        return drawn
+
+    def read_training(self, source: Any, options: Options) -> Iterable[Any]:
+        rules = read_rules(getattr(self, "rules", None))
+        if any(rule.patterns or rule.names for rule in rules.values()):
+            asked = ReadOptions(column=options.column, tag_names=options.labels, marks=options.marks, combine=combined)
+            source = labelled_by(
+                rules, list(filter(None, read(source, asked))), self.layer == "intent", options.unknown or _UNKNOWN
+            )
+        return super().read_training(source, options)
+
+    def default_training(self, docs: TrainingData) -> Training:
+        defaults = super().default_training(docs)
+        return (
+            replace(defaults, dropout=_DROPOUT_UNDER_RULES)
+            if defaults.dropout and not self.encoding and docs.by_rules
+            else defaults
+        )
+
+    def prepare(self, docs: TrainingData, encoded: Any = None, heads: Sequence[Head] | None = None) -> EncodedWords:
+        if docs.by_rules and docs.rules:
+            hide_most_matches(self.resources.look_up(self._matched(encoded)), self.resources.matches)
+        return super().prepare(docs, encoded, heads)
+
     def train(self, docs: TrainingData) -> None:
         """Further layers that are there go on from their weights."""
+        docs.rules = read_rules(getattr(self, "rules", None))
+        if docs.by_rules and docs.options.unknown is None and any(doc.intent == _UNKNOWN for doc in docs):
+            docs.options = replace(docs.options, unknown=_UNKNOWN)
         encoded, seed = self.initialize(docs), self.training.seed
+        if self.training.optimizer != "lbfgs":
+            encoded.draws = [self._with_drawn(encoded, drawn, docs.options.marks) for drawn in drawn_labels(docs)]
         further_gold = self.further_gold(encoded)
         self.learn(docs, encoded)
         for number, spans in enumerate(further_gold):

@@ -23,6 +23,7 @@ from plait.tasks.labeller.constraints import warn_of_unread_spans
 from plait.tasks.labeller.model import Labeller
 from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.labeller.tokens import graph_on_tokens
+from plait.tasks.labels.teaching import combined
 from plait.tasks.settings import ColumnSettings
 from plait.tasks.tagger.columns import Columns, with_labels
 
@@ -91,7 +92,9 @@ class ColumnLabeller(Labeller):
         return docs
 
     def _sentences(self, source: Any, options: Options, gold: bool, needs_labels: bool) -> Iterable[Doc]:
-        asked = ReadOptions(self.layer, gold, options.keep, options.column, options.labels, options.marks)
+        asked = ReadOptions(
+            self.layer, gold, options.keep, options.column, options.labels, options.marks, combine=combined
+        )
         if self.columns is None:
             return read(source, asked)
         is_one_column = None if needs_labels else partial(self.columns.is_one_column, self._known_labels)

@@ -1,0 +1,1 @@
+"""The label model: from several annotators or rules to one posterior."""
