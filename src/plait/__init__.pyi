@@ -40,6 +40,7 @@ from .inference.icm import icm as icm
 from .inference.marginal_map import marginal_map as marginal_map
 from .inference.max_product import max_product as max_product
 from .inference.mean_field import mean_field as mean_field
+from .inference.plans import plan as plan
 from .inference.tree_reweighted import tree_reweighted as tree_reweighted
 from .kernels.shards import set_cluster as set_cluster
 from .kernels.threads import set_threads as set_threads

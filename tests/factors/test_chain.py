@@ -170,3 +170,18 @@ def test_scores_that_are_copied_on_threads_are_checked(on_threads):
     with pytest.raises(ValueError, match=r"scores\[299, 49, 3\] is nan"):
         on_threads(2, lambda: plait.Chain(scores, np.zeros((64, 64))))
     assert_allclose(plait.Chain(scores, np.zeros((64, 64)), np.full(300, 49)).log_partition, 49 * np.log(64))
+
+
+@pytest.mark.parametrize("scale", [1.0, 200.0])
+def test_transitions_that_forbid_most_pairs_are_split_and_give_the_same_sums(rng, scale):
+    """As span tags do. The twin's transitions are each item's own, so they stay whole."""
+    allowed = rng.random((60, 60)) < 0.02
+    allowed[np.ix_(rng.permutation(60)[:20], rng.permutation(60)[:23])] = True
+    transition, scores = np.where(allowed, rng.normal(size=(60, 60)), -np.inf), scale * rng.normal(size=(7, 6, 60))
+    scores[2, 1], lengths, weights = -np.inf, [6, 0, 4, 1, 6, 3, 5], rng.random(7)
+    split, whole = (plait.Chain(scores, each, lengths) for each in (transition, np.tile(transition, (7, 1, 1, 1))))
+    assert len(split._steps.weights.rows) == 20 and len(split._steps.weights.outside)
+    ours, theirs = (chain.solve(chain.state_scores, weights) for chain in (split, whole))
+    assert_allclose(ours.log_z, theirs.log_z)
+    assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
+    assert_allclose(ours.gradients["transition"], theirs.gradients["transition"].sum(axis=(0, 1)), atol=1e-12)

@@ -24,8 +24,10 @@ def test_stretches_of_a_chain_against_enumeration(rng, scale):
     chain = plait.Chain(scale * rng.normal(size=(1, 4, 3)), scale * rng.normal(size=(3, 3)))
     paths, tags = np.array(list(itertools.product(range(3), repeat=4))), chain.argmax
     shares = np.exp([chain.log_prob(path[None])[0] for path in paths])
-    found = chain._steps_back(tags)[0, 1:3].prod() * chain.marginals[0, 3, tags[0, 3]]
-    assert found == pytest.approx(shares[(paths[:, 1:] == tags[0, 1:]).all(axis=1)].sum())
+    found = chain._stretches(tags, np.ones(3, dtype=bool))[0, 3]
+    assert found == pytest.approx(shares[(paths == tags[0]).all(axis=1)].sum())
+    found = chain._stretches(np.array([[0, 1, 2, 2]]), np.array([False, False, True]))[0, 3]
+    assert found == pytest.approx(shares[(paths[:, 1:] == [1, 2, 2]).all(axis=1)].sum(), abs=1e-300)
 
 
 @pytest.mark.parametrize(

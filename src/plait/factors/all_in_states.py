@@ -22,7 +22,7 @@ class AllInStates(Table):
             raise TypeError("AllOn takes Booleans; for categorical variables use variables.equals(state) or a Table")
         views = [view if isinstance(view, Indicators) else view.equals(1) for view in booleans]
         LocalFactor.__init__(self, tuple(view.source for view in views))
-        scores = self.as_array("scores", scores)
+        self._given, scores = booleans, self.as_array("scores", scores)
         self.scores = as_scores(scores, "scores", self._entries(np.shape(scores))[1])
         _, *states = np.broadcast_arrays(self.scores, *(view.state for view in views))
         self._arrange(states[0].shape)

@@ -1,11 +1,11 @@
 """Hashes of words and of their parts. Saved models depend on these exact values."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.caching import cached_property
 from plait.kernels import Ints, inline, kernel
 
 Hashes = NDArray[np.uint64]
@@ -13,8 +13,6 @@ Hashes = NDArray[np.uint64]
 # An attribute that a word does not have, such as the fourth letter of "the". A feature that uses it does not fire.
 ABSENT = np.uint64(0)
 ODD = np.uint64(0x9E3779B97F4A7C15)
-# A longer word is read only so far, so that it does not widen the features of all others.
-_MOST_GRAMS = 16
 
 
 @inline
@@ -56,7 +54,7 @@ class Strings:
 
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Strings":
-        return cls("".join(strings), np.fromiter(map(len, strings), np.int64, len(strings)).cumsum())
+        return cls("".join(strings), np.fromiter(accumulate(map(len, strings)), np.int64, len(strings)))
 
     def __getitem__(self, number: int) -> str:
         return self.text[self.ends[number - 1] if number else 0 : self.ends[number]]
@@ -70,47 +68,38 @@ class Strings:
         return Strings(self.text.translate(_SHAPE), self.ends)
 
     def whole(self, skip_repeats: bool = False) -> Hashes:
-        return _hash(self.codes, self.ends, 0, skip_repeats, False)
+        return self._hashes(0, skip_repeats, False)
 
     def affix(self, size: int, or_whole: bool = False) -> Hashes:
         """The first `size` characters, or the last if it is negative. A shorter string has none, unless `or_whole`."""
-        return _hash(self.codes, self.ends, size, False, or_whole)
+        return self._hashes(size, False, or_whole)
 
-    def grams(self, size: int) -> Hashes:
-        """(strings, runs): each run of `size` characters, with a space at either end of the string."""
-        return _hash_grams(self.codes, self.ends, size, self.count_grams(size))
-
-    def count_grams(self, size: int) -> int:
-        return min(max(self._longest + 3 - size, 0), _MOST_GRAMS)
-
-    @cached_property
-    def _longest(self) -> int:
-        return int((self.ends[1:] - self.ends[:-1]).max(initial=self.ends[0] if len(self.ends) else 0))
+    def _hashes(self, size: int, skip_repeats: bool, or_whole: bool) -> Hashes:
+        hashes = np.empty(len(self.ends), dtype=np.uint64)
+        _hash(self.codes, self.ends, size, skip_repeats, or_whole, hashes)
+        return hashes
 
 
 @kernel
-def _hash(codes: Ints, ends: Ints, size: int, skip_repeats: bool, or_whole: bool) -> Hashes:
-    hashes, start = np.zeros(len(ends), dtype=np.uint64), 0
+def _hash(codes: Ints, ends: Ints, size: int, skip_repeats: bool, or_whole: bool, hashes: Hashes) -> None:
     for word, end in enumerate(ends):
-        if end - start >= abs(size) or or_whole:
-            first = max(start, end + size) if size < 0 else start
-            state = ODD
-            for i in range(first, min(end, start + size) if size > 0 else end):
-                if not (skip_repeats and i > first and codes[i] == codes[i - 1]):
-                    state = mix(state, np.uint64(codes[i]))
-            hashes[word] = state
-        start = end
-    return hashes
+        hashes[word] = hash_part(codes, ends[word - 1] if word else 0, end, size, skip_repeats, or_whole)
 
 
-@kernel
-def _hash_grams(codes: Ints, ends: Ints, size: int, most: int) -> Hashes:
-    hashes, start = np.zeros((len(ends), most), dtype=np.uint64), 0
-    for word, end in enumerate(ends):
-        for gram in range(min(end - start + 3 - size, most)):
-            state = mix(ODD, np.uint64(size))
-            for i in range(start + gram - 1, start + gram - 1 + size):
-                state = mix(state, np.uint64(codes[i]) if start <= i < end else np.uint64(32))
-            hashes[word, gram] = state
-        start = end
-    return hashes
+@inline
+def hash_part(codes: Ints, start: int, end: int, size: int, skip_repeats: bool, or_whole: bool) -> np.uint64:
+    """Of one string, as `Strings.whole` and `Strings.affix` give it."""
+    first, state = max(start, end + size) if size < 0 else start, ODD
+    for i in range(first, min(end, start + size) if size > 0 else end):
+        if not (skip_repeats and i > first and codes[i] == codes[i - 1]):
+            state = mix(state, np.uint64(codes[i]))
+    return state if end - start >= abs(size) or or_whole else ABSENT
+
+
+@inline
+def hash_gram(codes: Ints, start: int, end: int, size: int, gram: int) -> np.uint64:
+    """Of one of a string's runs of `size` characters, with a space at either end of the string."""
+    state = mix(ODD, np.uint64(size))
+    for i in range(start + gram - 1, start + gram - 1 + size):
+        state = mix(state, np.uint64(codes[i]) if start <= i < end else np.uint64(32))
+    return state

@@ -4,11 +4,14 @@ import numpy as np
 
 from plait.features.hashing import ABSENT, Hashes
 from plait.features.weights import move_rows
-from plait.kernels import Ints, kernel
+from plait.kernels import Ints, inline, kernel
 from plait.kernels.compiler.memory import prefetch
+from plait.kernels.threads import map_all, slices
 from plait.learning.weights import Weights
 
-_AHEAD = 16
+_AHEAD, _LOOK_UP_COST = 16, 100
+# For a kernel: the keys, where each bucket of them starts, and the shift from a key to its bucket.
+Buckets = tuple[Hashes, Ints, np.uint64]
 
 
 class FeatureIndex:
@@ -19,9 +22,9 @@ class FeatureIndex:
             raise ValueError("feature keys are out of order")
         self.keys = keys
         bits = max(len(keys).bit_length(), 1)
-        self._shift = np.uint64(64 - bits)
-        in_bucket = np.bincount((keys >> self._shift).astype(np.int64), minlength=2**bits)
-        self._starts = np.concatenate([[0], in_bucket.cumsum()]).astype(np.int32)
+        shift = np.uint64(64 - bits)
+        in_bucket = np.bincount((keys >> shift).astype(np.int64), minlength=2**bits)
+        self.buckets: Buckets = keys, np.concatenate([[0], in_bucket.cumsum()]).astype(np.int32), shift
 
     @classmethod
     def of(cls, hashes: Hashes, most: int, fewest: int = 1) -> "FeatureIndex":
@@ -51,7 +54,9 @@ class FeatureIndex:
 
     def rows(self, hashes: Hashes) -> Ints:
         """Row numbers in the shape of `hashes`, and -1 for a feature that is not known."""
-        return _find(self.keys, self._starts, self._shift, hashes.reshape(-1)).reshape(hashes.shape)
+        flat, rows = hashes.reshape(-1), np.empty(hashes.size, dtype=np.int32)
+        map_all(lambda part: find_rows(self.buckets, flat[part], rows[part]), slices(len(rows), _LOOK_UP_COST))
+        return rows.reshape(hashes.shape)
 
 
 @kernel
@@ -69,18 +74,25 @@ def by_first_use(rows: Ints, count: int) -> Ints:
     return places
 
 
+@inline
+def find_row(buckets: Buckets, key: np.uint64) -> int:
+    keys, starts, shift = buckets
+    if not len(keys):
+        return -1
+    # No branch depends on the first two keys of the bucket, which nearly always settle it.
+    row = min(starts[key >> shift], len(keys) - 1)
+    row += (keys[row] < key) & (row + 1 < len(keys))
+    row += (keys[row] < key) & (row + 1 < len(keys))
+    while keys[row] < key and row + 1 < len(keys):
+        row += 1
+    return row if keys[row] == key else -1
+
+
 @kernel
-def _find(keys: Hashes, starts: Ints, shift: np.uint64, hashes: Hashes) -> Ints:
+def find_rows(buckets: Buckets, hashes: Hashes, rows: Ints) -> None:
     """Both reads of a look-up usually miss the cache, so each is asked for well ahead."""
-    rows, last = np.full(len(hashes), -1, dtype=np.int32), len(hashes) - 1
-    for i, key in enumerate(hashes if len(keys) else hashes[:0]):
+    (keys, starts, shift), last = buckets, len(hashes) - 1
+    for i, key in enumerate(hashes):
         prefetch(starts, np.int64(hashes[min(i + 2 * _AHEAD, last)] >> shift))
         prefetch(keys, starts[hashes[min(i + _AHEAD, last)] >> shift])
-        # No branch depends on the first two keys of the bucket, which nearly always settle it.
-        row = min(starts[key >> shift], len(keys) - 1)
-        row += (keys[row] < key) & (row + 1 < len(keys))
-        row += (keys[row] < key) & (row + 1 < len(keys))
-        while keys[row] < key and row + 1 < len(keys):
-            row += 1
-        rows[i] = row if keys[row] == key else -1
-    return rows
+        rows[i] = find_row(buckets, key)

@@ -140,6 +140,11 @@ class IndexedScorer(LinearScorer):
     def weights(self) -> Sequence[Weights]:
         return self._weights
 
+    @property
+    def is_in_training(self) -> bool:
+        """Its weights are then in another order, and may have columns for groups."""
+        return self._places is not None or bool(self._groups)
+
     def grow(self, heads: Sequence[Head], features: FeatureMatrix, fewest: int = 1, most: int = MOST_WEIGHTS) -> None:
         """Make room for the labels, and for features that occur `fewest` times, as far as `most` weights allow."""
         earlier, self.heads = self._weights or [zeros(0, 0)] * len(heads), heads

@@ -8,7 +8,7 @@ import numpy as np
 from plait.features.attributes import Attributes, Numbering
 from plait.features.hashing import ABSENT, ODD, Hashes, Strings
 from plait.features.index import FeatureIndex
-from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, inline, kernel
 
 # What a feature is about, or 0 for a weight that all parts share, and its value. Both broadcast over the parts.
 Feature = tuple[Hashes | Ints | int, Floats | float]
@@ -87,6 +87,12 @@ def conjoin(*keys: Hashes | Ints | Bools) -> Hashes:
     for key in keys[1:]:
         joined = (joined + np.uint64(1)) * ODD + key.astype(np.uint64)
     return joined
+
+
+@inline
+def conjoined(first: np.uint64, second: np.uint64 | int) -> np.uint64:
+    """`conjoin` for two numbers, in a kernel."""
+    return (first + np.uint64(1)) * ODD + np.uint64(second)
 
 
 def hashed(group: int, features: Sequence[Feature], shape: tuple[int, ...], bits: int) -> FeatureMatrix:

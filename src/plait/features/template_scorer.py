@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,14 @@ from plait.features.linear import IndexedScorer
 from plait.features.matrix import FeatureMatrix
 from plait.features.resources import Resources
 from plait.features.scorer import Head, Reasons, Scorer, Scoring
+from plait.features.sentence_scores import score_sentences
 from plait.features.templates import Templates
 from plait.features.tf_idf import TfIdf
 from plait.features.user_features import FeatureFunction, UserFeatures
 from plait.features.weights import saved_weights, to_arrays
 from plait.features.words import Batch, Words
-from plait.learning.likelihood import TracedScores
+from plait.kernels import Floats
+from plait.learning.likelihood import Derived, TracedScores
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
@@ -55,7 +58,33 @@ class TemplateScorer(Scorer[Words]):
         )
 
     def read(self, inputs: Words) -> Scoring:
-        return self._by_head({view: self.views[view].read(keys) for view, keys in self._features(inputs).items()})
+        kept: list[Scoring] = []
+
+        def with_features() -> Scoring:
+            if not kept:
+                features = self._features(inputs)
+                kept.append(self._by_head({view: self.views[view].read(features[view]) for view in features}))
+            return kept[0]
+
+        if self.user_features.name or self.user_features.function or len(self.heads) > len(self.views):
+            return with_features()
+        words = self.resources.look_up(inputs)
+        texts = [self.templates[head.view].text(words) for head in self.heads]
+
+        def scoring(batch: Batch) -> Sequence[TracedScores]:
+            """A batch of whole sentences needs no table of features, unless a gradient is asked for."""
+            scores: list[TracedScores] = []
+            for number, (head, text) in enumerate(zip(self.heads, texts)):
+                program, scorer = self.templates[head.view].program, self.views[head.view]
+                if (sums := score_sentences(program, text, words, batch, scorer)) is None:
+                    return with_features()(batch)
+                scores.append(Derived(sums, partial(pull_back, batch, number)))
+            return scores
+
+        def pull_back(batch: Batch, head: int, gradient: Floats) -> list[tuple[Any, Floats]]:
+            return [(with_features()(batch)[head], gradient)]
+
+        return scoring
 
     @contextmanager
     def learning(self) -> Iterator[None]:

@@ -7,17 +7,41 @@ attribute's name means must never change.
 import re
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from plait.features.hashing import ABSENT, Hashes, mix
+from plait.features.hashing import ABSENT, Hashes, hash_gram, hash_part, mix
 from plait.features.matrix import FeatureMatrix
-from plait.features.words import BEYOND_THE_SENTENCE, Words
-from plait.kernels import Ints, kernel
+from plait.features.words import BEYOND_THE_SENTENCE, Cut, Words
+from plait.kernels import Ints, inline, kernel
+from plait.kernels.threads import map_all, slices
 
 _ATTRIBUTE = r"form|word|shape|pattern|name|(?:prefix|suffix|start|end|class)[1-9][0-9]?|input[1-9][0-9]*|@[a-z]+[0-9]*"
 _TERM = re.compile(rf"({_ATTRIBUTE})\[(-?[0-9])\]")
 _GRAMS = re.compile(r"grams([2-9])")
+_NOT_SPELLED = ("name", "class", "@", "input")
+# A longer word is read only so far, so that it does not widen the features of all others.
+_MOST_GRAMS = 16
+_NO_ATTRIBUTES = np.empty((0, 0), dtype=np.uint64)
+
+
+class Program(NamedTuple):
+    """Templates, for a kernel. The attributes that are `cuts` come first, and then those that are given."""
+
+    cuts: Ints  # (attributes, 4): each a `Cut`
+    terms: Ints  # (terms, 2): an attribute and an offset
+    ends: Ints  # of each template's terms
+    seeds: Hashes
+    gram_sizes: Ints
+
+
+class Text(NamedTuple):
+    """Words, for a kernel."""
+
+    codes: tuple[Ints, Ints, Ints]  # of their spellings
+    ends: Ints  # of each word's characters
+    given: Hashes  # (attributes, words)
 
 
 class Templates:
@@ -31,33 +55,46 @@ class Templates:
         self._plain = [text for text in self.texts if not _GRAMS.fullmatch(text)]
         self._gram_sizes = [int(match[1]) for text in self.texts if (match := _GRAMS.fullmatch(text))]
         terms = [[_parse(term, inputs) for term in text.split()] for text in self._plain]
-        self._names = sorted({"word", *(name for template in terms for name, _ in template)})
-        self._terms = np.array(
-            [(self._names.index(name), at) for template in terms for name, at in template], np.int64
-        ).reshape(-1, 2)
-        self._ends = np.cumsum([len(template) for template in terms], dtype=np.int64)
-        self._seeds = np.array([zlib.crc32(text.encode()) for text in self._plain], dtype=np.uint64)
+        names = {name for template in terms for name, _ in template}
+        self._given = sorted(name for name in names if name.startswith(_NOT_SPELLED))
+        spelled = sorted(names.difference(self._given))
+        places = [((spelled + self._given).index(name), at) for template in terms for name, at in template]
+        self.program = Program(
+            np.array(list(map(Cut.of, spelled)), dtype=np.int64).reshape(-1, 4),
+            np.array(places, dtype=np.int64).reshape(-1, 2),
+            np.cumsum([len(template) for template in terms], dtype=np.int64),
+            np.array([zlib.crc32(text.encode()) for text in self._plain], dtype=np.uint64),
+            np.array(self._gram_sizes, dtype=np.int64),
+        )
+
+    def text(self, words: Words) -> Text:
+        given = np.array(list(map(words.attribute, self._given))) if self._given else _NO_ATTRIBUTES
+        forms, folded, shaped = words.spellings
+        return Text((forms.codes, folded.codes, shaped.codes), forms.ends, given)
 
     def hashes(self, words: Words) -> Hashes:
         """(words, features): one for each template, and then the runs of characters."""
-        attributes = np.array([words.attribute(name) for name in self._names])
-        plain = _combine(attributes, words.lengths, self._terms, self._ends, self._seeds)
-        return np.hstack([plain, *map(words.folded.grams, self._gram_sizes)]) if self._gram_sizes else plain
+        text, longest = self.text(words), words.longest if self._gram_sizes else 0
+        width = len(self._plain) + sum(count_grams(longest, size) for size in self._gram_sizes)
+        hashes, starts, lengths = np.empty((len(text.ends), width), dtype=np.uint64), words.starts, words.lengths
+        shards = slices(len(lengths), 20 * hashes.size / max(len(lengths), 1))
+        map_all(lambda part: _hash_sentences(self.program, text, starts[part], lengths[part], longest, hashes), shards)
+        return hashes
 
     def features(self, words: Words) -> FeatureMatrix:
         return FeatureMatrix(self.hashes(words), None, lambda word, at: self.spelled(at, words, word), words.lengths)
 
     def check(self, looked_up: Sequence[str]) -> None:
-        if missing := {name for name in self._names if name.startswith(("name", "class", "@"))} - set(looked_up):
+        if missing := {name for name in self._given if not name.startswith("input")} - set(looked_up):
             raise ValueError(f"unknown attribute {min(missing)!r}")
 
     def spelled(self, column: int, words: Words, word: int) -> str:
         """A word's feature as text, such as "word[-1]=the word[0]=dog"."""
         if (start := column - len(self._plain)) >= 0:
             for size in self._gram_sizes:
-                if start < words.folded.count_grams(size):
+                if start < (count := count_grams(words.longest, size)):
                     return f"grams{size}={f'_{words.folded[word]}_'[start : start + size]}"
-                start -= words.folded.count_grams(size)
+                start -= count
         terms = [(term, *_parse(term, len(words.inputs))) for term in self._plain[column].split()]
         return " ".join(f"{term}={words.spelled(name, word, at)}" for term, name, at in terms) or "bias"
 
@@ -97,18 +134,42 @@ def _parse(term: str, inputs: int) -> tuple[str, int]:
 
 
 @kernel
-def _combine(attributes: Hashes, lengths: Ints, terms: Ints, ends: Ints, seeds: Hashes) -> Hashes:
-    """`attributes` is (names, words)."""
-    hashes, start = np.empty((attributes.shape[1], len(seeds)), dtype=np.uint64), 0
-    for length in lengths:
+def count_grams(letters: int, size: int) -> int:
+    return min(max(letters + 3 - size, 0), _MOST_GRAMS)
+
+
+@kernel
+def _hash_sentences(program: Program, text: Text, starts: Ints, lengths: Ints, longest: int, hashes: Hashes) -> None:
+    for start, length in zip(starts, lengths):
+        hash_sentence(program, text, start, longest, hashes[start : start + length])
+
+
+@inline
+def hash_sentence(program: Program, text: Text, start: int, longest: int, hashes: Hashes) -> None:
+    """Fill `hashes` for the words from `start` on. It has room for the runs of a word of `longest` letters."""
+    (cuts, terms, ends, seeds, gram_sizes), length = program, len(hashes)
+    attributes = np.empty((len(cuts) + len(text.given), length), dtype=np.uint64)
+    for name in range(len(cuts)):
+        codes, size, skip_repeats, or_whole = text.codes[cuts[name, 0]], cuts[name, 1], cuts[name, 2], cuts[name, 3]
+        for word in range(start, start + length):
+            first, end = text.ends[word - 1] if word else 0, text.ends[word]
+            attributes[name, word - start] = hash_part(codes, first, end, size, skip_repeats > 0, or_whole > 0)
+    for name in range(len(text.given)):
         for position in range(length):
-            first = 0
-            for template, end in enumerate(ends):
-                state = mix(seeds[template], BEYOND_THE_SENTENCE)
-                for term in range(first, end):
-                    other = position + terms[term, 1]
-                    value = attributes[terms[term, 0], start + other] if 0 <= other < length else BEYOND_THE_SENTENCE
-                    state = ABSENT if value == ABSENT or state == ABSENT else mix(state, value)
-                hashes[start + position, template], first = state, end
-        start += length
-    return hashes
+            attributes[len(cuts) + name, position] = text.given[name, start + position]
+    for position in range(length):
+        term = 0
+        for template in range(len(ends)):
+            state = mix(seeds[template], BEYOND_THE_SENTENCE)
+            while term < ends[template]:
+                other = position + terms[term, 1]
+                value = attributes[terms[term, 0], other] if 0 <= other < length else BEYOND_THE_SENTENCE
+                state, term = ABSENT if value == ABSENT or state == ABSENT else mix(state, value), term + 1
+            hashes[position, template] = state
+        word, column = start + position, len(ends)
+        first, end = text.ends[word - 1] if word else 0, text.ends[word]
+        for size in gram_sizes:
+            for gram in range(count_grams(longest, size)):
+                is_run = gram < end - first + 3 - size
+                hashes[position, column] = hash_gram(text.codes[1], first, end, size, gram) if is_run else ABSENT
+                column += 1

@@ -37,7 +37,7 @@ class TfIdf(NamedTuple):
 
     def strengths(self, hashes: Hashes, rows: Ints, lengths: Ints, norm: float) -> Floats:
         """(words, M). A new feature has no weights but takes its share, so a text full of them scores low."""
-        return _normalised(self.rarity, hashes, rows, lengths, norm)
+        return normalised(self.rarity, hashes, rows, lengths, norm)
 
     @classmethod
     def from_saved(cls, saved: ModelState, name: str, features: int) -> "TfIdf":
@@ -45,7 +45,7 @@ class TfIdf(NamedTuple):
 
 
 @kernel
-def _normalised(rarity: Floats, hashes: Hashes, rows: Ints, lengths: Ints, norm: float) -> Floats:
+def normalised(rarity: Floats, hashes: Hashes, rows: Ints, lengths: Ints, norm: float) -> Floats:
     strengths, start = np.zeros(rows.shape, dtype=np.float32), 0
     for length in lengths:
         squares = 1e-12

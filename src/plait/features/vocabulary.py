@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from plait.features.index import FeatureIndex
+from plait.features.hashing import Hashes
+from plait.features.index import Buckets, FeatureIndex, find_row
 from plait.features.words import Words
-from plait.kernels import Floats, Ints
+from plait.kernels import Floats, Ints, kernel
 
 
 class KnownWords(FeatureIndex):
@@ -21,8 +22,18 @@ class KnownWords(FeatureIndex):
 
     def novelty(self, words: Words) -> Floats:
         """For each sentence, the share of its words that are not known."""
-        is_new = self.rows(words.attribute("word")) < 0
-        return np.bincount(_sentence_numbers(words), is_new, len(words.lengths)) / np.maximum(words.lengths, 1)
+        shares = np.zeros(len(words.lengths))
+        _count_new(self.buckets, words.attribute("word"), words.lengths, shares)
+        return shares
+
+
+@kernel
+def _count_new(known: Buckets, forms: Hashes, lengths: Ints, shares: Floats) -> None:
+    start = 0
+    for sentence, length in enumerate(lengths):
+        for word in range(start, start + length):
+            shares[sentence] += 1.0 if find_row(known, forms[word]) < 0 else 0.0
+        shares[sentence], start = shares[sentence] / max(length, 1), start + length
 
 
 def _sentence_numbers(words: Words) -> Ints:

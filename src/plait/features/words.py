@@ -1,6 +1,7 @@
 """The words of a corpus: their attributes as hashes, and padded batches of their sentences."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from plait.caching import cached_property
 from plait.features.hashing import Hashes, Strings
-from plait.kernels import Ints
+from plait.kernels import Ints, kernel
 
 BEYOND_THE_SENTENCE = np.uint64(1)
 
@@ -25,6 +26,30 @@ class LookedUp(NamedTuple):
         return (self.numbers + 3).astype(np.uint64)
 
 
+class Cut(NamedTuple):
+    """An attribute, from one of the `spellings`: so many characters, from the end if negative, or all if 0."""
+
+    spelling: int
+    size: int = 0
+    skip_repeats: bool = False
+    or_whole: bool = False
+
+    @classmethod
+    @cache
+    def of(cls, name: str) -> "Cut":
+        match kind := name.rstrip("0123456789"):
+            case "form" | "word" | "pattern":
+                return cls(("form", "word", "pattern").index(kind))
+            case "shape":
+                return cls(2, skip_repeats=True)
+            case "prefix" | "start":
+                return cls(1, int(name[len(kind) :]), or_whole=kind == "start")
+            case "suffix" | "end":
+                return cls(1, -int(name[len(kind) :]), or_whole=kind == "end")
+            case _:
+                raise ValueError(f"unknown attribute {name!r}")
+
+
 class Words:
     """The words of many sentences end to end, with any other input columns, by number or `named`."""
 
@@ -33,7 +58,7 @@ class Words:
     ) -> None:
         self.inputs, self.lengths = columns, lengths
         self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
-        self.starts = np.cumsum(lengths) - lengths
+        self.starts = np.add.accumulate(lengths) - lengths
         self._forms = Strings.of(columns[0])
         self.looked_up: dict[str, LookedUp] = {}
 
@@ -50,8 +75,13 @@ class Words:
         return self.folded.whole()
 
     @cached_property
-    def _shaped(self) -> Strings:
-        return self._forms.shaped()
+    def spellings(self) -> tuple[Strings, Strings, Strings]:
+        """As they are, folded, and as shapes."""
+        return self._forms, self.folded, self._forms.shaped()
+
+    @cached_property
+    def longest(self) -> int:
+        return max(map(len, self.inputs[0]), default=0)
 
     def attributes(self, names: Sequence[str]) -> Hashes:
         """(words, names). A name such as tag[-1] looks at a neighbour."""
@@ -74,8 +104,9 @@ class Words:
             return Strings.of(self._columns[name]).whole()
         if name == "word":
             return self._word_hashes
-        strings, size = self._part(name)
-        return strings.affix(size, name.startswith(("start", "end"))) if size else strings.whole(name == "shape")
+        cut = Cut.of(name)
+        strings = self.spellings[cut.spelling]
+        return strings.affix(cut.size, cut.or_whole) if cut.size else strings.whole(cut.skip_repeats)
 
     def spelled(self, name: str, word: int, offset: int) -> str:
         """The text behind the hash of a neighbour's attribute."""
@@ -87,27 +118,10 @@ class Words:
             return "<none>" if (number := numbers[word + offset]) < 0 else labels[number] if labels else str(number)
         if name in self._columns:
             return self._columns[name][word + offset]
-        strings, size = self._part(name)
-        text = strings[word + offset]
-        text = text[:size] if size > 0 else text[size:]
-        return "".join(character for character, _ in groupby(text)) if name == "shape" else text
-
-    def _part(self, name: str) -> tuple[Strings, int]:
-        """What an attribute is cut from, and how many characters it takes: from the end if negative, and all if 0."""
-        kind = name.rstrip("0123456789")
-        match kind:
-            case "form":
-                return self._forms, 0
-            case "word":
-                return self.folded, 0
-            case "shape" | "pattern":
-                return self._shaped, 0
-            case "prefix" | "start":
-                return self.folded, int(name[len(kind) :])
-            case "suffix" | "end":
-                return self.folded, -int(name[len(kind) :])
-            case _:
-                raise ValueError(f"unknown attribute {name!r}")
+        cut = Cut.of(name)
+        text = self.spellings[cut.spelling][word + offset]
+        text = text[: cut.size] if cut.size > 0 else text[cut.size :]
+        return "".join(character for character, _ in groupby(text)) if cut.skip_repeats else text
 
 
 class Batch(NamedTuple):
@@ -122,13 +136,9 @@ class Batch(NamedTuple):
     @classmethod
     def among(cls, all_lengths: Ints, sentences: Ints, starts: Ints | None = None) -> "Batch":
         lengths, starts = all_lengths[sentences], all_lengths.cumsum() - all_lengths if starts is None else starts
-        steps = np.arange(max(lengths.max(), 1))
-        return cls(sentences, lengths, np.where(steps < lengths[:, None], starts[sentences, None] + steps, -1))
-
-    @classmethod
-    def of_one(cls, lengths: Ints) -> "Batch":
-        """The only sentence, in less time than `among` takes."""
-        return cls(np.arange(1), lengths, np.arange(lengths[0])[None] if lengths[0] else np.full((1, 1), -1))
+        positions = np.empty((len(sentences), max(*lengths.tolist(), 1)), dtype=np.int64)
+        _place(starts[sentences], lengths, positions)
+        return cls(sentences, lengths, positions)
 
     @classmethod
     def of_words(cls, positions: Ints) -> "Batch":
@@ -142,3 +152,10 @@ class Batch(NamedTuple):
         padded = by_word.take(self.positions, axis=0)
         padded[self.positions < 0] = -1
         return padded
+
+
+@kernel
+def _place(starts: Ints, lengths: Ints, positions: Ints) -> None:
+    for item in range(len(positions)):
+        for t in range(positions.shape[1]):
+            positions[item, t] = starts[item] + t if t < lengths[item] else -1

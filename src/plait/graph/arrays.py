@@ -5,27 +5,46 @@ from numpy.typing import ArrayLike
 
 from plait.errors import InputError
 from plait.graph.tensors import plain
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.threads import spread
 
 # In entries, and in multiply-adds for each.
 _WORTH_THREADS, _COPY_COST = 2**19, 16
+_READ_AS_THEY_ARE, _ALL_LIVE = (np.dtype(np.float64), np.dtype(np.float32)), np.ones(1, dtype=bool)
+# NumPy takes longer to start a reduction than Python takes over so many numbers.
+_FEW = 32
 
 
 def as_scores(values: ArrayLike, name: str, live: Bools | None = None) -> Floats:
     """A float64 copy with 0 in the padding. `live` covers the leading axes."""
     given = plain(values)
-    if not isinstance(given, np.ndarray) or given.size < _WORTH_THREADS or given.dtype.kind != "f":
-        return clean_scores(np.array(given, dtype=np.float64, order="C"), name, live)
-    scores, is_padded = np.empty(given.shape), live is not None and not live.all()
-
-    def copy(rows: Ints) -> bool:
-        part = slice(rows[0], rows[-1] + 1)
-        scores[part] = given[part]
-        return not is_padded and bool(scores[part].max() < np.inf)
-
-    is_clean = all(spread(copy, np.arange(len(scores)), _COPY_COST * scores[0].size))
+    if type(given) is not np.ndarray or given.dtype not in _READ_AS_THEY_ARE or not given.flags.carray:
+        given = np.array(given, dtype=np.float64, order="C")
+    scores, rows = np.empty(given.shape), _ALL_LIVE if live is None else live.ravel()
+    source, target = given.ravel(), scores.ravel()
+    if given.size < _WORTH_THREADS:
+        is_clean = _copy_scores(source, rows, 0, len(rows), target)
+    else:
+        rows = np.ones(len(given), dtype=bool) if live is None else rows
+        shards = np.arange(len(rows)), _COPY_COST * given.size / len(rows)
+        is_clean = all(spread(lambda shard: _copy_scores(source, rows, shard[0], shard[-1] + 1, target), *shards))
     return scores if is_clean else clean_scores(scores, name, live)
+
+
+@kernel
+def _copy_scores(source: Floats, live: Bools, first: int, end: int, target: Floats) -> bool:
+    """These rows of two flat arrays, which have as many as `live`. False if one has NaN or +inf."""
+    width, is_clean = len(source) // max(len(live), 1), True
+    while first < end:
+        last = first + 1
+        while last < end and live[last] == live[first]:
+            last += 1
+        run, out = source[first * width : last * width], target[first * width : last * width]
+        for i in range(len(run)):
+            out[i] = score = run[i] if live[first] else 0.0
+            is_clean &= score < np.inf
+        first = last
+    return is_clean
 
 
 def clean_scores(scores: Floats, name: str, live: Bools | None) -> Floats:
@@ -82,7 +101,8 @@ def require_shape(array: np.ndarray, name: str, shape: tuple[int, ...]) -> None:
 
 
 def require_range(array: Ints, name: str, lowest: int, highest: int) -> None:
-    if array.size and not lowest <= array.min() <= array.max() <= highest:
+    extremes = array.ravel().tolist() if array.size <= _FEW else (array.min(), array.max())
+    if extremes and not lowest <= min(extremes) <= max(extremes) <= highest:
         where = np.argwhere((array < lowest) | (array > highest))[0].tolist()
         raise ValueError(f"{name}{where} is {array[tuple(where)]}, outside the range {lowest} to {highest}")
 

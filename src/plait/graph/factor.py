@@ -41,6 +41,8 @@ class Factor(ABC):
     is_dense = False
     # The arguments that were tensors, by name.
     _tensors: Mapping[str, Any] = {}
+    # For each array of scores that may have padding, which entries of its leading axes are read. The others are lost.
+    _read: Mapping[str, Bools] = {}
 
     def as_array(self, name: str, scores: Any) -> Any:
         """The scores in NumPy. A tensor is remembered, so that gradients can reach it."""
@@ -55,7 +57,7 @@ class Factor(ABC):
     def _without_results(self) -> Self:
         """A copy over the same variables. Whatever follows from a factor's scores must be a cached property."""
         twin = copy.copy(self)
-        for key in vars(self).keys() - {"all_variables", "variables", "scope", "scope_rows"}:
+        for key in vars(self).keys() - {"all_variables", "variables", "scope", "scope_rows", "_rows", "row_items"}:
             if isinstance(getattr(type(self), key, None), cached_property):
                 delattr(twin, key)
         return twin
@@ -94,6 +96,12 @@ class Factor(ABC):
         return items[self.row_items].nonzero()[0]
 
 
+class _Rows(NamedTuple):
+    positions: Ints
+    members: Ints
+    items: Ints
+
+
 class LocalFactor(Factor):
     """Rows over a few variables each, one from every view of the scope. The views broadcast against each other."""
 
@@ -108,31 +116,53 @@ class LocalFactor(Factor):
             raise ValueError(f"{name}'s variables need equal rank, and only axes of size 1 broadcast; got {shapes}")
         self.scope, self.sizes = scope, tuple(view.states for view in scope)
         self.shape = tuple(max(sizes) if min(sizes) else 0 for sizes in zip(*shapes))
+        self._given: tuple[Variables, ...] = scope
+        # Whole blocks cannot be joined wrongly, and an algorithm that takes them as arrays never asks for their rows.
+        whole_blocks = {view.block for view in scope if view.is_whole and view.shape[0] == self.shape[0]}
+        if len(whole_blocks) < len(scope):
+            self._rows = self._list_rows()
 
-        members = np.empty((len(scope), *self.shape), dtype=np.int64)
+    @cached_property
+    def _rows(self) -> _Rows:
+        return self._list_rows()
+
+    @property
+    def positions(self) -> Ints:
+        """(R,): each row's flat position in `shape`. A row that would touch padding is absent."""
+        return self._rows.positions
+
+    @property
+    def members(self) -> Ints:
+        """(arity, R): each row's variables, as rows of their blocks."""
+        return self._rows.members
+
+    @cached_property
+    def row_items(self) -> Ints:  # type: ignore[override]
+        return self._rows.items
+
+    def _list_rows(self) -> _Rows:
+        def refuse(faulty: Bools, fault: str) -> None:
+            if np.count_nonzero(faulty):
+                where = [int(i) for i in np.unravel_index(positions[faulty.argmax()], self.shape)]
+                raise ValueError(f"{type(self).__name__} {fault} at {where}")
+
+        scope, members = self.scope, np.empty((len(self.scope), *self.shape), dtype=np.int64)
         for slot, view in enumerate(scope):
             members[slot] = view.rows
         members = members.reshape(len(scope), -1)
-        # Flat positions in `shape` of the rows that touch no padding.
-        self.positions = (members.min(axis=0) >= 0).nonzero()[0]
-        if len(self.positions) < members.shape[1]:
-            members = members.take(self.positions, axis=1)
-        items = [view.block.items_of(rows) for rows, view in zip(members, scope)]
+        positions = (members.min(axis=0) >= 0).nonzero()[0]
+        if len(positions) < members.shape[1]:
+            members = members.take(positions, axis=1)
+        items = scope[0].block.items_of(members[0])
         for slot in range(1, len(scope)):
-            self._refuse(items[slot] != items[0], "joins variables of two different items")
+            refuse(scope[slot].block.items_of(members[slot]) != items, "joins variables of two different items")
             for earlier in range(slot):
                 if scope[slot].block is scope[earlier].block:
-                    self._refuse(members[slot] == members[earlier], "names one variable twice")
-        self.row_items = items[0]
-        if (self.row_items[1:] < self.row_items[:-1]).any():
-            order = np.argsort(self.row_items, kind="stable")
-            members, self.positions, self.row_items = members[:, order], self.positions[order], self.row_items[order]
-        self.members = np.ascontiguousarray(members)  # (arity, R): each row's variables, as rows of their blocks
-
-    def _refuse(self, faulty: Bools, fault: str) -> None:
-        if faulty.any():
-            where = [int(i) for i in np.unravel_index(self.positions[faulty.argmax()], self.shape)]
-            raise ValueError(f"{type(self).__name__} {fault} at {where}")
+                    refuse(members[slot] == members[earlier], "names one variable twice")
+        if np.count_nonzero(items[1:] < items[:-1]):
+            order = np.argsort(items, kind="stable")
+            members, positions, items = members[:, order], positions[order], items[order]
+        return _Rows(positions, np.ascontiguousarray(members), items)
 
     def _entries(self, leading: tuple[int, ...]) -> tuple[Ints, Bools]:
         """For scores whose leading axes have this shape: each row's flat entry, and which entries are read."""
@@ -148,6 +178,7 @@ class LocalFactor(Factor):
         if leading != self.shape:
             entries = np.broadcast_to(np.arange(read.size).reshape(leading), self.shape).reshape(-1)[entries]
         read.reshape(-1)[entries] = True
+        self._read = {"scores": read}
         return entries, read
 
     @cached_property

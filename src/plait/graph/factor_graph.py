@@ -1,8 +1,9 @@
 """A batch of models: factors, the variables they share, and any evidence."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,8 @@ from plait.graph.tensors import plain
 from plait.graph.values import Selection, Values, of_items
 from plait.graph.variables import Block, Indicators, Kind, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
+
+_Derived = TypeVar("_Derived")
 
 
 class FactorGraph:
@@ -45,6 +48,10 @@ class FactorGraph:
     # From `_expanded`: the graph that results answer for, and the tables that stand for its structures' parameters.
     _original: "FactorGraph | None" = None
     _stand_ins: Mapping[Port, Port] = {}
+    # From a plan: what stands here for a part of the graph that was planned.
+    _counterpart: Callable[[Any], Any] | None = None
+    # Whether the factors' marginals will be read, so that an algorithm should find them along with the variables'.
+    _is_for_learning = False
 
     def __init__(self, *parts: "Factor | Variables | FactorGraph") -> None:
         if not parts or not all(isinstance(part, Factor | Variables | FactorGraph) for part in parts):
@@ -63,22 +70,23 @@ class FactorGraph:
                 blocks += (view.block for view in part.scope)
             else:
                 blocks.append(part.block)
-        self._hold(list(dict.fromkeys(factors)))
-        self.blocks: tuple[Block, ...] = tuple(dict.fromkeys(blocks))
-
-        sizes = sorted({block.shape[0] for block in self.blocks})
-        if len(sizes) > 1:
-            raise ValueError(f"all variables of a graph need the same batch size, but these have {sizes}")
-        self.items = sizes[0]
+        self._assemble(list(dict.fromkeys(factors)), tuple(dict.fromkeys(blocks)))
         made = {structure.all_variables.block for structure in self.structures if structure.made_variables}
         for block in self.blocks:
             if block.maker and block not in made:
                 raise ValueError(f"the graph uses the variables of a {block.maker}, so it must hold that {block.maker}")
-        self.unary = Values.unary_scores(self.blocks)
         if graphs := [part for part in parts if isinstance(part, FactorGraph)]:
             self._inherit(graphs)
 
+    def _assemble(self, factors: list[Factor], blocks: tuple[Block, ...]) -> None:
+        if len(sizes := {block.shape[0] for block in blocks}) > 1:
+            raise ValueError(f"all variables of a graph need the same batch size, but these have {sorted(sizes)}")
+        self._hold(factors)
+        self.blocks, self.items, self.unary = blocks, blocks[0].shape[0], Values.unary_scores(blocks)
+
     def _inherit(self, graphs: Sequence["FactorGraph"]) -> None:
+        for block, scores in {block: graph.unary[block] for graph in graphs for block in graph.blocks}.items():
+            self.unary[block][...] = scores
         for graph in graphs:
             for block in graph.blocks:
                 self.unary[block][graph.unary[block] == -np.inf] = -np.inf
@@ -92,8 +100,13 @@ class FactorGraph:
         self.parts, self.labels = dict(parts), {name: list(of_states) for name, of_states in labels.items()}
         return self
 
-    def __getitem__(self, name: str) -> Any:
-        """The variables or the structure of this name. Raises KeyError, with the names that there are."""
+    def __getitem__(self, name: Any) -> Any:
+        """The variables or the structure of this name. Raises KeyError, with the names that there are.
+
+        A graph that a plan has made also takes any part of the plan's own graph, and gives what stands for it here.
+        """
+        if self._counterpart and not isinstance(name, str):
+            return self._counterpart(name)
         if name not in self.parts:
             names = ", ".join(map(repr, self.parts)) or "none"
             raise KeyError(f"no one part of this graph is named {name!r}; its names are {names}")
@@ -103,6 +116,13 @@ class FactorGraph:
         self.factors = tuple(factors)
         self.structures = tuple(factor for factor in self.factors if isinstance(factor, Structure))
         self.local_factors = tuple(factor for factor in self.factors if isinstance(factor, LocalFactor))
+        self._prepared: dict[Hashable, Any] = {}
+
+    def _once(self, key: Hashable, derive: Callable[[], _Derived]) -> _Derived:
+        """For what follows from the graph's shape alone. Its copies under other scores or evidence share the result."""
+        if key not in self._prepared:
+            self._prepared[key] = derive()
+        return self._prepared[key]
 
     def _with(self, factors: Sequence[Factor], unary: Values | None = None) -> "FactorGraph":
         """For an algorithm's own use: the same variables under other factors. It answers in NumPy."""
@@ -184,15 +204,15 @@ class FactorGraph:
             _forbid_others(scores, variables.rows.reshape(-1), chosen.reshape(-1))
         return observed
 
-    @cached_property
+    @property
     def live(self) -> Selection:
         """Every variable that is not padding."""
-        return {block: np.flatnonzero(block.live) for block in self.blocks}
+        return self._once("live", lambda: {block: block.live.nonzero()[0] for block in self.blocks})
 
     @cached_property
     def first_numbers(self) -> dict[Block, int]:
         """Variables are numbered through the whole graph: a block's first number plus the row in that block."""
-        return dict(zip(self.blocks, np.cumsum([0, *(block.live.size for block in self.blocks)]).tolist()))
+        return dict(zip(self.blocks, accumulate((block.live.size for block in self.blocks), initial=0)))
 
     @property
     def variable_count(self) -> int:
@@ -236,9 +256,9 @@ class FactorGraph:
                 _count(rows.reshape(-1), counts[view.block])
         return counts
 
-    @cached_property
+    @property
     def degrees(self) -> dict[Block, Ints]:
-        return self.count_touches(self.factors)
+        return self._once("degrees", lambda: self.count_touches(self.factors))
 
 
 def as_graph(given: FactorGraph | Factor | Variables, takes: Kind = Kind.DISCRETE) -> FactorGraph:

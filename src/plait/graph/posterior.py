@@ -1,6 +1,6 @@
 """What inference returns: a `Posterior` from the summing algorithms, an `Assignment` from the maximising ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -41,6 +41,15 @@ def add_gradients(totals: Gradients, more: Gradients) -> None:
     for factor, total in totals.items():
         for name, gradient in more[factor].items():
             total[name] = total.get(name, 0.0) + gradient
+
+
+class Mixture(NamedTuple):
+    """Row r is item `items[r]` given that a variable has the state `cases[r]`, whose posterior is `shares[r]`."""
+
+    items: Ints  # ascending, with every item at least once
+    cases: Ints
+    shares: Floats
+    rows: Callable[[], Any]  # the structure's `_repeated`, with what has been summed already
 
 
 class IndependentPart(Protocol):
@@ -115,6 +124,7 @@ class Posterior(Result):
         incoming: Callable[[Structure], Floats] | None = None,
         factorisation: Callable[[], tuple[Selection, Sequence[IndependentPart]]] | None = None,
         unroll: Callable[[], Unrolled] | None = None,
+        mixtures: Mapping[Structure, "Mixture"] = {},
     ) -> None:
         """An algorithm gives as much as it has.
 
@@ -124,10 +134,12 @@ class Posterior(Result):
             incoming: the scores under which a structure alone is what the algorithm believes of it.
             factorisation: of one distribution, the variables that are independent one by one, and the other parts.
             unroll: the algorithm's rounds, in a form that can be differentiated.
+            mixtures: for each structure that was summed over the states of one other variable, its cases.
         """
         super().__init__(graph, marginals, feasible, converged, iterations)
         self._estimator, self._known_log_z, self._decoder = estimate, log_z, decoder
         self._incoming_to, self._factorisation, self._unroll = incoming, factorisation, unroll
+        self._mixtures = mixtures
 
     def _incoming(self, structure: Structure) -> Floats:
         assert self._incoming_to, "only belief propagation and mean field keep what comes in to a structure"
@@ -246,12 +258,18 @@ class Posterior(Result):
         return np.where(self._graph.unary.get(view) > -np.inf, gains, -np.inf)
 
     def _least_risk(self, block: Block, threshold: float = 0.5) -> Ints:
-        states = self._likeliest(block, threshold)
-        for owner in self._owners(block):
-            view = owner.all_variables
-            chosen = owner.min_risk(self._gains(view, threshold))
+        def chosen_by(owner: Structure) -> Ints:
+            chosen = owner.min_risk(self._gains(owner.all_variables, threshold))
             chosen[~self._feasible] = -1
-            states[view.rows[view.mask]] = chosen[view.mask]
+            return chosen
+
+        owners = self._owners(block)
+        if len(owners) == 1 and owners[0].all_variables.is_whole:
+            return chosen_by(owners[0]).reshape(-1)
+        states = self._likeliest(block, threshold)
+        for owner in owners:
+            view = owner.all_variables
+            states[view.rows[view.mask]] = chosen_by(owner)[view.mask]
         return states
 
     def _owners(self, block: Block) -> list[Structure]:

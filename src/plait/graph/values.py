@@ -80,7 +80,7 @@ class Values:
 
     def assign(self, other: "Values | float", items: Bools) -> None:
         """Overwrite whole items."""
-        if items.any():
+        if np.count_nonzero(items):
             for block in self.starts:
                 self.by_item(block)[items] = other.by_item(block)[items] if isinstance(other, Values) else other
 

@@ -12,6 +12,8 @@ from plait.graph.arrays import as_integers, as_mask, as_scores, clean_scores, re
 from plait.graph.tensors import is_tensor, plain
 from plait.kernels import Bools, Floats, Ints
 
+_SLICING = {slice, int, type(None), type(Ellipsis)}
+
 
 class Kind(enum.Enum):
     """What a variable's row of numbers means. The value says where such variables can go."""
@@ -62,6 +64,9 @@ class Variables:
         Variables(shape=(2, 4), states=3)
     """
 
+    # The view that this one is a slice of, and the index. A plan takes the same slice of other variables.
+    _slice_of: "tuple[Variables, Any] | None" = None
+
     def __init__(self, scores: ArrayLike, mask: ArrayLike | None = None) -> None:
         shape = tuple(np.shape(scores))
         if len(shape) < 2 or shape[-1] == 0:
@@ -88,7 +93,11 @@ class Variables:
         return object.__new__(type(self))._view(self.block, np.array(rows, order="C", copy=None))
 
     def __getitem__(self, index: Any) -> Self:
-        return self._select(self.rows[tuple(map(plain, index)) if isinstance(index, tuple) else plain(index)])
+        by_axis = index if isinstance(index, tuple) else (index,)
+        view = self._select(self.rows[tuple(map(plain, by_axis))])
+        if _SLICING.issuperset(map(type, by_axis)):
+            view._slice_of = self, index
+        return view
 
     def where(self, mask: Bools) -> Self:
         """The same view, with padding wherever `mask` is false."""
@@ -170,6 +179,7 @@ class Indicators(Variables):
         rows, states = np.broadcast_arrays(source.rows, state)
         require_range(np.where(rows >= 0, states, 0), "the state", 0, source.states - 1)
         self.block, self.is_whole, self.source = source.block, False, source._select(rows.copy())
+        self._given = source
         # Axes of size 1 stay so, which lets the rows of a factor share a table.
         self.state = state.clip(0, source.states - 1).reshape((1,) * (rows.ndim - state.ndim) + state.shape)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.posterior import Estimate
-from plait.graph.structure import Structure
+from plait.graph.structure import Structure, Wanted
 from plait.graph.structure.sampling import draw_many
 from plait.graph.values import Values
 from plait.kernels import Floats, Ints
@@ -14,8 +14,8 @@ class Alone:
     def __init__(self, graph: FactorGraph, structure: Structure, scores: Floats) -> None:
         self.graph, self.structure, self.scores = graph, structure, scores
 
-    def solve(self, weights: Floats, marginals: Values) -> Estimate:
-        solution = self.structure.solve(self.scores, weights)
+    def solve(self, weights: Floats, marginals: Values, wanted: Wanted = "counts") -> Estimate:
+        solution = self.structure.solve(self.scores, weights, wanted)
         marginals.set(self.structure.all_variables, solution.marginals)
         return Estimate(solution.log_z, {self.structure: solution.gradients})
 

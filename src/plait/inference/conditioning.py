@@ -20,7 +20,7 @@ from plait.kernels import Bools, Floats, Ints
 
 MOST_CASES = 4096
 # A case with a smaller posterior changes no marginal in float64, so its backward pass is skipped.
-_NEGLIGIBLE = 1e-18
+NEGLIGIBLE = 1e-18
 
 
 class Conditioning:
@@ -119,8 +119,8 @@ class Conditioning:
         by_case = np.array([self._case_log_z(case) for case in range(self.cases.max(initial=1))])
         log_z = np.logaddexp.reduce(by_case, axis=0)
         shares = np.exp(by_case - finite_part(log_z))
-        shares[shares < _NEGLIGIBLE] = 0.0
-        return log_z, shares / np.maximum(shares.sum(axis=0), _NEGLIGIBLE)
+        shares[shares < NEGLIGIBLE] = 0.0
+        return log_z, shares / np.maximum(shares.sum(axis=0), NEGLIGIBLE)
 
     def entropy(self) -> Floats:
         """H(case) + E[ H(structure | case) ]."""

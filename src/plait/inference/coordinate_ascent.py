@@ -1,6 +1,7 @@
 """The loop that mean field and ICM share: improve one component at a time, holding the others fixed."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +32,8 @@ class CoordinateAscent:
 
     def __init__(self, graph: FactorGraph, hard: bool, init: Start, clusters: Sequence[Bools] = ()) -> None:
         self.graph, self.hard = graph, hard
-        self.components = components(graph, "icm" if hard else "mean field", clusters)
+        colour = partial(components, graph, "icm" if hard else "mean field", clusters)
+        self.components = colour() if clusters else graph._once("components", colour)
         self.fields, self.marginals = graph.unary.copy(), graph.unary.zeros()
         self.feasible = np.ones(graph.items, dtype=bool)
         self.converged = np.zeros(graph.items, dtype=bool)

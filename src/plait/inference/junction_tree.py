@@ -10,6 +10,7 @@ import copy
 import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -78,7 +79,13 @@ class JunctionTree:
             scores = {variable: unary[variable] for row in item_rows for variable in row.scope}
             fixed = {v: int(s.argmax()) for v, s in scores.items() if np.count_nonzero(s > -np.inf) <= 1}
             self.models.append(_Model(scores, item_rows, fixed))
-        self.cliques = [_cliques_of(model, memory_limit, query or ()) for model in self.models]
+
+        def cliques_of(item: int, model: _Model) -> dict[int, tuple[int, ...]]:
+            search = partial(_cliques_of, model, memory_limit, query or ())
+            is_plain = rows is None and query is None and not model.fixed
+            return graph._once(("cliques", item, memory_limit, *factors), search) if is_plain else search()
+
+        self.cliques = list(itertools.starmap(cliques_of, enumerate(self.models)))
 
     def under(self, unary: Values) -> Self:
         """With other unary scores, which forbid at least what the graph's do."""

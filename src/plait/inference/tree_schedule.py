@@ -10,7 +10,7 @@ from plait.kernels import Bools, Ints, kernel
 
 def solve_trees(state: MessagePassing) -> Bools:
     """Send every message of the items that are forests, and say which those are."""
-    is_tree, steps = tree_schedule(state.graph)
+    is_tree, steps = state.graph._once("trees", lambda: tree_schedule(state.graph))
     for factor, rows in steps:
         factor.send(state.beliefs, state.beliefs, state.messages[factor], rows, 0.0)
     return is_tree

@@ -105,6 +105,12 @@ def spread(task: Callable[[Ints], _Out], rows: Ints, cost: float, row_items: Int
     return map_all(task, [rows[first:end] for first, end in pairwise([0, *cuts.tolist(), len(rows)])])
 
 
+def slices(count: int, cost: float) -> list[slice]:
+    """For `map_all`: so many things in consecutive shards, each thing costing about `cost` multiply-adds."""
+    shards = max(min(int(count * cost // _SHARD_COST), count, _MOST_SHARDS), 1)
+    return [slice(shard * count // shards, (shard + 1) * count // shards) for shard in range(shards)]
+
+
 def spread_sum(
     task: Callable[[Ints, Floats], object], rows: Ints, cost: float, shape: tuple[int, ...], shared: bool
 ) -> Floats:

@@ -138,6 +138,7 @@ def _held(graph: FactorGraph, given: _Given, inference: Inference) -> Posterior:
 def _of_graph(
     graph: FactorGraph, given: _Given, ports: Sequence[tuple[Any, ...]], inference: Inference
 ) -> tuple[Floats, list[Floats]]:
+    graph._is_for_learning = True
     free, held = inference(graph), _held(graph, given, inference)
     # Several sources may add up to one array, whose difference is large and is taken once.
     differences = {port: free.marginals(*port) - held.marginals(*port) for port in set(ports)}

@@ -6,6 +6,7 @@ Training with a margin leaves marginals too sharp, and they are the less to be t
 new: that share is its novelty. Within a text the map rises with the marginal, so it changes no decision.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.kernels import Bools, Floats
+from plait.kernels import Bools, Floats, inline, kernel
 
 # The prior's precision, which holds the map near the identity where the held-out answers are few.
 _PRECISION = np.array([4.0, 1.0, 0.5])
@@ -48,11 +49,10 @@ class Platt(NamedTuple):
 
     def __call__(self, marginals: ArrayLike, novelty: ArrayLike = 0.0) -> Floats:
         """What is impossible or certain stays so."""
-        marginals = np.asarray(marginals, dtype=np.float64)
-        if self == Platt():
-            return marginals
-        shares = _sigmoid(self.slope * _logit(marginals) + self.bias - self.doubt * np.asarray(novelty))
-        return np.where((marginals > 0) & (marginals < 1 - _CERTAIN), shares, marginals)
+        shares, by_answer = np.array(marginals, dtype=np.float64, order="C"), np.empty(np.shape(marginals))
+        by_answer[...] = novelty
+        _calibrate(shares.reshape(-1), by_answer.reshape(-1), *map(float, self))
+        return shares
 
     def ranking(self, marginals: ArrayLike, novelty: float = 0.0) -> Floats:
         """For rival answers, the likeliest first. That one is calibrated, and the others share what it leaves."""
@@ -62,6 +62,20 @@ class Platt(NamedTuple):
             shares = np.minimum(shares * (1 - best) / max(1 - shares[0], shares[1:].sum(), _CERTAIN), best)
             shares[0] = best
         return shares
+
+
+@inline
+def calibrated(marginal: float, novelty: float, slope: float, bias: float, doubt: float) -> float:
+    if not 0 < marginal < 1 - _CERTAIN or (slope == 1 and bias == 0 and doubt == 0):
+        return marginal
+    within = min(max(marginal, 1e-9), 1 - 1e-9)
+    return 1 / (1 + math.exp(doubt * novelty - bias - slope * math.log(within / (1 - within))))
+
+
+@kernel
+def _calibrate(shares: Floats, novelty: Floats, slope: float, bias: float, doubt: float) -> None:
+    for i in range(len(shares)):
+        shares[i] = calibrated(shares[i], novelty[i], slope, bias, doubt)
 
 
 class Outcomes(defaultdict[str, list[tuple[float, bool, float]]]):

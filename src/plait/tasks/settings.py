@@ -148,7 +148,7 @@ class IntentSettings(TaskSettings):
 
     inference: Annotated[
         Literal["bp", "mean-field", "exact", "independent"], Flag("How intent and slots inform each other.")
-    ] = "bp"
+    ] = "exact"
     miss_cost: MissCost = None
     encoder: Encoder = None
     freeze: Freeze = False

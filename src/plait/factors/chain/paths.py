@@ -47,6 +47,23 @@ def viterbi(
 
 
 @kernel
+def best_at_each_position(
+    scores: Floats, lengths: Ints, transitions: Floats, strides: tuple[int, int]
+) -> tuple[Ints, Ints]:
+    """Each position's best tag; and the items, left at -1, for which those make no path. Usually they do."""
+    tags, broken, count = np.full(scores.shape[:2], -1), np.empty(len(scores), dtype=np.int64), 0
+    for item, length in enumerate(lengths):
+        is_path = True
+        for t in range(length):
+            tags[item, t] = tag = first_largest(scores[item, t])
+            step = transitions[item * strides[0] + (t - 1) * strides[1], tags[item, t - 1], tag] if t else 0.0
+            is_path &= scores[item, t, tag] + step > -np.inf
+        if not is_path:
+            tags[item], broken[count], count = -1, item, count + 1
+    return tags, broken[:count]
+
+
+@kernel
 def top_k(
     scores: Floats, lengths: Ints, transposed: Floats, strides: tuple[int, int], items: Ints, best: Floats, tags: Ints
 ) -> None:

@@ -1,6 +1,7 @@
 """The linear chain."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +16,7 @@ from plait.graph.factor import LocalFactor, Summary
 from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.structure.outputs import output
 from plait.graph.variables import Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.kernels.compiler.products import ROWS
 from plait.kernels.threads import spread, spread_sum
 
@@ -46,6 +47,8 @@ class Chain(Structure):
     declares_all_scores = True
     transition: Floats
     transition_marginals: Floats
+    start: Floats | None = None
+    end: Floats | None = None
 
     def __init__(
         self,
@@ -138,7 +141,7 @@ class Chain(Structure):
         return tags
 
     def top_k_over(self, scores: Floats, k: int) -> tuple[Ints, Floats]:
-        tags = np.full((len(self.lengths), k, self.variables.shape[1]), -1)
+        tags = np.full((len(self.lengths), k, scores.shape[1]), -1)
         best = np.full(tags.shape[:2], -np.inf)
         model = (self._with_ends(scores), self.lengths, self._steps.transposed, self._strides)
         spread(lambda items: paths.top_k(*model, items, best, tags), self.row_items, k * self._item_cost)
@@ -166,36 +169,53 @@ class Chain(Structure):
             tables[name] = Table(getattr(self, name).reshape(-1, 1, states), tags.where(is_end))
         return tables
 
-    def _steps_back(self, tags: Ints) -> Floats:
-        """(B, T). A stretch of `tags` has the probability of its last one, times these for all the others."""
-        filtered = self.solve(self.state_scores, np.ones(len(tags)), "log_marginals", filtering=True).marginals
-        steps = np.zeros(tags.shape)
-        forward_backward.steps_back(filtered, self.lengths, self._steps.stack, self._strides, tags, steps)
-        return steps
+    @cached_property
+    def _sums(self) -> tuple[Floats, Floats, Floats]:
+        """Under its own scores: log Z, the marginals and log α. That is all that decoding asks, and has no counts."""
+        scores = self._with_ends(self.state_scores)
+        log_z, marginals, filtered = np.empty(len(scores)), np.empty(scores.shape), np.empty(scores.shape)
+        # No weight is read without counts.
+        out = log_z, False, log_z, marginals, _NOT_WANTED, filtered
+        spread(lambda shard: self._run(scores, shard, *out), self.row_items, self._item_cost / 2)
+        return log_z, marginals, filtered
+
+    def _stretches(self, tags: Ints, continues: Bools) -> Floats:
+        """(B, T): the probability of all `tags` from each position back to the last one that no tag `continues`."""
+        out, model = np.zeros(tags.shape), (self.lengths, self._steps.stack, self._strides)
+        forward_backward.stretches(*self._sums[1:], *model, tags, continues, out)
+        return out
 
     @cached_property
     def _steps(self) -> Transitions:
         return Transitions(self.transition)
 
-    def _run(self, incoming: Floats, items: Ints, weights: Floats, logs: bool, filtering: bool, *out: Floats) -> None:
-        """`out` is log Z, the marginals and the counts."""
+    def _run(self, incoming: Floats, items: Ints, weights: Floats, logs: bool, *out: Floats) -> None:
+        """`out` is log Z, the marginals, the counts and log α."""
         if len(items) > ROWS:
             # Items that go in step should be of one length.
             items = items[self.lengths[items].argsort(kind="stable")]
-        model = (incoming, self.lengths, self._steps.matrices, self._strides)
-        forward_backward.scaled(*model, items, weights, logs, filtering, *out)
-        if len(unsafe := items[np.isnan(out[0][items])]):
-            forward_backward.in_log_space(*model, unsafe, weights, logs, filtering, *out)
+        model, settings = (incoming, self.lengths), (weights, logs, *out)
+        if not forward_backward.scaled(*model, self._steps.weights, self._strides, items, *settings):
+            unsafe = items[np.isnan(out[0][items])]
+            forward_backward.in_log_space(*model, self._steps.stack, self._strides, unsafe, *settings)
 
-    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts", filtering: bool = False) -> Solution:
-        """With `filtering`, each position's marginals are given only the scores up to it."""
+    def _repeated(self, items: Ints, scores: Floats) -> Any:
+        if self._strides[0] or self._ends or type(self) is not Chain:
+            return super()._repeated(items, scores)
+        rows = object.__new__(Chain)
+        rows.transition, rows._steps, rows._strides, rows._ends = self.transition, self._steps, self._strides, {}
+        rows.lengths, rows.row_items, rows._item_cost = self.lengths[items], np.arange(len(items)), self._item_cost
+        rows.state_scores = scores
+        return rows
+
+    def solve(self, incoming: Floats, weights: Floats, wanted: Wanted = "counts") -> Solution:
         items, incoming, log_z = weights.nonzero()[0], self._with_ends(incoming), np.zeros(len(incoming))
         # The kernels write all of an item's marginals, each on its own thread.
         new_array = np.empty if len(items) == len(incoming) else np.zeros
         marginals = _NOT_WANTED if wanted == "log_z" else new_array(incoming.shape)
 
         def run(shard: Ints, counts: Floats = _NOT_WANTED) -> None:
-            self._run(incoming, shard, weights, wanted == "log_marginals", filtering, log_z, marginals, counts)
+            self._run(incoming, shard, weights, wanted == "log_marginals", log_z, marginals, counts, _NOT_WANTED)
 
         if wanted != "counts":
             spread(run, items, self._item_cost / 2)
@@ -216,21 +236,23 @@ class Chain(Structure):
         log_z, marginals, ones = np.zeros(items), np.zeros(scores.shape), np.ones(items)
         for item in range(items):
             counts = np.zeros(self._steps.stack.shape)
-            self._run(scores, self.row_items[item : item + 1], ones, False, False, log_z, marginals, counts)
+            self._run(scores, self.row_items[item : item + 1], ones, False, log_z, marginals, counts, _NOT_WANTED)
             total[item] += expectation(counts, parameters["transition"].reshape(counts.shape)).sum()
         return total
 
-    def _viterbi(self, incoming: Floats, transposed: Floats) -> tuple[Floats, Ints]:
+    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
         best, tags = np.zeros(len(incoming)), np.full(incoming.shape[:2], -1)
-        model = (incoming, self.lengths, transposed, self._strides)
+        model = (self._with_ends(incoming), self.lengths, self._steps.transposed, self._strides)
         spread(lambda items: paths.viterbi(*model, items, best, tags), self.row_items, self._item_cost)
         return best, tags
 
-    def maximise(self, incoming: Floats) -> tuple[Floats, Ints]:
-        return self._viterbi(self._with_ends(incoming), self._steps.transposed)
-
     def min_risk(self, gains: Floats) -> Ints:
-        return self._viterbi(self._with_ends(gains, only_forbidding=True), self._steps.allowed)[1]
+        gains = self._with_ends(gains, only_forbidding=True)
+        tags, broken = paths.best_at_each_position(gains, self.lengths, self._steps.stack, self._strides)
+        if len(broken):
+            model = (gains, self.lengths, self._steps.allowed, self._strides)
+            spread(lambda items: paths.viterbi(*model, items, np.empty(len(tags)), tags), broken, self._item_cost)
+        return tags
 
     def inner_score(self, states: Ints, weights: Floats) -> Summary:
         counts = np.zeros(self._steps.stack.shape)

@@ -51,6 +51,10 @@ class LabelledDependencyTree(Structure):
             scores[:, :, 0] = scores[:, positions, positions] = -np.inf
         super().__init__(scores, np.broadcast_to((present[:, :, None] & present[:, None])[..., None], shape))
 
+    @property
+    def _constructor(self) -> Callable[..., Any]:
+        return self._unlabelled
+
     def _live(self, scores: Floats) -> Floats:
         require_shape(np.asarray(scores), "scores", self.variables.shape)
         return np.where(self.variables.mask, scores, -np.inf)

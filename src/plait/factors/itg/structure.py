@@ -80,7 +80,7 @@ class ITG(Structure):
                 )
             super().__init__(scores, live)
             self.bispan_variables = self.all_variables._select(np.empty((shape[0], 0), dtype=np.int64))
-            self._item_cost = self._links**3
+            self._item_cost, self.bispan_scores = self._links**3, None
             return
         listed = self.bispans[..., 0] >= 0
         given = np.zeros(listed.shape) if bispan_scores is None else np.asarray(bispan_scores)

@@ -60,7 +60,7 @@ class CFG(Bracketing):
             if np.shape(given) not in (shape, (1, *shape), (items, *shape)):
                 raise ValueError(f"{name} must have shape {shape} or {(items, *shape)}, not {tuple(np.shape(given))}")
             self.set_parameter(name, given)
-        self._rules = listed
+        self._rules, self.rules = listed, None if rules is None else listed
         self._rule_shape = (items, *self.rule_scores.shape[-3 if rules is None else -1 :])
         is_usable = self._by_item[0].max(axis=0, initial=-np.inf) > -np.inf
         self._grammar = inside_outside.RuleIndex.of(listed, is_usable, symbols)

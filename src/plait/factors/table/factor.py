@@ -45,13 +45,19 @@ class Table(LocalFactor):
             raise ValueError(f"a Table over these variables must have a shape that ends in {sizes}, not {given}")
         self.scores = as_scores(scores, "scores", self._arrange(leading))
 
-    def _arrange(self, leading: tuple[int, ...]) -> Bools:
-        """For tables in an array of this shape. It returns those that some row reads."""
-        self._row_tables, read = self._entries(leading)
+    def _arrange(self, leading: tuple[int, ...]) -> Bools | None:
+        """For tables in an array of this shape. It returns those that some row reads, or None for one table."""
         self._leading = leading
         self._row_cost = math.prod(self.sizes) + 40 * sum(self.sizes)
         self._is_shared, self._is_pairwise = leading != self.shape, len(self.scope) == 2
+        if not leading:
+            return None
+        self._row_tables, read = self._entries(leading)
         return read
+
+    @cached_property
+    def _row_tables(self) -> Ints:
+        return self._entries(self._leading)[0]
 
     @cached_property
     def _tables(self) -> Floats:

@@ -1,7 +1,7 @@
 """A structure: a factor over all of an item's variables, summed over by a dynamic program."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
@@ -17,6 +17,7 @@ from plait.graph.structure.hidden_scores import has_hidden_scores
 from plait.graph.structure.log_odds import as_log_odds
 from plait.graph.structure.messages import incoming_to, log_marginals, send
 from plait.graph.structure.outputs import output, output_method
+from plait.graph.structure.repeated import Repeated
 from plait.graph.tensors import is_tensor, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Kind, Variables
@@ -86,6 +87,7 @@ class Structure(Factor):
         for name, scores in parameters.items():
             self.set_parameter(name, scores)
         self.made_variables = not isinstance(variables, Variables)
+        self._given = None if self.made_variables else variables
         mask = plain(mask)
         if not isinstance(variables, Variables):
             variables = self.make_variables(self.as_array("scores", variables), mask)
@@ -105,6 +107,8 @@ class Structure(Factor):
         if name not in self.parameter_names:
             raise TypeError(f"{name!r} is not among the parameter_names of {type(self).__name__}")
         setattr(self, name, as_scores(self.as_array(name, scores), name, live))
+        if live is not None:
+            self._read = {**self._read, name: live}
 
     def make_variables(self, scores: ArrayLike, mask: ArrayLike | None) -> Variables:
         """Variables that belong to this structure, for a subclass that makes `all_variables` only when asked."""
@@ -371,6 +375,14 @@ class Structure(Factor):
         twin = copy.copy(self)
         twin._tensors, twin._has_tensors = {}, False
         return twin
+
+    def _repeated(self, items: Ints, scores: Floats) -> Any:
+        """A batch whose rows are these `items`, in ascending order, under these scores: a `Repeated` or its like."""
+        return Repeated(self, items, scores)
+
+    @property
+    def _constructor(self) -> Callable[..., "Structure"]:
+        return type(self)
 
     def _hand_over(self, result: str) -> Floats:
         """An array that the caller may keep and change."""

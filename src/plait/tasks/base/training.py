@@ -19,6 +19,8 @@ from plait.tasks.base.options import Options
 
 _LBFGS = {"epochs": 100, "l2": 0.5}
 _BATCHES, MOST_EPOCHS = 250, 30
+# An intent that is this much less likely than the best is left out of the slots' marginals and gradients.
+_EXACT = partial(exact, negligible=1e-3)
 
 
 class TrainingData(list[Any]):
@@ -89,4 +91,4 @@ def engine(inference: str, iterations: int) -> Inference:
         return partial(belief_propagation, max_iterations=iterations, tolerance=0.05)
     if inference == "mean-field":
         return partial(mean_field, max_iterations=iterations, tolerance=0.01)
-    return exact
+    return _EXACT

@@ -266,7 +266,7 @@ class CRF(BaseEstimator):
     def _chain(self, xseq: Any) -> Chain:
         model = self._fitted()
         words = Attributes.of_chunk([(0, words_of(xseq, 0))], model.scorer.names)
-        return model.chain(words, Batch.of_one(words.lengths))
+        return model.chain(words, Batch.among(words.lengths, np.arange(1)))
 
     def _read_chains(self, X: Sequences, read: Callable[[Chain, list[Any]], list[Any]]) -> np.ndarray:
         numbered = chunks(enumerate(inputs.sequences(X)), lambda sequence: len(sequence[1]))

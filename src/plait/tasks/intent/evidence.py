@@ -7,10 +7,10 @@ listed. In any language, a short word that most intents have counts as one.
 import numpy as np
 
 from plait.features.hashing import ODD, Hashes, Strings
-from plait.features.index import FeatureIndex
-from plait.features.matrix import conjoin
+from plait.features.index import Buckets, FeatureIndex, find_row
+from plait.features.matrix import conjoin, conjoined
 from plait.features.words import Words
-from plait.kernels import Bools, Ints
+from plait.kernels import Bools, Ints, kernel
 
 _ENGLISH = """' a about am an and any are as at be been but by can could d did do does for from had has have he her him
 his how i if in into is it its just ll m many may me much my of on or our please re s she should so some t tell that the
@@ -37,13 +37,38 @@ class Evidence(FeatureIndex):
     def found_in(self, words: Words, is_outside: Bools, intents: Ints) -> Bools:
         """For each query, whether it has one of those under its intent."""
         stems, frames = _keys(words, is_outside, intents)
-        queries = np.arange(len(intents)).repeat(words.lengths)
-        return (np.bincount(queries, self.rows(stems) >= 0, len(intents)) > 0) | (self.rows(frames) >= 0)
+        is_found = np.zeros(len(intents), dtype=bool)
+        _find_any(self.buckets, stems, frames, words.lengths, is_found)
+        return is_found
 
 
 def _keys(words: Words, is_outside: Bools, intents: Ints) -> tuple[Hashes, Hashes]:
     """For each word, and for each query's frame or 0 if it has none. The words of a frame may come in any order."""
-    queries, frames = np.arange(len(intents)).repeat(words.lengths), np.zeros(len(intents), dtype=np.uint64)
-    np.add.at(frames, queries[is_outside], words.attribute("word")[is_outside])
-    frames[frames != 0] = (conjoin(frames, intents) * ODD)[frames != 0]
-    return conjoin(words.attribute("start4"), intents[queries]) * ODD, frames
+    stems, frames = words.attribute("start4"), np.zeros(len(intents), dtype=np.uint64)
+    _put_under_intents(words.attribute("word"), words.lengths, is_outside, intents, stems, frames)
+    return stems, frames
+
+
+@kernel
+def _put_under_intents(
+    forms: Hashes, lengths: Ints, is_outside: Bools, intents: Ints, stems: Hashes, frames: Hashes
+) -> None:
+    start = 0
+    for query, intent in enumerate(intents):
+        for word in range(start, start + lengths[query]):
+            stems[word] = conjoined(stems[word], intent) * ODD
+            if is_outside[word]:
+                frames[query] += forms[word]
+        if frames[query]:
+            frames[query] = conjoined(frames[query], intent) * ODD
+        start += lengths[query]
+
+
+@kernel
+def _find_any(index: Buckets, stems: Hashes, frames: Hashes, lengths: Ints, is_found: Bools) -> None:
+    start = 0
+    for query, length in enumerate(lengths):
+        is_found[query] = find_row(index, frames[query]) >= 0
+        for word in range(start, start + length):
+            is_found[query] = is_found[query] or find_row(index, stems[word]) >= 0
+        start += length

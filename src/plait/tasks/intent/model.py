@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from plait.features.scorer import Head
 from plait.features.templates import Templates
 from plait.features.words import Words
 from plait.graph.factor_graph import FactorGraph
+from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
 from plait.learning.settings import Training
 from plait.metrics.report import Metric
@@ -67,8 +68,7 @@ class IntentModel(IntentSettings, SpanLabeller):
     `text` or `tokens`, and whichever of `intent`, `tags` and `slots` to keep.
 
     Args:
-        inference: "bp", "mean-field", "exact" (one pass over the chain for each intent), or "independent" to leave
-            the intent and the slots uncoupled.
+        inference: "exact", "bp", "mean-field", or "independent" to leave the intent and the slots uncoupled.
         miss_cost: as for `Tagger`. Intents are trained with a margin too, unless this is 0.
         encoder, freeze, features, vectors, gazetteer, embedder: as for `Tagger`.
 
@@ -220,7 +220,7 @@ class IntentModel(IntentSettings, SpanLabeller):
 
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         by_intent, novelty = posterior.marginals("intent")[:, 0], batch.encoded.novelty[batch.items]
-        beliefs = self._by_intent(posterior.graph.alone("tags"), by_intent, batch.options.n_best, novelty)
+        beliefs = self._beliefs(posterior, by_intent, batch.options.n_best, novelty)
         taggings = beliefs.taggings(self.tagsets[_SLOTS], posterior.decode("tags"), batch.options.n_best)
         self.write_taggings(batch, _SLOTS, taggings)
         shares, names = self.calibrations["intents"](by_intent.max(axis=1), novelty), self.tagsets[_INTENT].states
@@ -228,17 +228,27 @@ class IntentModel(IntentSettings, SpanLabeller):
             doc.intent, doc.intent_probability, doc.intent_marginals = names[best], rounded(share), (names, row)
             doc.annotate("intent")
 
-    def _by_intent(self, chain: Chain, by_intent: Floats, n_best: int, novelty: Floats) -> ChainBeliefs:
-        """Given its intent, a query's slots are one exact chain. This is their mixture."""
-        is_counted = by_intent > _UNLIKELY
-        if n_best:
-            is_counted |= (np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best) & (by_intent > 0)
-        items, intents = np.nonzero(is_counted)
-        scores = chain.state_scores[items] + (self.couplings[0].values[intents, None] if self.couplings else 0.0)
-        shares = by_intent[items, intents] / np.bincount(items, by_intent[items, intents])[items]
-        names = [self.tagsets[_INTENT].states[intent] for intent in intents.tolist()] if n_best else ()
-        chains = Chain(scores, chain._steps, chain.lengths[items])
-        return ChainBeliefs(chains, items, shares, self.calibrations.under(f"{_SLOTS}."), novelty, names)
+    def _beliefs(self, posterior: TaskPosterior, by_intent: Floats, n_best: int, novelty: Floats) -> ChainBeliefs:
+        """Given its intent, a query's slots are one exact chain. This is their mixture, which `exact` has made."""
+        graph, calibration = posterior.graph, self.calibrations.under(f"{_SLOTS}.")
+
+        def mixed(items: Ints, intents: Ints, shares: Floats, rows: Callable[[], Chain]) -> ChainBeliefs:
+            names = [self.tagsets[_INTENT].states[intent] for intent in intents.tolist()] if n_best else ()
+            return ChainBeliefs(rows(), items, shares, calibration, novelty, names)
+
+        def by_marginals(by_intent: Floats) -> ChainBeliefs:
+            is_counted, chain = by_intent > _UNLIKELY, graph.alone("tags")
+            if n_best:
+                is_counted |= (np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best) & (by_intent > 0)
+            items, intents = np.nonzero(is_counted)
+            scores = chain.state_scores[items] + (self.couplings[0].values[intents, None] if self.couplings else 0.0)
+            shares = by_intent[items, intents] / np.bincount(items, by_intent[items, intents])[items]
+            return mixed(items, intents, shares, lambda: chain._repeated(items, scores))
+
+        if (mixture := posterior.result._mixtures.get(graph["tags"])) is None:
+            return by_marginals(by_intent)
+        rivals = by_marginals(exact(graph.factor_graph).marginals(graph["intent"])[:, 0]) if n_best > 1 else None
+        return mixed(*mixture)._replace(rivals=rivals)
 
     def finish(self, docs: list[Doc], encoded: Any, options: Options) -> None:
         """From the tags to slots, with those of further layers; and whether each query is in scope."""

@@ -12,20 +12,22 @@ Among a few dozen queries the least typical is very odd, and nearly anything ran
 word must also have some `Evidence`.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from plait.features.hashing import ODD, Hashes
-from plait.features.index import FeatureIndex
-from plait.features.matrix import conjoin
+from plait.features.index import Buckets, FeatureIndex, find_row
+from plait.features.matrix import conjoin, conjoined
 from plait.features.words import BEYOND_THE_SENTENCE, Words
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels.compiler.reductions import largest
 from plait.tasks.base.saving import require_shape
 from plait.tasks.intent.evidence import Evidence
 
 THRESHOLD = 0.03
-_SIGNS, _QUANTILES, _MOST_CELLS = 5, 1_000, 1_000_000
+_SIGNS, _QUANTILES = 5, 1_000
 # An intent's counts are smoothed with this many queries of any intent.
 _PRIOR = 5.0
 _WORD, _PAIR, _OUTSIDE = range(3)
@@ -41,15 +43,27 @@ class _Terms(NamedTuple):
 
     @classmethod
     def of(cls, words: Words, is_outside: Bools) -> "_Terms":
-        forms, numbers = words.attribute("word"), np.arange(len(words.lengths))
-        queries = numbers.repeat(words.lengths)
-        before, after = np.full((2, len(forms) + len(numbers)), BEYOND_THE_SENTENCE)
-        places = np.arange(len(forms)) + queries
-        before[places + 1] = after[places] = forms
-        parts = [forms, conjoin(before, after), forms[is_outside]]
-        kinds = np.repeat([_WORD, _PAIR, _OUTSIDE], list(map(len, parts)))
-        owners = np.concatenate([queries, numbers.repeat(words.lengths + 1), queries[is_outside]])
-        return cls(conjoin(np.concatenate(parts), kinds), kinds, owners)
+        hashes = np.empty(3 * len(is_outside) + len(words.lengths), dtype=np.uint64)
+        kinds, queries = np.empty((2, len(hashes)), dtype=np.int64)
+        count = _list_terms(words.attribute("word"), words.lengths, is_outside, hashes, kinds, queries)
+        return cls(hashes[:count], kinds[:count], queries[:count])
+
+
+@kernel
+def _list_terms(forms: Hashes, lengths: Ints, is_outside: Bools, hashes: Hashes, kinds: Ints, queries: Ints) -> int:
+    start = count = 0
+    for query, length in enumerate(lengths):
+        before = BEYOND_THE_SENTENCE
+        for word in range(start, start + length + 1):
+            is_word = word < start + length
+            form = forms[word] if is_word else BEYOND_THE_SENTENCE
+            for kind in (_WORD, _PAIR, _OUTSIDE):
+                if kind == _PAIR or (is_word and (kind == _WORD or is_outside[word])):
+                    hashes[count] = conjoined(conjoined(before, form) if kind == _PAIR else form, kind)
+                    kinds[count], queries[count], count = kind, query, count + 1
+            before = form
+        start += length
+    return count
 
 
 class OutOfScopeDetector(NamedTuple):
@@ -83,58 +97,25 @@ class OutOfScopeDetector(NamedTuple):
         scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent, evidence)
         if earlier:
             return scope._replace(scales=earlier.scales, quantiles=earlier.quantiles)
-        signs = scope._signs(terms, intents, left_out=1)
+        signs, _ = scope._signs(terms, intents, left_out=1)
         scales = (1 / np.maximum(signs.std(axis=0), 0.05)).astype(np.float32)
         quantiles = np.quantile(signs @ scales, np.linspace(0, 1, _QUANTILES))
         return scope._replace(scales=scales, quantiles=quantiles.astype(np.float32))
 
     def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
         """For each query, the share of training queries that are less typical."""
-        terms, is_credible = _Terms.of(words, is_outside), words.lengths > 0
-        sums = (self._signs(terms, intents, left_out=0) * self.scales).sum(axis=1)
-        if self.evidence is not None and not (found := self.evidence.found_in(words, is_outside, intents)).all():
-            is_new = (terms.kinds == _WORD) & (self._count(terms.hashes, _ANY_INTENT) == 0)
-            is_credible &= found | (np.bincount(terms.queries, is_new, len(intents)) == 0)
-        return np.where(is_credible, np.searchsorted(self.quantiles, sums + 1e-4) / _QUANTILES, 0.0)
+        signs, has_new = self._signs(_Terms.of(words, is_outside), intents, left_out=0)
+        is_credible = words.lengths > 0
+        if self.evidence is not None and np.count_nonzero(has_new):
+            is_credible &= self.evidence.found_in(words, is_outside, intents) | ~has_new
+        ranks = self.quantiles.searchsorted((signs * self.scales).sum(axis=1) + 1e-4)
+        return np.where(is_credible, ranks / _QUANTILES, 0.0)
 
-    def _signs(self, terms: _Terms, intents: Ints, left_out: int) -> Floats:
-        """(queries, signs). `left_out` is what each query added to the counts itself."""
-        anywhere = self._count(terms.hashes, _ANY_INTENT) - left_out
-        under_intent = self._count(terms.hashes, intents[terms.queries]) - left_out
-
-        slots = terms.kinds * len(intents) + terms.queries
-
-        def totals(values: Floats | None) -> Floats:
-            """(kinds, queries)."""
-            return np.bincount(slots, values, 3 * len(intents)).reshape(3, -1).astype(float)
-
-        sizes, novelty = np.maximum(totals(None), 1), totals(1 / (1 + anywhere))
-        lead = self._lead(terms, intents, anywhere, left_out)
-        signs = [
-            -novelty[_WORD] / np.sqrt(sizes[_PAIR]),
-            -novelty[_OUTSIDE],
-            totals(np.log1p(under_intent))[_OUTSIDE] / sizes[_OUTSIDE],
-            totals(np.log1p(anywhere))[_PAIR] / sizes[_PAIR],
-            np.sign(lead) * np.sqrt(np.abs(lead)),
-        ]
-        return np.array(signs).T
-
-    def _lead(self, terms: _Terms, intents: Ints, anywhere: Floats, left_out: int) -> Floats:
-        """The log-odds of each query's intent against its strongest rival, under naive Bayes."""
-        every = np.arange(len(self.by_intent))
-        is_chosen = intents[:, None] == every
-        scores = np.log1p(self.by_intent, dtype=float)[None].repeat(len(intents), axis=0)
-        known, most = ((anywhere > 0) & (terms.kinds != _OUTSIDE)).nonzero()[0], max(_MOST_CELLS // len(every), 1)
-        for part in (known[first : first + most] for first in range(0, len(known), most)):
-            itself = np.where(is_chosen[terms.queries[part]], left_out, 0)
-            counts = self._count(terms.hashes[part, None], every) - itself
-            smoothed = counts + _PRIOR * anywhere[part, None] / self.by_intent.sum()
-            np.add.at(scores, terms.queries[part], np.log(smoothed / (self.by_intent - itself + _PRIOR)))
-        return scores[is_chosen] - (np.where(is_chosen, -np.inf, scores) if len(every) > 1 else scores).max(axis=1)
-
-    def _count(self, hashes: Hashes, intents: Ints | int) -> Floats:
-        rows = self.terms.rows(_keys(hashes, intents))
-        return np.where(rows >= 0, self.counts[rows], 0).astype(float)
+    def _signs(self, terms: _Terms, intents: Ints, left_out: int) -> tuple[Floats, Bools]:
+        """(queries, signs), and which queries have a new word. `left_out` is what each added to the counts itself."""
+        signs, has_new = np.empty((len(intents), _SIGNS)), np.zeros(len(intents), dtype=bool)
+        _measure(self.terms.buckets, self.counts, self.by_intent, *terms, intents, left_out, signs, has_new)
+        return signs, has_new
 
     def check(self, intents: int) -> None:
         for amounts, size in [(self.counts, max(len(self.terms), 1)), (self.by_intent, intents), (self.scales, _SIGNS)]:
@@ -144,3 +125,50 @@ class OutOfScopeDetector(NamedTuple):
 
 def _keys(hashes: Hashes, intents: Ints | int) -> Hashes:
     return conjoin(hashes, np.asarray(intents) + 1) * ODD
+
+
+@inline
+def _count(index: Buckets, counts: Floats, term: np.uint64, intent: int) -> float:
+    row = find_row(index, conjoined(term, intent + 1) * ODD)
+    return np.float64(counts[row]) if row >= 0 else 0.0
+
+
+@kernel
+def _measure(
+    index: Buckets,
+    counts: Floats,
+    by_intent: Floats,
+    hashes: Hashes,
+    kinds: Ints,
+    queries: Ints,
+    intents: Ints,
+    left_out: int,
+    signs: Floats,
+    has_new: Bools,
+) -> None:
+    bayes, total, term = np.empty(len(by_intent)), 0.0, 0
+    sizes, novelty = np.empty(3), np.empty(3)
+    for count in by_intent:
+        total += count
+    for query, intent in enumerate(intents):
+        sizes[:], novelty[:], of_pairs, of_outside = 0.0, 0.0, 0.0, 0.0
+        for rival, count in enumerate(by_intent):
+            bayes[rival] = math.log1p(np.float64(count))
+        while term < len(queries) and queries[term] == query:
+            kind, anywhere = kinds[term], _count(index, counts, hashes[term], _ANY_INTENT) - left_out
+            sizes[kind], novelty[kind] = sizes[kind] + 1, novelty[kind] + 1 / (1 + anywhere)
+            has_new[query] |= kind == _WORD and anywhere == 0
+            if kind == _OUTSIDE:
+                of_outside += math.log1p(_count(index, counts, hashes[term], intent) - left_out)
+            elif kind == _PAIR:
+                of_pairs += math.log1p(anywhere)
+            for rival in range(len(by_intent) if anywhere > 0 and kind != _OUTSIDE else 0):
+                itself = left_out if rival == intent else 0
+                smoothed = _count(index, counts, hashes[term], rival) - itself + _PRIOR * anywhere / total
+                bayes[rival] += math.log(smoothed / (by_intent[rival] - itself + _PRIOR))
+            term += 1
+        chosen, bayes[intent] = bayes[intent], -np.inf
+        lead = chosen - largest(bayes) if len(bayes) > 1 else 0.0
+        signs[query, 0], signs[query, 1] = -novelty[_WORD] / math.sqrt(sizes[_PAIR]), -novelty[_OUTSIDE]
+        signs[query, 2], signs[query, 3] = of_outside / max(sizes[_OUTSIDE], 1), of_pairs / sizes[_PAIR]
+        signs[query, 4] = math.copysign(math.sqrt(abs(lead)), lead)

@@ -1,6 +1,5 @@
 """How sure a model is of its tags, of its whole spans and of the next best taggings."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ import numpy as np
 from plait.data.doc import Predicted
 from plait.data.spans import OUTSIDE, read_spans
 from plait.factors.chain import Chain
-from plait.kernels import Floats, Ints
-from plait.tasks.calibration import Calibration, Outcomes, rounded
+from plait.kernels import Bools, Floats, Ints, kernel
+from plait.tasks.calibration import Calibration, Outcomes, calibrated, rounded
 from plait.tasks.labeller.tagset import Tagset
 
 Tagging = tuple[list[str], Predicted]
@@ -25,6 +24,8 @@ class ChainBeliefs(NamedTuple):
     calibration: Calibration
     novelty: Floats  # of each sentence
     intents: Sequence[str] = ()  # of each row
+    # For the n best, a mixture that has less likely rows too.
+    rivals: "ChainBeliefs | None" = None
 
     @classmethod
     def of(cls, chain: Chain, calibration: Calibration, novelty: Floats) -> "ChainBeliefs":
@@ -32,45 +33,23 @@ class ChainBeliefs(NamedTuple):
 
     def taggings(self, tagset: Tagset, states: Ints, n_best: int = 0) -> list[Tagging]:
         """For each sentence, the tags of `states` (B, T) with their probabilities and those of their spans."""
-        firsts = np.searchsorted(self.owners, np.arange(len(states) + 1))
-        by_row, marginals = states[self.owners], self._marginals() * self.weights[:, None, None]
-        of_tags = np.add.reduceat(np.einsum("btk,btk->bt", marginals, tagset.same_tag[by_row]), firsts[:-1])
+        chain, lengths, rates = self.chain, np.empty(len(states), dtype=np.int64), np.zeros((2, *states.shape))
+        lengths[self.owners] = chain.lengths
+        rows = self.owners, self.weights, chain._sums[1], chain._stretches(states[self.owners], tagset.continues)
         # The miss cost tilts O and the other tags apart, so each has a map of its own.
-        maps = (self.calibration[kind](of_tags, self.novelty[:, None]) for kind in ("outside", "tags"))
-        of_tags = np.where((states == 0) & (tagset.scheme is not None), *maps)
-        tags = tagset.tags(states, self.chain.lengths[firsts[:-1]])
-        shares = [row[: len(sentence)] for sentence, row in zip(tags, of_tags.round(4).tolist())]
-        nothing: Any = [None] * len(tags)
-        of_spans = self._of_spans(tags, shares, by_row, marginals, firsts.tolist()) if tagset.scheme else nothing
-        return list(zip(tags, map(Predicted, shares, of_spans, self._ranked(tagset, n_best) if n_best else nothing)))
-
-    def _marginals(self) -> Floats:
-        """`chain.marginals` would count the transitions too."""
-        return self.chain.solve(self.chain.state_scores, np.ones(len(self.chain.lengths)), "marginals").marginals
-
-    def _of_spans(
-        self, tags: list[list[str]], of_tags: list[list[float]], states: Ints, marginals: Floats, firsts: list[int]
-    ) -> list[list[float]]:
-        """P(span) = P(its last state) · Π P(state | the next state). Where a span is right, so are its tags."""
-        of_states = marginals[self.chain.row_items[:, None], np.arange(states.shape[1]), states].tolist()
-        steps = self.chain._steps_back(states).tolist()
-        spans = [(item, start, end) for item, sentence in enumerate(tags) for start, end, _ in read_spans(sentence)]
-        exact = [0.0] * len(spans)
-        for number, (item, start, end) in enumerate(spans):
-            for row in range(firsts[item], firsts[item + 1]):
-                exact[number] += of_states[row][end - 1] * math.prod(steps[row][start : end - 1])
-        shares = self.calibration["spans"](exact, self.novelty[[item for item, _, _ in spans]])
-        of_spans: list[list[float]] = [[] for _ in tags]
-        for (item, start, end), share in zip(spans, shares.tolist()):
-            of_spans[item].append(rounded(share))
-            if min(of_tags[item][start:end]) < (least := round(share, 4)):
-                of_tags[item][start:end] = [max(of_tag, least) for of_tag in of_tags[item][start:end]]
-        return of_spans
+        maps = np.array([self.calibration[kind] for kind in ("outside", "tags", "spans")], dtype=np.float64)
+        _rate(*rows, states, lengths, tagset.same_tag, tagset.continues, bool(tagset.scheme), maps, self.novelty, rates)
+        tags, ranked = tagset.tags(states, lengths), (self.rivals or self)._ranked(tagset, n_best) if n_best else None
+        taggings = []
+        for item, (sentence, of_tags, at_ends) in enumerate(zip(tags, rates[0].round(4).tolist(), rates[1].tolist())):
+            of_spans = [rounded(share) for share in at_ends[: len(sentence)] if share >= 0] if tagset.scheme else None
+            taggings.append((sentence, Predicted(of_tags[: len(sentence)], of_spans, ranked and ranked[item])))
+        return taggings
 
     def _ranked(self, tagset: Tagset, count: int) -> list[list[dict[str, Any]]]:
         """For each sentence, its likeliest taggings."""
-        paths, scores = self.chain.top_k(count)
-        logs = scores + (np.log(self.weights) - self.chain.log_partition)[:, None]
+        paths, scores = self.chain.top_k_over(self.chain.state_scores, count)
+        logs = scores + (np.log(self.weights) - self.chain._sums[0])[:, None]
         ranked: list[list[dict[str, Any]]] = []
         for rows, novelty in zip(
             np.split(self.chain.row_items, np.flatnonzero(np.diff(self.owners)) + 1), self.novelty
@@ -82,6 +61,43 @@ class ChainBeliefs(NamedTuple):
             best = zip(intents, tagset.tags(paths[row, rank], self.chain.lengths[row]), shares)
             ranked.append([{**intent, "tags": tags, "probability": rounded(share)} for intent, tags, share in best])
         return ranked
+
+
+@kernel
+def _rate(
+    owners: Ints,
+    weights: Floats,
+    marginals: Floats,
+    stretches: Floats,
+    states: Ints,
+    lengths: Ints,
+    same_tag: Floats,
+    continues: Bools,
+    has_spans: bool,
+    maps: Floats,
+    novelty: Floats,
+    rates: Floats,
+) -> None:
+    """Mix the rows and calibrate. `rates` gets each tag's probability, and each span's at its last word or else -1."""
+    for row, item in enumerate(owners):
+        for t in range(lengths[item]):
+            of_tag, alike = 0.0, same_tag[states[item, t]]
+            for k in range(len(alike)):
+                of_tag += marginals[row, t, k] * alike[k]
+            rates[0, item, t] += weights[row] * of_tag
+            rates[1, item, t] += weights[row] * stretches[row, t]
+    for item, length in enumerate(lengths):
+        of_span = 0.0
+        for t in range(length - 1, -1, -1):
+            kind = 0 if has_spans and states[item, t] == 0 else 1
+            of_tag = calibrated(rates[0, item, t], novelty[item], maps[kind, 0], maps[kind, 1], maps[kind, 2])
+            in_span = has_spans and states[item, t] != 0
+            is_last = in_span and (t + 1 == length or not continues[states[item, t + 1]])
+            if is_last:
+                of_span = calibrated(rates[1, item, t], novelty[item], maps[2, 0], maps[2, 1], maps[2, 2])
+            # Where a span is right, so are its tags.
+            rates[0, item, t] = max(of_tag, of_span) if in_span else of_tag
+            rates[1, item, t] = of_span if is_last else -1.0
 
 
 def add_tagging(

@@ -12,7 +12,7 @@ from plait.factors.chain import Chain
 from plait.factors.chain.transitions import Transitions
 from plait.features.scorer import Reasons
 from plait.graph.arrays import clean_scores
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.tasks.base.options import MOST_STATES
 
 
@@ -77,8 +77,7 @@ class Tagset:
     def chain(self, scores: Floats, transition: Floats | float, lengths: Ints) -> Chain:
         """A chain in which only valid spans are possible. It changes `scores`."""
         if self.scheme:
-            scores[:, 0] += self.first
-            scores[np.arange(len(lengths)), lengths - 1] += self.last
+            _add_at_ends(scores, lengths, self.first, self.last)
         return Chain(scores, self._constrained(transition), lengths)
 
     def _constrained(self, transition: Floats | float) -> Transitions:
@@ -114,6 +113,11 @@ class Tagset:
         return [row[:length] for row, length in zip(self._written[context, states].tolist(), lengths.tolist())]
 
     @cached_property
+    def continues(self) -> Bools:
+        """Which states are in a span that began before."""
+        return np.isinf(self.first)
+
+    @cached_property
     def same_tag(self) -> Floats:
         """(K, K): 1 where two states are written as the same tag."""
         return (self._written[0][:, None] == self._written[0]).astype(np.float64)
@@ -136,3 +140,11 @@ class Tagset:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tagset":
         return cls(**fields)
+
+
+@kernel
+def _add_at_ends(scores: Floats, lengths: Ints, first: Floats, last: Floats) -> None:
+    for item, length in enumerate(lengths):
+        for k in range(len(first) if length else 0):
+            scores[item, 0, k] += first[k]
+            scores[item, length - 1, k] += last[k]
