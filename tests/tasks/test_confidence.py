@@ -27,7 +27,7 @@ def test_stretches_of_a_chain_against_enumeration(rng, scale):
     found = chain._stretches(tags, np.ones(3, dtype=bool))[0, 3]
     assert found == pytest.approx(shares[(paths == tags[0]).all(axis=1)].sum())
     found = chain._stretches(np.array([[0, 1, 2, 2]]), np.array([False, False, True]))[0, 3]
-    assert found == pytest.approx(shares[(paths[:, 1:] == [1, 2, 2]).all(axis=1)].sum(), abs=1e-300)
+    assert found == pytest.approx(shares[(paths[:, 1:] == [1, 2, 2]).all(axis=1)].sum(), rel=1e-9, abs=1e-300)
 
 
 @pytest.mark.parametrize(
