@@ -14,7 +14,7 @@ from plait.kernels import Floats, Ints
 from plait.tasks.base.saving import require_shape
 
 # Meaning tells foreign queries far better than words do, so it pays to turn away a few more of a model's own.
-THRESHOLD_BY_MEANING = 0.04
+THRESHOLD_BY_MEANING = 0.05
 _RIVALS, _QUANTILES = 10, 1_000
 
 
