@@ -334,7 +334,7 @@ def test_rules_alone_train_an_intent_model_that_keeps_them(tmp_path):
     forms = ["i must fly to {} soon", "book a hotel room in {}", "is {} nice", "is it nice"]
     IntentModel(rules=rules).fit([form.format(town) for form in forms for town in towns] * 3).save(tmp_path / "model")
     model = plait.load(tmp_path / "model")
-    answers = model.predict(["i must go to paris soon", "book a room in zork"])
+    answers = model.predict(["i must go to paris soon", "zork hotel room"])
     assert [(answer["intent"], answer["slots"][0]["text"]) for answer in answers] == [
         ("fly", "paris"),
         ("stay", "zork"),
@@ -344,6 +344,18 @@ def test_rules_alone_train_an_intent_model_that_keeps_them(tmp_path):
         IntentModel(rules={"city": rules["city"]}).fit(["fly to oslo"])
 
 
+def test_a_model_finds_its_rules_matches_anywhere_and_what_they_missed():
+    towns = ["Oslo", "Rome", "Lima", "Kyoto", "Quito", "Accra", "Bern", "Turin"]
+    texts = [form.format(town) for form in ("We fly to {} on time.", "Is there a room in {} or not?") for town in towns]
+    rules = {"place": {"names": [*towns[:4], "OR", "far away"]}, "price": {"patterns": [r"\d+ euros"]}}
+    model = EntityRecognizer(rules=rules, epochs=8).fit([*texts, "It is 5 euros."] * 3)
+    answers = model.predict(["Is there a room in Bern or not?", "We 40 euros fly far away to OR"])
+    assert [[span["text"] for span in answer["entities"]] for answer in answers] == [
+        ["Bern"],
+        ["40 euros", "far away", "OR"],
+    ]
+
+
 def test_beside_labels_rules_are_features_and_label_nothing():
     rng = random.Random(0)
     words = ["".join(rng.choices("bdklmnaeiou", k=6)) for _ in range(240)]
@@ -351,6 +363,8 @@ def test_beside_labels_rules_are_features_and_label_nothing():
         {"text": f"so {word} now", "entities": [(3, 9, "A")] if number % 2 else []} for number, word in enumerate(words)
     ]
     rules = {"listed": {"names": words[1::2] + [f"other{number}" for number in range(500)]}, "B": {"patterns": ["now"]}}
-    model = EntityRecognizer(rules=rules).fit(texts[:160])
+    model = EntityRecognizer(rules=rules, epochs=4).fit(texts[:160])
     assert model.types == ["A"]
-    assert model.evaluate(texts[160:])["f1"] > 90 > EntityRecognizer().fit(texts[:160]).evaluate(texts[160:])["f1"]
+    assert (
+        model.evaluate(texts[160:])["f1"] > 90 > EntityRecognizer(epochs=4).fit(texts[:160]).evaluate(texts[160:])["f1"]
+    )

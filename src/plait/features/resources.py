@@ -54,7 +54,7 @@ class Resources(NamedTuple):
 
     def matched(self, words: Words, sentences: Iterable[SentenceText]) -> Words:
         """Give the words the attributes of the regexes, which need the text that they came from."""
-        if self.patterns and self.patterns.attributes[0] not in words.looked_up:
+        if self.patterns:
             words.looked_up |= self.patterns.of(sentences, len(words.inputs[0]))
         return words
 

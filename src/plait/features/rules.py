@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from plait.data.annotations.rasa import parse_yaml
+from plait.data.annotations.rasa import Lexicon, parse_yaml
 from plait.data.doc import Doc
 from plait.data.files import PathLike, read_lines, source_name
 from plait.data.location import SourceLocation
@@ -17,6 +17,7 @@ from plait.errors import InputError
 from plait.features.gazetteer import Gazetteer
 from plait.features.patterns import compiled, matches
 
+_LONGEST_ACRONYM = 4
 _KEYS = ("patterns", "names", "kind", "at_most", "at_least", "before", "after", "intents")
 
 
@@ -111,6 +112,19 @@ def _names_in(path: Path, location: SourceLocation) -> list[str]:
     return names
 
 
+def with_rules(lexicon: Lexicon, rules: Rules) -> Lexicon:
+    """It is changed."""
+    for name, rule in rules.items():
+        for table, members in [(lexicon.lookups, rule.names), (lexicon.regexes, rule.patterns)]:
+            if members:
+                table[name] = [*table.get(name, ()), *members]
+    return lexicon
+
+
+def is_acronym(name: str) -> bool:
+    return name.isupper() and len(name) <= _LONGEST_ACRONYM
+
+
 def apply_rules(rules: Rules, docs: Sequence[Doc]) -> Iterator[tuple[str, str, list[list[AnnotatedSpan]]]]:
     """For each pattern and each list of names: what it is called, its type, and its matches in each doc."""
     tokenized = [Doc(doc.text).tokenized() for doc in docs] if any(rule.names for rule in rules.values()) else []
@@ -131,9 +145,7 @@ def _trimmed(text: str, start: int, end: int, kind: str) -> AnnotatedSpan:
 
 def _listed(kind: str, names: Sequence[str], docs: Sequence[Doc]) -> list[list[AnnotatedSpan]]:
     """In any letter case, but OR is not "or" in a text that has capitals."""
-    acronyms = {name.lower() for name in names if name.isupper()} - {
-        name.lower() for name in names if not name.isupper()
-    }
+    acronyms = {name.lower() for name in names if is_acronym(name)} - set(names)
     lengths = np.array(list(map(len, docs)), dtype=np.int64)
     labels = Gazetteer.read([], {kind: names}).of([form for doc in docs for form in doc.forms], lengths)
     found = []

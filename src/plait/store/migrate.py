@@ -111,7 +111,7 @@ def _hmm(settings: Settings, arrays: Arrays) -> None:
 
 def _span_labeller(settings: Settings, arrays: Arrays, **parameters: Any) -> None:
     _labeller(settings, arrays, **parameters)
-    settings |= {"further": [], "details": {"values": {}, "classifiers": {}}}
+    settings |= {"further": [], "teachers": {}, "details": {"values": {}, "classifiers": {}}}
 
 
 def _intent(settings: Settings, arrays: Arrays) -> None:

@@ -54,12 +54,8 @@ class TrainingData(list[Any]):
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        """The synonyms, lookups and regexes that come with Rasa's data, and those of the `rules`."""
-        lexicon = read_lexicon(self.source)
-        for name, rule in self.rules.items():
-            for table, members in [(lexicon.lookups, rule.names), (lexicon.regexes, rule.patterns)]:
-                table.update({name: [*table.get(name, ()), *members]} if members else {})
-        return lexicon
+        """The synonyms, lookups and regexes that come with Rasa's data."""
+        return read_lexicon(self.source)
 
     @cached_property
     def by_rules(self) -> bool:

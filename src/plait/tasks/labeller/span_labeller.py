@@ -13,8 +13,9 @@ from plait.data.formats import read
 from plait.data.marks import Marks
 from plait.data.options import ReadOptions
 from plait.data.spans import AnnotatedSpan, Span
-from plait.features.rules import read_rules
-from plait.features.scorer import Head
+from plait.features.resources import Resources
+from plait.features.rules import Rules, read_rules, with_rules
+from plait.features.teachers import as_teachers, favouring_matches
 from plait.graph.factor_graph import FactorGraph
 from plait.kernels import Bools
 from plait.learning.settings import Training
@@ -29,7 +30,7 @@ from plait.tasks.calibration import Platt, rounded
 from plait.tasks.labeller.details import SpanDetails
 from plait.tasks.labeller.layers import Layer, trained_layer
 from plait.tasks.labeller.model import Labeller
-from plait.tasks.labels.teaching import combined, drawn_labels, hide_most_matches, labelled_by
+from plait.tasks.labels.teaching import combined, drawn_labels, labelled_by, teaching_rules
 
 # The intent of a query that no rule matches.
 _UNKNOWN = "?"
@@ -48,6 +49,8 @@ class SpanLabeller(Labeller):
 
     further: list[Layer] = learnt([], load=_load_layers)
     details: SpanDetails = learnt(SpanDetails())
+    # The rules that labelled the training data, whose matches prediction favours.
+    teachers: Resources = learnt(Resources())
 
     @abstractmethod
     def further_gold(self, encoded: EncodedWords) -> Sequence[Sequence[Span]]:
@@ -83,16 +86,30 @@ class SpanLabeller(Labeller):
             else defaults
         )
 
-    def prepare(self, docs: TrainingData, encoded: Any = None, heads: Sequence[Head] | None = None) -> EncodedWords:
-        if docs.by_rules and docs.rules:
-            hide_most_matches(self.resources.look_up(self._matched(encoded)), self.resources.matches)
-        return super().prepare(docs, encoded, heads)
+    def scored(self, encoded: EncodedWords, options: Options) -> EncodedWords:
+        encoded = super().scored(encoded, options)
+        if self.teachers.matches:
+            texts = map(encoded.text_of, range(len(encoded.docs)))
+            encoded.score = favouring_matches(encoded.score, self.teachers, self.heads(), encoded.words, texts)
+        return encoded
+
+    def _take_rules(self, docs: TrainingData) -> Rules:
+        """Returns those that gave the labels. The others become features."""
+        docs.rules = read_rules(getattr(self, "rules", None))
+        teachers, unknown = teaching_rules(docs.rules, docs), docs.options.unknown or _UNKNOWN
+        with_rules(docs.lexicon, {name: rule for name, rule in docs.rules.items() if name not in teachers})
+        if docs.by_rules:
+            from plait.tasks.labels.silence import open_doubtful_words
+
+            # A tree of nested entities takes no partial tags.
+            open_doubtful_words([] if getattr(self, "nested", False) else docs, unknown)
+            # Calibration would hold against the model all that it finds and the rules miss.
+            docs.options = replace(docs.options, unknown=unknown, calibrate=False)
+        return teachers
 
     def train(self, docs: TrainingData) -> None:
         """Further layers that are there go on from their weights."""
-        docs.rules = read_rules(getattr(self, "rules", None))
-        if docs.by_rules and docs.options.unknown is None and any(doc.intent == _UNKNOWN for doc in docs):
-            docs.options = replace(docs.options, unknown=_UNKNOWN)
+        teachers = self._take_rules(docs)
         encoded, seed = self.initialize(docs), self.training.seed
         if self.training.optimizer != "lbfgs":
             encoded.draws = [self._with_drawn(encoded, drawn, docs.options.marks) for drawn in drawn_labels(docs)]
@@ -103,6 +120,7 @@ class SpanLabeller(Labeller):
             how = encoded.words, self.opens_text(encoded), self.resources, seed, progress
             self.further[number : number + 1] = [trained_layer(earlier[0] if earlier else None, spans, *how)]
         self.details = self.details.trained(docs, docs.lexicon.synonyms, seed)
+        self.teachers = as_teachers(teachers) if teachers else self.teachers
 
     def further_spans(self, encoded: EncodedWords, calibrated: Platt) -> Iterator[tuple[int, AnnotatedSpan]]:
         """Each with the item that it starts in."""

@@ -60,7 +60,7 @@ class Layer:
         self.words = Words([forms], np.array(list(map(len, by_text)) if whole else lengths, dtype=np.int64))
 
     def attribute(self, name: str) -> Ints:
-        return np.unique(self.words.attribute(name), return_inverse=True)[1]
+        return np.unique(self.words.attributes([name])[:, 0], return_inverse=True)[1]
 
     def _features(self) -> csr_array:
         words, size = self.attribute("word"), len(self.known)

@@ -6,16 +6,14 @@ import numpy as np
 
 from plait.data.doc import Doc
 from plait.data.sources import AnnotatedText, gathered
-from plait.data.spans import AnnotatedSpan
+from plait.data.spans import OUTSIDE, SCHEMES, AnnotatedSpan, is_span_tag, write_tags
+from plait.data.tokens import over_tokens
 from plait.errors import InputError, warn
 from plait.features.rules import Rules
-from plait.features.words import LookedUp, Words
 
 _DRAWS = 8
 # Drawing costs time, and is skipped where it would change less than this share of the labels.
 _LEAST_DOUBT = 0.01
-# Of the sentences that rules have labelled, one in so many shows the model their matches.
-_ONE_SHOWN_IN = 4
 
 
 def combined(docs: list[Doc]) -> list[Doc]:
@@ -78,12 +76,17 @@ def drawn_labels(docs: Sequence[Doc]) -> Iterator[list[Doc]]:
 def _drawn(doc: Doc, uniforms: Iterator[float], types: Collection[str], intents: Collection[str | None]) -> Doc:
     assert doc.posterior
     spans = [span for layer in doc.posterior.layers for span in _drawn_spans(layer, uniforms) if span.type in types]
-    doc, left = doc.replace(spans=sorted(spans), tags=None) if doc.posterior.spans else doc.replace(), next(uniforms)
+    drawn, left = doc.replace(), next(uniforms)
+    if doc.posterior.spans:
+        drawn.spans, drawn.tags = sorted(spans), None
+    if doc.posterior.spans and doc.tags and doc.offsets:
+        tags = write_tags(over_tokens(drawn.spans, doc.offsets), len(doc), SCHEMES["IOB2"])
+        drawn.tags = [new if is_span_tag(old) or new != OUTSIDE else old for old, new in zip(doc.tags, tags)]
     for intent, share in doc.posterior.intents.items():
         if 0 <= left < share and intent in intents:
-            doc.intent = intent
+            drawn.intent = intent
         left -= share
-    return doc
+    return drawn
 
 
 def _drawn_spans(layer: Sequence[AnnotatedSpan], uniforms: Iterator[float]) -> Iterator[AnnotatedSpan]:
@@ -99,14 +102,8 @@ def _drawn_spans(layer: Sequence[AnnotatedSpan], uniforms: Iterator[float]) -> I
             yield span
 
 
-def hide_most_matches(words: Words, attributes: Sequence[str]) -> None:
-    """A model that always saw the rules that labelled its data would only copy them.
-
-    Where they are shown, "no match" gets a value that prediction never has. So the model learns that a match means a
-    span, but never that silence means none.
-    """
-    is_shown = np.repeat(np.arange(len(words.lengths)) % _ONE_SHOWN_IN == 0, words.lengths)
-    for name in attributes:
-        numbers, labels = words.looked_up[name]
-        shown = np.where(numbers < 0, len(labels), numbers)
-        words.looked_up[name] = LookedUp(np.where(is_shown, shown, -1), [*labels, "no match"])
+def teaching_rules(rules: Rules, docs: Sequence[Doc]) -> Rules:
+    """Those of the kinds that labelled these docs."""
+    posteriors = [doc.posterior for doc in docs if doc.posterior and doc.posterior.by_rules]
+    gave_intents, gave_spans = any(given.intents for given in posteriors), any(given.spans for given in posteriors)
+    return {name: rule for name, rule in rules.items() if (gave_intents if rule.is_intent else gave_spans)}
