@@ -65,7 +65,7 @@ def fit_and_save(
 
             fit(corpus, dev, progress)
     except KeyboardInterrupt:
-        if latest and model.can_continue and not keeps_state:
+        if latest and model.is_trained and model.can_continue and not keeps_state:
             done = int(latest[0].epoch) if latest[0].stage in _MAIN_STAGES else 0
             model.training = replace(model.training, epochs=max(model.training.epochs - done, 1))
             model.save(checkpoint)
@@ -77,7 +77,7 @@ def fit_and_save(
         checkpoint.unlink(missing_ok=True)
     note(f"saved {output}")
     if _would_gain_from_an_embedder(model):
-        note("so few English examples give a quarter to a half fewer errors with --embedder Xenova/all-MiniLM-L6-v2")
+        note("on so few English examples, --embedder Xenova/all-MiniLM-L6-v2 removes a fifth to a half of the errors")
 
 
 def _would_gain_from_an_embedder(model: Any) -> bool:

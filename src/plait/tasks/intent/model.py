@@ -1,18 +1,15 @@
 """Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
 
 import copy
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from plait.data.annotations.rasa import Lexicon
 from plait.data.doc import Doc
-from plait.data.files import is_path
 from plait.data.marks import Marks
 from plait.data.spans import OUTSIDE, AnnotatedSpan, Span, read_spans
 from plait.errors import InputError
@@ -31,13 +28,13 @@ from plait.metrics.texts import IntentMetric
 from plait.tasks.base.batch import TaskBatch, TaskPosterior
 from plait.tasks.base.options import MOST_STATES, Options, check_share
 from plait.tasks.base.settings import learnt
-from plait.tasks.base.training import TrainingData, default_training, in_stage
+from plait.tasks.base.training import TrainingData, default_training
 from plait.tasks.base.words import EncodedWords
 from plait.tasks.calibration import Outcomes, rounded
 from plait.tasks.intent.names import add_names
 from plait.tasks.intent.prototypes import THRESHOLD_BY_MEANING, Prototypes
 from plait.tasks.intent.scope import THRESHOLD, OutOfScopeDetector
-from plait.tasks.intent.self_training import surest
+from plait.tasks.intent.self_training import guessed_by
 from plait.tasks.intent.tokenizer import UNTRAINED, Tokenizer, over_words
 from plait.tasks.labeller.beliefs import ChainBeliefs
 from plait.tasks.labeller.constraints import LabelConstraints
@@ -118,22 +115,10 @@ class IntentModel(IntentSettings, SpanLabeller):
 
     def train(self, docs: TrainingData) -> None:
         """Guessed labels are the typical ones, so they set neither the calibration nor the scope."""
-        if (unlabelled := docs.options.unlabelled) is None:
+        if docs.options.unlabelled is None:
             return super().train(docs)
-        options = Options(column=docs.options.column)
-        texts = list(
-            self._some(
-                self.read(Path(unlabelled) if is_path(unlabelled) else unlabelled, options), unlabelled, "learn from"
-            )
-        )
-        teacher, plain = copy.deepcopy(self), replace(docs.options, unlabelled=None, calibrate=False, checkpoint=None)
-        teacher.train(
-            TrainingData(
-                docs, docs.source, docs.dev, plain, in_stage("first model", docs.progress), docs.choices, docs.earlier
-            )
-        )
-        answers = itertools.chain.from_iterable(teacher.annotated(texts, Options(probabilities=True)))
-        guesses = list(self.read(surest(answers, self.certainty), Options(), gold=True))
+        teacher = copy.deepcopy(self)
+        guesses = guessed_by(teacher, docs)
         docs.extend(guesses)
         self.guessed = len(guesses)
         super().train(docs)
