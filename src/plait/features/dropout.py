@@ -8,7 +8,8 @@ a feature is hidden the more often the rarer it is, as in word dropout (Kiperwas
 
 import numpy as np
 
-from plait.kernels import Ints
+from plait.features.hashing import mix
+from plait.kernels import Floats, Ints, kernel
 
 # With up to so many sentences, α is 1: a feature that occurs once is hidden half of the time. With more, fewer of a
 # new text's features are new, and α falls in proportion.
@@ -24,5 +25,14 @@ class FeatureDropout:
         self.rng = np.random.default_rng(seed)
 
     def __call__(self, rows: Ints) -> Ints:
-        is_kept = self.rng.random(rows.shape, np.float32) < self.chance_kept.take(rows)
-        return np.where(is_kept, rows, -1)
+        kept = rows.copy()
+        _drop(kept.reshape(-1), self.chance_kept, np.uint64(self.rng.bit_generator.random_raw()))
+        return kept
+
+
+@kernel
+def _drop(rows: Ints, chance_kept: Floats, seed: np.uint64) -> None:
+    """Each draw is a hash of its place, which costs a third of what NumPy's generator does."""
+    for i in range(len(rows)):
+        draw = np.float32(np.int32(mix(mix(seed, np.uint64(i)), seed) >> np.uint64(40))) / np.float32(2**24)
+        rows[i] = rows[i] if draw < chance_kept[rows[i]] else -1

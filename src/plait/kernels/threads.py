@@ -58,6 +58,14 @@ def ordered_map(task: Callable[[_In], _Out], inputs: Iterable[_In]) -> Iterator[
         yield pending.popleft().result()
 
 
+def begin(task: Callable[[], _Out]) -> Callable[[], _Out]:
+    """Start a task on another thread, or with none do it now. The result waits for it, and gives what it returned."""
+    if _count == 1 or getattr(_this_thread, "is_worker", False):
+        result = task()
+        return lambda: result
+    return _pool(_count).submit(task).result
+
+
 def map_all(task: Callable[[_In], _Out], inputs: Sequence[_In]) -> list[_Out]:
     """`ordered_map` for results that are all kept. Each thread, this one too, takes the next input when it is free.
 

@@ -16,7 +16,7 @@ from plait.learning.likelihood import Loss
 from plait.learning.weights import Weights
 
 # Places where the model is already right to within this are skipped. After the first pass that is most of them.
-_NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 1e-3
 # Added to the sum of squared gradients. Without it, the first step is full size however small its gradient.
 _EPSILON = 1e-2
 _NO_SLOT, _AHEAD = -1, 16
@@ -25,8 +25,8 @@ _NO_SLOT, _AHEAD = -1, 16
 class AdaGrad:
     """`decay` is the Gaussian prior's share of one step: its precision over the number of steps in a pass."""
 
-    def __init__(self, weights: Weights, rate: float, decay: float) -> None:
-        self.weights, self.rate, self.decay = weights, rate, decay
+    def __init__(self, weights: Weights, rate: float, decay: float, negligible: float = NEGLIGIBLE) -> None:
+        self.weights, self.rate, self.decay, self.negligible = weights, rate, decay, negligible
         self.squares: Floats = np.zeros(weights.matrix.shape, dtype=weights.values.dtype)
         self.prior_mean: Floats = weights.matrix.copy() if weights.is_continued else weights.matrix[:0]
         if weights.is_continued and weights.squared_gradients is not None:
@@ -41,7 +41,8 @@ class AdaGrad:
         rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
         used = 0
         for linear, gradient in gradients:
-            used = _collect(linear.flatten(gradient), linear.features, linear.strengths, self.marks, rows, sums, used)
+            by_row = linear.by_row(gradient)
+            used = _collect(*by_row, self.negligible, self.marks, rows, sums, used)
         self.steps += 1
         state = self.weights.matrix, self.prior_mean, self.squares, self.marks
         _update(*state, rows[:used], sums, self.steps, self.rate, self.decay)
@@ -58,14 +59,14 @@ class AdaGrad:
 
 @kernel
 def _collect(
-    gradient: Floats, features: Ints, strengths: Floats, marks: Ints, rows: Ints, sums: Floats, used: int
+    gradient: Floats, features: Ints, strengths: Floats, least: float, marks: Ints, rows: Ints, sums: Floats, used: int
 ) -> int:
     """Sum the gradient of each feature that occurs into its own slot of `sums`. Returns the number of slots in use."""
     places, count, width = np.empty(len(features), dtype=np.int64), 0, sums.shape[1]
     for place in range(len(features)):
         matters = False
         for k in range(sums.shape[1]):
-            matters |= abs(gradient[place, k]) > _NEGLIGIBLE
+            matters |= abs(gradient[place, k]) > np.float32(least)
         if matters:
             places[count], count = place, count + 1
     for number in range(count):
@@ -108,7 +109,7 @@ def _update(
         for k in range(matrix.shape[1]):
             gradient = sums[slot, k]
             squares[row, k] += gradient * gradient
-            inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) / np.float32(rate)
+            inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) * np.float32(1 / rate)
             matrix[row, k] = (inverse_rate * matrix[row, k] - gradient) / (inverse_rate + owed)
         for k in range(matrix.shape[1] if len(prior_mean) else 0):
             inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) / np.float32(rate)

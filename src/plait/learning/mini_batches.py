@@ -5,13 +5,17 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 import numpy as np
 
 from plait.kernels import Ints
+from plait.kernels.threads import begin
 from plait.learning import batches
-from plait.learning.adagrad import AdaGrad
+from plait.learning.adagrad import NEGLIGIBLE, AdaGrad
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.held_out import LatePart
 from plait.learning.likelihood import Loss
 from plait.learning.settings import Progress
 from plait.learning.weights import Weights
+
+# A pass of so many steps does not mind a late gradient, and a batch of this size is worth handing to a thread.
+_MANY_STEPS, _LARGE_STEP = 150, 100
 
 
 def take_steps(
@@ -66,17 +70,32 @@ def adagrad_passes(
     early_stopping: EarlyStopping,
     late: LatePart | None = None,
     l1: float = 0.0,
+    staged_loss: Callable[[Ints], Callable[[], Loss]] | None = None,
 ) -> Generator[float, None, None]:
-    """Change `weights`, and give the loss of each pass as it was along the way. Each pass ends by paying `l1`."""
+    """Change `weights`, and give the loss of each pass as it was along the way. Each pass ends by paying `l1`.
+
+    `staged_loss` reads the weights for a batch, and gives the rest of `loss_of`, which does not. In a long pass, that
+    rest runs on another thread while this one takes the step before and reads the batch after. So each gradient is one
+    step old (Langford, Smola and Zinkevich 2009), whatever the number of threads.
+    """
     training = early_stopping.training
     rng, decay = np.random.default_rng(training.seed), training.l2 / np.ceil(len(sizes) / training.batch_size)
-    optimisers = [AdaGrad(table, training.learning_rate, decay) for table in weights]
+    is_long = len(sizes) >= _MANY_STEPS * training.batch_size and sizes.mean() * training.batch_size >= _LARGE_STEP
+    is_long, pending = is_long and staged_loss is not None, list[Callable[[], Loss]]()
+    # Among so many examples, one that is nearly right has little to teach.
+    negligible = 10 * NEGLIGIBLE if is_long else NEGLIGIBLE
+    optimisers = [AdaGrad(table, training.learning_rate, decay, negligible) for table in weights]
 
-    def step(batch: Ints, *_: float) -> float:
-        loss = loss_of(batch)
+    def descend(loss: Loss) -> float:
         for optimiser in optimisers:
             optimiser.step(loss)
         return loss.value
+
+    def step(batch: Ints, *_: float) -> float:
+        if not (staged_loss and is_long):
+            return descend(loss_of(batch))
+        pending.append(begin(staged_loss(batch)))
+        return descend(pending.pop(0)()) if len(pending) > 1 else 0.0
 
     try:
         for _, ends_epoch in take_steps(step, sizes, lambda _: rng, early_stopping, late):
@@ -84,6 +103,8 @@ def adagrad_passes(
                 for optimiser in optimisers if l1 else ():
                     optimiser.shrink(l1)
                 yield early_stopping.history[-1].loss * len(sizes)
+        for last in pending:
+            descend(last())
     finally:
         for optimiser in optimisers:
             optimiser.finish()

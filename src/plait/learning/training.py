@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,14 +74,17 @@ def learn(
                 held_out.check(fold)
         held_out = None
 
+    def staged_loss(batch: Ints) -> Callable[[], Loss]:
+        return partial(negative_log_likelihood, lesson(batch), inference)
+
     def loss_of(batch: Ints) -> Loss:
-        return negative_log_likelihood(lesson(batch), inference)
+        return staged_loss(batch)()
 
     early_stopping = EarlyStopping(lambda: [table.values.copy() for table in weights], training, dev_score, progress)
 
     if training.optimizer == "adagrad":
         late = held_out and held_out.late_part(len(sizes), training, dev_score is not None)
-        objectives = adagrad_passes(weights, loss_of, sizes, early_stopping, late)
+        objectives = adagrad_passes(weights, loss_of, sizes, early_stopping, late, staged_loss=staged_loss)
     else:
         objectives = lbfgs_iterations(weights, loss_of, batches.in_order(sizes), training)
     with held_in_place(weights, len(sizes)), closing(objectives):

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.graph.arrays import require_range, require_shape, sum_to_shape
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.compiler.products import add_multiple
-from plait.kernels.threads import spread
+from plait.kernels.threads import map_all, slices
 
 _NO_STRENGTHS = np.empty((0, 0), dtype=np.float32)
 
@@ -34,6 +34,8 @@ class Weights:
     @property
     def matrix(self) -> Floats:
         """`values` with one row for each feature."""
+        if self.values.ndim == 2:
+            return self.values
         return self.values.reshape(math.prod(self.values.shape[:1]), math.prod(self.values.shape[1:]))
 
     @property
@@ -76,11 +78,8 @@ class Linear:
         # Nearly every row that is read comes from main memory.
         cost = self.features.shape[1] * (matrix.shape[1] + 20)
         add_up = _sum_numbers if matrix.shape[1] == 1 and not len(self.strengths) else _sum_rows
-        spread(
-            lambda places: add_up(matrix, self.features, self.strengths, places, scores),
-            np.arange(len(scores)),
-            cost,
-        )
+        parts = slices(len(scores), cost)
+        map_all(lambda part: add_up(matrix, self.features[part], self.strengths[part], scores[part]), parts)
         return scores.reshape(self.shape)
 
     def flatten(self, gradient: Floats) -> Floats:
@@ -112,41 +111,48 @@ class TiedLinear(Linear):
     def flatten(self, gradient: Floats) -> Floats:
         gradient = np.ascontiguousarray(gradient, np.float64).reshape(-1, self.groups.shape[1])
         tied = np.zeros((len(gradient), sum(self.groups.shape)), dtype=self.groups.dtype)
-        _tie(gradient, *_members(self.groups), tied)
+        _tie(gradient, self.groups, tied)
         return tied
 
 
 def untied(values: Floats, groups: Floats) -> Floats:
     """(..., K) from (..., K + G)."""
     sums = np.empty((*values.shape[:-1], groups.shape[1]), dtype=values.dtype)
-    _untie(values.reshape(-1, values.shape[-1]), *_members(groups), sums.reshape(-1, groups.shape[1]))
+    _untie(values.reshape(-1, values.shape[-1]), groups, sums.reshape(-1, groups.shape[1]))
     return sums
 
 
+@inline
 def _members(groups: Floats) -> tuple[Ints, Ints]:
-    return np.divmod((groups.reshape(-1) != 0).nonzero()[0], groups.shape[1])
+    """The places where `groups` is 1, unsigned so that no index is tested for its sign."""
+    places, count = np.empty((2, groups.size), dtype=np.uint32), 0
+    for group in range(len(groups)):
+        for member in range(groups.shape[1]):
+            if groups[group, member]:
+                places[0, count], places[1, count], count = groups.shape[1] + group, member, count + 1
+    return places[0, :count], places[1, :count]
 
 
 @kernel
-def _untie(values: Floats, group: Ints, member: Ints, sums: Floats) -> None:
+def _untie(values: Floats, groups: Floats, sums: Floats) -> None:
     """values[:, :K] + values[:, K:] @ groups, from the few places where that is 1."""
-    size = sums.shape[1]
+    shared, member = _members(groups)
     for row in range(len(values)):
-        for k in range(size):
+        for k in range(sums.shape[1]):
             sums[row, k] = values[row, k]
-        for i in range(len(group)):
-            sums[row, member[i]] += values[row, size + group[i]]
+        for i in range(len(member)):
+            sums[row, member[i]] += values[row, shared[i]]
 
 
 @kernel
-def _tie(gradient: Floats, group: Ints, member: Ints, tied: Floats) -> None:
+def _tie(gradient: Floats, groups: Floats, tied: Floats) -> None:
     """[gradient, gradient @ groups.T]."""
-    size = gradient.shape[1]
+    shared, member = _members(groups)
     for row in range(len(gradient)):
-        for k in range(size):
+        for k in range(gradient.shape[1]):
             tied[row, k] = gradient[row, k]
-        for i in range(len(group)):
-            tied[row, size + group[i]] += gradient[row, member[i]]
+        for i in range(len(member)):
+            tied[row, shared[i]] += tied[row, member[i]]
 
 
 class RowGradient(NamedTuple):
@@ -171,9 +177,9 @@ def _within(features: Ints, count: int) -> bool:
 
 
 @kernel
-def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
+def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, scores: Floats) -> None:
     width = matrix.shape[1]
-    for place in places:
+    for place in range(len(features)):
         ahead = min(place + 1, len(features) - 1)
         for m in range(features.shape[1]):
             prefetch(matrix, features[ahead, m])
@@ -184,10 +190,10 @@ def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, places: Ints, s
 
 
 @kernel
-def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, places: Ints, scores: Floats) -> None:
+def _sum_numbers(matrix: Floats, features: Ints, strengths: Floats, scores: Floats) -> None:
     """`_sum_rows` for rows of one number and no strengths, where a loop over the row would cost more than the sum."""
     numbers = flat(matrix)
-    for place in places:
+    for place in range(len(features)):
         total, ahead = numbers.dtype.type(0), min(place + 2, len(features) - 1)
         for m in range(features.shape[1]):
             prefetch(numbers, features[ahead, m])

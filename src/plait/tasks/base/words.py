@@ -74,8 +74,10 @@ class EncodedWords(Encoded):
         """1 for each word that is of the same token as the one before. None if there is no such word."""
         if all(len(set(owners)) == len(owners) for owners in self.owners.values()):
             return None
-        by_doc = (self.owners_of(item) for item in range(len(self.docs)))
-        return np.concatenate([np.diff(owners, prepend=-1) == 0 for owners in by_doc]).astype(np.int64)
+        joins, starts = np.zeros(len(self.words.inputs[0]), dtype=np.int64), self.words.starts.tolist()
+        for item, owners in self.owners.items():
+            joins[[starts[item] + word for word in range(1, len(owners)) if owners[word] == owners[word - 1]]] = 1
+        return joins
 
     @cached_property
     def novelty(self) -> Floats:

@@ -50,6 +50,8 @@ _OUTSIDE_PHRASES = 0.25
 _LONG_WORDS = 2.5
 # The most that queries have, on average.
 _QUERY_WORDS = 12
+# So many sentences learn as much from batches twice as large and a pass fewer, in half the time.
+_LARGE_CORPUS = 8_000
 _UNRATED = Predicted()
 
 
@@ -167,6 +169,8 @@ class Labeller(WordTask):
 
     def default_training(self, docs: TrainingData) -> Training:
         defaults = super().default_training(docs)
+        if not self.encoding and self.examples - docs.earlier >= _LARGE_CORPUS:
+            defaults = replace(defaults, batch_size=32, epochs=defaults.epochs * 4 // 5)
         if self.encoding or docs.choices.get("optimizer") == "lbfgs" or getattr(self, "miss_cost", None) == 0:
             return defaults
         return replace(defaults, dropout=_DROPOUTS[self.reads_queries])
