@@ -67,7 +67,10 @@ def query_times(model, texts):
 
     files, options = Files.named(NAME), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session, tokenizer = onnxruntime.InferenceSession(files.model, options), tokenizers.Tokenizer.from_file(str(files.tokenizer))
+    session, tokenizer = (
+        onnxruntime.InferenceSession(files.model, options),
+        tokenizers.Tokenizer.from_file(str(files.tokenizer)),
+    )
     tokenizer.no_padding()
 
     def alone(text):
@@ -84,12 +87,25 @@ def costs(data, scratch):
     texts = [record["text"] for record in records(data / "clinc150/test.jsonl.gz")][::45]
     seconds = min(harness.plait("train", "intent", train, "-o", path, "--embedder", NAME).seconds for _ in range(2))
     python = os.environ.get("SETFIT_PYTHON", sys.executable)
-    setfit = json.loads(harness.run(python, harness.HERE / "peers/setfit_intents.py", train, SETFIT_STEPS).output.splitlines()[-1])
+    setfit = json.loads(
+        harness.run(python, harness.HERE / "peers/setfit_intents.py", train, SETFIT_STEPS).output.splitlines()[-1]
+    )
     theirs = setfit["seconds"] * setfit["of"] / setfit["steps"]
     (scratch / "queries.txt").write_text("\n".join(texts), "utf-8")
-    peak, (ours, alone) = harness.plait("predict", path, scratch / "queries.txt").megabytes, query_times(plait.load(path), texts)
+    peak, (ours, alone) = (
+        harness.plait("predict", path, scratch / "queries.txt").megabytes,
+        query_times(plait.load(path), texts),
+    )
     header = ["", "Training (s)", "SetFit over plait", "A query (ms)", "Over the embedder's", "File (MB)", "Peak (MB)"]
-    row = ["clinc150, 5", seconds, f"{theirs / seconds:.0f}×", ours, f"{ours / alone:.2f}×", path.stat().st_size / 1e6, round(peak)]
+    row = [
+        "clinc150, 5",
+        seconds,
+        f"{theirs / seconds:.0f}×",
+        ours,
+        f"{ours / alone:.2f}×",
+        path.stat().st_size / 1e6,
+        round(peak),
+    ]
     table("An embedder: time and size", header, [row])
 
 

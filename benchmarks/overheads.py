@@ -8,7 +8,6 @@ import sys
 import time
 import warnings
 from contextlib import ExitStack
-from functools import partial
 from itertools import islice
 from unittest.mock import patch
 
@@ -125,20 +124,5 @@ def start_up(data, scratch):
     table("Start-up", ["", "Seconds"], rows)
 
 
-def serving(data, scratch):
-    """One warm query at a time, beside the same queries in one batch."""
-    rows, queries = [], [line.strip() for line in read_lines(data / "snips/test/seq.in.gz")][:200]
-    for name, kind, train, inputs in [
-        ("Snips, intent", tasks.IntentModel, "snips/train", queries),
-        ("WNUT-17, tagger", tasks.Tagger, "wnut17/wnut17train.conll.gz", [each.split() for each in queries]),
-    ]:
-        kind().fit(data / train).save(scratch / "model")
-        model = plait.load(scratch / "model")
-        works = partial(model.predict, inputs), lambda m=model, own=inputs: [m.predict([each]) for each in own]
-        loading, batch, alone = harness.best_times(partial(plait.load, scratch / "model"), *works)
-        rows.append([name, (scratch / "model").stat().st_size / 1e6, loading, 1e3 * alone / 200, 1e3 * batch / 200])
-    table("Serving", ["", "File (MB)", "Loading (s)", "A query alone (ms)", "In a batch (ms)"], rows)
-
-
 if __name__ == "__main__":
-    harness.main(threads, python_share, start_up, serving)
+    harness.main(threads, python_share, start_up)

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -215,3 +217,27 @@ def test_saved_weights_come_back_exactly(rng, tmp_path):
         assert_array_equal(loaded[name].values, table.values, strict=True)
     with pytest.raises(TypeError, match="dict from names to Weights"):
         plait.save(list(weights.values()), tmp_path / "graph")
+
+
+def test_a_long_pass_overlaps_its_steps_and_learns_the_same_on_any_threads(rng):
+    features, transition = rng.integers(0, 30, (320, 4, 2)), rng.normal(size=(3, 3))
+    tags, readers = features[..., 0] % 3, set()
+
+    def trained(threads, sizes):
+        weights, previous = plait.Weights(np.zeros((30, 3))), plait.set_threads(threads)
+
+        def lesson(batch):
+            readers.add(threading.current_thread())
+            chain = plait.Chain((scores := weights.select(features[batch])).scores, transition)
+            return plait.Lesson(chain, tags[batch], [(scores, chain)])
+
+        try:
+            plait.learn([weights], lesson, sizes, training=plait.Training(epochs=2, batch_size=2))
+        finally:
+            plait.set_threads(previous)
+        return weights.values
+
+    one, two, in_turn = trained(1, np.full(320, 50)), trained(2, np.full(320, 50)), trained(2, 320)
+    assert (one == two).all() and (one != in_turn).any() and readers == {threading.main_thread()}
+    assert (one.argmax(axis=1) == in_turn.argmax(axis=1)).mean() > 0.9
+    assert one == pytest.approx(in_turn, abs=0.2)

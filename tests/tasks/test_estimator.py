@@ -242,3 +242,15 @@ def test_with_no_weights_to_learn_the_objective_is_that_of_chance():
     crf = plait.CRF(min_freq=9).fit([[["a"], ["b"]], []], [["A", "B"], []])
     assert (crf.n_iter_, crf.objective_) == (0, pytest.approx(2 * np.log(2)))
     assert crf.partial_fit([[["c"]]], [["C"]]).objective_ == pytest.approx(np.log(3))
+
+
+def test_predict_single_agrees_with_predict_on_every_form_of_features(rng):
+    def word(text):
+        return {"w": text, "long": len(text) > 1, "n": 0.5 * len(text)}
+
+    texts = [list(rng.choice(["a", "bb", "é", "c\0d", ""], 5).tolist()) for _ in range(20)]
+    forms = [word, lambda text: {"w": text}, lambda text: [f"w:{text}", "bias"], lambda text: {"w": [text, "x"]}]
+    for form in forms:
+        X = [[*map(form, sentence), type(form("a"))()] for sentence in [*texts, ["a", "new", "bb"], ["é"], []]]
+        crf = plait.CRF(max_iterations=5).fit(X[:20], [[*map(repr, sentence), "end"] for sentence in texts])
+        assert [*map(crf.predict_single, X), crf.predict_single([])] == list(crf.predict([*X, []]))

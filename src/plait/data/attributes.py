@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from itertools import chain, compress, repeat
-from operator import not_
+from functools import lru_cache, reduce
+from itertools import compress, repeat
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.errors import InputError
+
+_DICTS, _LISTS, _NUMBERS, _NEGATION = {dict}, {list}, {bool, int, float}, bytes.maketrans(b"\0\1", b"\1\0")
 
 
 class Spelled(NamedTuple):
@@ -47,22 +48,10 @@ class Spelled(NamedTuple):
         return [self.keys[place] if text < 0 else f"{self.keys[place]}:{self.texts[text]}" for place, text in pairs]
 
     def _add_flat(self, words: list[Any]) -> bool:
-        """The usual forms, with no Python code for each feature. False if anything is nested or at fault."""
-        if (kinds := set(map(type, words))) not in ({dict}, {list}):
-            return False
-        keys = list(chain.from_iterable(words))
-        values: list[Any] = list(chain.from_iterable(map(dict.values, words))) if kinds == {dict} else [1.0] * len(keys)
-        has_text, texts, strengths = b"\1" * len(keys), values, []
-        if not _are_strings(values):
-            has_text = bytes(map(isinstance, values, repeat(str)))
-            texts, strengths = list(compress(values, has_text)), list(compress(values, map(not_, has_text)))
-        if not (
-            _are_strings(keys) and set(map(type, strengths)) <= {bool, int, float} and math.isfinite(sum(strengths))
-        ):
-            return False
-        self.sizes.extend(map(len, words))
-        self._add(keys, has_text, texts, strengths)
-        return True
+        if flat := flat_features(words):
+            self.sizes.extend(map(len, words))
+            self._add(*flat[:4])
+        return flat is not None
 
     def _add(self, keys: list[str], has_text: bytes, texts: list[str], strengths: list[float]) -> None:
         self.keys.extend(keys)
@@ -90,6 +79,31 @@ class Spelled(NamedTuple):
         self.dense.update(names)
 
 
+def flat_features(words: list[Any]) -> tuple[list[str], bytes, list[str], list[float], str, str] | None:
+    """The usual forms, with no Python code for each feature. None if anything is nested or at fault.
+
+    It gives the fields of `Spelled` from `keys` to `strengths`, and then the keys and the texts, each joined by NULs.
+    """
+    if (kinds := set(map(type, words))) != _DICTS and kinds != _LISTS:
+        return None
+    keys: list[Any] = reduce(iadd, words, [])
+    try:
+        all_keys = "\0".join(keys)
+    except TypeError:
+        return None
+    if kinds == _LISTS:
+        return keys, bytes(len(keys)), [], [1.0] * len(keys), all_keys, ""
+    values: list[Any] = reduce(iadd, map(dict.values, words), [])
+    try:
+        return keys, b"\1" * len(keys), values, [], all_keys, "\0".join(values)
+    except TypeError:
+        has_text = bytes(map(isinstance, values, repeat(str)))
+    texts, strengths = list(compress(values, has_text)), list(compress(values, has_text.translate(_NEGATION)))
+    if _NUMBERS.issuperset(map(type, strengths)) and math.isfinite(sum(strengths)):
+        return keys, has_text, texts, strengths, all_keys, "\0".join(texts)
+    return None
+
+
 def words_of(sequence: Any, number: int) -> list[Any]:
     """From any iterable, from a data frame with a row for each word, or from python-crfsuite's `ItemSequence`."""
     if hasattr(sequence, "columns"):
@@ -99,12 +113,6 @@ def words_of(sequence: Any, number: int) -> list[Any]:
     if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
         raise InputError(f"sequence {number} must be a list with the features of each word")
     return list(sequence)
-
-
-def _are_strings(values: list[Any]) -> bool:
-    with suppress(TypeError):
-        return "".join(values) is not None
-    return False
 
 
 @lru_cache(maxsize=64)

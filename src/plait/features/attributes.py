@@ -27,11 +27,11 @@ class Numbering:
         self.names += names
         self.hashes = np.append(self.hashes, Strings.of(names).whole())
         keys, numbers = np.unique(self.hashes, return_index=True)
-        self._index, self._numbers = FeatureIndex(keys), np.append(numbers, -1).astype(np.int32)
+        self.index, self.numbers = FeatureIndex(keys), np.append(numbers, -1).astype(np.int32)
 
     def find(self, hashes: Hashes) -> Ints:
         """-1 for a name that is not here."""
-        return self._numbers.take(self._index.rows(hashes))
+        return self.numbers.take(self.index.rows(hashes))
 
 
 class Attributes(NamedTuple):
@@ -63,7 +63,7 @@ class Attributes(NamedTuple):
         """Unless it `grows`, a name that is not `known` has the number -1."""
         spelled = Spelled.of(numbered)
         has_text, strengths = np.frombuffer(spelled.has_text, dtype=np.uint8), np.array(spelled.strengths, dtype=float)
-        hashes, values = _hash_names(_codes(spelled.keys), has_text, _codes(spelled.texts), strengths)
+        hashes, values = hash_names(_codes(spelled.keys), has_text, _codes(spelled.texts), strengths)
         numbers, dense = known.find(hashes), []
         if grows:
             new = np.flatnonzero(numbers < 0)
@@ -84,7 +84,7 @@ def _codes(strings: list[str]) -> Ints:
 
 
 @kernel
-def _hash_names(keys: Ints, has_text: Ints, texts: Ints, strengths: Floats) -> tuple[Hashes, Floats]:
+def hash_names(keys: Ints, has_text: Ints, texts: Ints, strengths: Floats) -> tuple[Hashes, Floats]:
     """What `Strings.whole` would give for each name, and each one's strength."""
     hashes, values = np.empty(len(has_text), dtype=np.uint64), np.empty(len(has_text))
     key = text = strength = 0

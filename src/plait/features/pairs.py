@@ -14,7 +14,7 @@ from plait.features.attributes import Attributes, Numbering
 from plait.features.scorer import Head, Reasons, Scorer, Scoring
 from plait.features.words import Batch
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.compiler.memory import prefetch
+from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.compiler.products import add_multiple, sum_gathered
 from plait.learning.likelihood import Derived
 from plait.learning.settings import Training
@@ -159,7 +159,7 @@ class PairScorer(Scorer[Attributes]):
 
     def scores(self, inputs: Attributes, batch: Batch) -> Floats:
         scores = np.zeros((*batch.positions.shape, len(self.heads[0].labels)))
-        _score(inputs.bounds, inputs.numbers, inputs.values, *self.table[:3], batch.positions.reshape(-1), scores)
+        add_scores(inputs.bounds, inputs.numbers, inputs.values, *self.table[:3], batch.positions.reshape(-1), scores)
         return scores
 
     def add_curvatures(self, inputs: Attributes, batch: Batch, variances: Floats, total: Floats) -> None:
@@ -257,10 +257,10 @@ def _add_singles(targets: Ints, sources: Ints, values: Floats, source: Floats, t
 
 
 @kernel
-def _score(
+def add_scores(
     bounds: Ints, numbers: Ints, values: Floats, starts: Ints, labels: Ints, weights: Floats, words: Ints, out: Floats
 ) -> None:
-    width, last, scores = out.shape[-1], len(numbers) - 1, out.reshape(-1)
+    width, last, scores = out.shape[-1], len(numbers) - 1, flat(out)
     for cell, word in enumerate(words):
         for entry in range(bounds[word], bounds[word + 1] if word >= 0 else 0):
             prefetch(starts, numbers[min(entry + _AHEAD, last)])

@@ -25,8 +25,8 @@ from plait.kernels import Bools, Floats, Ints, kernel
 from plait.kernels.compiler.reductions import largest
 from plait.kernels.logspace import copy_into, first_largest, softmax
 
-# In nats: about how much a bound overstates a case. One whose prior is this near to counting is summed at once.
-_SLACK = 3.0
+# In nats. A bound overstates, so a case whose prior is this near to counting is summed at once.
+_SLACK = 1.0
 # The scores that one batch of rows may hold.
 _MOST_CELLS = 2**21
 

@@ -32,6 +32,8 @@ def decode_together(
     if any(block.kind is not Kind.DISCRETE for block in graph.blocks):
         return None
     tables = [factor for factor in graph.local_factors if _forbids(factor)]
+    if not tables and all(structure.made_variables and structure._can_maximise for structure in graph.structures):
+        return None
     owners = [owner for block in graph.blocks for owner in q._owners(block)]
     if not tables and len(owners) == len(graph.structures):
         return None

@@ -10,6 +10,8 @@ from plait.caching import cached_property
 from plait.data.annotations.rasa import Lexicon, read_lexicon
 from plait.data.files import source_name
 from plait.features.rules import Rules
+from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Posterior
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.exact import exact
 from plait.inference.mean_field import mean_field
@@ -19,8 +21,8 @@ from plait.tasks.base.options import Options
 
 _LBFGS = {"epochs": 100, "l2": 0.5}
 _BATCHES, MOST_EPOCHS = 250, 30
-# An intent that is this much less likely than the best is left out of the slots' marginals and gradients.
-_EXACT = partial(exact, negligible=1e-3)
+# An intent that is this much less likely than the best is left out of the slots' marginals, or of their gradients.
+_UNLIKELY, _UNLIKELY_IN_TRAINING = 1e-3, 1e-2
 
 
 class TrainingData(list[Any]):
@@ -87,4 +89,8 @@ def engine(inference: str, iterations: int) -> Inference:
         return partial(belief_propagation, max_iterations=iterations, tolerance=0.05)
     if inference == "mean-field":
         return partial(mean_field, max_iterations=iterations, tolerance=0.01)
-    return _EXACT
+    return _exact_among_likely_cases
+
+
+def _exact_among_likely_cases(graph: FactorGraph) -> Posterior:
+    return exact(graph, negligible=_UNLIKELY_IN_TRAINING if graph._is_for_learning else _UNLIKELY)

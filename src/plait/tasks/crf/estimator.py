@@ -171,8 +171,10 @@ class CRF(BaseEstimator):
         return self._read_chains(X, _label_probabilities)
 
     def predict_single(self, xseq: Sequence[Any]) -> list[Any]:
-        chain = self._chain(xseq)
-        return [self.classes_[state] for state in chain.argmax[0, : chain.lengths[0]].tolist()]
+        words = xseq if type(xseq) is list else words_of(xseq, 0)
+        if (states := self._fitted().decoder.best_states(words)) is None:
+            states = self._chain(words).argmax[0, : len(words)].tolist()
+        return list(map(self.classes_.__getitem__, states))
 
     def predict_marginals_single(self, xseq: Sequence[Any]) -> list[dict[Any, float]]:
         chain = self._chain(xseq)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.caching import cached_property
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.features.attributes import Attributes, Numbering
@@ -23,6 +24,7 @@ from plait.learning.whole_passes import lbfgs_iterations
 from plait.store.model_file import ModelState
 from plait.tasks.base.options import MOST_STATES
 from plait.tasks.crf import inputs
+from plait.tasks.crf.decoder import SentenceDecoder
 
 # A batch's arrays stay in the processor's cache.
 BATCH_CELLS = 5_000
@@ -48,6 +50,11 @@ class ChainModel:
 
     def chain(self, words: Attributes, batch: Batch) -> Chain:
         return Chain(self.scorer.scores(words, batch), self.transition, batch.lengths)
+
+    @cached_property
+    def decoder(self) -> SentenceDecoder:
+        """Only for a model whose training is over."""
+        return SentenceDecoder(self.scorer, self.transition)
 
     def extended(
         self, X: Any, y: Any, sample_weight: Any, least: float, all_states: bool, all_steps: bool

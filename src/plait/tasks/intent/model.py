@@ -22,6 +22,7 @@ from plait.features.words import Words
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.exact import exact
 from plait.kernels import Floats, Ints
+from plait.learning.likelihood import Inference
 from plait.learning.settings import Training
 from plait.metrics.report import Metric
 from plait.metrics.texts import IntentMetric
@@ -123,6 +124,10 @@ class IntentModel(IntentSettings, SpanLabeller):
         self.guessed = len(guesses)
         super().train(docs)
         self.scope, self.prototypes, self.guessed = teacher.scope, teacher.prototypes, 0
+
+    def algorithm(self) -> Inference:
+        """A line search needs a smooth objective, so for L-BFGS no intent is left out."""
+        return exact if (self.inference, self.training.optimizer) == ("exact", "lbfgs") else super().algorithm()
 
     def training_words(self, docs: Any, lexicon: Lexicon | None = None) -> EncodedWords:
         if not self.is_trained:
