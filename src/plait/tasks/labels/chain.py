@@ -36,7 +36,7 @@ _HABITS = np.array(
     ]
 )
 # In positions, the strength of each level of the prior: these habits, those of all sources, and those of the one.
-_PRIOR, _STEP_PRIOR = 30.0, 3.0
+_PRIOR, _STEP_PRIOR, _USUAL_TYPES = 30.0, 3.0, 4
 # Unlabelled texts only bear out what is already believed, so known texts weigh as much as all of them, up to this.
 _MOST_GOLD_WEIGHT = 10.0
 
@@ -165,11 +165,13 @@ class HiddenChain:
         cells = np.ravel_multi_index((self.sources[:, None], where, self.role_of, saying), shape)
         by_habit = np.bincount(cells.ravel(), events.ravel(), np.prod(shape)).reshape(shape)
         habits = _shares(by_habit + _PRIOR * (_HABITS + _shares(by_habit.sum(axis=0) + _PRIOR * _HABITS)))
-        prior = _PRIOR * habits.ravel()[cells] / np.where(saying == 2, max(types - 1, 1), 1)
+        # With many types, a weak prior would let each mistake explain itself.
+        strength = _PRIOR * max(types / _USUAL_TYPES, 1)
+        prior = strength * habits.ravel()[cells] / np.where(saying == 2, max(types - 1, 1), 1)
         contexts = numbered(self.sources, self.previous)
         totals = (tally(contexts, np.arange(len(events)), (len(events),) * 2) @ events)[contexts]
         # Jeffreys's half a count, so that what has never been seen stays possible.
-        return Counts(digamma(events + prior + 0.5) - digamma(totals + _PRIOR + 0.5), self._steps(counts.steps))
+        return Counts(digamma(events + prior + 0.5) - digamma(totals + strength + 0.5), self._steps(counts.steps))
 
     def _steps(self, counts: Floats) -> Floats:
         """B and I of a type share their row, so that the marginals alone give the probability of any span."""
