@@ -37,7 +37,7 @@ def combining(data, scratch):
         majority = [span for span, count in votes.items() if 2 * count >= seen[span[0]]]
         ours, union = f1(spans(records(out)), gold), f1(votes, gold)
         if part == "all":
-            more = [rank_correlation(sources, annotations, gold), ""]
+            more = [f"{rank_correlation(sources, annotations, gold):.3f}", ""]
         else:
             plait("train", "entities", data / corpus / "train-annotations.jsonl.gz", "-o", scratch / "model")
             more = ["", evaluate(scratch / "model", gold_file)["f1"]]

@@ -33,6 +33,19 @@ TARGETS = {
         ("plait /", "Words a second", "≥ 5 × spaCy"),
     ],
     "A few examples": [("", "Lead", "≥ 1")],
+    "Rules and several": [
+        *(
+            (corpus, "Combined", aim)
+            for corpus, aim in [("crowd", "≥ 77.5"), (".*bc5", "≥ 82.5"), (".*laptop", "≥ 66")]
+        ),
+        ("crowd", "Ranks", "≥ 0.85"),
+        ("rules-bc5cdr", "Trained", "≥ 78"),
+        ("rules-laptop", "Trained", "≥ 64"),
+    ],
+    "The cost of combining": [
+        ("500", "Seconds", "≤ 30"),
+        *(("Ten", cost, "≤ 10 × 500") for cost in ("Seconds", "Memory (MB)")),
+    ],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "Calibration": [(r".* / wnut17 /", "Worst", "≤ 5"), (r"(?!.*wnut17)", "Worst", "≤ 3")],
     "UD Hungarian": [

@@ -230,6 +230,18 @@ def test_every_form_of_input_gives_the_same_answer(command):
     )
 
 
+def test_columns_gold_and_empty_texts_each_get_their_record(command):
+    Path("a.conll").write_text("Ada B-PER\nran O\n\nto O\nRome B-LOC\n")
+    Path("b.conll").write_text("Ada B-PER\nran I-PER\n\nto O\nRome B-LOC\n")
+    gold = write("gold.jsonl", [{"text": text, "entities": [[4, 7, "V"]]} for text in ("Ada ran", "Eve ran")])
+    empty = write("c.jsonl", [{"id": "none", "text": "", "annotator": "c"}])
+    report = json.loads(command("combine", "a.conll", "b.conll", empty, "--gold", gold, "-o", "out.jsonl", "--json"))
+    assert list(map(triples, read("out.jsonl"))) == [[(4, 7, "V")], [(3, 7, "LOC")], []]
+    assert report["sources"]["a.conll"]["coverage"] == 66.67
+    blank = [{"text": "", "annotator": name} for name in "ab"]
+    assert combine(blank + annotator("a", corpus(5)) + annotator("b", corpus(5)))[0]["entities"] == []
+
+
 def test_the_report_shows_doubt_and_keeps_text_as_text(command):
     texts = corpus(20)
     records = [record for name in ("<b>a", "[red]b\x1b") for record in annotator(name, texts)]

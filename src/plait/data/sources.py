@@ -41,7 +41,7 @@ def read_sources(given: Any, options: ReadOptions) -> Iterator[Doc]:
         are_files = is_path(given) or any(map(_is_file, parts[:1]))
         given = {source_name(part): part for part in parts} if are_files else {"the records": parts}
     for name, part in given.items():
-        docs = list(filter(None, read(part, options)))
+        docs = [doc for doc in read(part, options) if doc or doc.annotator or doc.text_id is not None]
         if not docs:
             raise InputError("there are no texts", source_name(part))
         is_labelled = any(doc.spans or doc.intent for doc in docs)

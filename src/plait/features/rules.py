@@ -40,7 +40,7 @@ Rules = dict[str, TypeRules]
 GivenRules = PathLike | Mapping[str, Any] | None
 
 
-def read_rules(source: GivenRules) -> Rules:
+def read_rules(source: Any) -> Rules:
     """From a YAML file, or the same as a dict.
 
     Raises:

@@ -69,7 +69,9 @@ def annotations_of(records: Sequence[tuple[Any, SourceLocation]]) -> Iterator[tu
             text, regions = _text(task, field, location), _regions([task])
             if _LINK.fullmatch(text) and (are_links or regions) and not any(_is_in(span, text) for span in regions):
                 raise location.fault(f'"{field}" is a link to the text, {text}; put the text itself in its place')
-            fields = {key: value for key, value in task.data.items() if isinstance(value, str | int | float)}
+            fields: dict[str, Any] = {
+                key: value for key, value in task.data.items() if isinstance(value, str | int | float)
+            }
             for regions, chosen, annotator in task.annotations:
                 intent = (
                     chosen.get(controls[0], []) if len(controls) == 1 else None if controls else task.data.get(_INTENT)

@@ -189,10 +189,10 @@ class IntentModel(IntentSettings, SpanLabeller):
             labels = self.word_labels(encoded, head, marks)
             drawn = LabelConstraints.fit(labels, marks, partial(self.fault, encoded, head), tagset)[1]
             allowed, items = drawn.allowed[:, : len(tagset)], np.repeat(np.arange(len(docs)), list(map(len, labels)))
-            is_held = ~np.isin(items, items[~allowed.any(axis=1)[drawn.codes]])
+            is_held = ~np.isin(items, items[(is_lacking := np.sum(allowed, axis=1) == 0)[drawn.codes]])
             codes = best.codes.copy()
             codes[np.flatnonzero(is_held)] = drawn.codes[is_held] + len(best.allowed)
-            allowed[~allowed.any(axis=1)] = True
+            allowed[is_lacking] = True
             encoded.given[head] = LabelConstraints(codes, np.vstack([best.allowed, allowed]))
 
     def costs(self, encoded: EncodedWords) -> list[Floats]:

@@ -140,7 +140,8 @@ class SpanLabeller(Labeller):
 
     def summary(self) -> dict[str, Any]:
         layers = {"further_layers": [layer.tagset.types for layer in self.further]} if self.further else {}
-        return {**layers, **self.details.describe(), **super().summary()}
+        rules = {"rules": self.teachers.describe()} if self.teachers.matches else {}
+        return {**layers, **rules, **self.details.describe(), **super().summary()}
 
     def check(self) -> None:
         super().check()

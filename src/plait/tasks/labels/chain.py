@@ -112,9 +112,9 @@ class HiddenChain:
             is_known = known[places, None] == np.arange(len(self.type_of))
             is_allowed = np.where(known[places, None] < 0, proposed[places], is_known)
             is_live = np.arange(views.lengths[texts].max()) < views.lengths[texts, None]
-            parts = ((by_place[places], by_group[rows]) for by_place, by_group in (seen, trusted))
+            counted, weighed = ((by_place[places], by_group[rows]) for by_place, by_group in (seen, trusted))
             grouping = tally(np.arange(len(places)), groups, (len(places), len(rows)))
-            self.shards.append(Shard(places, is_live, grouping, *parts, np.where(is_allowed, 0.0, -np.inf)))
+            self.shards.append(Shard(places, is_live, grouping, counted, weighed, np.where(is_allowed, 0.0, -np.inf)))
 
     def marginals(self, features: csr_array) -> Floats:
         """(positions, K). `features` has a row for each position, with the weight of each of its features."""
@@ -215,5 +215,6 @@ def likely_spans(marginals: Floats, least: float) -> dict[tuple[int, int, int], 
         ending, reached = reached * (1 - goes_on), reached * goes_on
         rows = (array[ending > least].tolist() for array in (starts, lasts + 1, types + 1))
         spans.update(zip(zip(*rows), np.minimum(ending[ending > least], 1).tolist()))
-        starts, lasts, types, reached = (array[reached > least] for array in (starts, lasts + 1, types, reached))
+        go_on = reached > least
+        starts, lasts, types, reached = starts[go_on], lasts[go_on] + 1, types[go_on], reached[go_on]
     return spans

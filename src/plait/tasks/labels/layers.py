@@ -15,7 +15,7 @@ from plait.tasks.labels.chain import HiddenChain, likely_spans
 from plait.tasks.labels.views import Marked, Views, numbered, ranges, tally
 
 # The features of a word overlap, and the sources have read them too, so each counts for less than a whole view.
-_TEXT_WEIGHT = 0.4
+_TEXT_WEIGHT = 0.5
 # All the words of a text together count as this many.
 _MOST_WORDS = 5
 _LEAST_PROBABILITY = 0.01
@@ -51,8 +51,8 @@ class Layer:
             self.offsets += tokens
             lengths.append(len(tokens))
         columns = np.array(annotations, dtype=np.int64).reshape(-1, 2).T
-        spans = Marked(*np.array(marked, dtype=np.int64).reshape(-1, 4).T)
-        self.views = Views(np.array(lengths), columns[0], columns[1], spans, len(sources), len(self.types))
+        table = Marked(*np.array(marked, dtype=np.int64).reshape(-1, 4).T)
+        self.views = Views(np.array(lengths), columns[0], columns[1], table, len(sources), len(self.types))
         self.known = np.array(known, dtype=np.int64)
         places = zip(self.views.text_at.tolist(), self.offsets)
         by_text = [TOKEN_OR_ADDRESS.findall(text) for text in texts] if whole else []
@@ -102,8 +102,8 @@ def in_layers(text: AnnotatedText) -> list[Said]:
                 outer, inner = sorted((span, other), key=_outermost)
                 overlapped.setdefault(inner, []).append(outer)
             still_open.append(span)
-    for span in sorted(overlapped, key=_outermost):
-        depths[span] = 1 + max(depths.get(outer, 0) for outer in overlapped[span])
+    for inner in sorted(overlapped, key=_outermost):
+        depths[inner] = 1 + max(depths.get(outer, 0) for outer in overlapped[inner])
     return [
         {source: [span for span in set(doc.spans) if depths.get(span, 0) == depth] for source, doc in docs.items()}
         for depth in range(1 + max(depths.values(), default=0))

@@ -176,7 +176,9 @@ def _likeliest(text: AnnotatedText, posterior: LabelPosterior, no_intent: str | 
                 chosen_at.setdefault(at, []).append(span)
     first, intents = text.doc, posterior.intents
     fields = {key: value for key, value in first.fields.items() if key not in _OF_ONE_ANNOTATION}
-    doc = Doc(first.text, location=first.location, spans=sorted(chosen), fields=fields, text_id=first.text_id)
+    doc = Doc(
+        first.text, location=first.location.of_word(0), spans=sorted(chosen), fields=fields, text_id=first.text_id
+    )
     doc.posterior, doc.intent = posterior, max(intents, key=intents.__getitem__, default=no_intent)
     doc.intent_probability = intents.get(doc.intent or "")
     return doc

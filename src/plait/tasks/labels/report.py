@@ -33,22 +33,24 @@ class SourceReport:
     def sources(self) -> dict[str, dict[str, Any]]:
         """`coverage` is the share of all texts in which it says anything, and `agreement` its F1 against the others."""
         seen = Counter(name for text in self.texts for name in text.annotations)
+        annotated = sum(not text.annotations.keys() <= {GOLD} for text in self.texts)
         used = Counter(name for text in self.texts for name, doc in text.annotations.items() if doc.spans or doc.intent)
         rows = {
             name: {
                 "kind": "rule" if is_rule else "annotator",
                 "texts": seen[name],
-                "coverage": _percent(used[name], len(self.texts)),
+                "coverage": _percent(used[name], annotated),
             }
             for name, is_rule in self.is_rule.items()
         }
         spans = [{span: span.probability or 0.0 for span in _posterior(doc).spans} for doc in self.docs]
         intents = [{Span(0, 1, name): share for name, share in _posterior(doc).intents.items()} for doc in self.docs]
         marked = ({name: doc.spans for name, doc in text.annotations.items()} for text in self.texts)
-        for prefix, noun, said, truth in [
+        layers: list[Any] = [
             ("", "spans", marked, spans),
             ("intent_", "intents", map(intents_said, self.texts), intents),
-        ]:
+        ]
+        for prefix, noun, said, truth in layers:
             sums = self._sums(said, truth) if any(truth) else {}
             for name, row in rows.items() if sums else ():
                 row[noun] = round((count := sums[name])["said"])

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from plait.caching import cached_property
 from plait.kernels import Bools, Floats, Ints
 
-# The overlap of two sources' spans, to this power, is how far one repeats the other: 0.9 gives a half, 0.7 a tenth.
-_SHARPNESS = 6
+# The overlap of two sources' spans, to this power, is how far one repeats the other: 0.85 gives a half, 0.55 a tenth.
+_SHARPNESS = 4
 # Sources are taken for rules above these values of kappa: of all together, and of the one.
 _ALL_CONSISTENT, _ONE_CONSISTENT = 0.8, 0.6
 _SPANS_OF_A_SPECIALIST, _AGREEMENT_OF_RULES = 5, 1 / 3
