@@ -12,7 +12,7 @@ from plait.graph.arrays import as_scores, sum_by_item
 from plait.graph.factor import LocalFactor, Summary
 from plait.graph.values import Values
 from plait.graph.variables import Indicators, Variables
-from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels import Floats, Ints, inline, kernel, subroutine
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import log_add
 from plait.kernels.threads import spread
@@ -111,7 +111,7 @@ def _off(layout: _Rows, slot: int, row: int) -> int:
     return layout.offsets[slot] + 2 * layout.members[slot, row]
 
 
-@kernel
+@subroutine
 def _split(layout: _Rows, row: int, left_out: int, beliefs: Floats, messages: Floats) -> tuple[float, float]:
     """The log incoming weight of "not all on" and of "all on". The first is summed, never found by subtraction."""
     some_off, all_on = -np.inf, 0.0

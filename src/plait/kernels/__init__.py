@@ -41,6 +41,11 @@ def kernel(function: _Function) -> _Function:
     return compiled
 
 
+def subroutine(function: _Function) -> _Function:
+    """A larger piece that only kernels call. As a `kernel`, it would be optimised anew at each level of its callers."""
+    return _compiled(function, no_cpython_wrapper=True, fastmath=_FAST_MATH)
+
+
 def inline(function: _Function) -> _Function:
     """Compile a small helper into each kernel that calls it. Python cannot call the result."""
     return _compiled(function, forceinline=True, no_cpython_wrapper=True, fastmath=_FAST_MATH)

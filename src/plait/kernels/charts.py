@@ -7,7 +7,7 @@ loops need no bounds.
 
 import numpy as np
 
-from plait.kernels import Floats, inline, kernel
+from plait.kernels import Floats, inline, subroutine
 from plait.kernels.compiler.lanes import LANES, max_lanes, sum_lanes
 from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
@@ -45,7 +45,7 @@ def new_charts(count: int, length: int, semiring: int) -> Floats:
     return np.full((count, length + 1, length + LANES), impossible(semiring))
 
 
-@kernel
+@subroutine
 def is_precise(weights: Floats) -> bool:
     """Whether every weight is 0 or moderate, so that nothing computed from them can have left the range of floats."""
     lost, cells = False, flat(weights)
@@ -62,7 +62,7 @@ def weight_of(logarithm: float, semiring: int) -> float:
     return exp(min(max(logarithm, 2 * LOG_TINY), -2 * LOG_TINY)) if logarithm > -np.inf else 0.0
 
 
-@kernel
+@subroutine
 def weights_of(scores: Floats, semiring: int) -> Floats:
     weights = scores.copy()
     if semiring == SUM:
@@ -119,7 +119,7 @@ def choose_split(left: Floats, right: Floats, first: int, last: int, uniform: fl
     return first + choose(scratch[:width], uniform)
 
 
-@kernel
+@subroutine
 def _gather(
     cells: Floats, out: int, size: int, a: tuple[int, int], b: tuple[int, int], count: int, semiring: int
 ) -> None:
@@ -133,7 +133,7 @@ def _gather(
         _gather_logs(cells, out, size, a, b, count)
 
 
-@kernel
+@subroutine
 def _gather_logs(cells: Floats, out: int, size: int, a: tuple[int, int], b: tuple[int, int], count: int) -> None:
     """Each sum is taken about its largest term. A long sentence ends up here, so this too goes by whole rows."""
     padded = -(-size // LANES) * LANES

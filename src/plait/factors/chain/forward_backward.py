@@ -10,7 +10,7 @@ marginals to `counts`. They skip an output that is empty. `filtered` gets log α
 import numpy as np
 
 from plait.factors.chain.transitions import StepWeights
-from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels import Bools, Floats, Ints, inline, kernel, subroutine
 from plait.kernels.compiler.memory import as_rows, flat
 from plait.kernels.compiler.products import ROWS, matrix_product
 from plait.kernels.compiler.reductions import largest
@@ -73,7 +73,7 @@ def scaled(
     return is_safe
 
 
-@kernel
+@subroutine
 def _step(
     steps: StepWeights, matrix: int, backwards: bool, source: Floats, gathered: Floats, sums: Floats, out: Floats
 ) -> None:
@@ -216,7 +216,7 @@ def _count(matrices: Floats, first: int, step: int, alpha: Floats, ahead: Floats
             tally[i] += pairs[i] * steps[i]
 
 
-@kernel
+@subroutine
 def log_forward(scores: Floats, transitions: Floats, first: int, step: int, alpha: Floats) -> float:
     """Fill `alpha` with the log probability of each state given the scores so far, and return log Z."""
     length, states = scores.shape

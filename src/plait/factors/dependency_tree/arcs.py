@@ -6,7 +6,7 @@ is the sum of the others.
 
 import numpy as np
 
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Floats, Ints, subroutine
 from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
 
@@ -14,7 +14,7 @@ from plait.kernels.elementary import exp, log
 _LOST = 1e-6
 
 
-@kernel
+@subroutine
 def read_pairs(pairs: Floats, length: int, arcs: Floats) -> float:
     """Write one item's scores [head, dependent], the best in each column being 0, and return what was taken out."""
     size = length + 1
@@ -41,7 +41,8 @@ def read_pairs(pairs: Floats, length: int, arcs: Floats) -> float:
         for word in range(size):
             top[word] = arcs[head, word] if arcs[head, word] > top[word] else top[word]
     top[0] = 0.0
-    constant += top.sum()
+    for word in range(size):
+        constant += top[word]
     if constant > -np.inf:
         for head in range(size):
             for word in range(size):
@@ -49,7 +50,7 @@ def read_pairs(pairs: Floats, length: int, arcs: Floats) -> float:
     return constant
 
 
-@kernel
+@subroutine
 def write_pairs(marginals: Floats, pairs: Floats) -> None:
     size, is_sharp = len(marginals), False
     for head in range(size):
@@ -62,11 +63,13 @@ def write_pairs(marginals: Floats, pairs: Floats) -> None:
     for word in range(1, size if is_sharp else 0):
         for head in range(size):
             if pairs[head, word, 0] < _LOST:
-                pairs[head, word, 0] = pairs[:head, word, 1].sum() + pairs[head + 1 : size, word, 1].sum()
+                pairs[head, word, 0] = 0.0
+                for other in range(size):
+                    pairs[head, word, 0] += pairs[other, word, 1] if other != head else 0.0
                 break
 
 
-@kernel
+@subroutine
 def write_log_pairs(log_marginals: Floats, pairs: Floats) -> None:
     size = len(log_marginals)
     likeliest, best, runner_up = np.zeros(size, dtype=np.int64), np.full(size, -np.inf), np.full(size, -np.inf)
@@ -87,7 +90,7 @@ def write_log_pairs(log_marginals: Floats, pairs: Floats) -> None:
         pairs[likeliest[word], word, 0] = runner_up[word] + log(others[word])
 
 
-@kernel
+@subroutine
 def is_tree(heads: Ints, projective: bool, single_root: bool) -> bool:
     """`heads` is unpadded, and its entry 0 is not read."""
     size = len(heads)

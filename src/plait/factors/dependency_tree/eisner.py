@@ -10,7 +10,7 @@ arc to the word just beyond it, whose own far side is still to come. Every rule 
 
 import numpy as np
 
-from plait.kernels import Floats, Ints, kernel
+from plait.kernels import Floats, Ints, inline, subroutine
 from plait.kernels.charts import (
     LOG_SUM,
     MAX,
@@ -39,7 +39,7 @@ from plait.kernels.logspace import log_sum
 _HEAD_FIRST, _HEAD_LAST, _FACING, _OPEN_RIGHT, _OPEN_LEFT, _OUTER = range(6)
 
 
-@kernel
+@subroutine
 def _inside(weights: Floats, charts: Floats, semiring: int) -> None:
     length = len(weights) - 1
     charts[_HEAD_FIRST, 0, :length] = charts[_HEAD_LAST, 0, :length] = certain(semiring)
@@ -53,7 +53,7 @@ def _inside(weights: Floats, charts: Floats, semiring: int) -> None:
         join(charts, _HEAD_LAST, _HEAD_LAST, _OPEN_LEFT, width, length, semiring)
 
 
-@kernel
+@subroutine
 def _under_root(arcs: Floats, charts: Floats, single_root: bool, semiring: int) -> tuple[Floats, Floats]:
     """Always as logs: the weight of the words before each position as whole subtrees under the root, and the weight
     of the words up to each child of the root, with its arc."""
@@ -72,7 +72,7 @@ def _under_root(arcs: Floats, charts: Floats, single_root: bool, semiring: int) 
     return before, up_to
 
 
-@kernel
+@subroutine
 def _back_from_root(arcs: Floats, charts: Floats, single_root: bool, semiring: int, out: Floats) -> float:
     """Start the outer weights, already divided by Z, and write the log marginals of the root's arcs. Returns log Z."""
     length = len(arcs) - 1
@@ -96,7 +96,7 @@ def _back_from_root(arcs: Floats, charts: Floats, single_root: bool, semiring: i
     return before[length]
 
 
-@kernel
+@subroutine
 def _outside(weights: Floats, charts: Floats, semiring: int, out: Floats) -> None:
     length = len(weights) - 1
     head_first, head_last, facing = _OUTER + _HEAD_FIRST, _OUTER + _HEAD_LAST, _OUTER + _FACING
@@ -119,7 +119,7 @@ def _outside(weights: Floats, charts: Floats, semiring: int, out: Floats) -> Non
             )
 
 
-@kernel
+@subroutine
 def inside_outside(arcs: Floats, single_root: bool, logs: bool, out: Floats) -> float:
     """Write the marginals, or their logs, and return log Z. It works in logs if plain weights lose precision."""
     size, semiring, log_z = len(arcs), SUM, 0.0
@@ -147,13 +147,15 @@ def inside_outside(arcs: Floats, single_root: bool, logs: bool, out: Floats) -> 
     if semiring == LOG_SUM and not logs:
         # Large logs carry rounding errors, which would leave a certain arc just short of 1.
         for word in range(1, size):
-            total = out[:, word].sum()
+            total = 0.0
+            for head in range(size):
+                total += out[head, word]
             for head in range(size):
                 out[head, word] /= total
     return log_z
 
 
-@kernel
+@subroutine
 def trace(arcs: Floats, single_root: bool, uniforms: Floats, heads: Ints) -> bool:
     """Fill each row of `heads` with a tree drawn by a row of 2n `uniforms`, or with the best if they are negative."""
     length, semiring = len(arcs) - 1, MAX if uniforms[0, 0] < 0.0 else LOG_SUM
@@ -162,8 +164,9 @@ def trace(arcs: Floats, single_root: bool, uniforms: Floats, heads: Ints) -> boo
     before, up_to = _under_root(arcs, charts, single_root, semiring)
     if before[length] == -np.inf:
         return False
-    for tree, randomness in zip(heads, uniforms):
-        pending, used, end = [(0, 0, 0)][:0], 0, length
+    pending = np.empty((2 * length + 1, 3), dtype=np.int64)
+    for draw in range(len(heads)):
+        tree, randomness, waiting, used, end = heads[draw], uniforms[draw], 0, 0, length
         while end > 0:
             for child in range(end):
                 scratch[child] = up_to[child] + charts[_HEAD_FIRST, end - 1 - child, child]
@@ -171,22 +174,29 @@ def trace(arcs: Floats, single_root: bool, uniforms: Floats, heads: Ints) -> boo
             for first in range(child + 1):
                 scratch[first] = before[first] + charts[_HEAD_LAST, child - first, first]
             first = choose(scratch[: child + 1], randomness[used + 1])
-            pending += [(_HEAD_LAST, first, child), (_HEAD_FIRST, child, end - 1)]
-            tree[child + 1], used, end = 0, used + 2, first
-        while pending:
-            kind, first, last = pending.pop()
+            _push(pending, waiting, _HEAD_LAST, first, child)
+            _push(pending, waiting + 1, _HEAD_FIRST, child, end - 1)
+            tree[child + 1], waiting, used, end = 0, waiting + 2, used + 2, first
+        while waiting:
+            waiting -= 1
+            kind, first, last = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
             if first == last:
                 continue
-            if kind == _FACING:
-                split = choose_split(charts[_HEAD_FIRST], charts[_HEAD_LAST], first, last, randomness[used], scratch)
-                pending += [(_HEAD_FIRST, first, split), (_HEAD_LAST, split + 1, last)]
-            elif kind == _HEAD_FIRST:
-                child = choose_split(charts[_OPEN_RIGHT], charts[kind], first, last, randomness[used], scratch) + 1
-                tree[child + 1] = first + 1
-                pending += [(_FACING, first, child), (kind, child, last)]
-            else:
-                child = choose_split(charts[kind], charts[_OPEN_LEFT], first, last, randomness[used], scratch)
-                tree[child + 1] = last + 1
-                pending += [(kind, first, child), (_FACING, child, last)]
-            used += 1
+            left = _HEAD_FIRST if kind == _FACING else _OPEN_RIGHT if kind == _HEAD_FIRST else _HEAD_LAST
+            right = _HEAD_LAST if kind == _FACING else _HEAD_FIRST if kind == _HEAD_FIRST else _OPEN_LEFT
+            left_end = choose_split(charts[left], charts[right], first, last, randomness[used], scratch)
+            right_start = left_end + 1
+            # An open span is two that face each other, and the arc over them.
+            if left == _OPEN_RIGHT:
+                tree[right_start + 1], left, left_end = first + 1, _FACING, right_start
+            elif right == _OPEN_LEFT:
+                tree[left_end + 1], right, right_start = last + 1, _FACING, left_end
+            _push(pending, waiting, left, first, left_end)
+            _push(pending, waiting + 1, right, right_start, last)
+            waiting, used = waiting + 2, used + 1
     return True
+
+
+@inline
+def _push(pending: Ints, place: int, kind: int, first: int, last: int) -> None:
+    pending[place, 0], pending[place, 1], pending[place, 2] = kind, first, last

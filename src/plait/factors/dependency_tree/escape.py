@@ -10,14 +10,14 @@ import math
 
 import numpy as np
 
-from plait.kernels import Floats, inline, kernel
+from plait.kernels import Floats, inline, subroutine
 from plait.kernels.charts import LOG_SUM, SUM, certain, impossible, is_precise, plus, times, weights_of
 from plait.kernels.compiler.products import sum_product
 from plait.kernels.elementary import exp, log
 from plait.kernels.logspace import copy_into, log_into, log_sum
 
 
-@kernel
+@subroutine
 def log_marginals(arcs: Floats, single_root: bool, out: Floats) -> float:
     """Write the log marginals, and return log Z."""
     size = len(arcs)
@@ -46,7 +46,7 @@ def log_marginals(arcs: Floats, single_root: bool, out: Floats) -> float:
     return log_z
 
 
-@kernel
+@subroutine
 def _escape(weights: Floats, single_root: bool, semiring: int, chances: Floats) -> float:
     """Fill chances[h, d]. Returns log Z, or NaN if plain weights would lose precision.
 
@@ -115,7 +115,7 @@ def _product(vector: Floats, matrix: Floats, out: Floats, semiring: int) -> None
         _log_product(vector, matrix, out)
 
 
-@kernel
+@subroutine
 def _log_product(vector: Floats, matrix: Floats, out: Floats) -> None:
     out[:], totals = -np.inf, np.zeros(len(out))
     for i in range(len(vector)):
@@ -129,7 +129,7 @@ def _log_product(vector: Floats, matrix: Floats, out: Floats) -> None:
         out[j] += log(totals[j])
 
 
-@kernel
+@subroutine
 def _reduce(
     frame: Floats, count: int, reduced: Floats, kept: int, backwards: bool, root_is_small: bool, semiring: int
 ) -> tuple[float, int]:
@@ -179,7 +179,7 @@ def _are_precise(frame: Floats, steps: int) -> bool:
     return is_precise(frame[2, :steps]) and is_precise(frame[3, :steps])
 
 
-@kernel
+@subroutine
 def _substitute(
     frame: Floats, count: int, inner: Floats, kept: int, backwards: bool, takes_over: int, semiring: int
 ) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from plait.protocol import (
     Booleans,
@@ -63,7 +62,7 @@ class LabelledDependencyTree(Structure):
         return self._unlabelled(arcs, self.lengths, self.projective, self.single_root)
 
     def sum_over(self, scores: Floats) -> tuple[Floats, Floats]:
-        arcs = logsumexp(scores := self._live(scores), axis=3, keepdims=True)
+        arcs = np.logaddexp.reduce(scores := self._live(scores), axis=3, keepdims=True)
         tree, shares = self._tree(arcs[..., 0]), np.exp(scores - np.where(arcs > -np.inf, arcs, 0.0))
         return tree.log_partition, tree.marginals[..., None] * shares
 
@@ -73,12 +72,12 @@ class LabelledDependencyTree(Structure):
         return best, _with_labels(heads[:, None], scores)[:, 0]
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
-        heads = self._tree(logsumexp(scores := self._live(scores), axis=3)).sample(count, rng)
+        heads = self._tree(np.logaddexp.reduce(scores := self._live(scores), axis=3)).sample(count, rng)
         return _with_labels(heads, scores, rng.gumbel(size=(*heads.shape, scores.shape[3])))
 
     def write_circuit(self, circuit: Circuit, item: int, scores: Ints, *parameters: Ints) -> Ints:
         log_odds, live = self.state_scores[item, ..., 1], self.variables.mask[item]
-        arcs = logsumexp(np.where(live, log_odds, -np.inf), axis=2)[None]
+        arcs = np.logaddexp.reduce(np.where(live, log_odds, -np.inf), axis=2)[None]
         alone = self._unlabelled(arcs, self.lengths[item, None], self.projective, self.single_root)
         return alone.write_circuit(circuit, 0, circuit.sum(np.where(live, scores[item], circuit.ZERO))[None])
 
@@ -103,7 +102,7 @@ class LabelledDependencyTree(Structure):
     @output_method
     def to_svg(self, words: Sequence[str] | None = None, item: int = 0) -> str:
         """As for an unlabelled tree, with the labels summed over."""
-        return self._tree(logsumexp(self._live(self.state_scores[..., 1]), axis=3)).to_svg(words, item)
+        return self._tree(np.logaddexp.reduce(self._live(self.state_scores[..., 1]), axis=3)).to_svg(words, item)
 
 
 def _with_labels(heads: Ints, scores: Floats, noise: Floats | float = 0.0) -> Ints:

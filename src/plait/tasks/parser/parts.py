@@ -3,6 +3,8 @@
 Each list comes twice: as positions (item first), to pick the tree's Booleans, and as roles, to pick features.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plait.features.hashing import Hashes
@@ -32,94 +34,100 @@ def consistent_arcs(lengths: Ints, given: Ints) -> Bools:
 
 def arcs(allowed: Bools, batch: Sentences) -> tuple[Ints, Ints]:
     """(3, P) item, head, dependent; and (P, 4) roles h, d, x, b."""
-    return _arcs(allowed, batch.starts, batch.lengths, batch.tags, batch.landmarks)
-
-
-@kernel
-def _arcs(allowed: Bools, starts: Ints, lengths: Ints, tags: Hashes, landmarks: Ints) -> tuple[Ints, Ints]:
-    count = allowed.sum()
-    positions, roles, part = np.empty((3, count), dtype=np.int64), np.empty((count, 4), dtype=np.int64), 0
-    for item, start in enumerate(starts):
-        size = lengths[item] + 1
-        alike = _count_alike(tags[start : start + size])
-        for head in range(size):
-            for word in range(size):
-                if allowed[item, head, word]:
-                    low, high, between = min(head, word), max(head, word) - 1, 0
-                    for kind in range(landmarks.shape[1]):
-                        passed = landmarks[start + high, kind] - landmarks[start + low, kind]
-                        between = 3 * between + min(passed, 2)
-                    for end in (head, word):
-                        between = 3 * between + min(alike[end, high] - alike[end, low], 2)
-                    _set(positions[:, part], (item, head, word))
-                    _set(
-                        roles[part],
-                        (start + head, start + word, 8 * (head < word) + size_class(high + 1 - low), between),
-                    )
-                    part += 1
+    positions = np.array(allowed.nonzero(), order="C")
+    roles, alike = np.empty((positions.shape[1], 4), dtype=np.int64), np.zeros(allowed.shape[1:], dtype=np.int64)
+    _arc_roles(positions, batch.starts, batch.lengths, batch.tags, batch.landmarks, alike, roles)
     return positions, roles
 
 
-@inline
-def _set(target: Ints, values: tuple[int, ...]) -> None:
-    for i in range(len(values)):
-        target[i] = values[i]
-
-
-@inline
-def _count_alike(tags: Ints) -> Ints:
-    """[w, i]: how many words up to i have the tag of w."""
-    counts = np.zeros((len(tags), len(tags)), dtype=np.int32)
-    for word in range(len(tags)):
-        for i in range(1, len(tags)):
-            counts[word, i] = counts[word, i - 1] + (tags[i] == tags[word])
-    return counts
-
-
 @kernel
+def _arc_roles(
+    positions: Ints, starts: Ints, lengths: Ints, tags: Hashes, landmarks: Ints, alike: Ints, roles: Ints
+) -> None:
+    """`alike` is room for one sentence's [w, i]: how many words up to i have the tag of w."""
+    for part in range(len(roles)):
+        item, head, word = positions[0, part], positions[1, part], positions[2, part]
+        start, size = starts[item], lengths[item] + 1
+        if part == 0 or item != positions[0, part - 1]:
+            for end in range(size):
+                for i in range(1, size):
+                    alike[end, i] = alike[end, i - 1] + (1 if tags[start + i] == tags[start + end] else 0)
+        low, high, between = min(head, word), max(head, word) - 1, 0
+        for kind in range(landmarks.shape[1]):
+            between = 3 * between + min(landmarks[start + high, kind] - landmarks[start + low, kind], 2)
+        for end in (head, word):
+            between = 3 * between + min(alike[end, high] - alike[end, low], 2)
+        code = (8 if head < word else 0) + size_class(high + 1 - low)
+        _set(roles[part], start + head, start + word, code, between)
+
+
+@inline
+def _set(target: Ints, first: int, second: int, third: int, fourth: int) -> None:
+    target[0], target[1], target[2], target[3] = first, second, third, fourth
+
+
 def siblings(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Ints]:
     """(4, P) item, head, earlier and later dependent; and (P, 4) roles h, d, s, x. The root has only one child."""
+    children = allowed.sum(axis=2)
+    return _listed(_list_siblings, (children * (children - 1) // 2).sum(), allowed, likely, starts)
+
+
+def grandparents(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Ints]:
+    """(4, P) item, grandparent, head, dependent; and (P, 4) roles g, h, d, x."""
+    return _listed(_list_grandparents, (allowed.sum(axis=2) * allowed.sum(axis=1)).sum(), allowed, likely, starts)
+
+
+def _listed(list_pairs: Callable[..., int], most: int, allowed: Bools, *given: Bools | Ints) -> tuple[Ints, Ints]:
+    positions, roles = np.empty((2, most, 4), dtype=np.int64)
+    count = list_pairs(allowed, *given, np.empty(allowed.shape[1], dtype=np.int64), positions, roles)
+    return np.ascontiguousarray(positions[:count].T), roles[:count]
+
+
+@inline
+def _children(allowed: Bools, words: Ints) -> Ints:
+    """Those of one head, in the room of `words`."""
     count = 0
-    for item in range(len(starts)):
-        for head in range(1, allowed.shape[1]):
-            children = allowed[item, head].sum()
-            count += children * (children - 1) // 2
-    positions, roles, part = np.empty((4, count), dtype=np.int64), np.empty((count, 4), dtype=np.int64), 0
-    for item, start in enumerate(starts):
-        for head in range(1, allowed.shape[1]):
-            words: Ints = np.flatnonzero(allowed[item, head])
-            for i, first in enumerate(words):
-                for second in words[i + 1 :]:
-                    if not (likely[item, head, first] or likely[item, head, second]):
-                        continue
-                    sides, nearest = (first > head) + (second > head), min(abs(first - head), abs(second - head))
-                    code = (8 * sides + size_class(second - first)) * 8 + size_class(nearest)
-                    _set(positions[:, part], (item, head, first, second))
-                    _set(roles[part], (start + head, start + first, start + second, code))
-                    part += 1
-    return positions[:, :part], roles[:part]
+    for word in range(len(allowed)):
+        if allowed[word]:
+            words[count], count = word, count + 1
+    return words[:count]
 
 
 @kernel
-def grandparents(allowed: Bools, likely: Bools, starts: Ints) -> tuple[Ints, Ints]:
-    """(4, P) item, grandparent, head, dependent; and (P, 4) roles g, h, d, x."""
-    count = 0
+def _list_siblings(allowed: Bools, likely: Bools, starts: Ints, room: Ints, positions: Ints, roles: Ints) -> int:
+    part = 0
     for item in range(len(starts)):
-        for head in range(allowed.shape[1]):
-            count += allowed[item, head].sum() * allowed[item, :, head].sum()
-    positions, roles, part = np.empty((4, count), dtype=np.int64), np.empty((count, 4), dtype=np.int64), 0
-    for item, start in enumerate(starts):
         for head in range(1, allowed.shape[1]):
-            words: Ints = np.flatnonzero(allowed[item, head])
+            start, words = starts[item], _children(allowed[item, head], room)
+            for i in range(len(words)):
+                for j in range(i + 1, len(words)):
+                    first, second = words[i], words[j]
+                    if likely[item, head, first] or likely[item, head, second]:
+                        sides = 2 if first > head else 1 if second > head else 0
+                        nearest = min(abs(first - head), abs(second - head))
+                        code = (8 * sides + size_class(second - first)) * 8 + size_class(nearest)
+                        _set(positions[part], item, head, first, second)
+                        _set(roles[part], start + head, start + first, start + second, code)
+                        part += 1
+    return part
+
+
+@kernel
+def _list_grandparents(allowed: Bools, likely: Bools, starts: Ints, room: Ints, positions: Ints, roles: Ints) -> int:
+    part = 0
+    for item in range(len(starts)):
+        for head in range(1, allowed.shape[1]):
+            start, words = starts[item], _children(allowed[item, head], room)
             for above in range(allowed.shape[1]):
-                for word in words[: len(words) * allowed[item, above, head]]:
+                for i in range(len(words) if allowed[item, above, head] else 0):
+                    word = words[i]
                     if word != above and (likely[item, above, head] or likely[item, head, word]):
                         order = 4 * (above < head) + 2 * (head < word) + (above < word)
                         code = (8 * order + size_class(abs(above - head))) * 8 + size_class(abs(head - word))
-                        _set(positions[:, part], (item, above, head, word))
-                        _set(roles[part], (start + above, start + head, start + word, code))
+                        _set(positions[part], item, above, head, word)
+                        _set(roles[part], start + above, start + head, start + word, code)
                         part += 1
-    return positions[:, :part], roles[:part]
+    return part
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 from plait.factors.chain import Chain
 from plait.features.parts import Code
 from plait.kernels import Floats, Ints, kernel
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.logspace import log_sum
 
 # For features: a candidate's rank, and its log probability in steps of a half.
@@ -57,17 +58,23 @@ class Lattice(NamedTuple):
         return Lattice(np.where(is_kept, tags, -1), logs, np.where(is_kept, scores, -np.inf), steps)
 
 
-@kernel
 def likeliest(scores: Floats, most: int, log_ratio: float) -> tuple[Ints, Floats]:
     """(words, most): each word's best tags, no more than `log_ratio` below the first, and their log probabilities."""
     tags, logs = np.full((len(scores), most), -1), np.full((len(scores), most), -np.inf)
+    _insert_likeliest(scores, log_ratio, tags, logs)
+    return tags, logs
+
+
+@kernel
+def _insert_likeliest(scores: Floats, log_ratio: float, tags: Ints, logs: Floats) -> None:
+    most = tags.shape[1]
     for word in range(len(scores)):
-        log_z, floor = log_sum(scores[word]), scores[word].max() - log_ratio
-        for tag, score in enumerate(scores[word]):
-            if score >= floor and score - log_z > logs[word, -1]:
+        log_z, floor = log_sum(scores[word]), largest(scores[word]) - log_ratio
+        for tag in range(scores.shape[1]):
+            score = scores[word, tag]
+            if score >= floor and score - log_z > logs[word, most - 1]:
                 at = most - 1
                 while at and score - log_z > logs[word, at - 1]:
                     tags[word, at], logs[word, at] = tags[word, at - 1], logs[word, at - 1]
                     at -= 1
                 tags[word, at], logs[word, at] = tag, min(score - log_z, 0.0)
-    return tags, logs
