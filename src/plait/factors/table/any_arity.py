@@ -1,11 +1,12 @@
-"""Table kernels for any number of variables, in log space."""
+"""Table kernels for any number of variables."""
 
 import numpy as np
 
-from plait.factors.table.joint import marginalise, score_joint
+from plait.factors.table.joint import marginalise
 from plait.factors.table.rows import TableRows, absorb, divide_out, states_of
 from plait.kernels import Floats, Ints, inline, kernel
-from plait.kernels.logspace import softmax
+from plait.kernels.elementary import log
+from plait.kernels.logspace import scale, softmax
 
 # A product of positive probabilities must stay positive, or a forbidden entry could pass unnoticed.
 _LEAST_WEIGHT = 1e-300
@@ -22,21 +23,55 @@ def _advance(states: Ints, sizes: Ints) -> None:
 
 
 @inline
-def _score_row(layout: TableRows, row: int, beliefs: Floats, messages: Floats, incoming: Floats, joint: Floats) -> None:
-    start = 0
+def _places(layout: TableRows) -> Ints:
+    """(entries, variables): where each variable's state is in a row's messages."""
+    places = np.empty((layout.tables.shape[1], len(layout.sizes)), dtype=np.uint32)
+    start, stride = 0, len(places)
+    for slot, size in enumerate(layout.sizes):
+        stride //= size
+        for entry in range(len(places)):
+            places[entry, slot] = start + entry // stride % size
+        start += size
+    return places
+
+
+@inline
+def _marginalise_quickly(joint: Floats, places: Ints, weights: Floats, outgoing: Floats) -> bool:
+    """With one exponential for each entry, up to a constant. False if the entries spread too far for that."""
+    if np.isnan(scale(joint, weights)):
+        return False
+    outgoing[:] = 0.0
+    for entry in range(len(weights)):
+        for slot in range(places.shape[1]):
+            outgoing[places[entry, slot]] += weights[entry]
+    for k in range(len(outgoing)):
+        outgoing[k] = log(outgoing[k])
+    return True
+
+
+@inline
+def _score_row(
+    layout: TableRows, places: Ints, row: int, beliefs: Floats, messages: Floats, incoming: Floats, joint: Floats
+) -> None:
+    start, table = 0, layout.row_tables[row]
     for slot, size in enumerate(layout.sizes):
         divide_out(states_of(layout, slot, row, beliefs), messages[row, start:], incoming[start:])
         start += size
-    score_joint(layout.tables[layout.row_tables[row]], 1.0, incoming, layout.sizes, joint)
+    for entry in range(len(joint)):
+        score = layout.tables[table, entry]
+        for slot in range(places.shape[1]):
+            score += incoming[places[entry, slot]]
+        joint[entry] = score
 
 
 @kernel
 def send(layout: TableRows, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float) -> None:
     incoming, outgoing = np.empty(messages.shape[1]), np.empty(messages.shape[1])
-    joint = np.empty(layout.tables.shape[1])
+    joint, weights, places = np.empty(layout.tables.shape[1]), np.empty(layout.tables.shape[1]), _places(layout)
     for row in rows:
-        _score_row(layout, row, source, messages, incoming, joint)
-        marginalise(joint, len(joint), layout.sizes, False, outgoing)
+        _score_row(layout, places, row, source, messages, incoming, joint)
+        if not _marginalise_quickly(joint, places, weights, outgoing):
+            marginalise(joint, len(joint), layout.sizes, False, outgoing)
         for k in range(len(outgoing)):
             outgoing[k] = outgoing[k] - incoming[k] if outgoing[k] > -np.inf else -np.inf
         start = 0
@@ -50,9 +85,9 @@ def send(layout: TableRows, rows: Ints, source: Floats, beliefs: Floats, message
 def bethe_terms(
     layout: TableRows, rows: Ints, beliefs: Floats, messages: Floats, weights: Floats, log_z: Floats, counts: Floats
 ) -> None:
-    incoming, joint = np.empty(messages.shape[1]), np.empty(layout.tables.shape[1])
+    incoming, joint, places = np.empty(messages.shape[1]), np.empty(layout.tables.shape[1]), _places(layout)
     for row in rows:
-        _score_row(layout, row, beliefs, messages, incoming, joint)
+        _score_row(layout, places, row, beliefs, messages, incoming, joint)
         log_z[row] = softmax(joint, joint)
         for entry in range(len(joint)):
             counts[layout.row_tables[row], entry] += weights[row] * joint[entry]
