@@ -85,8 +85,8 @@ def from_json(name: Any) -> Any:
 
 
 def write(path: PathLike, saved: ModelState) -> None:
-    arrays, packed = pack({name: np.asarray(array, order="C") for name, array in saved.arrays.items()})
-    arrays[_SETTINGS] = np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)
+    settings = {_SETTINGS: np.frombuffer(json.dumps(saved.settings).encode(), dtype=np.uint8)}
+    arrays, packed = pack({name: np.asarray(array, order="C") for name, array in saved.arrays.items()} | settings)
     header = json.dumps(
         {"format_version": FORMAT_VERSION, "task": saved.task, "crc32": _checksum(arrays), "packed": packed}
     )
@@ -108,14 +108,15 @@ def read(path: PathLike) -> ModelState:
         header, arrays = migrate_header(header, arrays)
         if header["crc32"] is not None and header["crc32"] != _checksum(arrays):
             raise InputError("the model file is damaged: its checksum is wrong; copy or train it again", path)
+        with reporting_damage(path):
+            arrays = unpack(arrays, dict(header["packed"]))
         task, settings = str(header["task"]), json.loads(arrays.pop(_SETTINGS).tobytes())
     except safetensors.SafetensorError as error:
         raise InputError(f"not a plait model, or one that is cut off ({error})", path) from None
     except (KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):
         raise InputError("a safetensors file, but not a plait model", path) from None
-    with reporting_damage(path):
-        arrays = unpack(arrays, dict(header["packed"]))
-        if version < FORMAT_VERSION:
+    if version < FORMAT_VERSION:
+        with reporting_damage(path):
             migrate(task, settings, arrays)
     return ModelState(task, settings, arrays)
 

@@ -7,8 +7,9 @@ or `to_json` and `from_json`.
 
 import math
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import fields, is_dataclass
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -74,7 +75,7 @@ def restored(kind: Any, value: Any, name: str, saved: ModelState) -> Any:
     if issubclass(cls, Mapping):
         return {key: restored(arguments[1], member, f"{name}/{key}", saved) for key, member in value.items()}
     items = _checked(list, value, name)
-    if not (arguments[0] is str and _are_strings(items)):
+    if not (_are_strings(items) if arguments[0] is str else arguments[0] == list[str] and _are_rows(items)):
         kinds = arguments if cls is tuple and ... not in arguments else arguments[:1] * len(items)
         pairs = enumerate(zip(kinds, items, strict=True))
         items = [restored(kind, item, f"{name}/{at}", saved) for at, (kind, item) in pairs]
@@ -100,8 +101,12 @@ def _members(cls: Any) -> tuple[str, ...]:
     return getattr(cls, "_fields", ())
 
 
-def _are_strings(values: list[Any]) -> bool:
+def _are_strings(values: Iterable[Any]) -> bool:
     return set(map(type, values)) <= {str}
+
+
+def _are_rows(values: list[Any]) -> bool:
+    return set(map(type, values)) <= {list} and _are_strings(chain.from_iterable(values))
 
 
 def _checked(cls: Any, value: Any, name: str, choices: tuple[Any, ...] = ()) -> Any:
