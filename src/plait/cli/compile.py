@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +19,12 @@ _WORDS = [("The", "DET", "O", 2), ("dog", "NOUN", "O", 3), ("saw", "VERB", "O", 
 _SENTENCES = [_WORDS, _WORDS[:3], [*_WORDS, ("Lovelace", "PROPN", "I-PER", 4), (".", "PUNCT", "O", 3)]] * 2
 _CHOICES: list[dict[str, Any]] = [{"probabilities": True}, {"n_best": 2}, {"keep": True}, {"as_json": True}]
 _CHOICES += [{"forecast": 1}, *({"decode": method} for method in ("map", "dual", "matching"))]
+_VARIANTS: list[tuple[Any, ...]] = [
+    ("tagger", {"targets": [2, 3], "optimizer": "lbfgs", "epochs": 2}),
+    ("parser", {"projective": False}),
+    ("entities", {"nested": True}),
+    ("aligner", {}, "fit_text"),
+]
 # Scores this sharp leave the fast paths, for the safe ones that a rare input needs.
 _SHARP = 1e3
 
@@ -31,10 +36,18 @@ def compile_kernels(
     features: options.Features = None,
 ) -> None:
     """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
-    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for trained in _trained(Path(folder)) if model is None else [options.load(model, features)]:
-            warm_up(trained, _CHOICES)
-            note(f"compiled for the task {trained.task}")
+    from plait.kernels.compiler.ahead import compile_ahead
+
+    if model is not None:
+        with warnings.catch_warnings(action="ignore"):
+            warm_up(loaded := options.load(model, features), _CHOICES)
+        return note(f"compiled for the task {loaded.task}")
+    jobs = [*((task,) for task in plait.tasks._CLASSES), *_VARIANTS]
+    # The other cores start from the far end.
+    compile_ahead(*((compile_task, *job) for job in reversed(jobs)))
+    for job in jobs:
+        compile_task(*job)
+        note(f"compiled for the task {job[0]}")
 
 
 def _sample(task: str, folder: Path, width: int = 2) -> Path:
@@ -75,14 +88,12 @@ def _sample(task: str, folder: Path, width: int = 2) -> Path:
     return path
 
 
-def _trained(folder: Path) -> Iterator[Any]:
-    for task, name in plait.tasks._CLASSES.items():
-        sample = _sample(task, folder)
-        yield getattr(plait.tasks, name)().fit(sample, **({"target_text": sample} if task == "bilingual" else {}))
-    yield plait.tasks.Tagger([2, 3], optimizer="lbfgs", epochs=2).fit(_sample("tagger", folder))
-    yield plait.tasks.Parser(projective=False).fit(_sample("parser", folder))
-    yield plait.tasks.EntityRecognizer(nested=True).fit(_sample("entities", folder))
-    yield plait.tasks.Aligner().fit_text(_sample("aligner", folder))
+def compile_task(task: str, settings: dict[str, Any] | None = None, method: str = "fit") -> None:
+    """Train and predict on a sample."""
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        sample, model = _sample(task, Path(folder)), plait.tasks.class_of(task)(**settings or {})
+        getattr(model, method)(sample, **({"target_text": sample} if task == "bilingual" else {}))
+        warm_up(model, _CHOICES)
 
 
 def warm_up(model: Any, choices: list[dict[str, Any]]) -> None:

@@ -7,6 +7,7 @@ from rich.text import Text
 from typer import Argument
 
 import plait
+from plait.cli.compile import compile_task
 from plait.cli.display import console, note
 from plait.display.showing import printable
 
@@ -23,6 +24,10 @@ def demo(
     queries: Annotated[list[str] | None, Argument(help="Your own queries, in place of the built-in ones.")] = None,
 ) -> None:
     """Train the intent model on bundled map queries, then parse queries that it has not seen."""
+    from plait.kernels.compiler.ahead import compile_ahead
+    from plait.tasks.base import drills
+
+    compile_ahead((drills.chain_sums,), (drills.best_chains,), (compile_task, "tagger"))
     note("Training on the bundled, model-labelled map queries.")
     with as_file(files("plait.cli") / "map_queries.jsonl") as path:
         model = plait.tasks.IntentModel(epochs=12).fit(path)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 CONLLU_COLUMNS = tuple(map(str.lower, CONLLU_FIELDS))
 
+_Tokens = Sequence[tuple[range, int, int, str, str]]
 _ESCAPES = {" ": r"\s", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _SPECIAL = re.compile("[^A-Za-z0-9]")
 
@@ -31,7 +32,8 @@ def conllu_of(sentence: Doc, offsets: bool = False, probabilities: bool = False)
     notes = _word_notes(sentence, offsets, probabilities)
     if sentence.location.format == "conllu" and sentence.location.lines:
         return "\n".join([*_updated_lines(sentence, notes), ""])
-    return "\n".join([*_heading(sentence), *_new_rows(sentence, notes, offsets), "", ""])
+    tokens = list(sentence.token_rows())
+    return "\n".join([*_heading(sentence, tokens), *_new_rows(sentence, tokens, notes, offsets), "", ""])
 
 
 def document_comments(fields: Mapping[str, Any]) -> list[str]:
@@ -79,9 +81,9 @@ def _updated_lines(sentence: Doc, notes: Sequence[Sequence[str]]) -> list[str]:
     return lines
 
 
-def _heading(sentence: Doc) -> list[str]:
+def _heading(sentence: Doc, tokens: _Tokens) -> list[str]:
     """The ID and the text stay where the given comments have them."""
-    text = "".join(valid_text(token) + (" " if spaces else "") for *_, token, spaces in sentence.token_rows()).rstrip()
+    text = "".join([valid_text(token) + (" " if spaces else "") for _, _, _, token, spaces in tokens]).rstrip()
     ours = {"sent_id": f"# sent_id = {sentence.id}", "text": f"# text = {text}"}
     lines = [
         ours.pop(key, "") if (key := comment_key(line)) in ("sent_id", "text") else line for line in sentence.comments
@@ -91,11 +93,11 @@ def _heading(sentence: Doc) -> list[str]:
     return [*filter(None, lines), *ours.values()]
 
 
-def _new_rows(sentence: Doc, notes: Sequence[Sequence[str]], offsets: bool) -> Iterator[str]:
+def _new_rows(sentence: Doc, tokens: _Tokens, notes: Sequence[Sequence[str]], offsets: bool) -> Iterator[str]:
     columns = [sentence.forms, *map(sentence.column, CONLLU_COLUMNS[2:9])]
     rows, misc = list(map("\t".join, zip(*map(as_fields, columns)))), sentence.column("misc")
     yield from sentence.empty_nodes.get(0, ())
-    for words, start, end, text, spaces in sentence.token_rows():
+    for words, start, end, text, spaces in tokens:
         spacing = _spacing_notes(text, spaces, "" if words.start else sentence.spaces_before)
         if len(words) > 1:
             if offsets:

@@ -41,10 +41,13 @@ class FeatureIndex:
             move_rows(table, slice(None), both.rows(earlier.keys), len(both))
         return both
 
-    def pruned(self, *weights: Weights) -> "FeatureIndex":
-        """Without the features that training barely moved, whose rows go too. That is about half, at no cost."""
+    def pruned(self, *weights: Weights, least: float | None = None) -> "FeatureIndex":
+        """Without the features that training barely moved, whose rows go too. That is about half, at no cost.
+
+        With `least`, a feature stays only if one of its weights is that large.
+        """
         sizes = np.max([np.maximum(table.values.max(axis=1), -table.values.min(axis=1)) for table in weights], axis=0)
-        kept = sizes >= min(0.04, sizes.max(initial=0.0) / 100)
+        kept = sizes >= (min(0.04, sizes.max(initial=0.0) / 100) if least is None else least)
         for table in weights:
             move_rows(table, kept, slice(None), int(kept.sum()))
         return FeatureIndex(self.keys[kept])

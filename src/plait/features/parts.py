@@ -6,19 +6,23 @@ word or code. A feature is then the XOR of one entry for each role (tabulation h
 vector operations.
 """
 
-import itertools
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from plait.features.hashing import Hashes, mix
+from plait.features.linear import HashedScorer
 from plait.features.matrix import FeatureMatrix
 from plait.features.words import Words
-from plait.kernels import Ints, inline, kernel
+from plait.kernels import Floats, Ints, inline, kernel
+from plait.kernels.compiler.memory import prefetch
+from plait.learning.likelihood import Derived
 
 # For each fact of a code, most significant first, how many values it has.
 Code = Mapping[str, int]
+_AHEAD = 512
 
 
 @inline
@@ -35,7 +39,7 @@ class PartTemplates:
     """
     Args:
         word_roles: a letter for each role that a word fills.
-        attributes: names the columns of the matrices of word attributes that `rows` will be given.
+        attributes: names the columns of the matrices of word attributes that it will be given.
         codes: the further roles.
     """
 
@@ -46,26 +50,46 @@ class PartTemplates:
         if any(term[0] not in (*word_roles, *codes) for text in self.texts for term in text.split()):
             raise ValueError("a feature template has an unknown role")
         self._word_terms = [self._terms(role, list(attributes)) for role in word_roles]
-        self._word_roles, self._codes, self._code_tables = word_roles, codes, []
-        for role, code in codes.items():
+        self._word_roles, self._codes = word_roles, codes
+        self._code_sizes = [math.prod(code.values()) for code in codes.values()]
+        self._code_entries = np.zeros((sum(self._code_sizes) + 1, len(self.texts)), dtype=np.uint32)
+        for (role, code), entries in zip(codes.items(), np.split(self._code_entries, np.cumsum(self._code_sizes))):
             facts = np.indices(tuple(code.values()), dtype=np.uint64).reshape(len(code), -1)
-            self._code_tables.append(_hash_role(np.ascontiguousarray(facts.T), *self._terms(role, list(code))))
+            _hash_role(np.ascontiguousarray(facts.T), *self._terms(role, list(code)), entries)
 
-    def _terms(self, role: str, names: list[str]) -> tuple[Ints, Ints, Hashes]:
-        columns = [[names.index(name) for name in attributes_in([text], role)] for text in self.texts]
+    def _terms(self, role: str, names: list[str]) -> tuple[Ints, Hashes]:
+        """The template and the column of each term. All first terms come first, so that none waits for the last."""
+        terms = sorted(
+            (place, template, names.index(name))
+            for template, text in enumerate(self.texts)
+            for place, name in enumerate(attributes_in([text], role))
+        )
         seeds = np.array([zlib.crc32(f"{role} {text}".encode()) for text in self.texts], dtype=np.uint64)
-        return np.fromiter(itertools.chain(*columns), np.int64), np.cumsum(list(map(len, columns))), seeds
+        return np.array([term[1:] for term in terms], dtype=np.uint32).reshape(-1, 2), seeds
 
-    def rows(self, attributes: Hashes, parts: Ints, size: int) -> Ints:
-        """(P, templates) numbers below `size`, a power of 2. A row of `parts` is words, then codes."""
-        tables = [_hash_role(attributes, *terms) for terms in self._word_terms] + self._code_tables
-        return _combine(tuple(tables), parts, np.int32(size - 1))
+    def _entries(self, attributes: Hashes, parts: Ints) -> tuple[Ints, Ints]:
+        """A row of entries for each word and code in each role, and then zeros; and (P, roles) each part's rows."""
+        firsts = np.cumsum([0, *[len(attributes)] * len(self._word_roles), *self._code_sizes])
+        entries = np.empty((firsts[-1] + 1, len(self.texts)), dtype=np.uint32)
+        for first, terms in zip(firsts, self._word_terms):
+            _hash_role(attributes, *terms, entries[first : first + len(attributes)])
+        entries[firsts[len(self._word_roles)] :] = self._code_entries
+        return entries, np.add(parts, firsts[:-1], order="C")
+
+    def scores(self, scorer: HashedScorer, attributes: Hashes, parts: Ints) -> Derived:
+        """(P,), for parts of two to four roles: words, then codes. Only a gradient needs a table of their features."""
+        assert 2 <= parts.shape[1] <= 4
+        (entries, fillers), sums = self._entries(attributes, parts), np.empty(len(parts), dtype=np.float32)
+        _sum_weights(entries, fillers, scorer.table.values, sums)
+        return Derived(
+            sums, lambda gradient: [(scorer.scores(FeatureMatrix(_rows(entries, fillers, len(scorer)))), gradient)]
+        )
 
     def features(
         self, attributes: Hashes, parts: Ints, size: int | None = None, words: Words | None = None
     ) -> FeatureMatrix:
         """For a `HashedScorer` of this `size`, or else for an index. With the `words` themselves, they have names."""
-        rows = self.rows(attributes, parts, size or 2**31)
+        rows = _rows(*self._entries(attributes, parts), size or 2**31)
         spell = None if words is None else lambda part, column: self.spelled(column, words, parts[part])
         return FeatureMatrix(rows if size else rows.astype(np.uint64) << np.uint64(33), None, spell)
 
@@ -83,27 +107,50 @@ class PartTemplates:
         return " ".join(terms)
 
 
+def _rows(entries: Ints, fillers: Ints, size: int) -> Ints:
+    """(P, templates) numbers below `size`, a power of 2."""
+    rows = np.zeros((len(fillers), entries.shape[1]), dtype=np.uint32)
+    _combine(entries, fillers, size, rows)
+    return rows.view(np.int32)
+
+
 @kernel
-def _hash_role(attributes: Hashes, columns: Ints, ends: Ints, seeds: Hashes) -> Ints:
-    table = np.empty((len(attributes), len(seeds)), dtype=np.int32)
+def _hash_role(attributes: Hashes, terms: Ints, seeds: Hashes, entries: Ints) -> None:
+    starts, states = np.empty(len(seeds), dtype=np.uint64), np.empty(len(seeds), dtype=np.uint64)
+    for template in range(len(seeds)):
+        starts[template] = mix(seeds[template], seeds[template] << np.uint64(32))
     for row in range(len(attributes)):
-        first = 0
-        for template, end in enumerate(ends):
-            state = mix(seeds[template], seeds[template] << np.uint64(32))
-            for term in range(first, end):
-                state = mix(state, attributes[row, columns[term]])
-            table[row, template], first = np.int32(state >> np.uint64(33)), end
-    return table
+        for template in range(len(seeds)):
+            states[template] = starts[template]
+        for term in range(len(terms)):
+            states[terms[term, 0]] = mix(states[terms[term, 0]], attributes[row, terms[term, 1]])
+        for template in range(len(seeds)):
+            entries[row, template] = states[template] >> np.uint64(33)
 
 
 @kernel
-def _combine(tables: tuple[Ints, ...], parts: Ints, mask: np.int32) -> Ints:
-    rows = np.empty((len(parts), tables[0].shape[1]), dtype=np.int32)
-    for part in range(len(parts)):
-        row = rows[part]
-        row[:] = 0
-        for role, table in enumerate(tables):
-            entries = table[parts[part, role]]
-            for template in range(len(row)):
-                row[template] ^= entries[template] & mask
-    return rows
+def _combine(entries: Ints, fillers: Ints, size: int, rows: Ints) -> None:
+    for part in range(len(fillers)):
+        for role in range(fillers.shape[1]):
+            filler = fillers[part, role]
+            for template in range(rows.shape[1]):
+                rows[part, template] ^= entries[filler, template] & np.uint32(size - 1)
+
+
+@kernel
+def _sum_weights(entries: Ints, fillers: Ints, weights: Floats, sums: Floats) -> None:
+    """Most weights come from main memory, so each is asked for some parts before it is added."""
+    parts, roles = fillers.shape
+    lead, mask, zeros = _AHEAD // entries.shape[1] + 1, np.uint32(len(weights) - 1), len(entries) - 1
+    waiting, slot = np.zeros((lead, entries.shape[1]), dtype=np.uint32), 0
+    for step in range(parts + lead if parts else 0):
+        part, total = min(step, parts - 1), np.float32(0)
+        a, b = fillers[part, 0], fillers[part, 1]
+        c, d = fillers[part, 2] if roles > 2 else zeros, fillers[part, 3] if roles > 3 else zeros
+        for i in range(entries.shape[1]):
+            total += weights[waiting[slot, i]]
+            waiting[slot, i] = row = (entries[a, i] ^ entries[b, i] ^ entries[c, i] ^ entries[d, i]) & mask
+            prefetch(weights, np.int64(row))
+        if step >= lead:
+            sums[step - lead] = total
+        slot = slot + 1 if slot + 1 < lead else 0

@@ -29,6 +29,8 @@ class TemplateScorer(Scorer[Words]):
     """Each view is a set of templates, with one `IndexedScorer` for all the heads that name it."""
 
     applies_dropout = True
+    # To name its strongest features afterwards, it holds the hashes of the whole corpus all through training.
+    names_features = True
     text_norm = IndexedScorer.text_norm
 
     def __init__(
@@ -50,6 +52,8 @@ class TemplateScorer(Scorer[Words]):
         self.resources.look_up(inputs, in_training=True)
         features, self.heads = self._features(inputs), heads
         self.user_features.take_fingerprint(inputs)
+        if not self.names_features:
+            features = {view: matrix._replace(spell=None) for view, matrix in features.items()}
         return self._by_head(
             {
                 view: scorer.prepare([head for head in heads if head.view == view], features[view], training, fewest)

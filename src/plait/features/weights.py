@@ -17,8 +17,13 @@ _STEP = 1 / 64
 
 
 def zeros(*shape: int) -> Weights:
-    weights = Weights(np.zeros(shape, dtype=np.float32))
-    weights.squared_gradients = np.zeros((shape[0], 1), dtype=np.float32)
+    return _holding(np.zeros(shape, dtype=np.float32), np.zeros((shape[0], 1), dtype=np.float32))
+
+
+def _holding(values: Floats, squared_gradients: Floats | None) -> Weights:
+    """`Weights` would check and copy the values, and zeros cost no memory only until they are copied."""
+    weights = Weights(values[:0])
+    weights.values, weights.squared_gradients = values, squared_gradients
     return weights
 
 
@@ -36,7 +41,7 @@ def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
 
 
 def saved_weights(saved: ModelState, name: str, *shape: int) -> Weights:
-    weights = Weights(saved.numbers(name, shape))
+    weights = _holding(np.require(saved.numbers(name, shape), requirements="CW"), None)
     if f"{name}.squares" in saved.arrays:
         squares = np.append(_LEAST_SQUARES * (2 ** (np.arange(255) / _STEPS) - 1), np.inf).astype(np.float32)
         weights.squared_gradients = squares[saved.array(f"{name}.squares", np.uint8, shape[:1]), None]
@@ -62,12 +67,24 @@ def coarsen(weights: Weights) -> None:
 
     A constant in a row changes no choice, so each row loses its median. Then all are rounded to a small step.
     """
-    values = weights.values
-    if values.size and (largest := max(values.max(), -values.min())) > 0:
-        step = min(_STEP, 2.0 ** math.floor(math.log2(largest / 128)))
+    if step := _step_for(values := weights.values):
         for rows in (values[at : at + 4_096] for at in range(0, len(values), 4_096)):
             steps = np.rint((rows - np.sort(rows, axis=1)[:, rows.shape[1] // 2, None]) / step)
             rows[...] = np.where(np.abs(steps) > 1, steps * step, 0.0)
+
+
+def round_off(weights: Weights, step: float = 0.0) -> None:
+    """For any other weights: to a step, by default a small one, so that a file takes a few bits for each."""
+    values = weights.values
+    if step := step or _step_for(values):
+        values /= step
+        np.rint(values, out=values)
+        values *= step
+
+
+def _step_for(values: Floats) -> float:
+    largest = max(values.max(initial=0.0), -values.min(initial=0.0))
+    return min(_STEP, 2.0 ** math.floor(math.log2(largest / 128))) if largest > 0 else 0.0
 
 
 def add_shared_columns(weights: Weights, count: int) -> None:
@@ -81,6 +98,8 @@ def move_rows(weights: Weights, source: Ints | Bools | slice, target: Ints | sli
     """Make these `size` rows long, with the rows `source` at `target` and zeros elsewhere."""
 
     def moved(array: Floats) -> Floats:
+        if isinstance(target, slice) and len(rows := array[source]) == size:
+            return rows
         result = np.zeros((size, *array.shape[1:]), dtype=array.dtype)
         # Untouched zeros cost no memory, and new weights are all zeros.
         if array.any():

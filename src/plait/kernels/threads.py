@@ -34,6 +34,10 @@ def set_threads(count: int) -> int:
     return previous
 
 
+def thread_count() -> int:
+    return _count
+
+
 @cache
 def _pool(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "plait", initializer=lambda: setattr(_this_thread, "is_worker", True))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -123,7 +124,7 @@ def as_running_text(sentences: Iterable[Doc]) -> Iterator[Doc]:
     """
     at, taken = 0, set[str]()
     for number, given in enumerate(filter(len, sentences), 1):
-        columns = {name: [label or "_" for label in given.column(name)] for name in CONLLU_COLUMNS[2:]}
+        columns = {name: [sys.intern(label or "_") for label in given.column(name)] for name in CONLLU_COLUMNS[2:]}
         columns |= {name: list(map(valid_text, columns[name])) for name in ("lemma", "misc")}
         sentence = with_text(given.replace(forms=list(map(valid_text, given.forms)), columns=columns), valid_text)
         sentence.location = given.location._replace(lines=())

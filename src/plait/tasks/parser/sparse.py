@@ -13,7 +13,7 @@ from plait.features.parts import PartTemplates, attributes_in
 from plait.features.resources import Resources
 from plait.features.scorer import Head, Reasons
 from plait.features.user_features import UserFeatures
-from plait.features.weights import MOST_WEIGHTS, hash_table_size, zeros
+from plait.features.weights import MOST_WEIGHTS, hash_table_size, round_off, zeros
 from plait.features.words import Batch, Words
 from plait.graph.variables import Variables
 from plait.kernels import Bools, Ints
@@ -36,8 +36,8 @@ _ROLES = {
     "labels": ("hdglmrpn", parts.ARC_CODES),
 }
 _LABEL_MARGIN = 2.0
-# Training keeps more arcs than prediction does, as rivals to learn from.
-_PRUNING_RATIO, _PRUNING_RATIO_IN_TRAINING = 100.0, 300.0
+# At 100, dev LAS falls by 0.25 on English and on Hungarian, and arcs are overconfident.
+_PRUNING_RATIO = 300.0
 
 
 @dataclass(eq=False)
@@ -95,8 +95,8 @@ class SparseScorer(TreeScorer):
 
     def score(self, kind: str, batch: Sentences, positions: Ints, roles: Ints) -> TracedScores:
         table = self.pruner if kind == "pruner" and self.pruner else self.arcs
-        first, *others = map(table.scores, self._features(kind, batch, roles, len(table)))
-        return summed(first, *others) if others else first
+        of_user = map(table.scores, _user_features(batch, roles) if kind in ("pruner", "arcs") else ())
+        return summed(self._parts[kind].scores(table, batch.attributes, roles), *of_user)
 
     def relation_scores(self, batch: Sentences, heads: Ints) -> tuple[Ints, TracedScores]:
         positions, features = self._relation_features(batch, heads)
@@ -120,7 +120,8 @@ class SparseScorer(TreeScorer):
         allowed = np.zeros((1, sentence.lengths[0] + 1, sentence.lengths[0] + 1), dtype=bool)
         allowed[0, head, word] = True
         positions, roles = parts.arcs(allowed, sentence)
-        features = self._features("arcs", sentence, roles, len(self.arcs))
+        of_templates = self._parts["arcs"].features(sentence.attributes, roles, len(self.arcs), sentence.words)
+        features = [of_templates, *_user_features(sentence, roles)]
         more = (([REASON], traced.scores[None]) for traced in self.more_arc_scores(sentence, positions))
         names, added = zip(*(self.arcs.reasons(group)[0] for group in features), *more)
         return [name for group in names for name in group], np.concatenate(added)
@@ -132,15 +133,6 @@ class SparseScorer(TreeScorer):
         if self.embedded:
             reasons = with_reasons(reasons, self.embedded.relations.reasons(ends(sentence, positions)))
         return [reasons[arc] for arc in np.argsort(positions[2])]
-
-    def _features(self, kind: str, batch: Sentences, roles: Ints, size: int) -> list[FeatureMatrix]:
-        """The user's features of each end of an arc are joined with its direction and the other end's tag."""
-        groups = [self._parts[kind].features(batch.attributes, roles, size, batch.words)]
-        if batch.user_features and kind in ("pruner", "arcs"):
-            head, word = roles[:, 0], roles[:, 1]
-            groups.append(batch.user_features.in_role("h", head, conjoin(batch.tags[word], head < word)))
-            groups.append(batch.user_features.in_role("d", word, conjoin(batch.tags[head], head < word)))
-        return groups
 
     def _relation_features(self, batch: Sentences, heads: Ints) -> tuple[Ints, FeatureMatrix]:
         positions, roles = parts.arcs(parts.arcs_of(heads), batch)
@@ -172,7 +164,8 @@ class SparseScorer(TreeScorer):
         if (user := sentences.user_features) and user.strengths is not None:
             of_templates = np.ones((len(known), len(self.templates["labels"])), dtype=np.float32)
             strengths = np.hstack([of_templates, user.strengths[known]])
-        score = self.labeller.prepare([Head(labels)], FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2)
+        heads = [Head(labels, is_choice=True)]
+        score = self.labeller.prepare(heads, FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2)
         del keys
         scorings, weights = [score], list(self.labeller.weights)
         if self.embedded:
@@ -210,9 +203,19 @@ class SparseScorer(TreeScorer):
                 around_gold = Candidates(parts.consistent_arcs(batch.lengths, right))
                 right = self.graph(batch, gold.projective, around_gold, kind="pruner")["tree"].argmax
             at_both_levels = np.stack([right, right], axis=2)[..., None]
-            return np.concatenate([likely_heads(tree, _PRUNING_RATIO_IN_TRAINING), at_both_levels], axis=3).astype(
-                np.int16
-            )
+            return np.concatenate([likely_heads(tree, _PRUNING_RATIO), at_both_levels], axis=3).astype(np.int16)
 
         learn(self.pruner.weights, lesson, sentences.lengths**2, training=training, progress=progress)
+        round_off(self.pruner.table)
         gold.candidates = sentences.gather(candidates)
+
+
+def _user_features(batch: Sentences, roles: Ints) -> list[FeatureMatrix]:
+    """Those of each end of an arc, joined with its direction and the other end's tag."""
+    if not batch.user_features:
+        return []
+    head, word = roles[:, 0], roles[:, 1]
+    return [
+        batch.user_features.in_role("h", head, conjoin(batch.tags[word], head < word)),
+        batch.user_features.in_role("d", word, conjoin(batch.tags[head], head < word)),
+    ]

@@ -12,9 +12,12 @@ from plait.data.marks import Marks
 from plait.data.options import ReadOptions
 from plait.data.treebanks.conllu import check_labels, given_heads
 from plait.errors import InputError
+from plait.features.weights import round_off
 from plait.kernels import Bools, Ints
+from plait.kernels.compiler.ahead import compile_ahead
 from plait.learning import batches
 from plait.learning.settings import Training
+from plait.tasks.base import drills
 from plait.tasks.base.batch import Encoded, Evidence, TaskBatch, TaskPosterior
 from plait.tasks.base.options import MOST_STATES, Options
 from plait.tasks.base.saving import require_shape
@@ -49,7 +52,7 @@ class TreeTask(Task):
 
     output_format = "conllu"
     examples_are = "sentences with a HEAD"
-    batch_cells = 20_000
+    batch_cells = 50_000
 
     labels: list[str] = learnt([])
     # (2, labels): whether each may go on an arc from a word, and on one from the root.
@@ -82,6 +85,8 @@ class TreeTask(Task):
         if docs.options.checkpoint is not None and not self.encoding:
             raise InputError("a checkpoint file is for a model with an encoder")
         self.learn(docs, self.initialize(docs), docs.progress if self.encoding else in_stage("arcs", docs.progress))
+        if self.sparse:
+            round_off(self.sparse.arcs.table)
 
     def add_labels(self, docs: TrainingData, fallback: str) -> None:
         """The `fallback` is the one label of a treebank that has none."""
@@ -102,6 +107,7 @@ class TreeTask(Task):
         self.usage = gold.usage() | np.pad(self.usage, [(0, 0), (0, len(self.labels) - self.usage.shape[1])])
         self.usage[~self.usage.any(axis=1)] = True
         self.is_projective = gold.projective
+        self._compile_ahead()
         self.scorer.prepare(gold, self.labels, self.examples, self.training.seed, docs.progress)
         return replace(
             self.tree_data(docs, sentences, keep=False), gold=gold, answers=int(np.count_nonzero(gold.heads >= 0))
@@ -214,6 +220,10 @@ class TreeTask(Task):
         extras = encoder | self.resources.describe() | self.user_features.describe()
         return {"projective": self.is_projective, "labels": self.labels, **extras}
 
+    def _compile_ahead(self) -> None:
+        wanted = drills.tree_sums, drills.best_trees, *([drills.loops] if self.scorer.is_second_order else [])
+        compile_ahead(*((drill, self.is_projective) for drill in wanted))
+
     def check(self) -> None:
         if self.sparse and self.sparse.embedded:
             width = self.resources.embedder.width if self.resources.embedder else 0
@@ -224,3 +234,4 @@ class TreeTask(Task):
         )
         if named != len(self.labels) or self.usage.dtype != bool or bool(self.neural) != bool(self.encoding):
             raise ValueError("the scorer is not that of the model's labels")
+        self._compile_ahead()

@@ -134,9 +134,7 @@ class SparseCoupler(Coupler):
 
         rivals = np.nonzero((lattice.tags >= 0) & lattice.is_ambiguous[..., None])
         roles = np.stack([rows[rivals], lattice.standing[rivals]], axis=1)
-        standing = scattered(
-            table.scores(self._of_standing.features(attributes, roles, len(table))), rivals, lattice.scores
-        )
+        standing = scattered(self._of_standing.scores(table, attributes, roles), rivals, lattice.scores)
         graph = JointGraph.of(trees, lattice, tagged)
         graph.add((standing, graph.chain))
         graph.couple(trees.positions, gain, with_likeliest=False)

@@ -129,6 +129,7 @@ class Pipeline(PipelineSettings, TreeTask):
         if isinstance(self.coupler, SparseCoupler):
             proposed = self.coupler.tagger.fit(words, gold, self.examples, seed, docs.progress)
             sentences, known = self.coupler.with_proposals(words, proposed)
+            del proposed
         else:
             sentences, known = self.coupler.read(words, np.full((len(gold), len(COLUMNS)), -1))
         trees = self.gold_data(docs, sentences, projective=None)

@@ -32,6 +32,7 @@ from plait.tasks.pipeline.typography import whole_tokens
 from plait.tasks.pipeline.units import ATTRIBUTES, LINE, NOTHING, PARAGRAPH, KnownTokens, Units, bounds_of, within
 
 _STATES = ["begin", "middle", "end", "single", "end of sentence", "single, end of sentence"]
+_HEAD = Head(_STATES, is_choice=True)
 _OPENS, _CLOSES, _STOPS = (np.isin(np.arange(6), states) for states in ([0, 3, 5], [2, 3, 4, 5], [4, 5]))
 _POSSIBLE = np.where(_CLOSES[:, None] == _OPENS, 0.0, -np.inf)
 # In training, what a wrong state must lose by: for the end of a token, for that of a sentence, and for missing that.
@@ -99,7 +100,7 @@ class Passages(Encoded):
 
 
 def _restored_scorer(_: Any, saved: ModelState) -> TemplateScorer:
-    return TemplateScorer.from_saved(saved, [Head(_STATES)], 1, Resources(), ATTRIBUTES)
+    return TemplateScorer.from_saved(saved, [_HEAD], 1, Resources(), ATTRIBUTES)
 
 
 @dataclass(eq=False)
@@ -136,7 +137,8 @@ class Segmenter(Stage):
         self.examples += len(sizes)
         training = default_training(self.examples, False, 1_200, 4)
         self.training = replace(training, epochs=min(training.epochs, 20), seed=self.training.seed)
-        scoring = self.scorer.prepare([Head(_STATES)], units.words(is_last, self.known, closes), self.training)
+        self.scorer.names_features = False
+        scoring = self.scorer.prepare([_HEAD], units.words(is_last, self.known, closes), self.training)
         return Passages(docs, sizes, units, scoring, _COSTS[gold], gold)
 
     def encode(self, docs: list[Doc], options: Options) -> Passages:

@@ -10,7 +10,7 @@ from plait.features.hashing import ABSENT, Hashes, Strings
 from plait.features.linear import HashedScorer
 from plait.features.matrix import FeatureMatrix, conjoin
 from plait.features.normalizer import Normalizer
-from plait.features.weights import hash_table_size, zeros
+from plait.features.weights import hash_table_size, round_off, zeros
 from plait.graph.variables import Variables
 from plait.kernels import Ints
 from plait.learning.settings import Training
@@ -34,6 +34,8 @@ class Stage(Task):
         self.normalizer, self.training = normalizer, Training(seed=seed)
         if len((encoded := self.initialize(run)).sizes):
             self.learn(run, encoded)
+            if isinstance(self, Chooser):
+                round_off(self.scorer.table)
         self.is_trained = True
 
     def metrics(self, options: Options) -> UDMetric:

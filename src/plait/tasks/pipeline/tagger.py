@@ -23,7 +23,7 @@ from plait.features.scorer import Head, Reasons, Scoring
 from plait.features.template_scorer import TemplateScorer
 from plait.features.templates import Templates, tagging_templates
 from plait.features.user_features import FeatureFunction
-from plait.features.weights import hash_table_size, zeros
+from plait.features.weights import hash_table_size, round_off, zeros
 from plait.features.words import Batch, LookedUp, Words
 from plait.graph.variables import Variables
 from plait.kernels import Floats, Ints
@@ -117,8 +117,10 @@ class CascadeTagger:
         """Returns the proposals for the training data. `examples` counts those of earlier runs too."""
         training = default_training(examples, False, 1_000, 3)
         training = replace(training, epochs=min(training.epochs, 6), batch_size=2 * training.batch_size, seed=seed)
+        self.proposer.names_features = False
         fit_proposer = self._continue_proposer if self.proposer.heads else self._jackknife_proposer
         lattice = self._lattice(words, *fit_proposer(words, gold, training, progress))
+        round_off(self.proposer.weights[0])
         self.lexicon = self.lexicon.joined(Lexicon.of(words.attribute("word"), gold, self.tags))
         corpus = self._attributes.encode(self.rooted(words), lattice.tags[:, 0])
         right = self.tags.nearest(lattice.tags, np.insert(gold, words.starts, len(self.tags)))
@@ -129,6 +131,7 @@ class CascadeTagger:
 
         brief = replace(training, epochs=2, learning_rate=0.05, l2=1.0)
         learn(self.chain.weights, lesson, corpus.lengths, training=brief, progress=in_stage("tags", progress))
+        round_off(self.chain.table)
         return lattice
 
     def _jackknife_proposer(
@@ -143,7 +146,8 @@ class CascadeTagger:
             entries[folds == fold] = of_others.look_up(hashes[folds == fold])
         score = self.proposer.prepare([Head(self.tags.atoms)], _with_entries(words, entries), training, fewest=2)
         tables = self.proposer.weights
-        totals = [np.zeros_like(table.values) for table in tables]
+        # These are the largest arrays of a pipeline's training, and the mean is rounded anyway.
+        means = [np.zeros(table.values.shape, dtype=np.float16) for table in tables]
         proposed, logs = np.zeros((len(gold), _PROPOSALS), dtype=np.int64), np.zeros((len(gold), _PROPOSALS))
         with self.proposer.learning():
             for fold in range(used):
@@ -158,9 +162,12 @@ class CascadeTagger:
                     progress=in_stage(f"tags, fold {fold + 1}", progress),
                 )
                 proposed[held_out], logs[held_out] = self._proposals(score, held_out, np.full((len(held_out), 3), -1))
-                totals = [total + table.values for total, table in zip(totals, tables)]
-            for table, total in zip(tables, totals):
-                table.values[...] = total / used
+                for table, mean in zip(tables, means):
+                    table.values /= used
+                    mean += table.values
+            del mean
+            for table in tables:
+                table.values[...] = means.pop(0)
         for table in tables:
             table.forget_gradients()
         return proposed, logs
@@ -234,11 +241,11 @@ class CascadeTagger:
         live, is_open = lattice.tags >= 0, lattice.is_ambiguous
         places = np.nonzero(live & is_open[..., None])
         roles = np.stack([rows[places], lattice.standing[places]], axis=1)
-        of_words = self.chain.scores(self._of_words.features(attributes, roles, len(self.chain)))
+        of_words = self._of_words.scores(self.chain, attributes, roles)
         matters = (is_open[:, :-1] | is_open[:, 1:])[..., None, None]
         item, t, a, b = steps = np.nonzero(live[:, :-1, :, None] & live[:, 1:, None] & matters)
         roles = np.stack([rows[item, t, a], rows[item, t + 1, b]], axis=1)
-        of_steps = self.chain.scores(self._of_steps.features(attributes, roles, len(self.chain)))
+        of_steps = self._of_steps.scores(self.chain, attributes, roles)
         emission, transition = (
             scattered(of_words, places, lattice.scores),
             scattered(of_steps, steps, lattice.steps[:, 1:]),
