@@ -8,6 +8,7 @@ from .data.conversion import write as write
 from .data.doc import Doc as Doc
 from .errors import InputError as InputError
 from .factors.all_on import AllOn as AllOn
+from .factors.automaton import Precedes as Precedes
 from .factors.chain import Chain as Chain
 from .factors.dependency_tree import DependencyTree as DependencyTree
 from .factors.fertility import AtMostOne as AtMostOne

@@ -90,12 +90,10 @@ def test_gradients_reach_the_scores():
 
 
 def test_what_is_not_supported_raises():
-    tags, flags = plait.Variables(np.zeros((1, 2, 3))), plait.Booleans(np.zeros((1, 2)))
+    tags = plait.Variables(np.zeros((1, 2, 3)))
     for misuse in (
         lambda: plait.Table(np.zeros(2), tags.equals(0)),
         lambda: plait.Chain(tags.equals(0), np.zeros((2, 2))),
-        lambda: plait.AtMostOne(tags.equals(0), axis=1),
-        lambda: plait.AtMostOne(flags.equals(0), axis=1),
         lambda: plait.AllOn(0.0, tags.equals(0), tags),
     ):
         with pytest.raises(TypeError, match=r"equals|Booleans"):

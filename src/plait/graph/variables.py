@@ -106,7 +106,8 @@ class Variables:
     def equals(self, state: ArrayLike) -> "Indicators":
         """Booleans that are on where these variables have `state`: an integer, or an array that broadcasts with them.
 
-        They go in `AllOn`, `observe`, and a result's `marginals` and `decode`; anything else raises TypeError.
+        They go in `AllOn`, `Fertility` and its kin, `Precedes`, `observe`, and a result's `marginals` and `decode`;
+        anything else raises TypeError.
 
         Raises:
             ValueError: a state is out of range (none is read in padding), or the shapes do not broadcast.
@@ -187,8 +188,8 @@ class Indicators(Variables):
     def rows(self) -> Ints:
         # Whatever reads rows takes them for whole variables, and would ignore the state.
         raise TypeError(
-            "the result of equals goes only in AllOn, observe, decode and marginals, and no gradient passes through "
-            "its marginals; use the variables themselves here"
+            "the result of equals goes only in AllOn, constraints, observe, decode and marginals, and no gradient "
+            "passes through its marginals; use the variables themselves here"
         )
 
     def __getitem__(self, index: Any) -> Self:

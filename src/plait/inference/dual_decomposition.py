@@ -10,6 +10,7 @@ the messages to its variables follow the subgradient.
 
 import numpy as np
 
+from plait.factors.automaton import as_product
 from plait.graph.algorithm import algorithm
 from plait.graph.factor_graph import FactorGraph, as_graph
 from plait.graph.posterior import Assignment
@@ -56,7 +57,7 @@ def dual_decomposition(graph: FactorGraph, max_iterations: int = 200, tolerance:
         >>> plait.dual_decomposition(pair).decode(y)
         array([[0, 1]])
     """
-    graph = as_graph(graph)
+    graph = as_product(as_graph(graph))
     check_stopping(max_iterations, tolerance)
     state, active = _Dual(graph), np.ones(graph.items, dtype=bool)
     bound, last, rate = np.full(graph.items, np.inf), np.full(graph.items, np.inf), np.ones(graph.items)

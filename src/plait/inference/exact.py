@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from plait.factors.automaton import as_product
 from plait.graph.algorithm import algorithm
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph, as_graph
@@ -117,7 +118,7 @@ def _solvers(
     graph: FactorGraph, memory_limit: int, negligible: float = NEGLIGIBLE
 ) -> tuple[FactorGraph, list[_Solver]]:
     """The graph, with chains as tables where conditioning would cost too much, and a solver for each of its parts."""
-    solvers: list[_Solver] = []
+    graph, solvers = as_product(graph), list[_Solver]()
     for part in _connected_parts(graph):
         try:
             solvers.append(Cases.of(graph, part, negligible) or _solver(graph, part, memory_limit))

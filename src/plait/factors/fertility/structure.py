@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from plait.caching import cached_property
+from plait.factors.automaton import counter
 from plait.factors.fertility import counting
 from plait.graph.arrays import can_broadcast, expectation, sum_to_shape, support, weigh
 from plait.graph.circuit import Circuit
 from plait.graph.factor import Summary
 from plait.graph.structure import Solution, Structure, Wanted
-from plait.graph.variables import Booleans
+from plait.graph.variables import Booleans, Indicators
 from plait.kernels import Floats, Ints
 from plait.kernels.threads import spread
 
@@ -24,7 +26,8 @@ class Fertility(Structure):
     Padding is left out of a line, and a line that is all padding is absent. A configuration is 0 or 1 for each Boolean.
 
     Args:
-        links: `Booleans` (B, ...), or their log-odds.
+        links: `Booleans` (B, ...), or their log-odds. With `variables.equals(k)` the result is a table, whose
+            marginals are those of its `counts` (C,).
         counts: the scores of 0, 1, ..., C - 1 Booleans on. (C,), or the shape of `links` without `axis` and then C,
             where an axis of size 1 is shared.
         open_ended: the last score also holds for every larger count. Otherwise those are forbidden.
@@ -41,9 +44,16 @@ class Fertility(Structure):
     parameter_names = ("counts",)
     counts: Floats
     counts_marginals: Floats
+    # Those that a subclass supplies, before the caller's arguments.
+    _fixed: tuple[Any, ...] = ()
+
+    def __new__(cls, links: Any = None, *arguments: Any, **named: Any) -> Any:
+        if isinstance(links, Indicators):
+            return counter(links, *cls._fixed, *arguments, **named)
+        return super().__new__(cls)
 
     def __init__(
-        self, links: Booleans | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
+        self, links: Booleans | Indicators | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
     ) -> None:
         shape = tuple(np.shape(links))
         self.axis, self.open_ended = normalize_axis_index(axis, len(shape)), bool(open_ended)
@@ -144,24 +154,28 @@ class Fertility(Structure):
 
 
 class AtMostOne(Fertility):
-    """At most one Boolean is on in each line along `axis`. `links` are `Booleans` (B, ...), or their log-odds.
+    """At most one Boolean is on in each line along `axis`. `links` are as for `Fertility`.
 
     Example:
         >>> plait.AtMostOne(np.zeros((1, 3))).marginals
         array([[0.25, 0.25, 0.25]])
     """
 
-    def __init__(self, links: Booleans | ArrayLike, axis: int = -1) -> None:
-        super().__init__(links, [0.0, 0.0], axis)
+    _fixed = ([0.0, 0.0],)
+
+    def __init__(self, links: Booleans | Indicators | ArrayLike, axis: int = -1) -> None:
+        super().__init__(links, self._fixed[0], axis)
 
 
 class ExactlyOne(Fertility):
-    """Exactly one Boolean is on in each line along `axis`. `links` are `Booleans` (B, ...), or their log-odds.
+    """Exactly one Boolean is on in each line along `axis`. `links` are as for `Fertility`.
 
     Example:
         >>> plait.ExactlyOne(np.zeros((1, 2))).marginals
         array([[0.5, 0.5]])
     """
 
-    def __init__(self, links: Booleans | ArrayLike, axis: int = -1) -> None:
-        super().__init__(links, [-np.inf, 0.0], axis)
+    _fixed = ([-np.inf, 0.0],)
+
+    def __init__(self, links: Booleans | Indicators | ArrayLike, axis: int = -1) -> None:
+        super().__init__(links, self._fixed[0], axis)
