@@ -46,6 +46,11 @@ TARGETS = {
         ("500", "Seconds", "≤ 30"),
         *(("Ten", cost, "≤ 10 × 500") for cost in ("Seconds", "Memory (MB)")),
     ],
+    "Constraints": [
+        ("(cora|addresses) / 50", "Fewer errors (%)", "≥ 15"),
+        ("(cora|addresses) / 300", "Fewer errors (%)", "≥ 10"),
+        ("addresses|snips", "Time of one text", "≤ 1.5"),
+    ],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "Calibration": [(r".* / wnut17 /", "Worst", "≤ 5"), (r"(?!.*wnut17)", "Worst", "≤ 3")],
     "UD Hungarian": [

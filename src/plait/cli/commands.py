@@ -29,6 +29,7 @@ from plait.errors import InputError
 from plait.tasks.base.options import Options
 
 _PREDICTING = ["column", "tokenized", "presegmented", "line_breaks", "offsets", "document", "decode", "keep", "n_best"]
+_PREDICTING += ["fields"]
 _PREDICTING += ["probabilities", "as_json", "html", "threshold", "scores", "target_text", "forecast", "links_out"]
 _SCORING = ["column", "strict", "confusion", "errors", "labels", "decode", "threshold"]
 _SCORING += ["target_text", "links", "link_base"]

@@ -11,7 +11,7 @@ from plait.data.annotations import label_studio
 from plait.data.annotations.brat import brat_files, read_brat
 from plait.data.annotations.query_folder import is_query_folder, read_query_folder
 from plait.data.annotations.rasa import rasa_files
-from plait.data.annotations.sheets import write_sheet
+from plait.data.annotations.sheets import write_fields, write_sheet
 from plait.data.doc import Doc
 from plait.data.files import PathLike, Source, extension, files_in, is_path
 from plait.data.given import as_inputs
@@ -74,6 +74,7 @@ FORMATS = {
     "jsonl": Format(outputs.JSON_LINES, texts.read_json, _write_json_lines, _ALL),
     "json": Format(outputs.JSON, texts.read_json, lambda items, _: json_array(_records(items)), _ALL),
     "table": Format(outputs.TABLE, texts.read_table, write_sheet, (*_OF_TEXTS, *_OF_WORDS)),
+    "fields": Format(outputs.TABLE, None, write_fields),
     "html": Format(outputs.HTML, None, _write_page, (*_ALL, COMMENTS)),
     "columns": Format(
         outputs.COLUMNS,

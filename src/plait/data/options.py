@@ -59,9 +59,13 @@ class ReadOptions(NamedTuple):
 
 
 class WriteOptions(NamedTuple):
-    """`offsets` are those of words in CoNLL-U, `scores` those of pairs, and `ending` is that of the output's name."""
+    """`offsets` are those of words in CoNLL-U, `scores` those of pairs, and `ending` is that of the output's name.
+
+    `types` are those of spans that each have a column.
+    """
 
     probabilities: bool = False
     offsets: bool = False
     scores: bool = False
     ending: str = ""
+    types: Sequence[str] = ()

@@ -19,6 +19,7 @@ class TagCounts:
         self.scheme, self.strict = scheme, scheme if strict else None
         self.counts, self.of_tags, self.of_spans = LabelCounts(), Calibration(), Calibration()
         self.pairs: Counter[tuple[str, str]] = Counter()
+        self.sentences: Counter[bool] = Counter()
 
     def add(self, gold: list[str], predicted: Doc, column: str) -> bool:
         """Returns whether all of it is right."""
@@ -30,7 +31,8 @@ class TagCounts:
         if confidence := predicted.predicted.get(column):
             self.of_tags.add(confidence.probabilities, map(str.__eq__, tags, gold))
             self.of_spans.add(confidence.span_probabilities or (), map(wanted.__contains__, answers))
-        return set(answers) == wanted
+        self.sentences[is_right := set(answers) == wanted] += 1
+        return is_right
 
     def report(self, confusion: bool = False) -> Report:
         """Spans are confused word by word, by their types."""
@@ -41,6 +43,7 @@ class TagCounts:
         return {
             "accuracy": percent(right, self.pairs.total()),
             **(self.counts.overall() if self.scheme else {}),
+            **({"record_accuracy": percent(self.sentences[True], self.sentences.total())} if self.scheme else {}),
             **self.of_tags.report(),
             **self.of_spans.report("span_calibration_error"),
             "labels": self.counts.by_label(),

@@ -50,6 +50,7 @@ class SpanMetric(Metric):
         return {
             "texts": len(self.pairs),
             **counts.overall(),
+            "record_accuracy": percent(self.all_right, len(self.pairs)),
             **calibration.report("span_calibration_error"),
             "labels": counts.by_label(),
             **({"confusion": confusion_matrix(confused)} if self.confusion else {}),
@@ -86,6 +87,9 @@ class IntentMetric(SpanMetric):
     def figures(self) -> Report:
         of_slots, total = super().figures(), len(self.pairs)
         by_word = self.tags.report(self.confusion) if self.tags.pairs else {}
+        for figures in (of_slots, by_word):
+            # A query is wholly right only with its intent, which is the joint accuracy.
+            figures.pop("record_accuracy", None)
         right = sum(count for (wanted, answer), count in self.intents.items() if wanted == answer)
         in_scope = [predicted.in_scope for _, predicted in self.pairs if predicted.in_scope is not None]
         return {

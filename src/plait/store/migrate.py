@@ -73,7 +73,7 @@ def _labeller(settings: Settings, arrays: Arrays, **parameters: Any) -> None:
         parameters |= {"encoder": scorer["name"], "freeze": scorer["freeze"]}
     _task(settings, arrays, miss_cost=settings["miss_cost"], **parameters)
     _no_known_words(settings, arrays)
-    _fill(settings, miss_costs=[], couplings=[])
+    _fill(settings, miss_costs=[], couplings=[], field_constraints=None)
 
 
 def _no_known_words(settings: Settings, arrays: Arrays) -> None:
@@ -106,7 +106,7 @@ def _hmm(settings: Settings, arrays: Arrays) -> None:
     _no_known_words(settings, arrays)
     earlier = {name: f"earlier.{name}" for name in tables} if "earlier.first" in arrays else None
     settings |= {"counts": {name: name for name in tables}, "earlier": earlier}
-    settings |= {"tagsets": [settings.pop("tagset")], "couplings": [], "miss_costs": []}
+    settings |= {"tagsets": [settings.pop("tagset")], "couplings": [], "miss_costs": [], "field_constraints": None}
 
 
 def _span_labeller(settings: Settings, arrays: Arrays, **parameters: Any) -> None:

@@ -44,7 +44,11 @@ Gazetteer = Annotated[
 ]
 Rules = Annotated[
     "rules.GivenRules",
-    Flag("Patterns and lists of names: they label texts that have no labels, and are features.", "FILE"),
+    Flag("Patterns and names, which label texts that have no labels and are features; and constraints.", "FILE"),
+]
+Constraints = Annotated[
+    bool,
+    Flag("Find what holds of whole texts, such as that a field occurs once.", name="--constraints/--no-constraints"),
 ]
 Coupling = Literal["bp", "mean-field", "independent"]
 
@@ -76,8 +80,13 @@ class TaggerSettings(ColumnSettings):
     vectors: Vectors = None
     gazetteer: Gazetteer = None
     embedder: Embedder = None
+    rules: Annotated[
+        "rules.GivenRules", Flag("Constraints on the spans, and patterns and names as features.", "FILE")
+    ] = None
+    constraints: Constraints = True
 
     task = "tagger"
+    file_options = ("fields",)
 
 
 @dataclass(eq=False)
@@ -133,13 +142,14 @@ class EntitySettings(TaskSettings):
     gazetteer: Gazetteer = None
     embedder: Embedder = None
     rules: Rules = None
+    constraints: Constraints = True
 
     task = "entities"
     training_data = "JSON or JSON Lines with offsets or tags, a folder of brat files, or columns."
     fit_options = ("checkpoint", "labels", "unknown", "either")
     predict_options = ("threshold", "keep", "n_best")
     evaluate_options = ("threshold", "confusion", "errors", "labels")
-    file_options = ("document",)
+    file_options = ("document", "fields")
 
 
 @dataclass(eq=False)
@@ -157,12 +167,14 @@ class IntentSettings(TaskSettings):
     gazetteer: Gazetteer = None
     embedder: Embedder = None
     rules: Rules = None
+    constraints: Constraints = True
 
     task = "intent"
     training_data = "A folder of seq.in, seq.out and label, JSON Lines, or Rasa's YAML."
     fit_options = ("checkpoint", "unknown", "either", "unlabelled")
     predict_options = ("tokenized", "keep", "n_best", "threshold")
     evaluate_options = ("strict", "confusion", "errors")
+    file_options = ("fields",)
 
 
 @dataclass(eq=False)

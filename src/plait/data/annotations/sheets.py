@@ -15,6 +15,8 @@ from plait.data.doc import Doc
 from plait.data.location import SheetRow, SourceLocation
 from plait.data.measurements.tables import Row, parse_table
 from plait.data.options import WriteOptions
+from plait.data.spans import Span
+from plait.data.tokens import over_characters
 from plait.data.views import as_record
 from plait.display.showing import as_text_cell, from_text_cell
 from plait.errors import InputError
@@ -91,6 +93,26 @@ def write_sheet(items: Iterable[Any], options: WriteOptions) -> Iterator[str]:
     yield _line([*header, *keys[len(header) :]], delimiter)
     for row in itertools.chain(opening, rows):
         yield _line([row.get(key, absent) for key in keys], delimiter)
+
+
+def write_fields(docs: Iterable[Doc], options: WriteOptions) -> Iterator[str]:
+    """A row for each text, with a column for each type and then any intent. A type's several spans share a cell."""
+    docs, delimiter = (doc for doc in docs if not doc.is_filler), "\t" if options.ending == ".tsv" else ","
+    opening = list(itertools.islice(docs, 1) if options.types else docs)
+    types = options.types or sorted({span.type for doc in opening for span in doc.spans})
+    has_intent = any(doc.intent is not None for doc in opening)
+    yield _line(["text", *types, *(["intent"] if has_intent else [])], delimiter)
+    for doc in itertools.chain(opening, docs):
+        cells: dict[str, list[str]] = {kind: [] for kind in types}
+        for start, end, kind in _spans_of(doc):
+            cells.get(kind, []).append(doc.text[start:end])
+        yield _line([doc.text, *map("; ".join, cells.values()), *([doc.intent] if has_intent else [])], delimiter)
+
+
+def _spans_of(doc: Doc) -> Sequence[Span]:
+    """A tagger's are in the first column that it filled."""
+    column = None if {"spans", "intent"} & doc.predicted.keys() else next(iter(doc.predicted), None)
+    return over_characters(doc.column(column), doc.offsets or []) if column else doc.spans
 
 
 def _is_as_read(doc: Doc) -> bool:

@@ -91,6 +91,7 @@ class Options:
     # How they are written.
     as_json: Annotated[bool, Flag("Write JSON Lines, with probabilities.", name="--json")] = False
     html: Annotated[bool, Flag("Write a page of spans, shaded by probability.")] = False
+    fields: Annotated[bool, Flag("Spans: write CSV, with a row for each text and a column for each type.")] = False
     offsets: Annotated[bool, Flag("Pipeline: add where each word is in the text.")] = False
     scores: Annotated[bool, Flag("Aligner: start each line with how well the pair translates, 0 to 1.")] = False
     forecast: Annotated[int, Flag("Linear system: add N rows ahead of each series.", "N", min=1, max=10**6)] = 0
@@ -108,6 +109,8 @@ class Options:
             check_share(self.threshold)
         if self.html and (self.as_json or self.n_best):
             raise InputError("--html cannot go with --json or --n-best")
+        if self.fields and (self.html or self.as_json or self.n_best):
+            raise InputError("--fields cannot go with --html, --json or --n-best")
 
     @property
     def marks(self) -> Marks:

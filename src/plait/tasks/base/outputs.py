@@ -25,6 +25,8 @@ def plan(task: Any, source: PathLike, output: PathLike, options: Options) -> tup
     content = outputs.CONLLU if form == "columns" and _may_be_conllu(source) else FORMATS[form].content
     if options.html or options.as_json or options.n_best:
         form = "html" if options.html else "json" if named == "json" else "jsonl"
+    elif options.fields:
+        form = "fields"
     elif named in _GENERAL and extension(output) not in content.endings:
         form = named
     outputs.check_ending(output, content if form == task.output_format else FORMATS[form].content)
@@ -37,6 +39,7 @@ def plan(task: Any, source: PathLike, output: PathLike, options: Options) -> tup
         if str(links) == str(output) or outputs.is_among(links, [output]):
             raise InputError("two outputs have this name; choose another for one of them", links)
     written = WriteOptions(options.probabilities, options.offsets, options.scores, extension(output))
+    written = written._replace(types=task.field_names()) if options.fields else written
     return form, written, replace(options, probabilities=options.probabilities or form in _GENERAL)
 
 

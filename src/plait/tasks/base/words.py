@@ -40,13 +40,15 @@ class EncodedWords(Encoded):
     Attributes:
         owners: for each doc whose words are not just its tokens, each word's token. A token may have several, or none.
         given, costs: for each head, the labels that the docs give and the margins of training, as the task has them.
-        spans: the gold of a task that learns spans.
+        spans: the gold of a task that learns spans; in prediction, what it believes of each doc's.
+        by_role: what constraints add to each word's being outside a span, beginning one, and ending one.
     """
 
     score: Scoring
     given: Any = ()
     costs: Sequence[Floats] = ()
     spans: Any = None
+    by_role: Floats | None = None
 
     def __init__(self, docs: Sequence[Doc], words: Words, owners: dict[int, list[int]], known: KnownWords) -> None:
         super().__init__(docs, words.lengths)

@@ -12,13 +12,14 @@ from plait.data.marks import Marks
 from plait.data.spans import OUTSIDE, AnnotatedSpan
 from plait.data.tokens import over_characters
 from plait.data.views import span_record
+from plait.kernels import Floats
 from plait.tasks.base.batch import TaskBatch
 from plait.tasks.calibration import Platt, rounded
 from plait.tasks.entities.gold import Label
 from plait.tasks.entities.structures import SpanGraph
 
 # A span with a smaller marginal is no candidate, whatever the threshold.
-_LEAST_MARGINAL = 0.01
+LEAST_MARGINAL = 0.01
 
 
 class Candidates(NamedTuple):
@@ -27,18 +28,23 @@ class Candidates(NamedTuple):
     spans: Sequence[AnnotatedSpan]
     confidence: Predicted
     novelty: float
+    # For the constraints. Once they have chosen among the spans, the threshold has no more say.
+    beliefs: Any = None
+    is_final: bool = False
 
 
-def add_candidates(batch: TaskBatch, graph: SpanGraph, labels: Sequence[Label], calibrated: Platt) -> None:
+def add_candidates(
+    batch: TaskBatch, graph: SpanGraph, marginals: Floats, labels: Sequence[Label], calibrated: Platt
+) -> None:
     """Give each sentence the spans that fit beside all that are likelier."""
-    encoded, items, marginals = batch.encoded, batch.items.tolist(), graph.marginals()
+    encoded, items = batch.encoded, batch.items.tolist()
 
     def spans_at(row: int, first: int, more: int, label: int, share: float | None = None) -> list[AnnotatedSpan]:
         offsets, kinds = encoded.offsets_of(items[row]), labels[graph.label_numbers[label] - 1]
         return [AnnotatedSpan(offsets[first][0], offsets[first + more][1], kind, probability=share) for kind in kinds]
 
-    marginals[..., 0] = 0.0
-    places = np.flatnonzero(marginals > _LEAST_MARGINAL)
+    places = np.flatnonzero(marginals > LEAST_MARGINAL)
+    places = places[places % marginals.shape[-1] > 0]
     places = places[np.argsort(-marginals.flat[places], kind="stable")]
     index = np.unravel_index(places, marginals.shape)
     shares = calibrated(marginals.flat[places], encoded.novelty[batch.items][index[0]])

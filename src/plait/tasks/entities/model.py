@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from plait.tasks.base.training import TrainingData
 from plait.tasks.base.words import EncodedWords
 from plait.tasks.calibration import Outcomes
 from plait.tasks.entities import answers
+from plait.tasks.entities.constrained import constrained, keep_beliefs
 from plait.tasks.entities.gold import GoldSpans, Label, check_types, opens_text
 from plait.tasks.entities.shortlist import FEW_LABELS, shortlisted_scores, shortlisted_steps
 from plait.tasks.entities.span_features import WholeSpanFeatures, span_templates
@@ -37,6 +38,8 @@ from plait.tasks.entities.splitter import MOST_LENGTH, Splitter, on_its_own
 from plait.tasks.entities.structures import Flat, Nested, SpanGraph
 from plait.tasks.entities.threshold import THRESHOLD, best_f1, best_threshold
 from plait.tasks.labeller.constraints import LabelConstraints
+from plait.tasks.labeller.fields import FieldConstraints
+from plait.tasks.labeller.finding import recurring_weight
 from plait.tasks.labeller.span_labeller import SpanLabeller, in_order
 from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.settings import EntitySettings
@@ -141,6 +144,17 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         encoded.answers, encoded.classes = gold.whole_answers, np.where(gold.is_partial, -1, 0)
         return [_tagset(labels)]
 
+    def fit_constraints(self, docs: TrainingData, encoded: EncodedWords) -> FieldConstraints | None:
+        constraints = super().fit_constraints(docs, encoded)
+        if self.has_tree and constraints is not None and constraints.stated:
+            raise InputError("constraints cannot go with a tree of nested entities; leave out --nested")
+        if constraints is not None and self.constraints and not self.is_trained and len(self.labels) > 1:
+            constraints.other_type = recurring_weight(docs)
+        return None if self.has_tree else constraints
+
+    def field_names(self) -> list[str]:
+        return self.types
+
     def initialize(self, docs: TrainingData) -> EncodedWords:
         encoded = super().initialize(docs)
         if not (self.encoding or self.is_trained):
@@ -180,7 +194,9 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         return self._encode_sentences(list(self._sentences(docs)), options)
 
     def _encode_sentences(self, sentences: list[Doc], options: Options) -> EncodedWords:
-        return self._add_span_scores(super().encode(sentences, options))
+        encoded = self._add_span_scores(super().encode(sentences, options))
+        encoded.spans = [None] * len(sentences)
+        return encoded
 
     def _add_span_scores(self, encoded: EncodedWords) -> EncodedWords:
         """The scores of whole spans come after those of words. An item's size is that of its scores."""
@@ -211,6 +227,8 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         encoded, words = batch.encoded, Batch.of(batch.encoded.words, batch.items)
         (by_word, *whole), codes = encoded.score(words), [words.take(given.codes) for given in encoded.given]
         costs = encoded.costs[0][codes[0]] if batch.is_training else 0.0
+        if encoded.by_role is not None:
+            costs = costs + encoded.by_role[words.positions] @ self.tagsets[0].roles
         parts = by_word, costs, whole[0] if whole else None, words.lengths, self.longest
         labels: Ints = np.arange(1 + len(self.labels))
         steps: Sequence[Any] = self.transitions
@@ -240,7 +258,10 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         """Each sentence gets every candidate that fits beside the likelier ones."""
         if batch.options.n_best and self.has_tree:
             raise InputError("many trees hold the same entities, so a tree of nested ones has no list of the best")
-        answers.add_candidates(batch, posterior.graph, self.labels, self.calibrations["spans"])
+        marginals = posterior.graph.marginals()
+        answers.add_candidates(batch, posterior.graph, marginals, self.labels, self.calibrations["spans"])
+        if self.field_constraints:
+            keep_beliefs(self.field_constraints, batch, posterior.graph, marginals, 1 + len(self.labels))
 
     def finish(self, docs: list[Doc], encoded: Any, options: Options) -> None:
         for item, span in self.further_spans(encoded, self.calibrations["spans"]):
@@ -252,19 +273,20 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         needs_whole = options.keep or any(layer.crosses for layer in self.further)
         for chunk in [list(sentences)] if needs_whole else chunks(sentences, len):
             self.decode(chunk, encoded := self._encode_sentences(chunk, options), options)
-            for sentence, opens, novelty in zip(chunk, opens_text(chunk), encoded.novelty.tolist()):
+            for sentence, opens, *more in zip(chunk, opens_text(chunk), encoded.novelty.tolist(), encoded.spans):
                 if opens and so_far:
-                    yield so_far
+                    yield constrained(self, so_far, options)
                     so_far = []
-                so_far.append(answers.Candidates(sentence.spans, sentence.predicted["spans"], novelty))
-        yield so_far
+                so_far.append(answers.Candidates(sentence.spans, sentence.predicted["spans"], *more))
+        yield constrained(self, so_far, options)
 
     def process(self, docs: list[Doc], options: Options) -> list[Doc]:
         threshold = check_share(self.threshold if options.threshold is None else options.threshold)
         for doc in docs if options.keep else ():
             answers.drop_open_spans(doc, options.marks)
         for doc, sentences in zip(docs, self._by_text(docs, options)):
-            found = [span for part in sentences for span in part.spans if (span.probability or 0.0) > threshold]
+            least = -1.0 if sentences[0].is_final else threshold
+            found = [span for part in sentences for span in part.spans if (span.probability or 0.0) > least]
             doc.spans = in_order(answers.beside_kept(found, doc.spans, self.is_nested) if options.keep else found)
             self.details.add_to(doc)
             doubts = [share for part in sentences for share in part.confidence.probabilities]
@@ -272,16 +294,28 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         return docs
 
     def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
-        for doc, sentences in zip(gold, self._by_text(list(map(self.without_gold, gold)), Options())):
+        """Of all candidates, unless spans must cover the text: then no threshold chooses among them."""
+        is_covered = self.field_constraints and self.field_constraints.covers != "nothing"
+        asked = Options(threshold=None if is_covered else answers.LEAST_MARGINAL)
+        for doc, sentences in zip(gold, self._by_text(list(map(self.without_gold, gold)), asked)):
             wanted = {(span.start, span.end, composed(span.type)) for span in doc.spans}
             outcomes.wanted += len(wanted)
-            for spans, _, novelty in sentences:
+            for spans, _, novelty, *_ in sentences:
                 outcomes.add(
                     "spans", (span.probability or 0.0 for span in spans), map(wanted.__contains__, spans), novelty
                 )
 
     def check_held_out(self, outcomes: Outcomes, batch: TaskBatch) -> None:
-        super().check_held_out(outcomes, batch)
+        """A sentence that is held out of a longer text need not have the fields that the text must."""
+        if (whole := self.field_constraints) and not opens_text(batch.encoded.docs).all():
+            stated, found = (
+                [rule for rule in rules if rule.kind != "at_least"] for rules in (whole.stated, whole.found)
+            )
+            self.field_constraints = replace(whole, stated=stated, found=found)
+        try:
+            super().check_held_out(outcomes, batch)
+        finally:
+            self.field_constraints = whole
         self.threshold = best_threshold(outcomes, THRESHOLD, is_from_training=True)
 
     def held_out_docs(self, batch: TaskBatch) -> list[Doc]:

@@ -12,6 +12,7 @@ import regex
 from plait.data.doc import Doc
 from plait.data.tokens import LINE_BREAK, TOKEN_OR_ADDRESS, Offsets
 from plait.tasks.labeller.compounds import Compounds
+from plait.tasks.labeller.fields import is_word
 
 MOST_WORDS = 200
 # Bounds on the length of the spans that are found within a sentence, whose cost grows with it.
@@ -24,10 +25,15 @@ _BREAK = regex.compile(rf"\p{{STerm}}{_CLOSERS}(?=\s)|[。！？]{_CLOSERS}|(?:{
 _WORD_BEFORE, _GOES_ON = regex.compile(r"(?r)(\p{L}{0,20}) ?"), regex.compile(r"[ \t]*[\p{Ll}\d]")
 # A line that was broken only to fit a page is longer than this.
 _SHORT_LINE = 50
+# In characters.
+_LONGEST_RECORD = 1_000
 
 
 class Splitter(NamedTuple):
-    """`unbroken` has the words whose full stop was inside an entity of training, and "\\n" if a line break was."""
+    """`unbroken` has the words whose full stop was inside an entity of training, and "\\n" if a line break was.
+
+    It has "*" if the texts are records, such as citations, which only a blank line cuts.
+    """
 
     unbroken: frozenset[str] = frozenset()
     compounds: Compounds = Compounds()
@@ -36,10 +42,13 @@ class Splitter(NamedTuple):
         texts = [(doc.text, [token.span() for token in TOKEN_OR_ADDRESS.finditer(doc.text)], doc.spans) for doc in docs]
         return Splitter(self.unbroken | _unbroken(docs), self.compounds.having_seen(texts))
 
+    def _cuts_at(self, key: str | None) -> bool:
+        return key is None or self.unbroken.isdisjoint((key, "*"))
+
     def sentences(self, doc: Doc) -> Iterator[Doc]:
         """Each has the whole text and all of its spans, and its own tokens. A text with no words has one sentence."""
         text, count = doc.text, 0
-        cuts = (cut for cut, key in _breaks(text, 0, len(text)) if key not in self.unbroken)
+        cuts = (cut for cut, key in _breaks(text, 0, len(text)) if self._cuts_at(key))
         parts = itertools.pairwise(itertools.chain([0], cuts, [len(text)]))
         for count, tokens in enumerate((part for start, end in parts for part in _within_limit(text, start, end)), 1):
             offsets = self.compounds.cut(text, tokens)
@@ -64,6 +73,8 @@ def on_its_own(sentence: Doc) -> Doc:
 
 def _unbroken(docs: Sequence[Doc]) -> set[str]:
     """The stops inside names. One inside a long span, or between the sentences of a quotation, still cuts."""
+    if all(map(_is_record, docs)) and sum(len(doc.spans) for doc in docs) > len(docs):
+        return {"*"}
     spans = [(doc.text, span) for doc in docs for span in doc.spans]
     lengths = [len(TOKEN_OR_ADDRESS.findall(text, span.start, span.end)) for text, span in spans]
     limit, counts = length_limit(lengths), Counter(span.type for _, span in spans)
@@ -74,6 +85,13 @@ def _unbroken(docs: Sequence[Doc]) -> set[str]:
             keys[span.type].update(key for cut, key in inside if cut < span.end and key is not None)
     of_names = (stops for kind, stops in keys.items() if len(stops) <= max(1, _OFTEN_CROSSES * counts[kind]))
     return set().union(*of_names)
+
+
+def _is_record(doc: Doc) -> bool:
+    """Short, and with every word in a span."""
+    starts, ends = [span.start for span in doc.spans], itertools.accumulate((span.end for span in doc.spans), max)
+    gaps = (doc.text[end:start] for end, start in zip([0, *ends], [*starts, len(doc.text)]))
+    return len(doc.text) <= _LONGEST_RECORD and not any(map(is_word, gaps))
 
 
 def _breaks(text: str, start: int, end: int) -> Iterator[tuple[int, str | None]]:

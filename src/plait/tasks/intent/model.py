@@ -211,8 +211,14 @@ class IntentModel(IntentSettings, SpanLabeller):
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         by_intent, novelty = posterior.marginals("intent")[:, 0], batch.encoded.novelty[batch.items]
         beliefs = self._beliefs(posterior, by_intent, batch.options.n_best, novelty)
-        taggings = beliefs.taggings(self.tagsets[_SLOTS], posterior.decode("tags"), batch.options.n_best)
+        taggings = beliefs.taggings(self.tagsets[_SLOTS], states := posterior.decode("tags"), batch.options.n_best)
         self.write_taggings(batch, _SLOTS, taggings)
+        if self.field_constraints and (revision := self.constrain(batch, beliefs.rivals or beliefs, states)):
+            by_intent, now = by_intent.copy(), revision.beliefs
+            by_intent[revision.items] = 0.0
+            by_intent[revision.items[now.owners], list(map(self.tagsets[_INTENT].states.index, now.intents))] = (
+                now.weights
+            )
         shares, names = self.calibrations["intents"](by_intent.max(axis=1), novelty), self.tagsets[_INTENT].states
         for doc, best, share, row in zip(batch.docs, by_intent.argmax(axis=1).tolist(), shares.tolist(), by_intent):
             doc.intent, doc.intent_probability, doc.intent_marginals = names[best], rounded(share), (names, row)
@@ -223,7 +229,7 @@ class IntentModel(IntentSettings, SpanLabeller):
         graph, calibration = posterior.graph, self.calibrations.under(f"{_SLOTS}.")
 
         def mixed(items: Ints, intents: Ints, shares: Floats, rows: Callable[[], Chain]) -> ChainBeliefs:
-            names = [self.tagsets[_INTENT].states[intent] for intent in intents.tolist()] if n_best else ()
+            names = [self.tagsets[_INTENT].states[intent] for intent in intents.tolist()]
             return ChainBeliefs(rows(), items, shares, calibration, novelty, names)
 
         def by_marginals(by_intent: Floats) -> ChainBeliefs:

@@ -12,18 +12,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from plait.data.doc import Doc, Predicted
+from plait.data.location import SourceLocation
 from plait.data.marks import Marks
 from plait.errors import InputError
 from plait.factors.chain import Chain
 from plait.factors.table import Table
+from plait.features.rules import read_rules
 from plait.features.scorer import Head
 from plait.features.templates import Templates, tagging_templates
 from plait.features.weights import widened, zeros
 from plait.features.words import Batch
 from plait.graph.variables import Variables
 from plait.inference.dual_decomposition import dual_decomposition
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Inference, Source
 from plait.learning.settings import Training
 from plait.learning.weights import Weights
@@ -34,10 +38,12 @@ from plait.tasks.base.settings import learnt
 from plait.tasks.base.training import TrainingData, engine
 from plait.tasks.base.words import EncodedWords, WordTask
 from plait.tasks.calibration import Outcomes
-from plait.tasks.labeller import margins
+from plait.tasks.labeller import finding, margins
 from plait.tasks.labeller.beliefs import ChainBeliefs, Tagging, add_tagging
+from plait.tasks.labeller.constrained import Revision, revised
 from plait.tasks.labeller.constraints import LabelConstraints
 from plait.tasks.labeller.explanation import explain_labels
+from plait.tasks.labeller.fields import FieldConstraints
 from plait.tasks.labeller.tagset import Tagset
 from plait.tasks.labeller.tokens import labels_on_words, tagging_on_tokens
 
@@ -73,6 +79,8 @@ class Labeller(WordTask):
     miss_costs: list[float] = learnt([])
     # While training: the text is in one case, or has slots in sentences so short that people type them carelessly.
     reads_queries: bool = learnt(False, saved=False)
+    # Of the spans of the first head, if there are any.
+    field_constraints: FieldConstraints | None = learnt()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +104,7 @@ class Labeller(WordTask):
         return [Head(tagset.states, groups=tagset.by_type, is_choice=True) for tagset in self.tagsets]
 
     def initialize(self, docs: TrainingData) -> EncodedWords:
+        docs.rules = docs.rules or read_rules(getattr(self, "rules", None))
         encoded = self.training_words(docs, docs.lexicon)
         tagsets = self.fit_labels(docs, encoded)
         new = [state for tagset, old in zip(tagsets, self.tagsets) for state in tagset.states[len(old) :]]
@@ -106,8 +115,36 @@ class Labeller(WordTask):
         is_short = bool(encoded.words.lengths.mean() <= _QUERY_WORDS)
         self.reads_queries = self.normalizer.folds_case or (has_slots and is_short)
         self.grow_tables()
+        self.field_constraints = self.fit_constraints(docs, encoded) or None
         encoded.costs = self.costs(encoded)
         return self.prepare(docs, encoded, self.training_heads(encoded))
+
+    def opens_text(self, encoded: EncodedWords) -> Bools:
+        """Which items are the first of a text."""
+        return np.ones(len(encoded.sizes), dtype=bool)
+
+    def fit_constraints(self, docs: TrainingData, encoded: EncodedWords) -> FieldConstraints | None:
+        """Those that the rules state, and with the setting `constraints` those that the docs bear out."""
+        if not hasattr(self, "constraints") or len(self.chain_columns) > 1 or not self.tagsets[0].scheme:
+            return None
+        opens, states, opened = self.opens_text(encoded), encoded.given[0].states, self.tagsets[0].opened
+        intents, earlier = {intent for tagset in self.tagsets[1:] for intent in tagset.states}, self.field_constraints
+        records = finding.records_of(docs, opens, encoded.words, states, opened, intents)
+        if self.is_trained:
+            finding.check_against(dict.fromkeys(earlier.stated if earlier else (), SourceLocation()), records)
+            return earlier and finding.still_holding(earlier, records)
+        stated = finding.stated_in(docs.rules, self.tagsets[0].types, intents)
+        finding.check_against(stated, records)
+        constraints = replace(finding.found_in(records if self.constraints else []), stated=list(stated))
+        if constraints.covers == "tokens":
+            constraints.at_spaces = finding.spaces_weight(encoded, self.tagsets[0].roles[1, states] > 0)
+        return constraints
+
+    def field_names(self) -> list[str]:
+        """The columns of `--fields`."""
+        if not self.tagsets[0].scheme:
+            raise InputError("--fields has a column for each type of span, and this model's tags mark no spans")
+        return self.tagsets[0].types
 
     def training_heads(self, encoded: EncodedWords) -> list[Head]:
         return self.heads()
@@ -188,7 +225,9 @@ class Labeller(WordTask):
 
     def scored(self, encoded: EncodedWords, options: Options) -> EncodedWords:
         encoded.given = self.kept_labels(encoded) if options.keep else ()
-        return super().scored(encoded, options)
+        encoded = super().scored(encoded, options)
+        encoded.by_role = self.field_constraints.word_scores(encoded) if self.field_constraints else None
+        return encoded
 
     def kept_labels(self, encoded: EncodedWords) -> list[LabelConstraints]:
         kept = []
@@ -215,6 +254,8 @@ class Labeller(WordTask):
                 continue
             scores = traced.scores + encoded.costs[head][codes[head]] if batch.is_training else traced.scores
             if head < len(self.transitions):
+                if encoded.by_role is not None:
+                    scores = scores + encoded.by_role[words.positions] @ tagset.roles
                 if encoded.joins is not None and not batch.is_training:
                     scores = scores + tagset.without_boundaries(words.take(encoded.joins) == 1)
                 parts[head] = tagset.chain(scores, self.transitions[head].values, words.lengths)
@@ -242,7 +283,7 @@ class Labeller(WordTask):
 
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         for head, (states, chain) in enumerate(self.decoded(batch, posterior)):
-            if batch.options.probabilities:
+            if is_rated := batch.options.probabilities:
                 beliefs = ChainBeliefs.of(
                     chain, self.calibrations.under(f"{head}."), batch.encoded.novelty[batch.items]
                 )
@@ -250,6 +291,21 @@ class Labeller(WordTask):
             else:
                 taggings = [(tags, _UNRATED) for tags in self.tagsets[head].tags(states, chain.lengths)]
             self.write_taggings(batch, head, taggings)
+            if self.field_constraints:
+                novelty = batch.encoded.novelty[batch.items] if is_rated else np.zeros(len(states))
+                self.constrain(batch, ChainBeliefs.of(chain, self.calibrations.under("0."), novelty), states, is_rated)
+
+    def constrain(
+        self, batch: TaskBatch, beliefs: ChainBeliefs, states: Ints, is_rated: bool = True
+    ) -> Revision | None:
+        """Write anew those taggings of the first head on which the constraints bear."""
+        assert self.field_constraints
+        revision = revised(self.field_constraints, self.tagsets[0], beliefs, states, batch, is_rated)
+        if revision:
+            taggings = revision.beliefs.taggings(self.tagsets[0], revision.states, batch.options.n_best)
+            taggings = taggings if is_rated else [(tags, _UNRATED) for tags, _ in taggings]
+            self.write_taggings(batch._replace(items=batch.items[revision.items]), 0, taggings)
+        return revision
 
     def decoded(self, batch: TaskBatch, posterior: TaskPosterior) -> list[tuple[Ints, Chain]]:
         """For each chain, its best states, and what is believed of it."""
@@ -296,7 +352,8 @@ class Labeller(WordTask):
 
     def summary(self) -> dict[str, Any]:
         costs = {"miss_cost": getattr(self, "miss_cost", None), "miss_costs": self.miss_costs}
-        return {**self.scorer.describe(), "training": costs}
+        constraints = self.field_constraints.describe() if self.field_constraints else {}
+        return {**self.scorer.describe(), **constraints, "training": costs}
 
     def check(self) -> None:
         if len(self.tagsets) != len(self.part_names) or len(self.miss_costs) not in (0, len(self.chain_columns)):

@@ -17,7 +17,6 @@ from plait.features.resources import Resources
 from plait.features.rules import Rules, read_rules, with_rules
 from plait.features.teachers import as_teachers, favouring_matches
 from plait.graph.factor_graph import FactorGraph
-from plait.kernels import Bools
 from plait.learning.settings import Training
 from plait.store.model_file import ModelState
 from plait.tasks.base.batch import TaskBatch
@@ -56,9 +55,8 @@ class SpanLabeller(Labeller):
     def further_gold(self, encoded: EncodedWords) -> Sequence[Sequence[Span]]:
         """For each further layer, its spans over the training words end to end."""
 
-    def opens_text(self, encoded: EncodedWords) -> Bools:
-        """Which items are the first of a text."""
-        return np.ones(len(encoded.sizes), dtype=bool)
+    def field_names(self) -> list[str]:
+        return sorted({*super().field_names(), *(kind for layer in self.further for kind in layer.tagset.types)})
 
     @abstractmethod
     def relabel(self, encoded: EncodedWords, docs: list[Doc], marks: Marks) -> None:

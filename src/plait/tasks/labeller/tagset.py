@@ -69,6 +69,16 @@ class Tagset:
     def types(self) -> list[str]:
         return sorted({parse_tag(state)[1] for state in self.states[1:]})
 
+    @cached_property
+    def opened(self) -> list[str | None]:
+        """For each state, the type of the span that it begins, if any."""
+        return [kind if role in "BS" else None for role, kind in map(parse_tag, self.states)]
+
+    @cached_property
+    def roles(self) -> Floats:
+        """(3, K): 1 for the states that are outside, that begin a span, and that end one."""
+        return np.array([[parse_tag(state)[0] in roles for state in self.states] for roles in ("O", "BS", "ES")], float)
+
     @property
     def by_type(self) -> Bools:
         """(span types, K): the states of each."""

@@ -25,6 +25,8 @@ class Tagger(TaggerSettings, ColumnLabeller):
         features: a function from a sentence's words to more features for each, in any form that `plait.CRF` takes.
         vectors: a file of word vectors, as text. The model keeps what it needs of it.
         gazetteer: a file of names, or several: a name a line, with any type after a tab. The model keeps these too.
+        rules: a file of rules, or a dict. Its constraints are hard, and its patterns and names are features.
+        constraints: find what holds of the spans of whole texts, such as that a type occurs at most once.
         embedder: an ONNX encoder, as a Hugging Face repository or a folder. Its states stand beside the sparse
             features, and the model keeps it.
     """
