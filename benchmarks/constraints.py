@@ -9,7 +9,7 @@ from harness import best_times, table
 import plait
 from plait.tasks import EntityRecognizer, IntentModel
 
-RUNS = [("cora", 50, 3), ("cora", 300, 1), ("addresses", 50, 3), ("addresses", 300, 3), ("snips", 300, 1)]
+RUNS = [("addresses", 50, 3), ("addresses", 300, 2), ("cora", 50, 3), ("cora", 300, 1), ("snips", 1000, 1)]
 
 
 def one_by_one(model, docs):

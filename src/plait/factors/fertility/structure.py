@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,6 @@ class Fertility(Structure):
     # Those that a subclass supplies, before the caller's arguments.
     _fixed: tuple[Any, ...] = ()
 
-    def __new__(cls, links: Any = None, *arguments: Any, **named: Any) -> Any:
-        if isinstance(links, Indicators):
-            return counter(links, *cls._fixed, *arguments, **named)
-        return super().__new__(cls)
-
     def __init__(
         self, links: Booleans | Indicators | ArrayLike, counts: ArrayLike, axis: int = -1, open_ended: bool = False
     ) -> None:
@@ -70,6 +66,12 @@ class Fertility(Structure):
         before, after = math.prod(shape[1 : self.axis]), math.prod(shape[self.axis + 1 :])
         self._grid, self._by_line = (shape[0], before, shape[self.axis], after), (*present.shape, given[-1])
         self._item_cost = math.prod(shape[1:]) * (40 + 10 * given[-1])
+
+    @wraps(__init__, assigned=())
+    def __new__(cls, links: Any = None, *arguments: Any, **named: Any) -> Any:
+        if isinstance(links, Indicators):
+            return counter(links, *cls._fixed, *arguments, **named)
+        return super().__new__(cls)
 
     @cached_property
     def _lines(self) -> counting.Lines:

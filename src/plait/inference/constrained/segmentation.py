@@ -18,8 +18,8 @@ from plait.factors.chain import Chain
 from plait.inference.constrained.product import UNLIMITED, Limits, Product, Segments, multiply, runs, viterbi
 from plait.kernels import Bools, Floats, Ints
 
-# The error in a probability that is not worth more work.
-TOLERANCE = 0.02
+# A bound on the error of a probability that is not worth more work. The error itself is mostly far less.
+TOLERANCE = 0.05
 # Edges: into one position, and in all.
 _NARROWEST, _WIDEST, _MOST_EDGES = 64, 160, 2**21
 # The first floor, as a share of the tolerance; and the least that a next one is of the one before.

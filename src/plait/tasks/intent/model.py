@@ -213,7 +213,12 @@ class IntentModel(IntentSettings, SpanLabeller):
         beliefs = self._beliefs(posterior, by_intent, batch.options.n_best, novelty)
         taggings = beliefs.taggings(self.tagsets[_SLOTS], states := posterior.decode("tags"), batch.options.n_best)
         self.write_taggings(batch, _SLOTS, taggings)
-        if self.field_constraints and (revision := self.constrain(batch, beliefs.rivals or beliefs, states)):
+        constraints = self.field_constraints
+        if (
+            constraints
+            and (revision := self.constrain(batch, beliefs.rivals or beliefs, states))
+            and constraints.stated
+        ):
             by_intent, now = by_intent.copy(), revision.beliefs
             by_intent[revision.items] = 0.0
             by_intent[revision.items[now.owners], list(map(self.tagsets[_INTENT].states.index, now.intents))] = (

@@ -19,6 +19,8 @@ from plait.tasks.labeller.tagset import Tagset
 
 # A list of the best answers reaches far into the unlikely.
 FOR_LISTS = 1e-12
+# The weight of a row that hardly changes the mixture.
+_UNLIKELY = 0.01
 
 
 class Revision(NamedTuple):
@@ -32,17 +34,27 @@ class Revision(NamedTuple):
 def revised(
     constraints: FieldConstraints, tagset: Tagset, beliefs: ChainBeliefs, states: Ints, batch: TaskBatch, is_rated: bool
 ) -> Revision | None:
-    """Each row of the mixture is weighed anew by how much the constraints keep. The likeliest gives the answer."""
+    """The likeliest row of the mixture gives the answer.
+
+    With hard constraints, each row is weighed anew by how much of it they keep. Found ones alone leave the weights:
+    they would count against an intent for every doubt about its slots.
+    """
     owners, chain, n_best = beliefs.owners, beliefs.chain, batch.options.n_best
     intents: Sequence[str | None] = beliefs.intents or [None] * len(owners)
     is_open = _risks(constraints, tagset, beliefs, states, is_rated) > (-1 if n_best else TOLERANCE)
-    if not is_open.any() or not len(rows := np.flatnonzero(is_open[owners] & (chain.lengths > 0))):
+    if not is_open.any():
+        return None
+    least = 0.0 if constraints.stated or n_best else min(_UNLIKELY, 0.5 / np.bincount(owners).max())
+    if not len(rows := np.flatnonzero(is_open[owners] & (chain.lengths > 0) & (beliefs.weights > least))):
         return None
     docs = batch.docs
     limits = [constraints.limits(tagset.opened, constraints.is_usual(docs[owners[r]].text), intents[r]) for r in rows]
     chains = ConstrainedChains(chain, rows, limits, FOR_LISTS if n_best else TOLERANCE)
     items, numbers = np.unique(owners[rows], return_inverse=True)
-    logs, answers = np.log(beliefs.weights[rows]) + [row.log_kept for row in chains.rows], []
+    logs, answers = (
+        np.log(beliefs.weights[rows]) + [row.log_kept if constraints.stated else 0 for row in chains.rows],
+        [],
+    )
     for number, item in enumerate(items):
         best = (of_item := np.flatnonzero(numbers == number))[logs[of_item].argmax()]
         require_feasible(logs[best], docs[item])
