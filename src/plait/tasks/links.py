@@ -160,7 +160,9 @@ def calibrated(marginals: Floats, platt: Platt) -> Floats:
     if platt == Platt():
         return marginals
     doubts, likely = hesitation(marginals), np.nonzero(marginals > _LOWEST_CHOSEN)
-    scales = np.minimum(platt(_LOWEST_CHOSEN, doubts) / _LOWEST_CHOSEN, 1.0).astype(marginals.dtype)
+    scales = np.minimum(platt(np.full(doubts.shape, _LOWEST_CHOSEN), doubts) / _LOWEST_CHOSEN, 1.0).astype(
+        marginals.dtype
+    )
     probabilities = marginals * scales[:, None, None]
     probabilities[likely] = platt(np.minimum(marginals[likely], _HIGHEST), doubts[likely[0]])
     return probabilities
