@@ -46,7 +46,7 @@ def chain_row(states):
         return log_z, *torch.autograd.grad(log_z.sum(), [emissions, crf.transitions])
 
     np.testing.assert_allclose(ours()[1], theirs()[1].transpose(0, 1), atol=1e-4)
-    return row(f"Chain, K={states}", "pytorch-crf", ours, theirs)
+    return row(f"Chain, K={states}", "pytorch-crf", ours, theirs, partial(backward, plait.Chain, scores, transition))
 
 
 def crf_layer_rows():
@@ -84,10 +84,10 @@ def crf_memory(data, scratch):
     harness.table("nn.CRF: memory at B=128, T=200, K=64", ["", "One step (MB)", "Whole process (MB)"], rows)
 
 
-def backward(structure, scores, **settings):
-    leaf = torch.from_numpy(scores).requires_grad_()
-    log_z = structure(leaf, **settings).log_partition
-    return log_z.detach(), *torch.autograd.grad(log_z.sum(), leaf)
+def backward(structure, *scores, **settings):
+    leaves = [torch.from_numpy(array).requires_grad_() for array in scores]
+    log_z = structure(*leaves, **settings).log_partition
+    return log_z.detach(), *torch.autograd.grad(log_z.sum(), leaves)
 
 
 def tree_row(projective):
@@ -219,8 +219,9 @@ def span_tree_row():
 
 
 def structures(data, scratch):
-    plain = [chain_row(17), chain_row(64), *crf_layer_rows(), ctc_row()]
-    rows = [[*cells, ""] for cells in plain] + [tree_row(True), tree_row(False), span_tree_row()]
+    # These have no form without tensors.
+    layers = [[*cells[:-1], "", cells[-1]] for cells in (*crf_layer_rows(), ctc_row())]
+    rows = [chain_row(17), chain_row(64), *layers, tree_row(True), tree_row(False), span_tree_row()]
     harness.table("Structures", [*HEADER, "Through autograd"], rows)
 
 

@@ -103,3 +103,11 @@ def test_float32_scores_agree_with_float64(rng, scale):
     np.testing.assert_allclose(single.marginals, double.marginals, atol=1e-6)
     np.testing.assert_allclose(single.log_partition, double.log_partition, atol=1e-5)
     np.testing.assert_allclose(plait.exact(single).marginals(single), double.marginals, atol=1e-12)
+
+
+@pytest.mark.parametrize("shift", [-200, -25, -20, 20, 25, 200])
+def test_float32_spans_may_be_far_from_zero(rng, shift):
+    scores = rng.normal(size=(2, 6, 6, 9)).astype(np.float32)
+    scores[:, 1, 3] += shift
+    single, double = (plait.SpanTree(given) for given in (scores, scores.astype(np.float64)))
+    np.testing.assert_allclose(single.marginals, double.marginals, rtol=1e-4, atol=1e-30)

@@ -87,17 +87,28 @@ def test_one_side_of_a_divergence_may_be_numpy():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_functional_transforms_and_forward_mode_raise():
+def test_forward_mode_raises():
     [scores] = leaves([(2, 1, 3, 2)])
 
-    def log_z(own):
-        return plait.Chain(own, np.eye(2)).log_partition.sum()
+    def log_z(given):
+        return plait.Chain(given, np.eye(2)).log_partition.sum()
 
-    for transformed, given in [(torch.func.grad(log_z), scores[0]), (torch.func.vmap(log_z), scores)]:
-        with pytest.raises(NotImplementedError, match=r"torch\.func"):
-            transformed(given)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jacfwd(log_z)(scores[0])
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         log_z(forward_ad.make_dual(scores[0].detach(), scores[1].detach()))
+
+
+def test_scores_may_change_in_place_after_a_result_and_not_before():
+    scores, transition = leaves([(2, 3, 2), (2, 2)])
+    expected = plait.Chain(scores, transition).marginals
+    chains = [plait.Chain(changing := scores.clone(), transition), plait.Chain(plait.Variables(changing), transition)]
+    log_z = chains[0].log_partition
+    changing[:, 0, 0] = -np.inf
+    assert_close(torch.autograd.grad(log_z.sum(), scores)[0], expected)
+    for chain in chains:
+        with pytest.raises(RuntimeError, match="changed in place"):
+            chain.log_prob(np.zeros((2, 3)))
 
 
 def enumerated_marginals(scores, transition):

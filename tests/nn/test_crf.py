@@ -129,3 +129,5 @@ def test_whole_tags_have_first_and_second_derivatives_for_each_sentence(crf):
 
     assert torch.autograd.gradcheck(likelihoods, (emissions, *crf.parameters()))
     assert torch.autograd.gradgradcheck(likelihoods, (emissions, *crf.parameters()))
+    tags[0, 1] = -1
+    assert torch.autograd.gradgradcheck(likelihoods, (emissions, *crf.parameters()))

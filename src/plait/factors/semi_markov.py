@@ -105,6 +105,10 @@ class SemiMarkov(Structure):
     def configuration_of(self, states: Ints) -> Ints:
         return np.where((states == 1).any(axis=3), states.argmax(axis=3), -1)
 
+    @classmethod
+    def configuration_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[:3]
+
     def states_of(self, configuration: ArrayLike) -> Ints:
         """A segment that passes the end is not read."""
         labels, mask = as_integers(configuration, "labels"), self.variables.mask

@@ -39,8 +39,9 @@ class Factor(ABC):
     has_exact_messages = True
     # True if each row, besides its own variable, depends on all others of its item.
     is_dense = False
-    # The arguments that were tensors, by name.
+    # The arguments that were tensors, by name, and the step of autograd that had made each.
     _tensors: Mapping[str, Any] = {}
+    _histories: Mapping[str, Any] = {}
     # For each array of scores that may have padding, which entries of its leading axes are read. The others are lost.
     _read: Mapping[str, Bools] = {}
 
@@ -48,6 +49,7 @@ class Factor(ABC):
         """The scores in NumPy. A tensor is remembered, so that gradients can reach it."""
         if is_tensor(scores):
             self._tensors = {**self._tensors, name: scores}
+            self._histories = {**self._histories, name: scores.grad_fn}
         return plain(scores)
 
     def variables_named(self, name: str) -> Variables | None:

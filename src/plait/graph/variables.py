@@ -41,6 +41,10 @@ class Block:
         self.maker: str | None = None
         self.tensor: Any = None  # the scores, if a user gave them as one
 
+    def keep_tensor(self, scores: Any) -> None:
+        if is_tensor(scores):
+            self.tensor, self.history = scores, scores.grad_fn
+
     @cached_property
     def rows(self) -> Ints:
         """Each variable's row in `scores`, in the block's shape, and -1 for padding."""
@@ -73,7 +77,7 @@ class Variables:
             raise ValueError(f"scores must have shape (B, ..., K) with at least one state, not {shape}")
         live = as_mask(mask, shape[:-1])
         self._view(Block(as_scores(scores, "scores", live), live, boolean=False))
-        self.block.tensor = scores if is_tensor(scores) else None
+        self.block.keep_tensor(scores)
 
     @staticmethod
     def of(block: Block) -> "Variables":
@@ -167,7 +171,7 @@ class Booleans(Variables):
         if not (live.all() and pairs.max(initial=0.0) < np.inf):
             clean_scores(pairs[..., 1], "scores", live)
         self._view(Block(pairs, live, boolean=True))
-        self.block.tensor = log_odds if is_tensor(log_odds) else None
+        self.block.keep_tensor(log_odds)
 
     def present(self, by_state: Floats) -> Floats:
         return by_state[..., 1]

@@ -7,27 +7,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from plait.caching import cached_property
 from plait.data.spans import allowed_steps
 from plait.factors.chain import Chain
-from plait.graph.autograd import Leaves, doubles
-from plait.graph.tensors import plain
-from plait.kernels import Ints
+from plait.graph.autograd import Leaves, Solved
+from plait.graph.ports import Port
+from plait.graph.structure.second_order import StructureDerivatives
+from plait.graph.tensors import is_traced, make_traceable, plain
+from plait.kernels import Floats, Ints
 from plait.learning.likelihood import excess_counts
 
 IGNORED, UNKNOWN = -100, -1
+_TAG_RANGE = "a tag must be from 0 to {}, -1 for unknown, or -100 to be ignored"
 
 
 class _LivePositions(NamedTuple):
     """Where the live positions are. With gaps in the mask, `order` (B, T) lists them first."""
 
-    lengths: Ints
+    lengths: Any  # an array, or a tensor if traced
     order: Tensor | None
 
     def closed(self, values: Tensor) -> Tensor:
         return values if self.order is None else values[torch.arange(len(values))[:, None], self.order]
 
     def reopened(self, values: Tensor) -> Tensor:
-        return self._replace(order=None if self.order is None else self.order.argsort(dim=1)).closed(values)
+        return _LivePositions(self.lengths, None if self.order is None else self.order.argsort(dim=1)).closed(values)
 
 
 def _randomised(values: Tensor) -> Tensor:
@@ -110,21 +114,12 @@ class CRF(nn.Module):
         self._require_shape(tags, "tags", emissions.shape if are_sets else emissions.shape[:2])
         positions = self._live_positions(emissions, mask, None if are_sets else tags)
         emissions, given = (positions.closed(self._batched(values)) for values in (emissions, tags))
-        live = np.arange(emissions.shape[1]) < positions.lengths[:, None]
-        known = plain(given).astype(bool) | ~live[..., None] if are_sets else np.where(live, plain(given), 0)
-        if not are_sets and not UNKNOWN <= known.min(initial=0) <= known.max(initial=0) < self.num_tags:
-            raise ValueError(f"a tag must be from 0 to {self.num_tags - 1}, -1 for unknown, or -100 to be ignored")
         if weights is not None and weights.ndim == 2:
             self._require_shape(weights, "weights", tags.shape[:2])
-            by_token = positions.closed(self._batched(weights)).where(torch.as_tensor(live, device=weights.device), 0)
-            likelihoods = self._by_prefixes(emissions, positions.lengths, self._as_sets(known), by_token)
+            by_token = positions.closed(self._batched(weights))
+            likelihoods = self._by_prefixes(emissions, positions.lengths, given, by_token)
         else:
-            if are_sets or known.min(initial=0) == UNKNOWN or not live.any():
-                log_z = self._chain(emissions, positions.lengths).log_partition
-                likelihoods = self._log_share(emissions, positions.lengths, self._as_sets(known), log_z)
-            else:
-                states = np.where(live, known.astype(np.int64), -1)
-                likelihoods = _LogLikelihood.apply(states, positions.lengths, emissions, *self._constrained())
+            likelihoods = _log_likelihoods(emissions, *self._constrained(), given, positions.lengths)
             if weights is not None:
                 self._require_shape(weights, "weights", likelihoods.shape)
                 likelihoods = torch.where(weights == 0, 0.0, likelihoods) * weights
@@ -132,7 +127,8 @@ class CRF(nn.Module):
             return likelihoods
         if reduction == "sum":
             return likelihoods.sum()
-        return likelihoods.sum() / max(len(live) if reduction == "mean" else int(live.sum()), 1)
+        count = len(likelihoods) if reduction == "mean" else positions.lengths.sum()
+        return likelihoods.sum() / torch.as_tensor(count).clamp(min=1)
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """The best tags for each sentence's live positions."""
@@ -160,9 +156,6 @@ class CRF(nn.Module):
     def _batched(self, values: Tensor) -> Tensor:
         return values if self.batch_first else values.transpose(0, 1)
 
-    def _as_sets(self, known: np.ndarray) -> np.ndarray:
-        return known if known.ndim == 3 else (known[..., None] == np.arange(self.num_tags)) | (known[..., None] < 0)
-
     @staticmethod
     def _require_shape(values: Tensor, name: str, shape: Sequence[int]) -> None:
         if values.shape != shape:
@@ -173,16 +166,17 @@ class CRF(nn.Module):
             raise ValueError(
                 f"emissions must have 3 axes, the last of size {self.num_tags}, got {tuple(emissions.shape)}"
             )
-        live = np.ones(emissions.shape[:2], dtype=bool)
+        # NumPy is the quicker, where the values can be read.
+        traced = is_traced([emissions])
+        read: Any = (lambda tensor: tensor.to(emissions.device)) if traced else plain
         if mask is not None:
             self._require_shape(mask, "mask", emissions.shape[:2])
-            live &= plain(mask) != 0
-        if tags is not None:
-            live &= plain(tags) != IGNORED
+        live = read(torch.ones(emissions.shape[:2]) if mask is None else mask) != 0
+        live = live if tags is None else live & (read(tags) != IGNORED)
         live = live if self.batch_first else live.T
-        has_gaps = (live[:, 1:] > live[:, :-1]).any()
-        order = torch.as_tensor(np.argsort(~live, axis=1, kind="stable"), device=emissions.device) if has_gaps else None
-        return _LivePositions(live.sum(axis=1), order)
+        may_have_gaps = traced or (live[:, 1:] > live[:, :-1]).any()
+        order = torch.as_tensor(~live, device=emissions.device).argsort(dim=1, stable=True) if may_have_gaps else None
+        return _LivePositions(live.sum(1), order)
 
     def _constrained(self) -> list[Tensor]:
         parameters: list[Tensor] = [self.start_transitions, self.transitions, self.end_transitions]
@@ -190,34 +184,35 @@ class CRF(nn.Module):
             parameters[place] = parameters[place].where(torch.tensor(allowed, device=parameters[place].device), -np.inf)
         return parameters
 
-    def _chain(self, emissions: Tensor, lengths: Ints) -> Any:
+    def _chain(self, emissions: Tensor, lengths: Tensor) -> Any:
         start, transitions, end = self._constrained()
         return Chain(emissions, transitions, lengths, start, end)
 
     def _plain_chain(self, emissions: Tensor, mask: Tensor | None) -> Chain:
         positions = self._live_positions(emissions, mask)
-        return _in_numpy(positions.lengths, positions.closed(self._batched(emissions)), *self._constrained())
+        tensors = positions.lengths, positions.closed(self._batched(emissions)), *self._constrained()
+        return _in_numpy(*map(plain, tensors))
 
-    def _log_share(self, emissions: Tensor, lengths: Ints, allowed: np.ndarray, log_z: Tensor) -> Tensor:
-        """The log probability that every tag is `allowed`. Forbidden tags give -inf, and no gradient."""
-        scores = emissions.where(torch.as_tensor(allowed, device=emissions.device), -np.inf)
-        within = self._chain(scores, lengths).log_partition
-        return (within - log_z).where(within > -np.inf, -np.inf)
-
-    def _by_prefixes(self, emissions: Tensor, lengths: Ints, allowed: np.ndarray, weights: Tensor) -> Tensor:
+    def _by_prefixes(self, emissions: Tensor, lengths: Tensor, tags: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of log p(tag | tags before) telescopes into one of log p(prefix), where weights change."""
-        log_z = self._chain(emissions, lengths).log_partition
+        positions, allowed = torch.arange(emissions.shape[1], device=emissions.device), _as_sets(tags, self.num_tags)
+        lengths = torch.as_tensor(lengths, device=emissions.device)
+        live = positions < lengths[:, None]
+        if tags.ndim == 2 and not is_traced([emissions]) and (live & ~allowed.any(dim=2)).any():
+            raise ValueError(_TAG_RANGE.format(self.num_tags - 1))
+        weights, log_z = weights.where(live, 0), self._chain(emissions, lengths).log_partition
         drops = weights - nn.functional.pad(weights[:, 1:], (0, 1))
-        item, last = np.nonzero(plain(drops))
-        prefixes = allowed[item] | (np.arange(emissions.shape[1]) > last[:, None])[..., None]
-        items, lasts = (torch.as_tensor(numbers, device=emissions.device) for numbers in (item, last))
-        terms = self._log_share(emissions[items], lengths[item], prefixes, log_z[items])
+        items, lasts = drops.nonzero(as_tuple=True)
+        prefixes = allowed[items] | (positions > lasts[:, None])[..., None]
+        within = self._chain(emissions[items].where(prefixes, -np.inf), lengths[items]).log_partition
+        # Forbidden tags give -inf, and no gradient.
+        terms = (within - log_z[items]).where(within > -np.inf, -np.inf)
         weighted = (terms * drops[items, lasts]).to(log_z.dtype).where(terms > -np.inf, -np.inf)
         return (0 * log_z.nan_to_num(neginf=0.0)).index_add(0, items, weighted)
 
 
-def _in_numpy(lengths: Ints, *tensors: Tensor) -> Chain:
-    emissions, start, transitions, end = map(plain, tensors)
+def _in_numpy(lengths: Ints, emissions: Floats, start: Floats, transitions: Floats, end: Floats) -> Chain:
+    """At these sizes, a `Chain`'s bookkeeping for its ends would cost more than its sums."""
     scores = emissions.astype(np.result_type(emissions, start, np.float32), order="C")
     if scores.size:
         scores[:, 0] += start
@@ -225,32 +220,71 @@ def _in_numpy(lengths: Ints, *tensors: Tensor) -> Chain:
     return Chain(scores, transitions, lengths)
 
 
-class _LogLikelihood(torch.autograd.Function):
-    """`Chain.log_prob` of whole tags. At these sizes, its general bookkeeping would cost more than its sums."""
+def _as_sets(tags: Tensor, count: int) -> Tensor:
+    if tags.ndim == 3:
+        return tags != 0
+    return (tags[..., None] == torch.arange(count, device=tags.device)) | (tags[..., None] == UNKNOWN)
 
-    @staticmethod
-    def forward(context: Any, states: Ints, lengths: Ints, *tensors: Tensor) -> Tensor:
-        chain = _in_numpy(lengths, *tensors)
-        losses, excess = excess_counts(chain, states, np.ones(len(states)))
-        context.state = chain, states, losses < np.inf, excess
-        context.save_for_backward(*tensors)
-        return Leaves({}, [], tensors).tensor(-np.maximum(losses, 0.0))
 
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> Any:
-        (chain, states, is_possible, excess), tensors = context.state, context.saved_tensors
-        if torch.is_grad_enabled():
-            emissions, start, transitions, end = tensors
-            again: Any = Chain(emissions, transitions, chain.lengths, start, end).log_prob(states)
-            of_trained = iter(
-                torch.autograd.grad(again, [t for t in tensors if t.requires_grad], upstream, create_graph=True)
-            )
-            return None, None, *(next(of_trained) if tensor.requires_grad else None for tensor in tensors)
-        weights = np.where(is_possible, doubles(upstream), 0.0)
-        share = -weights[0]
+@make_traceable
+def _log_likelihoods(*tensors: Tensor) -> Tensor:
+    """log Z(tags) - log Z, from the emissions, start, transitions and end; the tags; and the lengths."""
+    if is_traced(tensors):
+        from plait.graph.operator import traced_call
+
+        return traced_call(_log_likelihoods, *tensors)
+    *scores, tags, lengths = tensors
+    free = _in_numpy(plain(lengths), *map(plain, scores))
+    likelihood = _Likelihood(free, tags)
+    return Solved(Leaves({}, [], scores), scores, likelihood.value, likelihood.first, likelihood.second, 2).tensor()
+
+
+class _Likelihood:
+    def __init__(self, free: Chain, tags: Tensor) -> None:
+        self.free, live = free, free.variables.mask
+        self.tags = plain(tags).copy() if tags.ndim == 3 else np.where(live, plain(tags), -1).astype(np.int64)
+        if (
+            tags.ndim == 2
+            and not UNKNOWN <= self.tags.min(initial=0) <= self.tags.max(initial=0) < free.variables.states
+        ):
+            raise ValueError(_TAG_RANGE.format(free.variables.states - 1))
+        self.is_whole = tags.ndim == 2 and 0 < np.count_nonzero(self.tags >= 0) == np.count_nonzero(live)
+        if self.is_whole:
+            losses, self.excess = excess_counts(free, self.tags, np.ones(len(live)))
+            self.value = -np.maximum(losses, 0.0)
+        else:
+            within = self.given.log_partition
+            self.value = within - np.where(within > -np.inf, free.log_partition, 0.0)
+
+    @cached_property
+    def given(self) -> Chain:
+        allowed = _as_sets(torch.from_numpy(self.tags), self.free.variables.states).numpy()
+        return Chain(np.where(allowed, self.free.state_scores, -np.inf), self.free.transition, self.free.lengths)
+
+    def first(self, weights: Floats) -> list[Floats]:
+        if not self.is_whole:
+            given, free = (StructureDerivatives(c).gradients(_ports(c), weights) for c in (self.given, self.free))
+            return self._with_ends(*map(np.subtract, given, free))
+        excess, share = self.excess, -weights[0]
         if (weights != weights[0]).any():
-            share, excess = -1.0, excess_counts(chain, states, weights)[1]
-        of_tags = excess["scores"]
-        at_ends = of_tags[:, 0].sum(axis=0), of_tags[np.arange(len(states)), chain.lengths - 1].sum(axis=0)
-        gradients = zip((of_tags, at_ends[0], excess["transition"], at_ends[1]), tensors)
-        return None, None, *(torch.from_numpy(array * share).to(like.device, like.dtype) for array, like in gradients)
+            excess, share = excess_counts(self.free, self.tags, weights)[1], -1.0
+        return self._with_ends(excess["scores"] * share, excess["transition"] * share)
+
+    def second(self, weights: Floats, directions: Sequence[Floats]) -> tuple[Floats, list[Floats]]:
+        moved = _in_numpy(self.free.lengths, *directions)
+        (of_given, given), (of_free, free) = (
+            StructureDerivatives(c).changes(
+                [*zip(_ports(c), (moved.state_scores, moved.transition))], _ports(c), weights
+            )
+            for c in (self.given, self.free)
+        )
+        return of_given - of_free, self._with_ends(*map(np.subtract, given, free))
+
+    def _with_ends(self, of_tags: Floats, of_transitions: Floats) -> list[Floats]:
+        items = self.free.lengths.nonzero()[0]
+        of_last = of_tags[items, self.free.lengths[items] - 1]
+        return [of_tags, of_tags[:, :1].sum(axis=(0, 1)), of_transitions, of_last.sum(axis=0)]
+
+
+def _ports(chain: Chain) -> list[Port]:
+    return [Port(chain), Port(chain, "transition")]

@@ -53,6 +53,26 @@ def sum_quickly(pairs: Floats, lengths: Ints, single_root: bool, items: Ints, lo
 
 
 @kernel
+def sum_scores(scores: Floats, lengths: Ints, single_root: bool, items: Ints, log_z: Floats, out: Floats) -> None:
+    """`sum_quickly` from plain scores, which forbid arcs into the root and loops, to plain marginals."""
+    for item in items:
+        size = lengths[item] + 1
+        arcs, top = np.empty((size, size)), np.full(size, -np.inf)
+        top[0] = 0.0
+        for head in range(size):
+            for word in range(size):
+                top[word] = scores[item, head, word] if scores[item, head, word] > top[word] else top[word]
+        for head in range(size):
+            for word in range(size):
+                arcs[head, word] = scores[item, head, word] - top[word]
+        log_z[item] = top.sum() + matrix_tree.eliminate(arcs, single_root, arcs) if top.min() > -np.inf else np.nan
+        for head in range(size):
+            for word in range(size):
+                on = arcs[head, word] if arcs[head, word] > 0.0 else 0.0
+                out[item, head, word] = on if on < 1.0 else 1.0
+
+
+@kernel
 def sum_carefully(
     pairs: Floats, lengths: Ints, single_root: bool, items: Ints, logs: bool, log_z: Floats, out: Floats
 ) -> None:

@@ -23,7 +23,10 @@ _LEAST_PRODUCT = 1e-200
 
 @kernel
 def eliminate(arcs: Floats, single_root: bool, marginals: Floats) -> float:
-    """log Z, with marginals right to about 1e-15, or NaN if this sentence must be left to `escape`."""
+    """log Z, with marginals right to about 1e-15, or NaN if this sentence must be left to `escape`.
+
+    `marginals` may be `arcs` itself.
+    """
     size, first_head = len(arcs), int(single_root)
     work = np.zeros((5, size, size))
     # Row size - 1 - k of these two is made when word k goes: the shares of its heads, and its arcs to dependents.

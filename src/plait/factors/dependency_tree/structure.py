@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.display.drawing import draw_arcs
 from plait.factors.dependency_tree import batch, circuits
 from plait.factors.dependency_tree.labelled import LabelledDependencyTree
@@ -16,7 +17,7 @@ from plait.graph.factor import Summary
 from plait.graph.structure import Solution, Structure, Wanted
 from plait.graph.structure.outputs import output, output_method
 from plait.graph.variables import Booleans, Variables
-from plait.kernels import Floats, Ints
+from plait.kernels import Bools, Floats, Ints
 from plait.kernels.threads import spread
 
 
@@ -63,21 +64,53 @@ class DependencyTree(Structure):
             lengths = np.where(scores.mask.any(axis=1), np.arange(size), 0).max(axis=1)
         self.lengths: Ints = as_lengths(lengths, items, size - 1)
         self.projective, self.single_root = bool(projective), bool(single_root)
-        present = np.arange(size) <= self.lengths[:, None]
-        live = present[:, :, None] & present[:, None, :]
-        if not isinstance(scores, Variables):
-            scores = np.array(scores, dtype=np.result_type(np.asarray(scores), np.float32), order="C")
-            scores[:, :, 0] = scores.reshape(items, size * size)[:, :: size + 1] = -np.inf
-        super().__init__(scores, live)
-        self._has_gaps = not self.made_variables and not np.array_equal(live, self.variables.mask)
-        self._item_cost = size * size * (size + 40)
+        self._item_cost, self._has_gaps = size * size * (size + 40), False
+        if isinstance(scores, Variables):
+            super().__init__(scores, live := self._live(size))
+            self._has_gaps = not np.array_equal(live, self.variables.mask)
+            return
+        # Booleans cost half as much as the sums, so they are made only when asked for, or to find a bad score.
+        self._scores = scores = np.array(scores, dtype=np.float64, order="C")
+        scores[:, :, 0] = scores.reshape(items, size * size)[:, :: size + 1] = -np.inf
+        self.made_variables, self.row_items = True, np.arange(items)
+        if not scores.max(initial=0.0) < np.inf:
+            super().__init__(scores, self._live(size))
 
     @wraps(__init__, assigned=())  # type: ignore[misc]
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
         scores = arguments[0] if arguments else named.get("scores", ())
-        if cls is DependencyTree and len(np.shape(scores)) == 4:
+        tree = Structure.__new__(cls, *arguments, **named)
+        if type(tree) is DependencyTree and len(np.shape(scores)) == 4:
             return LabelledDependencyTree(cls, *arguments, **named)
-        return super().__new__(cls)
+        return tree
+
+    def _live(self, size: int) -> Bools:
+        present = np.arange(size) <= self.lengths[:, None]
+        return present[:, :, None] & present[:, None, :]
+
+    @cached_property
+    def all_variables(self) -> Variables:
+        return self.make_variables(self._scores, self._live(self._scores.shape[1]))
+
+    @cached_property
+    def _sums(self) -> tuple[Floats, Floats]:
+        if not self.projective and "all_variables" not in vars(self):
+            log_z, marginals = np.empty(len(self.lengths)), np.zeros(self._scores.shape)
+            model = (self._scores, self.lengths, self.single_root)
+            spread(lambda shard: batch.sum_scores(*model, shard, log_z, marginals), self.row_items, self._item_cost)
+            if not np.isnan(log_z).any():
+                return log_z, marginals
+        return self.solution.log_z, self.solution.marginals[..., 1]
+
+    @output
+    def log_partition(self) -> Floats:
+        """(B,): log Z, or -inf for an item with no feasible tree."""
+        return self._sums[0]
+
+    @output
+    def marginals(self) -> Floats:
+        """(B, n + 1, n + 1): the probability of each arc."""
+        return self._sums[1]
 
     def sample_over(self, scores: Floats, count: int, rng: np.random.Generator) -> Ints:
         """(B, count, n + 1). A non-projective draw takes time n ** 4."""
@@ -159,6 +192,10 @@ class DependencyTree(Structure):
 
     def configuration_of(self, states: Ints) -> Ints:
         return np.where((states == 1).any(axis=1), (states == 1).argmax(axis=1), -1)
+
+    @classmethod
+    def configuration_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[:2] if len(shape) == 3 else (*shape[:2], 2)
 
     def states_of(self, configuration: ArrayLike) -> Ints:
         """A head of -1 leaves all of that word's arcs unknown."""

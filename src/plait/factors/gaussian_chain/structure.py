@@ -68,6 +68,7 @@ class GaussianChain(Structure):
     _constant: Floats | float = 0.0
     _has_tensors = False
     made_variables = True
+    _operators = ("log_partition",)
 
     def __init__(
         self,

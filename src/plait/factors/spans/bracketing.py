@@ -133,6 +133,10 @@ class Bracketing(Structure):
     def configuration_of(self, states: Ints) -> Ints:
         return np.where((states == 1).any(axis=3), states.argmax(axis=3), -1)
 
+    @classmethod
+    def configuration_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[:3]
+
     def states_of(self, configuration: ArrayLike) -> Ints:
         labels = as_integers(configuration, "labels")
         require_shape(labels, "labels", self._shape[:3])

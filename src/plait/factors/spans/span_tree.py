@@ -34,6 +34,7 @@ from plait.kernels.threads import spread
 
 # A span's own weight; its inner weight, with its own; its outer weight, without and with its own.
 _SPAN, _INNER, _OUTER, _THROUGH = range(4)
+_MODERATE = 1e10
 
 
 class SpanTree(Bracketing):
@@ -83,24 +84,41 @@ class SpanTree(Bracketing):
 
 
 @inline
+def _sum_rows(rows: Floats, totals: Floats) -> None:
+    for place in range(len(rows)):
+        total = rows.dtype.type(0)
+        for label in range(rows.shape[1]):
+            total += rows[place, label]
+        totals[place] = total
+
+
+@inline
 def _sum_labels(scores: Floats, length: int, out: Floats, spans: Floats, totals: Floats) -> None:
-    """`out` gets each label's weight over its span's best, `totals` their sum, and `spans` the true log sum."""
+    """`out` gets the labels' weights on their span's own scale, `totals` their sum, and `spans` the true log sum."""
     labels, lowest = scores.shape[2], np.finfo(out.dtype).min
     for first in range(length):
         given, row = scores[first, first:length], out[first, first:length]
+        logs, cells = flat(given), flat(row)
+        # Finding each span's best label would cost more than the rest, and moderate scores need no shift. In float64
+        # they get it all the same, so that a certain label has exactly 1.
+        is_moderate = out.itemsize == 4
+        if is_moderate:
+            for i in range(len(cells)):
+                cells[i] = exp_single(np.float32(min(logs[i], np.float32(80))))
+            _sum_rows(row, totals[:, first])
+            for width in range(len(row)):
+                spans[width, first] = 0.0
+                is_moderate &= 1 / _MODERATE < totals[width, first] < _MODERATE
+        if is_moderate:
+            continue
         for width in range(len(row)):
             spans[width, first] = top = largest(given[width])
             shift = top if top > lowest else lowest
             for label in range(labels):
                 row[width, label] = given[width, label] - shift
-        cells = flat(row)
         for i in range(len(cells)):
             cells[i] = exp_single(np.float32(cells[i])) if out.itemsize == 4 else exp(cells[i])
-        for width in range(len(row)):
-            total = out.dtype.type(0)
-            for label in range(labels):
-                total += row[width, label]
-            totals[width, first] = total
+        _sum_rows(row, totals[:, first])
     for width in range(length):
         for first in range(length - width):
             spans[width, first] += log(totals[width, first])
@@ -195,7 +213,7 @@ def _marginals(scores: Floats, lengths: Ints, items: Ints, log_z: Floats, out: F
             flat(out[item, first, length:])[:] = 0.0
             row = out[item, first, first:length]
             for width in range(len(row)):
-                share = out.dtype.type(min(spans[width, first], 1.0) / max(totals[width, first], 1.0))
+                share = out.dtype.type(min(spans[width, first], 1.0) / max(totals[width, first], 1 / _MODERATE))
                 for label in range(row.shape[1]):
                     row[width, label] *= share
 

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from plait.graph.structure.log_odds import as_log_odds
 from plait.graph.structure.messages import incoming_to, log_marginals, send
 from plait.graph.structure.outputs import output, output_method
 from plait.graph.structure.repeated import Repeated
-from plait.graph.tensors import is_tensor, plain
+from plait.graph.tensors import is_tensor, is_traced, make_traceable, plain
 from plait.graph.values import Values
 from plait.graph.variables import Booleans, Kind, Variables
 from plait.kernels import Bools, Floats, Ints
@@ -71,9 +71,15 @@ class Structure(Factor):
     has_exact_messages = False
     # Each array of scores, and the attribute that holds its marginals.
     score_arrays: Mapping[str, str] = {"scores": "marginals"}
+    # The results that torch.compile and torch.func get from a custom operator.
+    _operators: tuple[str, ...] = (
+        *("log_partition", "marginals", "argmax", "entropy"),
+        *("log_prob", "expectation", "cross_entropy", "kl"),
+    )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        make_traceable(cls)
         for name in vars(cls).get("parameter_names", ()):
             counts = output(partial(_expected_counts, name=name))
             counts.__doc__ = f"Expected counts, in the shape of `{name}`: the gradient of the batch's log Z."
@@ -101,6 +107,18 @@ class Structure(Factor):
             checked.require_batch_first(variables, type(self).__name__)
         self.all_variables = variables
         self.row_items = np.arange(variables.shape[0])
+
+    # A type checker would take every structure for Any.
+    if not TYPE_CHECKING:
+
+        @wraps(__init__, assigned=())
+        def __new__(cls, *arguments: Any, **named: Any) -> Any:
+            if is_traced((*arguments, *named.values())):
+                from plait.graph.structure.traced import TracedStructure, can_write
+
+                if can_write(arguments, named):
+                    return TracedStructure(cls, arguments, named)
+            return object.__new__(cls)
 
     def set_parameter(self, name: str, scores: ArrayLike, live: Bools | None = None) -> None:
         """Check and keep one of `parameter_names`. `live` covers its leading axes, and is false for padding."""
@@ -186,6 +204,11 @@ class Structure(Factor):
     def configuration_of(self, states: Ints) -> Ints:
         """A state for each variable, in the form that users see. `states_of` is the inverse."""
         return states
+
+    @classmethod
+    def configuration_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """That of `argmax`, for scores of this shape. torch.compile and torch.func must know it in advance."""
+        return shape if cls.boolean else shape[:-1]
 
     def states_of(self, configuration: ArrayLike) -> Ints:
         """The inverse of `configuration_of`. A state of -1 is unknown."""
@@ -364,6 +387,7 @@ class Structure(Factor):
         """A twin in NumPy whose `state_scores` give the distribution that `incoming` does, where that is feasible."""
         twin = self._without_results()
         twin._tensors, twin._has_tensors, twin.state_scores = {}, False, incoming
+        twin.all_variables = self.all_variables
         if self.all_variables.block.boolean:
             sizes = [np.abs(scores[scores > -np.inf]).max(initial=0.0) for scores in self._parameters.values()]
             twin.state_scores = self._by_state(as_log_odds(incoming, 100 * sum(sizes)))
