@@ -5,6 +5,7 @@ import gzip
 import math
 import os
 import time
+from functools import partial
 
 import numpy as np
 from harness import table
@@ -13,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 
 import plait
 from plait.data import uai
-from plait.tasks.denoising import binary_grid
+from plait.tasks.denoising import binary_grid, denoise
 
 
 def marginals_in(text):
@@ -95,31 +96,30 @@ def grids(data, scratch):
     table("Grids", ["", "States", "Table", "plait (ms)", "PGMax (ms)", "Ratio", "Ratio of building"], rows)
 
 
-def graph_cut(seen):
+def graph_cut(seen, noise, smoothness):
     import maxflow
 
-    grid, graph = binary_grid(seen)[0], maxflow.Graph[float]()
-    costs, nodes = -grid.variables.scores[0], graph.add_grid_nodes(seen.shape)
-    graph.add_grid_edges(nodes, grid.across.scores[0, 0], np.array([[0, 0, 0], [0, 0, 1], [0, 1, 0]]), symmetric=True)
-    graph.add_grid_tedges(nodes, costs[..., 1], costs[..., 0])
+    graph = maxflow.Graph[float](seen.size, 2 * seen.size)
+    nodes, (kept, flipped) = graph.add_grid_nodes(seen.shape), -np.log([1 - noise, noise])
+    graph.add_grid_edges(nodes, smoothness, np.array([[0, 0, 0], [0, 0, 1], [0, 1, 0]]), symmetric=True)
+    graph.add_grid_tedges(nodes, np.where(seen, kept, flipped), np.where(seen, flipped, kept))
     graph.maxflow()
     return graph.get_grid_segments(nodes)
 
 
 def images(data, scratch):
-    rng, rows, noisy, out = np.random.default_rng(0), [], scratch / "noisy.png", scratch / "out.png"
-    for side in (1_000, 2_000):
-        clean = gaussian_filter(rng.normal(size=(side, side)), 8) > 0
-        seen = clean ^ (rng.random(clean.shape) < 0.1)
-        Image.fromarray(seen).save(noisy)
-        rows.append([side, "none", 100 * np.mean(seen != clean), "", ""])
-        for method in ("icm", "mean-field", "bp"):
-            run = min(harness.plait("denoise", noisy, out, "--method", method) for _ in range(2))
-            wrong = 100 * np.mean(np.asarray(Image.open(out)) != clean)
-            rows.append([side, method, wrong, run.seconds, round(run.megabytes)])
-        start = time.process_time()
-        rows.append([side, "PyMaxflow", 100 * np.mean(graph_cut(seen) != clean), time.process_time() - start, ""])
-    table("Binary images", ["Side", "Method", "Wrong pixels (%)", "Seconds", "Peak (MB)"], rows)
+    rng = np.random.default_rng(0)
+    clean = gaussian_filter(rng.normal(size=(1_000, 1_000)), 8) > 0
+    seen = clean ^ (rng.random(clean.shape) < 0.1)
+    grid, noise = binary_grid(seen)
+    methods = {name: lambda name=name: denoise(seen, name).image for name in ("icm", "mean-field", "bp")}
+    methods["PyMaxflow"] = partial(graph_cut, seen, noise, grid.across.scores[0, 0])
+    seconds = harness.best_times(*methods.values(), rounds=3)
+    rows = [
+        [name, 100 * np.mean(restore() != clean), own, f"{seconds[-1] / own:.2f}×"]
+        for (name, restore), own in zip(methods.items(), seconds)
+    ]
+    table("Binary images", ["Method", "Wrong pixels (%)", "Seconds", "Ratio"], rows)
 
 
 def dense_grid(data, scratch):

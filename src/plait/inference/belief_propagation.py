@@ -76,7 +76,8 @@ def belief_propagation(
     feasible = variable_terms > -np.inf
 
     def bethe(weights: Floats) -> Estimate:
-        terms = {factor: factor.bethe_terms(state.beliefs, state.messages[factor], weights) for factor in graph.factors}
+        messages = {factor: state.final_messages(factor) for factor in graph.factors}
+        terms = {factor: factor.bethe_terms(state.beliefs, messages[factor], weights) for factor in graph.factors}
         return Estimate.from_terms(variable_terms, terms)
 
     def has_converged() -> Bools:

@@ -40,11 +40,19 @@ class MessagePassing:
         self.graph, self.flattened, self.iteration = graph, set(flattened or ()), 0
         self.beliefs, self._last_log_marginals = graph.unary.copy(), graph.unary.zeros()
         self.messages = {factor: factor.new_messages() for factor in graph.factors if factor not in self.flattened}
+        # For messages that an algorithm has in another form, what writes them. Only log Z and gradients need them.
+        self.unwritten: dict[Factor, Callable[[Floats], None]] = {}
         if flattened is not None:
             self.net = flat_tables.flatten(graph, flattened)
             self.flat_messages, self.shares = np.zeros(self.net.message_starts[-1]), np.ones(len(self.net.row_items))
             self.work = flat_tables.scratch_for(self.net)
             self.messages |= flat_tables.by_factor(flattened, self.flat_messages, sum).items()
+
+    def final_messages(self, factor: Factor) -> Floats:
+        if write := self.unwritten.get(factor):
+            write(self.messages[factor])
+            self.unwritten.pop(factor, None)
+        return self.messages[factor]
 
     def sweep(self, factors: Iterable[Factor], items: Bools, damping: float = 0.0, parallel: bool = False) -> None:
         source = self.beliefs.copy() if parallel else self.beliefs

@@ -3,6 +3,7 @@
 m_{b→a} = (φ(1, 0) + φ(1, 1) r) / (φ(0, 0) + φ(0, 1) r)            where r = odds_b / m_{a→b}
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from plait.graph.factor import LocalFactor
 from plait.graph.factor_graph import FactorGraph
 from plait.inference.message_passing import MessagePassing
 from plait.kernels import Bools, Floats, Ints, inline, kernel
-from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp, log
 from plait.kernels.threads import spread
 
@@ -73,8 +73,9 @@ def propagate(
 
     rows = sum(len(of_table.first) for of_table in edges)
     spread(run, np.flatnonzero(items), 10 * max_iterations * rows / graph.items)
+    _add_messages(odds, unary, state.beliefs.flat)
     for table, of_table in zip(graph.local_factors, edges):
-        _to_logs(of_table, items, state.beliefs.flat, state.messages[table])
+        state.unwritten[table] = partial(_write_messages, of_table, items)
     return converged, iterations
 
 
@@ -162,11 +163,11 @@ def _send_parallel(edges: _Edges, items: Ints, source: Floats, odds: Floats, dam
                 for i in range(len(a)):
                     of_a[i], of_b[i] = _changes(_table(weights, tables[i]), to_a[i], to_b[i], from_a[i], from_b[i])
             for changes, sent, ends in ((of_a, to_a, a), (of_b, to_b, b)):
-                if len(breaks) and damping == 0.5:
+                if len(breaks) and damping in (0.0, 0.5):
                     # In one loop, the wait for memory hides behind the square roots.
                     targets = odds[ends[0] :]
                     for i in range(len(ends)):
-                        change = np.sqrt(changes[i])
+                        change = np.sqrt(changes[i]) if damping else changes[i]
                         sent[i], targets[i] = sent[i] * change, targets[i] * change
                 else:
                     _apply(changes, damping, sent, ends, odds)
@@ -221,13 +222,13 @@ def _track(odds: Floats, last: Floats, first: int, per_item: int, items: Ints, f
 
 
 @kernel
-def _to_logs(edges: _Edges, items: Bools, beliefs: Floats, messages: Floats) -> None:
-    first, second, _, _, item_starts, _, odds = edges
-    cells = flat(odds)
-    for i in range(len(cells)):
-        cells[i] = log(cells[i])
+def _add_messages(odds: Floats, unary: Floats, beliefs: Floats) -> None:
+    for i in range(len(odds)):
+        beliefs[2 * i + 1] += log(odds[i] / unary[i])
+
+
+@kernel
+def _write_messages(edges: _Edges, items: Bools, messages: Floats) -> None:
     for item in np.flatnonzero(items):
-        for row in range(item_starts[item], item_starts[item + 1]):
-            messages[row, 1], messages[row, 3] = odds[0, row], odds[1, row]
-            beliefs[2 * first[row] + 1] += odds[0, row]
-            beliefs[2 * second[row] + 1] += odds[1, row]
+        for row in range(edges.item_starts[item], edges.item_starts[item + 1]):
+            messages[row, 1], messages[row, 3] = log(edges.odds[0, row]), log(edges.odds[1, row])

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import entr
 
 from plait.errors import InputError
+from plait.graph.arrays import entropy_terms
 from plait.inference.belief_propagation import belief_propagation
 from plait.inference.icm import icm
 from plait.inference.mean_field import mean_field
@@ -17,6 +17,9 @@ from plait.tasks.base.options import check_choice
 MOST_STATES = 2**25
 _ITERATIONS = 30
 _GREY_ITERATIONS = 5
+# Up to this much noise a binary pixel is settled by those near it. A few parallel rounds, each a third of the
+# cost, then leave no more errors. With more noise or smoothness, two interleaved halves of the grid might disagree.
+_LIGHT_NOISE, _PARALLEL_ITERATIONS = 0.2, 8
 # The score of two equal neighbours in a binary image.
 _POTTS = 1.6
 # In a grey image: the cost of a step as large as the noise, and the most that an edge can cost.
@@ -62,10 +65,14 @@ def denoise(
     if method == "icm":
         restored, uncertainty = values[icm(grid).decode(grid.variables)[0]], None
     else:
-        infer = belief_propagation if method == "bp" else mean_field
-        marginals = infer(grid, _ITERATIONS if is_binary else _GREY_ITERATIONS, 1e-3).marginals(grid.variables)[0]
+        if method == "bp" and is_binary and noise <= _LIGHT_NOISE and smoothness <= 1:
+            posterior = belief_propagation(grid, _PARALLEL_ITERATIONS, 1e-3, schedule="parallel")
+        else:
+            infer = belief_propagation if method == "bp" else mean_field
+            posterior = infer(grid, _ITERATIONS if is_binary else _GREY_ITERATIONS, 1e-3)
+        marginals = posterior.marginals(grid.variables)[0]
         restored = values[marginals.argmax(axis=-1)] if is_binary else marginals @ values
-        uncertainty = entr(marginals).sum(axis=-1) / np.log(len(values))
+        uncertainty = entropy_terms(marginals) @ np.full(len(values), 1 / np.log(len(values)))
     return Denoised(
         (restored if pixels.dtype.kind == "f" else restored.round()).astype(pixels.dtype), uncertainty, noise
     )
