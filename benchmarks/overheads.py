@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from unittest.mock import patch
 
@@ -78,6 +79,56 @@ def threads(data, scratch):
     table("Two threads", ["", "One (s)", "Two (s)", "Ratio"], rows, "1 and 2 threads")
 
 
+def cluster(data, scratch):
+    """Each work is called once to warm the workers, and then with a function that it calls when its set-up is done."""
+    from distributed import Client, LocalCluster
+
+    (_, train, test), (_, treebank, trees) = corpora(data)["tagger"], corpora(data)["parser"]
+    tagger, parser = tasks.Tagger(epochs=1).fit(test, calibrate=False), tasks.Parser(epochs=1).fit(trees)
+    texts = {tagger: scratch / "words.txt", parser: scratch / "trees.conllu"}
+    for model, source, copies in [(tagger, train, 1), (parser, treebank, 2)]:
+        texts[model].write_text("".join(line.rstrip("\n") + "\n" for line in read_lines(source)) * copies, "utf-8")
+
+    def predict(model, small, is_warm_up, start):
+        start()
+        model.predict_file(small if is_warm_up else texts[model], scratch / "out")
+
+    def fit(model, source, small, is_warm_up, start):
+        def progress(state):
+            if state.epoch == 1 and state.ends_epoch:
+                start()
+
+        model.set_params(optimizer="lbfgs", epochs=1 if is_warm_up else 4)
+        model.fit(small if is_warm_up else source, progress=progress, calibrate=False)
+
+    works = {
+        "Tagging a file": partial(predict, tagger, test),
+        "Parsing a file": partial(predict, parser, trees),
+        "Tagger, 3 L-BFGS iterations": partial(fit, tasks.Tagger(), train, test),
+    }
+    where = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    seconds, started = {name: [] for name in works}, []
+    with LocalCluster(n_workers=2, threads_per_worker=1, **where) as workers, Client(workers) as client:
+
+        def clocks():
+            return np.array([time.perf_counter(), time.process_time(), sum(client.run(time.process_time).values())])
+
+        plait.set_cluster(client)
+        for work in works.values():
+            work(True, list)
+        for count in (2, 1):
+            workers.scale(count)
+            while len(client.nthreads()) > count:
+                time.sleep(0.1)
+            for name, work in works.items():
+                work(False, lambda: started.append(clocks()))
+                seconds[name].append(clocks() - started[-1])
+        plait.set_cluster(None)
+    rows = [[name, one[0], two[0], f"{one[0] / two[0]:.2f}×", *two[1:]] for name, (two, one) in seconds.items()]
+    header = ["", "One (s)", "Two (s)", "Ratio", "Client and scheduler (CPU s)", "Two workers (CPU s)"]
+    table("Two Dask workers", header, rows, "1 thread a worker")
+
+
 def kernels():
     """(module, name, kernel) for each that has been imported."""
     modules = [module for name, module in sys.modules.items() if name.startswith("plait.")]
@@ -125,4 +176,4 @@ def start_up(data, scratch):
 
 
 if __name__ == "__main__":
-    harness.main(threads, python_share, start_up)
+    harness.main(threads, cluster, python_share, start_up)

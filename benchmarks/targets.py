@@ -6,15 +6,17 @@ import re
 TARGETS = {
     "Structures": [
         ("Chain", "Ratio", "≥ 30"),
-        ("nn.CRF.*forward", "Ratio", "≥ 20"),
-        ("nn.CRF.*decoding", "Ratio", "≥ 10"),
-        ("CTC", "Ratio", "≥ 1.5"),
+        ("Chain|nn.CRF.*forward", "Through autograd", "≥ 25"),
+        ("nn.CRF.*decoding", "Through autograd", "≥ 10"),
+        ("CTC", "Through autograd", "≥ 1.5"),
         ("Eisner", "Ratio", "≥ 30"),
         ("Matrix-tree", "Ratio", "≥ 3"),
-        ("Matrix-tree", "Through autograd", "≥ 4"),
+        ("Matrix-tree", "Through autograd", "≥ 5"),
         ("CKY", "Ratio", "≥ 10"),
         ("Eisner|CKY", "Through autograd", "≥ 12"),
     ],
+    "Binary images": [("bp", "Ratio", "≥ 0.7")],
+    "Two Dask workers": [("", "Ratio", "≥ 1.7")],
     "Grids": [("256", "Ratio", "≥ 15")],
     "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],
     "CoNLL-2000 chunks, with POS": [

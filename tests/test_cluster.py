@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 
 import plait
 from plait.kernels import shards
+from plait.learning import batches
 from plait.store import model_file
 
 TRAIN = clauses(300)
@@ -51,7 +52,7 @@ def test_the_estimator(both):
 
 def test_a_worker_may_die_midway(both, client, tmp_path):
     def kill_one(state):
-        if state.epoch == 2 and shards._client:
+        if state.epoch == 2 and state.stage == "training" and shards._client:
             holder = max(client.has_what().items(), key=lambda each: len(each[1]))[0]
             os.kill(client.run(os.getpid)[holder], 9)
 
@@ -83,6 +84,35 @@ def test_every_task_predicts_there(task, both, tmp_path, monkeypatch):
     local, remote = both(predict)
     assert sent
     assert local == remote
+
+
+def test_a_worker_gets_the_model_once_and_no_examples_but_its_own(both, client, monkeypatch):
+    sizes, pickled = [], shards._pickled
+    monkeypatch.setattr(shards, "_pickled", lambda *given: sizes.append(len(data := pickled(*given))) or data)
+    monkeypatch.setattr(batches, "_MOST_CELLS", 5_000)
+    plait.set_cluster(client)
+
+    def largest_message(copies):
+        sizes.clear()
+        plait.tasks.Tagger(3, 1, optimizer="lbfgs", epochs=1).fit(TRAIN * copies, calibrate=False)
+        return max(sizes), sum(sizes)
+
+    (_, once), (largest, total) = largest_message(1), largest_message(9)
+    assert largest < total / 6
+    assert total > 4 * once
+
+
+def test_every_worker_trains_the_weights_that_its_shards_read(both, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_CELLS", 1_000)
+
+    def objectives():
+        states = []
+        plait.tasks.Tagger(3, 1, optimizer="lbfgs", epochs=3).fit(TRAIN, progress=states.append, calibrate=False)
+        return [state.loss for state in states]
+
+    local, remote = both(objectives)
+    assert local == remote
+    assert len(local) == 3
 
 
 def test_commands(command, client):

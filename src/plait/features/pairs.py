@@ -3,8 +3,9 @@
 Most attributes occur with one or two labels, so the weights are far fewer than those of a full table.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +105,11 @@ class PairScorer(Scorer[Attributes]):
         return self._trainable
 
     def prepare(self, heads: Sequence[Head], inputs: Attributes, training: Training | None = None) -> Scoring:
-        """Only the attributes that these inputs have are trained."""
+        scoring = self.prepare_batches(heads, inputs)
+        return lambda batch: [scoring(batch)()]
+
+    def prepare_batches(self, heads: Sequence[Head], inputs: Attributes) -> Callable[[Batch], Callable[[], Derived]]:
+        """Lays a batch out once, for scores under any later weights. Only these inputs' attributes are trained."""
         table, width = self.table, len(heads[0].labels)
         sizes, occurs = np.diff(table.starts), np.bincount(inputs.numbers, minlength=len(table.starts) - 1) > 0
         is_crowded = occurs & (sizes >= _CROWDED * width)
@@ -113,7 +118,6 @@ class PairScorer(Scorer[Attributes]):
         rare = TrainablePairs(table, np.flatnonzero(is_rare.repeat(sizes)))
         self._trainable, full_rows = (crowded, rare), np.where(is_crowded, is_crowded.cumsum() - 1, -1)
         rare_starts, rare_labels = np.append(0, np.where(is_rare, sizes, 0).cumsum()), table.labels[rare.places]
-        laid_out: dict[bytes, _Terms] = {}
 
         def lay_out(batch: Batch) -> _Terms:
             cells = np.flatnonzero(batch.positions >= 0)
@@ -136,14 +140,7 @@ class PairScorer(Scorer[Attributes]):
                 _thin(values[owners]),
             )
 
-        def scoring(batch: Batch) -> list[Derived]:
-            terms = laid_out.get(key := batch.sentences.tobytes()) or lay_out(batch)
-            # L-BFGS comes back to the same batches.
-            if training and training.optimizer == "lbfgs":
-                laid_out[key] = terms
-            return [terms.scores(crowded, rare, (*batch.positions.shape, width))]
-
-        return scoring
+        return lambda batch: partial(lay_out(batch).scores, crowded, rare, (*batch.positions.shape, width))
 
     @contextmanager
     def learning(self) -> Iterator[None]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +24,21 @@ from plait.learning.whole_passes import lbfgs_iterations
 
 # An L-BFGS iteration gains far less than a pass of AdaGrad, so the dev score is taken less often.
 _ITERATIONS_PER_CHECK = 10
+
+
+@dataclass
+class Lessons:
+    """A `lesson` function in steps, for a corpus that may be too large for one worker of a cluster.
+
+    `build` holds the model but no examples. It takes a `batch`, or the `detached` form, which holds no other's data.
+    """
+
+    build: Callable[[Any], Lesson]
+    batch: Callable[[Ints], Any]
+    detached: Callable[[Any], Any]
+
+    def __call__(self, examples: Ints) -> Lesson:
+        return self.build(self.batch(examples))
 
 
 def learn(
@@ -77,16 +94,18 @@ def learn(
     def staged_loss(batch: Ints) -> Callable[[], Loss]:
         return partial(negative_log_likelihood, lesson(batch), inference)
 
-    def loss_of(batch: Ints) -> Loss:
-        return staged_loss(batch)()
-
     early_stopping = EarlyStopping(lambda: [table.values.copy() for table in weights], training, dev_score, progress)
 
     if training.optimizer == "adagrad":
         late = held_out and held_out.late_part(len(sizes), training, dev_score is not None)
+        loss_of = partial(_loss, lesson, inference)
         objectives = adagrad_passes(weights, loss_of, sizes, early_stopping, late, staged_loss=staged_loss)
     else:
-        objectives = lbfgs_iterations(weights, loss_of, batches.in_order(sizes), training)
+        build, parts = lesson, batches.in_order(sizes)
+        if isinstance(lesson, Lessons):
+            build, parts = lesson.build, [lesson.detached(lesson.batch(part)) for part in parts]
+        losses = [partial(_loss, build, inference, part) for part in parts]
+        objectives = lbfgs_iterations(weights, losses, training, shared=[build])
     with held_in_place(weights, len(sizes)), closing(objectives):
         for iteration, objective in enumerate(objectives, 1):
             # Online passes report for themselves, step by step.
@@ -99,8 +118,14 @@ def learn(
     return early_stopping.history
 
 
+def _loss(lesson: Callable[[Any], Lesson], inference: Inference, batch: Any) -> Loss:
+    return negative_log_likelihood(lesson(batch), inference)
+
+
 def _among(examples: Ints, lesson: Callable[[Ints], Lesson]) -> Callable[[Ints], Lesson]:
     """The lessons of some examples, numbered from 0."""
+    if isinstance(lesson, Lessons):
+        return replace(lesson, batch=lambda batch: lesson.batch(examples[batch]))
     return lambda batch: lesson(examples[batch])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.kernels import Floats, Ints
+from plait.kernels import Floats
 from plait.kernels.shards import Shards, place
 from plait.learning.lbfgs import LBFGS
 from plait.learning.likelihood import Loss
@@ -15,11 +15,13 @@ from plait.learning.vectors import copy_to, dot, times
 from plait.learning.weights import RowGradient, Weights
 
 _TO_THE_OPTIMUM = LBFGS(epsilon=1e-7, period=3, delta=1e-8)
+# A shard may cost a pass over all the weights, so there are few, until their size matters to a worker's memory.
+_FEWEST_SHARDS, _MOST_BATCHES = 8, 64
 
 
 class _BatchObjective:
-    def __init__(self, weights: Sequence[Weights], loss_of: Callable[[Ints], Loss]) -> None:
-        self.weights, self.loss_of = weights, loss_of
+    def __init__(self, weights: Sequence[Weights]) -> None:
+        self.weights = weights
         self.installed: Floats | None = None
 
     def split(self, vector: Floats) -> list[Floats]:
@@ -36,14 +38,17 @@ class _BatchObjective:
 
 def lbfgs_iterations(
     weights: Sequence[Weights],
-    loss_of: Callable[[Ints], Loss],
-    batches: Sequence[Ints],
+    losses: Sequence[Callable[[], Loss]],
     training: Training,
     lbfgs: LBFGS = _TO_THE_OPTIMUM,
+    shared: Sequence[Any] = (),
 ) -> Generator[float, None, None]:
-    """Change `weights`, and give the objective after each iteration: the loss of all batches, plus the prior."""
-    model = _BatchObjective(weights, loss_of)
-    placed, shards = place(model), Shards(batches)
+    """Change `weights`, and give the objective after each iteration: the losses of all batches, plus the prior.
+
+    `shared` lists what several losses refer to, besides the weights. Each worker of a cluster gets that once.
+    """
+    model, count = _BatchObjective(weights), max(min(_FEWEST_SHARDS, len(losses)), len(losses) // _MOST_BATCHES)
+    shards = Shards(((model, losses[first::count]) for first in range(count)), (model, *weights, *shared))
     best = np.concatenate([table.values.reshape(-1) for table in weights])
     prior_mean: Floats | None = None
     precision: Any = training.l2
@@ -62,9 +67,11 @@ def lbfgs_iterations(
             # The earlier loss has the slope that balanced the L1 penalty, so nothing moves without a new reason.
             gradient -= (pull := lbfgs.l1 * np.sign(prior_mean))
             value -= dot(pull, vector)
-        for loss, gradients in shards.map(_gradients, (placed, place(vector))):
+        for loss, by_rows, sums in shards.map(_gradients, place(vector)):
             value += loss
-            for number, by_row in gradients:
+            if sums is not None:
+                gradient += sums
+            for number, by_row in by_rows:
                 by_row.add_to(totals[number])
         return value, gradient
 
@@ -79,9 +86,23 @@ def lbfgs_iterations(
                 table.forget_gradients()
 
 
-def _gradients(context: tuple[_BatchObjective, Floats], batch: Ints) -> tuple[float, list[tuple[int, RowGradient]]]:
-    model, vector = context
+def _gradients(
+    vector: Floats, shard: tuple[_BatchObjective, Sequence[Callable[[], Loss]]]
+) -> tuple[float, list[tuple[int, RowGradient]], Floats | None]:
+    """A shard's loss, and its gradient in the smaller form: by the rows of each table, or added up like `vector`."""
+    model, losses = shard
     model.install(vector)
-    loss, numbers = model.loss_of(batch), {table: number for number, table in enumerate(model.weights)}
-    trained = [(linear, upstream) for linear, upstream in loss.gradients if linear.weights in numbers]
-    return loss.value, [(numbers[linear.weights], linear.by_row(upstream)) for linear, upstream in trained]
+    numbers, value, size = {table: number for number, table in enumerate(model.weights)}, 0.0, 0
+    by_rows, sums = list[tuple[int, RowGradient]](), None
+    for loss_now in losses:
+        value += (loss := loss_now()).value
+        for linear, upstream in loss.gradients:
+            if linear.weights in numbers:
+                by_rows.append((numbers[linear.weights], by_row := linear.by_row(upstream)))
+                size += sum(array.nbytes for array in by_row)
+        if size > vector.nbytes:
+            totals = model.split(sums := np.zeros_like(vector) if sums is None else sums)
+            for number, by_row in by_rows:
+                by_row.add_to(totals[number])
+            by_rows.clear()
+    return value, by_rows, sums

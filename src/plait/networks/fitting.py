@@ -86,8 +86,8 @@ def fit_tables(
                 return f"a true frequency is {gap:.2f} from the samples'; use inference=plait.exact"
         return ""
 
-    training, batches = Training("lbfgs", epochs=max_iterations, l2=l2), [np.arange(len(distinct))]
-    list(lbfgs_iterations(list(weights.values()), lambda _: loss_under(inference), batches, training))
+    training = Training("lbfgs", epochs=max_iterations, l2=l2)
+    list(lbfgs_iterations(list(weights.values()), [lambda: loss_under(inference)], training))
     if cause := fault():
         warnings.warn(f"the fit failed: {cause}", InputWarning, stacklevel=3)
     return present_scores()

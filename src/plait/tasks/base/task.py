@@ -22,7 +22,7 @@ from plait.kernels import Ints
 from plait.learning.held_out import HeldOut
 from plait.learning.likelihood import Lesson
 from plait.learning.settings import OnProgress, Training
-from plait.learning.training import learn
+from plait.learning.training import Lessons, learn
 from plait.learning.weights import Weights
 from plait.metrics.report import Metric, Report
 from plait.store.model_file import ModelState
@@ -144,13 +144,12 @@ class Task(Predictor):
         """Fit the `trainable` weights to what `observe` gives. An interruption leaves a model that can be saved."""
         options, draws, visits = docs.options, encoded.draws or [encoded], np.zeros(len(encoded.sizes), dtype=np.int64)
 
-        def lesson(items: Ints) -> Lesson:
+        def batch_of(items: Ints) -> TaskBatch:
             visits[items] += 1
-            graph = self.build(
-                batch := TaskBatch(draws[visits[items[0]] % len(draws)], items, options, is_training=True)
-            )
-            return graph.lesson(self.observe(graph, batch))
+            return TaskBatch(draws[visits[items[0]] % len(draws)], items, options, is_training=True)
 
+        detached = self.detacher(encoded) if self.training.optimizer == "lbfgs" else None
+        lesson = Lessons(self.lesson, batch_of, detached) if detached else lambda items: self.lesson(batch_of(items))
         first, *others = sorted(self.trainable(), key=lambda part: isinstance(part, Weights))
         dev_score = partial(self.dev_score, docs.dev) if docs.dev else dev_score
         arguments = lesson, encoded.sizes, self.algorithm(), self.training, dev_score, progress or docs.progress
@@ -159,6 +158,14 @@ class Task(Predictor):
             learn([first, *others], *arguments, self.held_out(encoded, docs.options))
         else:
             first.learn(docs.options.checkpoint, others, *arguments, self.held_out(encoded, docs.options))
+
+    def lesson(self, batch: TaskBatch) -> Lesson:
+        graph = self.build(batch)
+        return graph.lesson(self.observe(graph, batch))
+
+    def detacher(self, encoded: Any) -> Callable[[TaskBatch], TaskBatch] | None:
+        """What cuts a training batch loose from the other examples. With none, each worker of a cluster gets all."""
+        return None
 
     def trainable(self) -> list[Any]:
         """By default, the `Scorer`s and `Weights` that are learnt fields, or in lists that are."""

@@ -1,7 +1,8 @@
 """The estimator's chain: its weights, and their loss for the learner."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from plait.kernels import Floats, Ints
 from plait.learning import batches
 from plait.learning.early_stopping import EarlyStopping
 from plait.learning.lbfgs import LBFGS
-from plait.learning.likelihood import Loss, excess_counts, pulled_back
+from plait.learning.likelihood import Derived, Loss, excess_counts, pulled_back
 from plait.learning.mini_batches import adagrad_passes
 from plait.learning.settings import Training
 from plait.learning.whole_passes import lbfgs_iterations
@@ -93,7 +94,7 @@ class ChainModel:
         """
         words, gold, importance = examples
         size, starts = len(self.labels), words.lengths.cumsum() - words.lengths
-        scoring = self.scorer.prepare(self.scorer.heads, words, training)
+        scoring = self.scorer.prepare_batches(self.scorer.heads, words)
         steps = TrainablePairs(self.steps, self.steps.places(np.arange(size), size))
         self.transition, weights = steps.values, [*self.scorer.weights, steps]
         if self.unmeasured:
@@ -104,18 +105,16 @@ class ChainModel:
                 added = np.where(table.values != 0, added * self.unmeasured / len(gold), 0.0)
                 table.squared_gradients = table.squared_gradients + added.reshape(table.matrix.shape)
 
-        def loss_of(sequences: Ints) -> Loss:
-            [scores] = scoring(batch := Batch.among(words.lengths, sequences, starts))
-            chain = Chain(scores.scores, steps.values, batch.lengths)
-            losses, excess = excess_counts(chain, batch.take(gold), importance[sequences])
-            of_steps = np.where(steps.is_used, excess["transition"], 0.0)
-            gradients = pulled_back(scores, excess["scores"]) + pulled_back(steps, of_steps)
-            return Loss(float((importance[sequences] * losses).sum()), gradients)
+        def prepared(sequences: Ints) -> Callable[[], Loss]:
+            batch = Batch.among(words.lengths, sequences, starts)
+            return partial(_loss, scoring(batch), steps, batch.lengths, batch.take(gold), importance[sequences])
 
         if training.optimizer == "lbfgs":
-            values = lbfgs_iterations(weights, loss_of, batches.by_size(words.lengths, BATCH_CELLS), training, lbfgs)
+            losses = list(map(prepared, batches.by_size(words.lengths, BATCH_CELLS)))
+            values = lbfgs_iterations(weights, losses, training, lbfgs)
         else:
-            values = adagrad_passes(weights, loss_of, words.lengths, EarlyStopping(list, training), l1=lbfgs.l1)
+            stopping = EarlyStopping(list, training)
+            values = adagrad_passes(weights, lambda batch: prepared(batch)(), words.lengths, stopping, l1=lbfgs.l1)
         with self.scorer.learning(), closing(values):
             for value in values:
                 for table in weights if is_watched else [steps]:
@@ -156,3 +155,11 @@ class ChainModel:
         scorer = PairScorer.from_saved(saved.part("attributes"), Head(labels))
         steps = PairWeights.from_saved(saved.part("steps"), len(labels), len(labels))
         return cls(labels, scorer, steps, int(saved.settings["unmeasured"]))
+
+
+def _loss(scoring: Callable[[], Derived], steps: TrainablePairs, lengths: Ints, gold: Ints, importance: Floats) -> Loss:
+    scores = scoring()
+    losses, excess = excess_counts(Chain(scores.scores, steps.values, lengths), gold, importance)
+    of_steps = np.where(steps.is_used, excess["transition"], 0.0)
+    gradients = pulled_back(scores, excess["scores"]) + pulled_back(steps, of_steps)
+    return Loss(float((importance * losses).sum()), gradients)

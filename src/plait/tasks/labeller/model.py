@@ -7,9 +7,10 @@ A last head may have one label for the whole text, which is coupled to every wor
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +31,7 @@ from plait.inference.dual_decomposition import dual_decomposition
 from plait.kernels import Bools, Floats, Ints
 from plait.learning.likelihood import Inference, Source
 from plait.learning.settings import Training
-from plait.learning.weights import Weights
+from plait.learning.weights import Linear, Weights
 from plait.tasks.base.batch import Evidence, TaskBatch, TaskGraph, TaskPosterior
 from plait.tasks.base.options import Options
 from plait.tasks.base.saving import require_shape
@@ -280,6 +281,23 @@ class Labeller(WordTask):
                 is_whole = (states := given.observation(codes)).dtype != bool
                 evidence[graph[name] if is_whole and len(graph.parts) == 1 else graph[name].variables] = states
         return evidence
+
+    def detacher(self, encoded: EncodedWords) -> Callable[[TaskBatch], TaskBatch] | None:
+        """Only `Linear` scores follow the weights, and a subclass with its own graph may read more of the examples."""
+        is_plain = (type(self).build, type(self).observe) == (Labeller.build, Labeller.observe)
+        is_linear = all(isinstance(scores, Linear) for scores in encoded.scores(np.arange(1)))
+        return self._detached if is_plain and is_linear else None
+
+    def _detached(self, batch: TaskBatch) -> TaskBatch:
+        encoded, words = batch.encoded, Batch.of(batch.encoded.words, batch.items)
+        scores, positions = encoded.score(words), words.positions[words.positions >= 0]
+        given = [
+            replace(labels, codes=labels.codes[positions if head < len(self.transitions) else batch.items])
+            for head, labels in enumerate(encoded.given)
+        ]
+        layout = SimpleNamespace(lengths=words.lengths, starts=None)
+        alone = SimpleNamespace(words=layout, given=given, costs=encoded.costs, joins=None, score=lambda _: scores)
+        return batch._replace(encoded=alone, items=np.arange(len(batch.items)))
 
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         for head, (states, chain) in enumerate(self.decoded(batch, posterior)):
