@@ -42,7 +42,7 @@ def intents(data, scratch):
 
 def compared(task, train, test, measure, embedder):
     without, embedded = (task(embedder=given).fit(train).evaluate(test)[measure] for given in (None, embedder))
-    return f"{embedded - without:+.2f} ({without:.1f} to {embedded:.1f})"
+    return f"{embedded - without:+.2f}", embedded
 
 
 def structures(data, scratch):
@@ -52,12 +52,14 @@ def structures(data, scratch):
     for name, (train, test) in corpora.items():
         with embedder.remembering():
             parts = [*(random.Random(0).sample(train, size) for size in (100, 400)), train]
-            rows.append([name, *(compared(plait.tasks.Tagger, part, test, "f1", embedder) for part in parts)])
+            *few, whole = (compared(plait.tasks.Tagger, part, test, "f1", embedder) for part in parts)
+            rows.append([name, *(f"{gain}, to {f1:.1f}" for gain, f1 in few), *whole])
     wnut = data / "wnut17/wnut17train.conll.gz", data / "wnut17/emerging.test.annotated.gz"
-    rows.append(["wnut17", "", "", compared(plait.tasks.EntityRecognizer, *wnut, "f1", embedder)])
+    rows.append(["wnut17", "", "", *compared(plait.tasks.EntityRecognizer, *wnut, "f1", embedder)])
     ewt = (data / f"ud-en-ewt/en_ewt-ud-{part}.conllu.gz" for part in ("train", "test"))
-    rows.append(["EWT", "", "", compared(plait.tasks.Pipeline, *ewt, "las", embedder)])
-    table("An embedder: slots, entities and trees", ["Corpus", "100 sentences", "400 sentences", "All"], rows)
+    rows.append(["EWT", "", "", *compared(plait.tasks.Pipeline, *ewt, "las", embedder)])
+    header = ["Corpus", "100 sentences", "400 sentences", "All", "All, with it"]
+    table("An embedder: slots, entities and trees", header, rows)
 
 
 def query_times(model, texts):

@@ -53,6 +53,24 @@ TARGETS = {
         ("(cora|addresses) / 300", "Fewer errors (%)", "≥ 10"),
         ("addresses|snips", "Time of one text", "≤ 1.5"),
     ],
+    "An embedder: intents": [
+        *((f"clinc150 / {size} ", "Accuracy", f"≥ {aim}") for size, aim in [(5, 89.5), (10, 91.7)]),
+        *((f"banking77 / {size} ", "Accuracy", f"≥ {aim}") for size, aim in [(5, 82.5), (10, 87)]),
+        ("clinc150 / 5 ", "Keeps", "≥ 95"),
+        ("clinc150 / 5 ", "Rejects", "≥ 75"),
+    ],
+    "An embedder: slots": [
+        *(("mit|snips", *aim) for aim in [("100 sentences", "≥ 8"), ("400 sentences", "≥ 4"), ("All", "≥ 0")]),
+        ("wnut17", "All, with it", "≥ 38"),
+        ("EWT", "All", "≥ 1.5"),
+    ],
+    "An embedder: time": [
+        ("", "Training (s)", "≤ 20"),
+        ("", "SetFit over plait", "≥ 10"),
+        ("", "Over the embedder's", "≤ 1.3"),
+        ("", "File (MB)", "≤ 35"),
+        ("", "Peak (MB)", "≤ 400"),
+    ],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "Calibration": [(r".* / wnut17 /", "Worst", "≤ 5"), (r"(?!.*wnut17)", "Worst", "≤ 3")],
     "UD Hungarian": [

@@ -129,7 +129,7 @@ class EmbeddingScorer(TemplateScorer):
         return saved.holding("exemplars", self.exemplars.to_saved()) if self.exemplars else saved
 
     @classmethod
-    def from_saved(cls, saved: ModelState, heads: Sequence[Head], *arguments: Any) -> Self:  # type: ignore[override]
+    def from_saved(cls, saved: ModelState, heads: Sequence[Head], *arguments: Any) -> Self:
         scorer = super().from_saved(saved, heads, *arguments)
         scorer.of_words, scorer.of_texts = (
             DenseScorer.from_saved(saved.part(name)) for name in ("of_words", "of_texts")

@@ -101,14 +101,14 @@ class Embedder:
                 f"its output {self.layers[0]} is not a state for each word piece; export it without pooling"
             )
         middle = [layer.reshape(last.shape) for layer in middle if layer.size == last.size] or [last]
-        return np.stack([sum(middle)[0] / len(middle), last[0]], axis=1)
+        return np.stack([sum(middle[1:], middle[0])[0] / len(middle), last[0]], axis=1)
 
     @cached_property
     def _pieces(self) -> WordPieces:
         return WordPieces(self.tokenizer, self.window, self.unknown)
 
     @cached_property
-    def _inputs(self) -> dict[str, type]:
+    def _inputs(self) -> dict[str, Any]:
         inputs = {given.name: np.int32 if "int32" in given.type else np.int64 for given in self._session.get_inputs()}
         if "input_ids" not in inputs or inputs.keys() - set(_INPUTS):
             cause = f"its inputs are {', '.join(inputs)}"

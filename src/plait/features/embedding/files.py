@@ -55,7 +55,7 @@ def _downloaded(name: str) -> Path:
         for place in _PLACES:
             cached = [hub.try_to_load_from_cache(name, file) for file in (place, "tokenizer.json")]
             if all(isinstance(file, str) for file in cached):
-                return Path(cached[1]).parent
+                return Path(str(cached[1])).parent
         files = hub.list_repo_files(name)
         models = [place for place in _PLACES if place in files][:1]
         wanted = ["tokenizer.json", "config.json", *models, *(f"{model}_data" for model in models)]

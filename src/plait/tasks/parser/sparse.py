@@ -69,7 +69,7 @@ class SparseScorer(TreeScorer):
         size = hash_table_size(100 * int((words.lengths + 1).sum()), most_bits=23)
         tables = HashedScorer(zeros(size)), HashedScorer(zeros(size // 8)) if order == 2 else None
         templates = choose_templates(fields, feature_names, looked_up)
-        embedded = resources.embedder and EmbeddedArcs.untrained(resources.embedder, words)
+        embedded = EmbeddedArcs.untrained(resources.embedder, words) if resources.embedder else None
         return cls(templates, order == 2, *tables, IndexedScorer(), UserFeatures(), embedded)
 
     def read(self, words: Words, fields: Sequence[str], resources: Resources) -> Sentences:
