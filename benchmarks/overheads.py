@@ -51,7 +51,7 @@ def repeated(times, work):
 
 
 def threads(data, scratch):
-    (_, train, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
+    (_, _, test), trees = corpora(data)["tagger"], corpora(data)["constituency"][1]
     treebank = corpora(data)["parser"][1]
     parser, bracketer = tasks.Parser(epochs=1).fit(treebank), tasks.ConstituencyParser(epochs=1).fit(trees)
     text = zip(*(read_lines(data / f"hansards/test447_train25000.{side}.gz") for side in "ef"))
@@ -61,7 +61,6 @@ def threads(data, scratch):
         "30 × Chain, B=512, T=50, K=64": lambda: repeated(30, lambda: plait.Chain(scores, transition).marginals),
         "10 × Eisner, B=256, n=80": lambda: repeated(10, lambda: plait.DependencyTree(arcs, projective=True).marginals),
         "Tagger, 30 L-BFGS iterations": lambda: tasks.Tagger(optimizer="lbfgs", epochs=30).fit(test)._saved(),
-        "Tagger, AdaGrad": lambda: tasks.Tagger(epochs=2).fit(train)._saved(),
         "Aligner, EM on 6,000 pairs": lambda: tasks.Aligner().fit_text(pairs)._saved(),
         "Dependency parsing": lambda: parser.predict(treebank),
         "Constituency parsing": lambda: bracketer.predict(trees),

@@ -61,16 +61,5 @@ def estimator(data, scratch):
     harness.table("plait.CRF / sklearn-crfsuite", header, rows, "1 and 2 threads")
 
 
-def one_sentence(data, scratch):
-    rows = []
-    for corpus, train, test in corpora(data):
-        models = (each(c1=0.1, c2=0.1, max_iterations=30).fit(*train) for each in (plait.CRF, sklearn_crfsuite.CRF))
-        ours, theirs = harness.best_times(
-            *(lambda m=m, X=test[0][:200]: list(map(m.predict_single, X)) for m in models)
-        )
-        rows.append([corpus, *(round(1e6 * each / 200) for each in (ours, theirs)), f"{theirs / ours:.2f}×"])
-    harness.table("predict_single", ["", "plait (µs)", "sklearn-crfsuite (µs)", "Ratio"], rows)
-
-
 if __name__ == "__main__":
-    harness.main(estimator, one_sentence)
+    harness.main(estimator)

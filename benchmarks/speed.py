@@ -11,6 +11,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -42,16 +43,20 @@ def queries_of(data):
 
 
 def serve_timings(data):
-    """In a process for one checkout: do the work that each line of input names, and print its CPU seconds."""
+    """In a process for one checkout: do the work that each line of input names, and print its CPU seconds or MB."""
     models, queries = {}, queries_of(data)
     for work in map(str.strip, sys.stdin):
         if work in TASKS:
-            models[work], seconds = trained(data, work)
+            models[work], figure = trained(data, work)
+        elif work == "file":
+            with tempfile.TemporaryDirectory() as folder:
+                models["intent model, Snips"].save(path := Path(folder) / "model")
+                figure = path.stat().st_size / 1e6
         else:
             batches, start = [[query] for query in queries[:200]] if work == "alone" else [queries], time.process_time()
             count = sum(len(models["intent model, Snips"].predict(batch)) for batch in batches)
-            seconds = (time.process_time() - start) / count
-        print(json.dumps(seconds), flush=True)
+            figure = (time.process_time() - start) / count
+        print(json.dumps(figure), flush=True)
 
 
 def release_source(scratch):
@@ -82,7 +87,8 @@ def against_release(data, scratch):
     with start(harness.HERE.parent / "src") as ours, start(release_source(scratch)) as theirs:
         training = [(f"Training the {name} (s)", *best(name, 1)) for name in TASKS]
         names = {"alone": "One Snips query (ms)", "bulk": "Snips queries in bulk (ms each)"}
-        return [(name, *(1e3 * seconds for seconds in best(work, 9))) for work, name in names.items()] + training
+        queries = [(name, *(1e3 * seconds for seconds in best(work, 9))) for work, name in names.items()]
+        return [*queries, *training, ("The Snips model's file (MB)", *best("file", 1))]
 
 
 def against_crfsuite(data):
@@ -125,7 +131,7 @@ def two_threads(data, scratch):
             for _ in range(2):
                 start, answers = time.perf_counter(), model.predict(inputs)
                 predicting[count] = time.perf_counter() - start
-            results[count] = pickle.dumps(model._to_saved()), answers
+            results[count] = pickle.dumps(model._saved()), answers
         assert results[1] == results[2], f"{name}: the number of threads changed the result"
         rows.append([f"The {name}", *(f"{seconds[1] / seconds[2]:.2f}×" for seconds in (training, predicting))])
     plait.set_threads(1)

@@ -55,7 +55,7 @@ def factorial(data, scratch):
 def intents(data, scratch):
     rows = []
     for corpus in ("snips", "atis", "top-navigation"):
-        for inference in ("bp", "independent"):
+        for inference in ("exact", "independent"):
             model = scratch / "model"
             run = harness.plait("train", "intent", data / corpus / "train", "-o", model, "--inference", inference)
             report = evaluate(model, data / corpus / "test")

@@ -92,7 +92,15 @@ TARGETS = {
     ],
     "Constituency parsing": [("craft", "F1", "≥ 80"), ("craft", "Words a second", "≥ 2000")],
     "Two threads": [("", "Ratio", "≥ 1.7")],
-    "Serving": [("Snips", "File (MB)", "≤ 8"), ("WNUT", "File (MB)", "≤ 4"), ("Snips", "A query alone (ms)", "≤ 0.3")],
+    "A second thread": [("", "Default training", "≥ 1.5"), ("", "Prediction", "≥ 1.8")],
+    "Queries and training": [
+        ("One Snips", "Ratio", "≥ 5"),
+        ("Snips queries", "Ratio", "≥ 3"),
+        ("Training", "Ratio", "≥ 1.7"),
+        ("The Snips model", "plait", "≤ 8"),
+        ("predict_single, the usual", "Ratio", "≥ 1.5"),
+        ("predict_single, 8 words", "Ratio", "≥ 1"),
+    ],
     "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 10")],
 }
 

@@ -90,3 +90,21 @@ def test_dropout_hides_a_rare_feature_more_often_than_a_common_one():
     assert (kept[:, 0] == 0).mean() == pytest.approx(0.8 * 99 / 100, abs=0.02)
     assert (kept[:, 99] == 1).mean() == pytest.approx(0.8 / 2, abs=0.02)
     assert (kept[:, 100] == -1).all()
+
+
+def test_one_kernel_scores_sentences_as_their_table_of_features_does(rng):
+    def words_of(*texts):
+        sentences = [text.split() for text in texts]
+        return Words([[word for sentence in sentences for word in sentence]], np.array(list(map(len, sentences))))
+
+    heads = [Head(["a", "b", "c"]), Head(["x", "y"], "query", pooled=True, classes=np.arange(2))]
+    templates = {"words": Templates(["", "shape[-1] suffix2[0]", "form[1]"]), "query": Templates(["word[0]", "grams3"])}
+    scorer = TemplateScorer(templates, Resources())
+    scorer.prepare(heads, words_of("Play some jazz", "weather in Zürich today"))
+    with scorer.learning():
+        for table in scorer.weights:
+            table.values[...] = rng.normal(size=table.values.shape)
+    words = words_of("jazz in Zürich", "", "Play extraordinarily-long-named some today", "a")
+    for traced in scorer.read(words)(Batch.of(words, np.array([2, 1, 0, 3]))):
+        [(linear, _)] = traced.pull_back(np.zeros(traced.scores.shape))
+        assert traced.scores.any() and traced.scores == pytest.approx(linear.scores, abs=1e-5)

@@ -309,3 +309,9 @@ def test_a_regex_that_backtracks_is_stopped(tmp_path, monkeypatch):
         model.predict(["a" * 80 + "b"])
     with pytest.raises(plait.InputError, match="counted repeats"):
         IntentModel().fit(rasa_file(tmp_path / "nlu.yml", intent_hi=["hi"], regex_large=["(a{200}){200}"]))
+
+
+def test_plain_text_is_cut_as_any_other(rng):
+    for letters in rng.choice(list("ab19 .,:'-_$Z"), (300, 8)):
+        text = "".join(letters)
+        assert by_kind(text) == by_kind(text + "\n")

@@ -60,6 +60,8 @@ class Normalizer(NamedTuple):
         return [text if text.isascii() else unicodedata.normalize("NFC", text).replace("’", "'") for text in values]
 
     def words(self, words: Sequence[str]) -> Sequence[str]:
+        if (letters := "".join(words)).isascii() and letters.isalnum():
+            return list(map(str.lower, words)) if self.folds_case else words
         words = self.column([fold_case(word) for word in words] if self.folds_case else words)
         if self.marks is None and not self.folds_marks:
             return words

@@ -1,6 +1,6 @@
 """One sequence's best labels in one compiled call. Arrays and a `Chain` would cost ten times a short one's sums."""
 
-from itertools import accumulate
+from array import array
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,6 @@ from plait.features.attributes import hash_names
 from plait.features.index import Buckets, find_rows
 from plait.features.pairs import PairScorer, add_scores
 from plait.kernels import Floats, Ints, inline, kernel
-
-_NO_STRENGTHS = np.empty(0)
 
 
 class SentenceDecoder:
@@ -27,9 +25,9 @@ class SentenceDecoder:
             return None
         _, has_text, texts, strengths, keys, all_texts = flat
         spelled = keys.encode("utf-32", "surrogatepass"), has_text, all_texts.encode("utf-32", "surrogatepass")
-        bounds = np.fromiter(accumulate(map(len, words), initial=0), np.int64, len(words) + 1)
-        values = np.fromiter(strengths, np.float64, len(strengths)) if strengths else _NO_STRENGTHS
-        return bounds[1:].tolist() if _decode(*spelled, len(texts), values, bounds, *self.model) else None
+        # These cost a third of what NumPy's arrays do to make.
+        sizes, values = array("q", [0, *map(len, words)]), array("d", strengths)
+        return sizes.tolist()[1:] if _decode(*spelled, len(texts), values, sizes, *self.model) else None
 
 
 @inline
@@ -46,8 +44,8 @@ def _decode(
     has_text: bytes,
     texts: bytes,
     text_count: int,
-    strengths: Floats,
-    bounds: Ints,
+    strengths: Any,
+    sizes: Any,
     index: Buckets,
     numbers: Ints,
     starts: Ints,
@@ -55,11 +53,16 @@ def _decode(
     weights: Floats,
     transposed: Floats,
 ) -> bool:
-    """The states take the place of `bounds[1:]`. The strings are UTF-32, after a byte order mark."""
+    """`sizes` is 0 and then each word's, and the states take their places. Strings are UTF-32 with its mark."""
     key_codes, text_codes = np.frombuffer(keys, np.uint32)[1:], np.frombuffer(texts, np.uint32)[1:]
     if not (_has_parts(key_codes, len(has_text)) and _has_parts(text_codes, text_count)):
         return False
-    hashes, values = hash_names(key_codes, np.frombuffer(has_text, np.uint8), text_codes, strengths)
+    bounds = np.frombuffer(sizes, np.int64)
+    for word in range(1, len(bounds)):
+        bounds[word] += bounds[word - 1]
+    hashes, values = hash_names(
+        key_codes, np.frombuffer(has_text, np.uint8), text_codes, np.frombuffer(strengths, np.float64)
+    )
     attributes, length = np.empty(len(hashes), dtype=np.int32), len(bounds) - 1
     find_rows(index, hashes, attributes)
     for i in range(len(attributes)):
