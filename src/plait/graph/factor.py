@@ -139,7 +139,7 @@ class LocalFactor(Factor):
         return self._rows.members
 
     @cached_property
-    def row_items(self) -> Ints:  # type: ignore[override]
+    def row_items(self) -> Ints:
         return self._rows.items
 
     def _list_rows(self) -> _Rows:

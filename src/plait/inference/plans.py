@@ -88,7 +88,7 @@ class _Batch:
     def take(self, part: Any, name: str, values: Any) -> None:
         graph, makers = self.plan.graph, self.plan.makers
         if isinstance(part, Structure) and name == "scores" and part in graph.factors and not part.made_variables:
-            part = part._given
+            part = part._shared
         if isinstance(part, Variables) and part.is_whole and part.block in graph.blocks and name == "scores":
             if part.block not in makers:
                 kind = Booleans if part.block.boolean else Variables
@@ -163,7 +163,7 @@ class _Batch:
         if old.made_variables:
             scores = changes.pop("scores") if "scores" in changes else old._tensors.get("scores", old.variables.scores)
         else:
-            scores = self.counterpart(old._given)
+            scores = self.counterpart(old._shared)
         arguments = arguments | changes
         if unknown := [name for name, value in arguments.items() if value is _UNKNOWN]:
             advice = f"keep it as an attribute, or give it under the key (structure, {unknown[0]!r})"

@@ -41,8 +41,8 @@ class AdaGrad:
         rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
         used = 0
         for linear, gradient in gradients:
-            by_row = linear.by_row(gradient)
-            used = _collect(*by_row, self.negligible, self.marks, rows, sums, used)
+            by_row, features, strengths = linear.by_row(gradient)
+            used = _collect(by_row, features, strengths, self.negligible, self.marks, rows, sums, used)
         self.steps += 1
         state = self.weights.matrix, self.prior_mean, self.squares, self.marks
         _update(*state, rows[:used], sums, self.steps, self.rate, self.decay)

@@ -181,8 +181,9 @@ class Chain(Structure):
 
     def _stretches(self, tags: Ints, continues: Bools) -> Floats:
         """(B, T): the probability of all `tags` from each position back to the last one that no tag `continues`."""
-        out, model = np.zeros(tags.shape), (self.lengths, self._steps.stack, self._strides)
-        forward_backward.stretches(*self._sums[1:], *model, tags, continues, out)
+        out, (_, marginals, filtered) = np.zeros(tags.shape), self._sums
+        model = self.lengths, self._steps.stack, self._strides
+        forward_backward.stretches(marginals, filtered, *model, tags, continues, out)
         return out
 
     @cached_property
@@ -194,10 +195,10 @@ class Chain(Structure):
         if len(items) > ROWS:
             # Items that go in step should be of one length.
             items = items[self.lengths[items].argsort(kind="stable")]
-        model, settings = (incoming, self.lengths), (weights, logs, *out)
-        if not forward_backward.scaled(*model, self._steps.weights, self._strides, items, *settings):
+        model, strides = (incoming, self.lengths), self._strides
+        if not forward_backward.scaled(*model, self._steps.weights, strides, items, weights, logs, *out):
             unsafe = items[np.isnan(out[0][items])]
-            forward_backward.in_log_space(*model, self._steps.stack, self._strides, unsafe, *settings)
+            forward_backward.in_log_space(*model, self._steps.stack, strides, unsafe, weights, logs, *out)
 
     def _repeated(self, items: Ints, scores: Floats) -> Any:
         if self._strides[0] or self._ends or type(self) is not Chain:

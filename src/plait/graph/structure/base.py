@@ -93,7 +93,7 @@ class Structure(Factor):
         for name, scores in parameters.items():
             self.set_parameter(name, scores)
         self.made_variables = not isinstance(variables, Variables)
-        self._given = None if self.made_variables else variables
+        self._shared = None if self.made_variables else variables
         mask = plain(mask)
         if not isinstance(variables, Variables):
             variables = self.make_variables(self.as_array("scores", variables), mask)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from plait.graph.arrays import sum_by_item
 from plait.kernels import Floats, Ints
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Repeated(NamedTuple):
     def solve(self, incoming: Floats, weights: Floats, wanted: "Wanted") -> tuple[Floats, Floats, dict[str, Any]]:
         log_z, marginals, gradients = np.zeros(len(incoming)), np.zeros(incoming.shape), dict[str, Any]()
         for rows, items, scores in self._layers(incoming):
-            solution = self.structure.solve(scores, np.bincount(items, weights[rows], len(scores)), wanted)
+            solution = self.structure.solve(scores, sum_by_item(weights[rows], items, len(scores)), wanted)
             log_z[rows] = solution.log_z[items]
             if wanted != "log_z":
                 marginals[rows] = solution.marginals[items]

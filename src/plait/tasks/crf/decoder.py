@@ -16,8 +16,8 @@ from plait.kernels import Floats, Ints, inline, kernel
 
 class SentenceDecoder:
     def __init__(self, scorer: PairScorer, transition: Floats) -> None:
-        names = scorer.names
-        self.model = names.index.buckets, names.numbers, *scorer.table[:3], Transitions(transition).transposed
+        names, transposed = scorer.names, Transitions(transition).transposed
+        self.model: tuple[Any, ...] = names.index.buckets, names.numbers, *scorer.table[:3], transposed
 
     def best_states(self, words: list[Any]) -> list[int] | None:
         """None for words that need the general path: nested features, a NUL in a name, or scores that overflow."""

@@ -43,7 +43,7 @@ class ChainBeliefs(NamedTuple):
         taggings = []
         for item, (sentence, of_tags, at_ends) in enumerate(zip(tags, rates[0].round(4).tolist(), rates[1].tolist())):
             of_spans = [rounded(share) for share in at_ends[: len(sentence)] if share >= 0] if tagset.scheme else None
-            taggings.append((sentence, Predicted(of_tags[: len(sentence)], of_spans, ranked and ranked[item])))
+            taggings.append((sentence, Predicted(of_tags[: len(sentence)], of_spans, ranked[item] if ranked else None)))
         return taggings
 
     def _ranked(self, tagset: Tagset, count: int) -> list[list[dict[str, Any]]]:
