@@ -295,8 +295,10 @@ class Labeller(WordTask):
             replace(labels, codes=labels.codes[positions if head < len(self.transitions) else batch.items])
             for head, labels in enumerate(encoded.given)
         ]
-        layout = SimpleNamespace(lengths=words.lengths, starts=None)
-        alone = SimpleNamespace(words=layout, given=given, costs=encoded.costs, joins=None, score=lambda _: scores)
+        alone: Any = object.__new__(EncodedWords)
+        alone.words, alone.given = SimpleNamespace(lengths=words.lengths, starts=None), given
+        alone.costs, alone.joins, alone.score = encoded.costs, None, lambda _: scores
+        alone.by_role = None if encoded.by_role is None else encoded.by_role[positions]
         return batch._replace(encoded=alone, items=np.arange(len(batch.items)))
 
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
