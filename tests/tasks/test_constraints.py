@@ -92,7 +92,8 @@ def test_every_word_is_labelled_where_training_labels_all(found):
 
 
 @pytest.mark.parametrize(
-    "text", [REPEATS, "to 10001 Oslo", "to 12 Oak", "to 10001. To Rome 10002. To Lima 10003 " * 20]
+    "text",
+    [REPEATS, "to 10001 Oslo", "to 12 Oak", "***\n\nto Oslo Rome", "to 10001. To Rome 10002. To Lima 10003 " * 20],
 )
 def test_no_answer_breaks_a_hard_constraint(stated, text):
     answer = details(stated, text, n_best=4)

@@ -23,6 +23,7 @@ _VARIANTS: list[tuple[Any, ...]] = [
     ("tagger", {"targets": [2, 3], "optimizer": "lbfgs", "epochs": 2}),
     ("parser", {"projective": False}),
     ("entities", {"nested": True}),
+    *((task, {"rules": {"PER": {"at_most": 1}}}) for task in ("entities", "intent")),
     ("aligner", {}, "fit_text"),
 ]
 # Scores this sharp leave the fast paths, for the safe ones that a rare input needs.

@@ -30,7 +30,8 @@ def demo(
     compile_ahead((drills.chain_sums,), (drills.best_chains,), (compile_task, "tagger"))
     note("Training on the bundled, model-labelled map queries.")
     with as_file(files("plait.cli") / "map_queries.jsonl") as path:
-        model = plait.tasks.IntentModel(epochs=12).fit(path)
+        # The kernels of constraints would lengthen a first run.
+        model = plait.tasks.IntentModel(epochs=12, constraints=False).fit(path)
     out = console()
     for parsed in model.predict(queries or _UNSEEN):
         out.print(Text(f"\n{printable(parsed['text'])}", style="bold"))

@@ -67,6 +67,13 @@ def add_candidates(
         doc.annotate("spans", None, of_doc, None, n_best)
 
 
+def leave_open(sentences: Sequence[Doc]) -> None:
+    """For those whose spans the constraints will choose."""
+    for sentence in sentences:
+        sentence.spans = []
+        sentence.annotate("spans", None, [], None, [{"probability": 1.0, "spans": []}])
+
+
 def add_candidate(sentence: Doc, span: AnnotatedSpan) -> None:
     """One of a further layer."""
     sureness, _, n_best = sentence.predicted["spans"]

@@ -46,11 +46,7 @@ def keep_beliefs(
     """For a model with `size` labels, O included."""
     for row, (item, doc) in enumerate(zip(batch.items.tolist(), batch.docs)):
         offsets, lattice, by_label = batch.encoded.offsets_of(item), None, {}
-        if (
-            constraints.stated
-            or constraints.covers != "nothing"
-            or (constraints.found and constraints.is_usual(doc.text))
-        ):
+        if constraints.has_hard or (constraints.found and constraints.is_usual(doc.text)):
             lattice = Lattice(
                 graph.spans.scores[row, : len(offsets)], marginals[row, : len(offsets)], graph.label_numbers
             )
@@ -64,13 +60,13 @@ def keep_beliefs(
 def constrained(model: Any, sentences: list[Candidates], options: Options) -> list[Candidates]:
     """One text's candidates. If the constraints bear on them, there is one whole answer in their place."""
     constraints, beliefs = model.field_constraints, [sentence.beliefs for sentence in sentences]
-    if not sentences or beliefs[0] is None or not beliefs[0].offsets:
+    if not sentences or beliefs[0] is None or not any(part.offsets for part in beliefs):
         return sentences
     doc, opened, lattices = beliefs[0].doc, [None, *map("+".join, model.labels)], [part.lattice for part in beliefs]
-    is_usual, is_covered = constraints.is_usual(doc.text, len(sentences)), constraints.covers != "nothing"
+    is_usual = constraints.is_usual(doc.text, len(sentences))
     limits = constraints.limits(opened, is_usual)
-    is_needed = constraints.stated or is_covered or (lattices[0] is not None and is_usual)
-    if is_needed and not (constraints.stated or is_covered or options.n_best or lattices[1:]):
+    is_needed = constraints.has_hard or (lattices[0] is not None and is_usual)
+    if is_needed and not (constraints.has_hard or options.n_best or lattices[1:]):
         within = limits._replace(fields=limits.fields[lattices[0].labels])
         is_needed = risks(lattices[0].marginals[None], np.zeros(1, np.int64), within)[0] > TOLERANCE
     if not is_needed:
@@ -80,7 +76,8 @@ def constrained(model: Any, sentences: list[Candidates], options: Options) -> li
     joined = Constrained(lattices, transition, limits, FOR_LISTS if options.n_best else TOLERANCE)
     require_feasible(joined.log_kept, doc)
     starts, ends, labels = joined.segments[:3]
-    offsets, novelty = [word for part in beliefs for word in part.offsets], sentences[0].novelty
+    offsets = [word for part in beliefs for word in part.offsets]
+    novelty = sum(sentence.novelty * len(part.offsets) for sentence, part in zip(sentences, beliefs)) / len(offsets)
     shares = model.calibrations["spans"](joined.marginals, novelty)
     threshold = model.threshold if options.threshold is None else options.threshold
     answer = joined.best(np.where(labels > 0, shares - threshold, 0.0))

@@ -259,7 +259,10 @@ class EntityRecognizer(EntitySettings, SpanLabeller):
         if batch.options.n_best and self.has_tree:
             raise InputError("many trees hold the same entities, so a tree of nested ones has no list of the best")
         marginals = posterior.graph.marginals()
-        answers.add_candidates(batch, posterior.graph, marginals, self.labels, self.calibrations["spans"])
+        if self.field_constraints and self.field_constraints.has_hard:
+            answers.leave_open(batch.docs)
+        else:
+            answers.add_candidates(batch, posterior.graph, marginals, self.labels, self.calibrations["spans"])
         if self.field_constraints:
             keep_beliefs(self.field_constraints, batch, posterior.graph, marginals, 1 + len(self.labels))
 

@@ -58,7 +58,9 @@ def revised(
     for number, item in enumerate(items):
         best = (of_item := np.flatnonzero(numbers == number))[logs[of_item].argmax()]
         require_feasible(logs[best], docs[item])
-        answers.append(chains.states(best, chains.rows[best].best()))
+        # As without constraints, slots have the least risk, and a tagger's tags are the likeliest.
+        gains = chains.rows[best].marginals if beliefs.intents else None
+        answers.append(chains.states(best, chains.rows[best].best(gains)))
         check_room(answers[-1][: chains.lengths[best]], limits[best], docs[item])
         logs[of_item] -= np.logaddexp.reduce(logs[of_item])
     names = [beliefs.intents[row] for row in rows] if beliefs.intents else ()

@@ -75,7 +75,11 @@ class FieldConstraints:
         self._limits: dict[tuple[bool, str | None], Limits] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.stated or self.found or self.other_type or self.covers != "nothing")
+        return bool(self.has_hard or self.found or self.other_type)
+
+    @property
+    def has_hard(self) -> bool:
+        return bool(self.stated) or self.covers != "nothing"
 
     def is_usual(self, text: str, sentences: int = 1) -> bool:
         return len(text) <= self.most_characters and sentences <= self.most_sentences

@@ -30,6 +30,8 @@ _MOST_BROKEN, _MOST_SLIPS = 0.05, 0.02
 _POOLED = 10
 # A span out of place breaks several orders at once.
 _SHARE_OF_ORDER = 0.5
+# Where words may be outside all spans, a full weight loses more right spans than it removes wrong ones.
+_SHARE_IN_PROSE = 0.5
 
 
 class Record(NamedTuple):
@@ -123,6 +125,8 @@ def found_in(records: Sequence[Record]) -> FieldConstraints:
         *_orders(records),
         *_intents([record for record in records if record.intent]),
     ]
+    if covers == "nothing":
+        found = [rule._replace(weight=round(_SHARE_IN_PROSE * (rule.weight or 0.0), 2)) for rule in found]
     sentences, longest = max(record.sentences for record in records), max(len(record.doc.text) for record in records)
     return FieldConstraints([], sorted(found), covers, most_sentences=sentences, most_characters=2 * longest)
 
