@@ -128,13 +128,14 @@ def test_masked_variables_and_their_states(rng):
 
 def test_what_a_plan_refuses(rng):
     chain, y = plait.Chain(np.zeros((1, 3, 2)), rng.normal(size=(1, 2, 2, 2)), [2]), plait.Variables(np.zeros((1, 2)))
-    plan = plait.plan(chain)
+    plan, z = plait.plan(chain), plait.Variables(np.zeros((1, 2, 2)))
     for call, message in [
         (lambda: plan({chain: np.zeros((1, 3, 2))}), "transition where the planned graph had padding"),
         (lambda: plan({(chain, "transition"): np.eye(2)}, [3]), "scores where the planned graph had padding"),
         (lambda: plan({chain: np.full((1, 3, 2), np.nan)}, [2]), r"scores\[0, 0, 0\] is nan"),
         (lambda: plan({y: np.zeros((1, 2))}), "not for Variables"),
         (lambda: plan({(chain, "steps"): 0}), "no argument named 'steps'"),
+        (lambda: plait.plan(plait.AtMostOne(z.equals(1)))({z: np.zeros((1, 3, 2))}), "cannot change the shape"),
         (lambda: plait.plan(y)({}, [1]), "no structure of this plan has lengths"),
         (lambda: plait.plan(plait.FactorGraph(y).observe(y, [0])), "observe the graphs that the plan makes"),
     ]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait.factors.all_on import AllOn
+from plait.factors.automaton import Automaton
 from plait.factors.chain import Chain
 from plait.factors.potts import Potts
 from plait.factors.table import Table
@@ -176,7 +177,7 @@ class _Batch:
     def _local_factor(self, old: LocalFactor) -> LocalFactor:
         if old not in self.changes and not any(view.block in self.blocks for view in old.scope):
             return old
-        if not isinstance(old, Table | AllOn | Potts):
+        if not isinstance(old, Table | AllOn | Potts) or isinstance(old, Automaton):
             raise ValueError(f"a plan cannot change the shape or the scores of a {type(old).__name__}")
         scores = self.changes[old]["scores"] if old in self.changes else old._tensors.get("scores", old.scores)
         return self._checked(old, type(old)(scores, *map(self.counterpart, old._given)))
