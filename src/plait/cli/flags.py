@@ -74,7 +74,7 @@ def with_flags(**groups: Iterable[Parameter]) -> Callable[[Callable[..., None]],
 
 
 def _is_set(flag: Parameter, value: Any) -> bool:
-    return value not in (None, []) and not (value is False and flag.default is False)
+    return value not in (None, []) and not (isinstance(value, bool) and value is flag.default)
 
 
 # The fields of `Reading`.

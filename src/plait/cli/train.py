@@ -128,8 +128,11 @@ def _untrained(settings: type[TaskSettings], arguments: dict[str, Any]) -> Any:
         raise InputError("--experts have sparse features, so they cannot go with an encoder")
     if "embedder" in arguments:
         raise InputError("--experts differ in their sparse features, so they cannot go with an embedder")
-    # With one target, inference has nothing to choose.
-    return plait.tasks.ProductTagger(**{name: value for name, value in arguments.items() if name != "inference"})
+    if "rules" in arguments:
+        raise InputError("--experts cannot go with --rules")
+    # With one target, inference has nothing to choose; and a product finds no constraints.
+    idle = "inference", "constraints"
+    return plait.tasks.ProductTagger(**{name: value for name, value in arguments.items() if name not in idle})
 
 
 def _with_texts_apart(data: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Automaton(Table):
 
     def _gradients(self, counts: Floats) -> dict[str, Floats]:
         by_entry = counts.reshape(self._is_move.shape).sum(axis=(-3, -2))
-        totals = np.bincount(self._entry.ravel() + 1, by_entry.ravel(), self.scores.size + 1)
+        totals = np.bincount(self._entry.ravel() + 1, by_entry.ravel(), self.scores.size + 1).astype(float)
         return {"scores": totals[1:].reshape(self.scores.shape)}
 
 

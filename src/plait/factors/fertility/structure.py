@@ -67,7 +67,7 @@ class Fertility(Structure):
         self._grid, self._by_line = (shape[0], before, shape[self.axis], after), (*present.shape, given[-1])
         self._item_cost = math.prod(shape[1:]) * (40 + 10 * given[-1])
 
-    @wraps(__init__, assigned=())
+    @wraps(__init__, assigned=())  # type: ignore[misc]
     def __new__(cls, links: Any = None, *arguments: Any, **named: Any) -> Any:
         if isinstance(links, Indicators):
             return counter(links, *cls._fixed, *arguments, **named)

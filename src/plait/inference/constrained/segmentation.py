@@ -9,7 +9,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Constrained:
             start, more, label = place = (marginals > floor).nonzero()
             parts.append((first + start, first + 1 + start + more, labels[label], scores[place]))
             left_out += marginals[marginals <= floor].sum()
-        columns = parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts)))
+        columns: Any = parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts)))
         order, opens = columns[1].argsort(kind="stable"), np.zeros(bounds[-1] + 1, dtype=bool)
         opens[bounds] = True
         starts, ends, labels, scores = (column[order] for column in columns)
@@ -115,7 +115,8 @@ class Constrained:
     @cached_property
     def marginals(self) -> Floats:
         """Of each segment."""
-        return np.bincount(self.product.edges[:, 2] + 1, self.product.shares, len(self.segments.ends) + 1)[1:]
+        totals: Any = np.bincount(self.product.edges[:, 2] + 1, self.product.shares, len(self.segments.ends) + 1)
+        return totals[1:]
 
     def best(self, gains: Floats | None = None) -> Ints:
         """The likeliest answer; or of those that obey the hard limits, the one whose segments gain most."""

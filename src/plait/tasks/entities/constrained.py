@@ -45,7 +45,7 @@ def keep_beliefs(
 ) -> None:
     """For a model with `size` labels, O included."""
     for row, (item, doc) in enumerate(zip(batch.items.tolist(), batch.docs)):
-        offsets, lattice, by_label = batch.encoded.offsets_of(item), None, {}
+        offsets, lattice, by_label = batch.encoded.offsets_of(item), None, dict[tuple[int, int], Floats]()
         if constraints.has_hard or (constraints.found and constraints.is_usual(doc.text)):
             lattice = Lattice(
                 graph.spans.scores[row, : len(offsets)], marginals[row, : len(offsets)], graph.label_numbers
@@ -134,7 +134,6 @@ def _with_names_agreeing(model: Any, sentences: list[Candidates]) -> list[Candid
         marginals *= (1 - shares[is_live][:, :1]) / marginals.sum(axis=1, keepdims=True)
         for (sentence, place, _), row in zip(itertools.chain(*batch), marginals):
             share = float(model.calibrations["spans"](row.max(), sentence.novelty))
-            sentence.spans[place] = AnnotatedSpan(
-                *sentence.spans[place][:2], *model.labels[row.argmax()], probability=share
-            )
+            (start, end, _), [kind] = sentence.spans[place], model.labels[row.argmax()]
+            sentence.spans[place] = AnnotatedSpan(start, end, kind, probability=share)
     return sentences

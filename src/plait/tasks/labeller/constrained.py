@@ -48,7 +48,9 @@ def revised(
     if not len(rows := np.flatnonzero(is_open[owners] & (chain.lengths > 0) & (beliefs.weights > least))):
         return None
     docs = batch.docs
-    limits = [constraints.limits(tagset.opened, constraints.is_usual(docs[owners[r]].text), intents[r]) for r in rows]
+    limits = [
+        constraints.limits(tagset.opened, constraints.is_usual(docs[owners[r]].text), intents[r]) for r in rows.tolist()
+    ]
     chains = ConstrainedChains(chain, rows, limits, FOR_LISTS if n_best else TOLERANCE)
     items, numbers = np.unique(owners[rows], return_inverse=True)
     logs, answers = (
@@ -63,7 +65,7 @@ def revised(
         answers.append(chains.states(best, chains.rows[best].best(gains)))
         check_room(answers[-1][: chains.lengths[best]], limits[best], docs[item])
         logs[of_item] -= np.logaddexp.reduce(logs[of_item])
-    names = [beliefs.intents[row] for row in rows] if beliefs.intents else ()
+    names = [beliefs.intents[row] for row in rows.tolist()] if beliefs.intents else ()
     weights = np.exp(logs).clip(np.finfo(np.float64).tiny)
     now = ChainBeliefs(cast(Chain, chains), numbers, weights, beliefs.calibration, beliefs.novelty[items], names)
     return Revision(items, now, np.array(answers))
@@ -76,8 +78,8 @@ def _risks(
     owners, weights = beliefs.owners, beliefs.weights
     answers = (states[:, :, None, None] == np.arange(len(tagset))).astype(np.float64)
     by_intent, total = defaultdict[str | None, list[int]](list), np.zeros(len(states))
-    for row, intent in enumerate(beliefs.intents):
-        by_intent[intent].append(row)
+    for row, name in enumerate(beliefs.intents):
+        by_intent[name].append(row)
     is_likeliest = weights == np.maximum.reduceat(weights, owners.searchsorted(np.arange(len(states))))[owners]
     for intent, listed in by_intent.items() or [(None, range(len(owners)))]:
         rows, limits = np.array(listed), constraints.limits(tagset.opened, True, intent)

@@ -23,12 +23,12 @@ class Constraint(NamedTuple):
 
     kind: Literal["at_most", "at_least", "before", "without", "intents"]
     type: str
-    count: int = 1
+    times: int = 1
     others: tuple[str, ...] = ()
     weight: float | None = None
 
     def __str__(self) -> str:
-        times, others = "once" if self.count == 1 else f"{self.count} times", ", ".join(self.others)
+        times, others = "once" if self.times == 1 else f"{self.times} times", ", ".join(self.others)
         says = {"at_most": f"occurs at most {times}", "at_least": f"occurs at least {times}"}
         says |= {"before": f"comes before {others}", "intents": f"belongs only to {others}"}
         says |= {"without": f"never occurs with {others}"}
@@ -44,8 +44,8 @@ class Constraint(NamedTuple):
         if self.kind == "intents":
             return self.type in types and intent is not None and intent not in self.others
         if self.kind == "at_most":
-            return types.count(self.type) > self.count
-        return types.count(self.type) < self.count
+            return types.count(self.type) > self.times
+        return types.count(self.type) < self.times
 
 
 @dataclass
@@ -69,7 +69,7 @@ class FieldConstraints:
 
     def __post_init__(self) -> None:
         if max(self.other_type, self.at_spaces) > 0 or any(
-            (rule.weight or 0) > 0 or rule.count < 0 for rule in self.stated + self.found
+            (rule.weight or 0) > 0 or rule.times < 0 for rule in self.stated + self.found
         ):
             raise ValueError("a constraint is out of range")
         self._limits: dict[tuple[bool, str | None], Limits] = {}
@@ -142,9 +142,9 @@ def _as_limits(rules: Sequence[Constraint], opened: Sequence[str | None], intent
         elif rule.kind == "intents":
             each[number] += 0.0 if intent in rule.others else weight
         elif rule.kind == "at_least":
-            least[number], missing[number] = rule.count, max(weight, MISSING)
+            least[number], missing[number] = rule.times, max(weight, MISSING)
         elif rule.weight is None:
-            most[number] = rule.count
+            most[number] = rule.times
         else:
             after[number, number] = weight
     return Limits.of(np.array([numbers.get(kind, -1) for kind in opened]), each, after, most, least, missing)  # type: ignore[arg-type]

@@ -203,7 +203,7 @@ def _intents(records: Sequence[Record]) -> Iterator[Constraint]:
 def spaces_weight(encoded: EncodedWords, begins: Bools) -> float:
     """Of a span that begins, or ends, at no white space. `begins` marks the words that follow a boundary."""
     is_joined = joined_words(encoded)
-    return _weight(np.count_nonzero(is_joined & begins[: len(is_joined)]), np.count_nonzero(is_joined))
+    return _weight(int(begins[: len(is_joined)][is_joined].sum()), int(is_joined.sum()))
 
 
 def recurring_weight(docs: Sequence[Doc]) -> float:
