@@ -141,26 +141,44 @@ def _to_other(weight: float, log_odds: float) -> float:
 def _send(
     layout: _Rows, weights: Floats, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
 ) -> None:
-    arity = len(layout.offsets)
-    outgoing = np.empty(arity)
-    for row in rows:
-        score = layout.scores[row]
-        first = second = np.inf
-        if arity == 2:
-            first = _incoming_log_odds(layout, 0, row, source, messages)
-            second = _incoming_log_odds(layout, 1, row, source, messages)
-        if first < _MODERATE and second < _MODERATE and abs(score) < _MODERATE:
-            outgoing[0], outgoing[1] = _to_other(weights[row], second), _to_other(weights[row], first)
-        else:
-            for slot in range(arity):
+    outgoing, done = np.empty(len(layout.offsets)), 0
+    while done < len(rows):
+        if len(outgoing) == 2:
+            done += _send_pairs(layout, weights, rows[done:], source, beliefs, messages, damping)
+        if done < len(rows):
+            row, done = rows[done], done + 1
+            for slot in range(len(outgoing)):
                 some_off, all_on = _split(layout, row, slot, source, messages)
                 total = log_add(some_off, all_on)
-                outgoing[slot] = log_add(some_off - total, all_on - total + score) if total > -np.inf else 0.0
-        for slot in range(arity):
-            change = (1.0 - damping) * (outgoing[slot] - messages[row, slot])
-            beliefs[_off(layout, slot, row) + 1] += change
-            if change > -np.inf:
-                messages[row, slot] += change
+                weighted = all_on - total + layout.scores[row]
+                outgoing[slot] = log_add(some_off - total, weighted) if total > -np.inf else 0.0
+            for slot in range(len(outgoing)):
+                change = (1.0 - damping) * (outgoing[slot] - messages[row, slot])
+                beliefs[_off(layout, slot, row) + 1] += change
+                if change > -np.inf:
+                    messages[row, slot] += change
+
+
+@inline
+def _send_pairs(
+    layout: _Rows, weights: Floats, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
+) -> int:
+    """For rows of two Booleans, as far as all is moderate. Returns how many that is."""
+    scores, members, offsets = layout
+    for done in range(len(rows)):
+        row = np.uint64(rows[done])
+        a, b = np.uint64(offsets[0] + 2 * members[0, row]), np.uint64(offsets[1] + 2 * members[1, row])
+        on_a, on_b, to_a, to_b = a + np.uint64(1), b + np.uint64(1), messages[row, 0], messages[row, 1]
+        # One that cannot be off has log-odds that are infinite or NaN.
+        from_a, from_b = source[on_a] - source[a] - to_a, source[on_b] - source[b] - to_b
+        if not (from_a < _MODERATE and from_b < _MODERATE and abs(scores[row]) < _MODERATE):
+            return done
+        change_a = (1.0 - damping) * (_to_other(weights[row], from_b) - to_a)
+        change_b = (1.0 - damping) * (_to_other(weights[row], from_a) - to_b)
+        messages[row, 0], messages[row, 1] = to_a + change_a, to_b + change_b
+        beliefs[on_a] += change_a
+        beliefs[on_b] += change_b
+    return len(rows)
 
 
 @kernel
