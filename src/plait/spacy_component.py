@@ -32,7 +32,7 @@ class Component:
     """
 
     def __init__(self, path: str, spans_key: str | None, threshold: float | None) -> None:
-        self.path, self.spans_key, self.threshold = Path(path), spans_key, threshold
+        self.path, self.spans_key, self.threshold = path, spans_key, threshold
 
     @cached_property
     def _loaded(self) -> Any:
@@ -47,9 +47,11 @@ class Component:
     @property
     def labels(self) -> tuple[str, ...]:
         """The types of entities, or a pipeline's tags and relations. spaCy asks before a saved copy is in place too."""
-        if "_loaded" not in vars(self) and not self.path.is_file():
+        try:
+            model = self._loaded
+        except (FileNotFoundError, IsADirectoryError):
             return ()
-        if (model := self._loaded).task == "entities":
+        if model.task == "entities":
             return tuple(model.types)
         tags = {tag for upos, xpos, _ in model.tags.written for tag in (upos, xpos)} - {"_"}
         relations = set(model.written_labels()) - {"root"}
@@ -105,7 +107,7 @@ class Component:
         self._loaded.save(Path(path, _FILE_NAME))
 
     def from_disk(self, path: Path, exclude: Iterable[str] = ()) -> Self:
-        self.path = Path(path, _FILE_NAME)
+        self.path = str(Path(path, _FILE_NAME))
         vars(self).pop("_loaded", None)
         return self
 
