@@ -43,7 +43,7 @@ def compile_kernels(
         with warnings.catch_warnings(action="ignore"):
             warm_up(loaded := options.load(model, features), _CHOICES)
         return note(f"compiled for the task {loaded.task}")
-    jobs = [*((task,) for task in plait.tasks._CLASSES), *_VARIANTS]
+    jobs: list[Any] = [*((task,) for task in plait.tasks._CLASSES), *_VARIANTS]
     # The other cores start from the far end.
     compile_ahead(*((compile_task, *job) for job in reversed(jobs)))
     for job in jobs:

@@ -84,7 +84,7 @@ class Resources(NamedTuple):
         return texts
 
     def describe(self) -> dict[str, Any]:
-        sizes = {"vectors": len(self.vectors.words)} if self.vectors else {}
+        sizes: dict[str, Any] = {"vectors": len(self.vectors.words)} if self.vectors else {}
         sizes |= {"embedder": self.embedder.name} if self.embedder else {}
         sizes |= {"regexes": len(self._regexes)} if self.patterns else {}
         return sizes | ({"gazetteer": int((self.gazetteer.kinds >= 0).sum())} if self.gazetteer else {})

@@ -41,7 +41,7 @@ def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
 
 
 def saved_weights(saved: ModelState, name: str, *shape: int) -> Weights:
-    weights = _holding(np.require(saved.numbers(name, shape), requirements="CW"), None)
+    weights = _holding(np.require(saved.numbers(name, shape), requirements=["C", "W"]), None)
     if f"{name}.squares" in saved.arrays:
         squares = np.append(_LEAST_SQUARES * (2 ** (np.arange(255) / _STEPS) - 1), np.inf).astype(np.float32)
         weights.squared_gradients = squares[saved.array(f"{name}.squares", np.uint8, shape[:1]), None]

@@ -35,7 +35,7 @@ def written(value: Any) -> tuple[Any, ...]:
 
 def traced_call(function: Any, *tensors: Tensor) -> Tensor:
     """A function from `make_traceable` that gives a log Z (B,), for tensors of which the first has the batch first."""
-    call = "call", ("function", function._traced_name), [written(tensor) for tensor in tensors], {}
+    call: Any = "call", ("function", function._traced_name), [written(tensor) for tensor in tensors], {}
     return _traced_log_z(call)
 
 

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from plait.data.doc import Doc
 from plait.data.views import as_record
@@ -56,7 +57,8 @@ class ServedModel:
         return "loaded"
 
 
-class Annotate(NamedTuple):
+@dataclass(frozen=True)
+class Annotate:
     """From inputs to annotated docs, by the model that is being served then. Equal ones share a batch."""
 
     served: ServedModel

@@ -76,8 +76,8 @@ def restored(kind: Any, value: Any, name: str, saved: ModelState) -> Any:
         return {key: restored(arguments[1], member, f"{name}/{key}", saved) for key, member in value.items()}
     items = _checked(list, value, name)
     if not (_are_strings(items) if arguments[0] is str else arguments[0] == list[str] and _are_rows(items)):
-        kinds = arguments if cls is tuple and ... not in arguments else arguments[:1] * len(items)
-        pairs = enumerate(zip(kinds, items, strict=True))
+        of_items = arguments if cls is tuple and ... not in arguments else arguments[:1] * len(items)
+        pairs = enumerate(zip(of_items, items, strict=True))
         items = [restored(kind, item, f"{name}/{at}", saved) for at, (kind, item) in pairs]
     return cls(items) if cls in (tuple, set, frozenset) else items
 
