@@ -39,19 +39,20 @@ def revised(
     With hard constraints, each row is weighed anew by how much of it they keep. Found ones alone leave the weights:
     they would count against an intent for every doubt about its slots.
     """
-    owners, chain, n_best = beliefs.owners, beliefs.chain, batch.options.n_best
+    owners, chain = beliefs.owners, beliefs.chain
+    is_list = batch.options.n_best > (0 if constraints.stated else 1)
     intents: Sequence[str | None] = beliefs.intents or [None] * len(owners)
-    is_open = _risks(constraints, tagset, beliefs, states, is_rated) > (-1 if n_best else TOLERANCE)
+    is_open = _risks(constraints, tagset, beliefs, states, is_rated) > (-1 if is_list else TOLERANCE)
     if not is_open.any():
         return None
-    least = 0.0 if constraints.stated or n_best else min(_UNLIKELY, 0.5 / np.bincount(owners).max())
+    least = 0.0 if constraints.stated or is_list else min(_UNLIKELY, 0.5 / np.bincount(owners).max())
     if not len(rows := np.flatnonzero(is_open[owners] & (chain.lengths > 0) & (beliefs.weights > least))):
         return None
     docs = batch.docs
     limits = [
         constraints.limits(tagset.opened, constraints.is_usual(docs[owners[r]].text), intents[r]) for r in rows.tolist()
     ]
-    chains = ConstrainedChains(chain, rows, limits, FOR_LISTS if n_best else TOLERANCE)
+    chains = ConstrainedChains(chain, rows, limits, FOR_LISTS if is_list else TOLERANCE)
     items, numbers = np.unique(owners[rows], return_inverse=True)
     logs, answers = (
         np.log(beliefs.weights[rows]) + [row.log_kept if constraints.stated else 0 for row in chains.rows],
