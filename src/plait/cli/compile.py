@@ -45,7 +45,8 @@ def compile_kernels(
         return note(f"compiled for the task {loaded.task}")
     jobs: list[Any] = [*((task,) for task in plait.tasks._CLASSES), *_VARIANTS]
     # The other cores start from the far end.
-    compile_ahead(*((compile_task, *job) for job in reversed(jobs)))
+    for job in reversed(jobs):
+        compile_ahead((compile_task, *job))
     for job in jobs:
         compile_task(*job)
         note(f"compiled for the task {job[0]}")
