@@ -35,7 +35,7 @@ def uncalibrated(model):
 )
 def test_calibration_lowers_the_error_and_changes_no_answer(task, errors, has_dev, tmp_path):
     task().fit(noisy_treebank(200, 0), noisy_treebank(100, 1) if has_dev else None).save(tmp_path / "model")
-    model, test = plait.load(tmp_path / "model"), noisy_treebank(400, 2)
+    model, test = plait.load(tmp_path / "model"), noisy_treebank(2_000, 2)
     report, plain = model.evaluate(test), uncalibrated(model).evaluate(test)
     for name in errors:
         assert report.pop(name) < min(plain.pop(name), 5)
