@@ -3,8 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test test-plain lint check-wheel
 
-demo: .venv/installed
+demo: .venv/installed .venv/installed-en
 	$(BIN)/plait demo
+	@echo
+	echo "The old bridge wasn't built for trucks." | $(BIN)/plait predict en -
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
@@ -23,13 +25,18 @@ lint: .venv/installed-dev
 check-wheel: .venv/installed-dev
 	rm -rf dist
 	$(BIN)/python -m build --wheel
-	.ci/check-install $(PYTHON) "$$PWD"/dist/plait-*.whl
+	$(BIN)/python -m build --wheel --outdir dist models/en
+	.ci/check-install $(PYTHON) "$$PWD"/dist/*.whl
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-en: models/en/pyproject.toml models/en/plait_model_en/model.plait | $(BIN)/python
+	$(BIN)/pip install --quiet --force-reinstall ./models/en
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
