@@ -169,10 +169,34 @@ def start_up(data, scratch):
         "predict, one sentence": lambda: harness.plait("predict", scratch / "model", scratch / "input"),
     }
     rows = [[name, min(run().seconds for _ in range(7))] for name, run in runs.items()]
-    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "cache")):
-        rows += [[f"demo, {cache} cache", harness.plait("demo").seconds] for cache in ("cold", "warm")]
     table("Start-up", ["", "Seconds"], rows)
 
 
+def waits(scratch, *command, again=5):
+    """On the clock, with two cores: from an empty cache, and then the best of the later runs."""
+    seconds = []
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / command[0]), NUMBA_NUM_THREADS="2"):
+        for _ in range(1 + again):
+            start = time.perf_counter()
+            harness.plait(*command)
+            seconds.append(time.perf_counter() - start)
+    return seconds[0], min(seconds[1:])
+
+
+def first_wait(data, scratch):
+    (scratch / "input.txt").write_text("The old bridge wasn't built for trucks.\n", "utf-8")
+    english = harness.HERE.parent / "models/en/plait_model_en/model.plait"
+    rows = [
+        ["predict en", *waits(scratch, "predict", english, scratch / "input.txt")],
+        ["demo", *waits(scratch, "demo")],
+    ]
+    table("The first wait", ["", "First run (s)", "Later (s)"], rows, "2 threads")
+
+
+def compiling(data, scratch):
+    rows = [["compile", *waits(scratch, "compile", again=1)]]
+    table("Compiling everything", ["", "First run (s)", "Later (s)"], rows, "2 threads")
+
+
 if __name__ == "__main__":
-    harness.main(threads, cluster, python_share, start_up)
+    harness.main(threads, cluster, python_share, start_up, first_wait, compiling)

@@ -81,11 +81,12 @@ TARGETS = {
     ],
     "The pipeline against UDPipe": [
         *((f"{each} / plait", "Training (s)", f"≤ 0.1 × {each} / UDPipe") for each in ("Szeged", "GSDSimp")),
-        *((f"{each} / plait", "Words a second", f"≥ 2 × {each} / UDPipe") for each in ("Szeged", "GSDSimp")),
+        *((f"{each} / plait", "Words a second", f"≥ 5 × {each} / UDPipe") for each in ("Szeged", "GSDSimp")),
     ],
     "The pipeline on four": [
         *(("EWT / bp", *each) for each in [("LAS", "≥ 80"), ("UPOS", "≥ 94.5"), ("Lemmas", "≥ 96")]),
         ("EWT / bp", "Sentences", "≥ 82"),
+        ("EWT / bp", "Peak (MB)", "≤ 800"),
         *(("Sequoia / bp", *each) for each in [("LAS", "≥ 84"), ("Words", "≥ 99")]),
         *(("Szeged / bp", *each) for each in [("LAS", "≥ 72"), ("UFeats", "≥ 89")]),
         ("GSDSimp / bp", "Words", "≥ 87.5"),
@@ -101,7 +102,12 @@ TARGETS = {
         ("predict_single, the usual", "Ratio", "≥ 1.5"),
         ("predict_single, 8 words", "Ratio", "≥ 1"),
     ],
-    "Start-up": [("predict", "Seconds", "≤ 1 + import numba"), ("demo, cold", "Seconds", "≤ 10")],
+    "Start-up": [("predict", "Seconds", "≤ 1 + import numba")],
+    "The first wait": [
+        ("predict en", "First run (s)", "≤ 12"),
+        ("predict en", "Later (s)", "≤ 1.5"),
+        ("demo", "First run (s)", "≤ 7"),
+    ],
 }
 
 

@@ -10,7 +10,6 @@ import json
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +18,7 @@ from numba.core import event
 from plait.kernels.threads import thread_count
 
 # A function at the top of a module, and arguments that JSON can hold.
-Drill = tuple[Callable[..., object], *tuple[Any, ...]]
+Drill = tuple[Any, ...]
 
 _PROGRAM = """
 import json, pkgutil, sys
