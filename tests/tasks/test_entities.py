@@ -255,7 +255,7 @@ def test_a_shortlist_of_every_label_changes_no_gradient_and_a_shorter_one_has_it
 def test_many_types_are_told_apart():
     names = ["".join(letters) for letters in itertools.product("BDFGK", "aeiou", "lmnrs")]
     records = [{"text": f"We saw {name} today.", "entities": [[7, 10, f"type {name}"]]} for name in names]
-    model = EntityRecognizer(epochs=3).fit(records * 2, records[:1])
+    model = EntityRecognizer(epochs=6).fit(records * 2, records[:1])
     assert model.score(records) == 1
     assert model.graph(["We saw Bal."])["spans"].transition.shape == (126, 126)
 

@@ -246,7 +246,8 @@ class TestBilingual(TaskSuite):
         return source
 
     def options(self, path):
-        return {"target_text": write(path.with_stem(f"{path.stem}-target"), TRANSLATIONS[path.read_text("utf-8")])}
+        target = path.with_stem(f"{path.stem}-target")
+        return {"target_text": target if target.exists() else write(target, TRANSLATIONS[path.read_text("utf-8")])}
 
 
 def test_every_task_is_in_the_suite():

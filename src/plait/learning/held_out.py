@@ -19,7 +19,7 @@ _FOLDS, _MOST_FOLDS = 5, 20
 _PLENTY, _ENOUGH, _FEWEST = 1_000, 350, 20
 # Examples: the fewest of which a part may be learnt late, and the most that all quick runs may read between them.
 _LARGE, _BUDGET = 500, 8_000
-_QUICK_BATCH, _FEWEST_BATCHES, _QUICK_ITERATIONS = 16, 8, 30
+_QUICK_BATCH, _FEWEST_BATCHES, _FEWEST_STEPS, _QUICK_ITERATIONS = 16, 8, 500, 30
 
 
 @dataclass
@@ -85,5 +85,7 @@ def quick_run(training: Training, examples: int, has_dev: bool) -> Training:
     if training.optimizer == "lbfgs":
         return replace(training, epochs=min(training.epochs, _QUICK_ITERATIONS))
     epochs = max(training.epochs // 2, 1) if has_dev else training.epochs
-    batch_size = max(training.batch_size, min(examples // _FEWEST_BATCHES, _QUICK_BATCH))
+    batch_size = max(
+        training.batch_size, min(examples // _FEWEST_BATCHES, examples * epochs // _FEWEST_STEPS, _QUICK_BATCH)
+    )
     return replace(training, epochs=epochs, batch_size=batch_size)

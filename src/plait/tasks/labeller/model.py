@@ -197,7 +197,7 @@ class Labeller(WordTask):
                 0.0 if not tagset.scheme else self.default_miss_cost(gold, encoded) if chosen is None else chosen
                 for _, tagset, gold in chains
             ]
-        margin = 0.0 if self.encoding or chosen == 0 else _MARGINS[self.reads_queries]
+        margin = 0.0 if self.encoding or chosen == 0 else _MARGINS[self.reads_queries and not self.is_trained]
         return [margins.tag_costs(gold, margin, cost) for gold, cost in zip(encoded.given, self.miss_costs)]
 
     def default_miss_cost(self, gold: LabelConstraints, encoded: EncodedWords) -> float:
@@ -211,7 +211,9 @@ class Labeller(WordTask):
             defaults = replace(defaults, batch_size=32, epochs=defaults.epochs * 4 // 5)
         if self.encoding or docs.choices.get("optimizer") == "lbfgs" or getattr(self, "miss_cost", None) == 0:
             return defaults
-        return replace(defaults, dropout=_DROPOUTS[self.reads_queries])
+        # Under dropout even a sentence that is already right moves the weights, and a few more may be one-sided.
+        is_small_addition = self.examples < 2 * docs.earlier
+        return defaults if is_small_addition else replace(defaults, dropout=_DROPOUTS[self.reads_queries])
 
     def templates(self, encoded: EncodedWords) -> Mapping[str, Templates]:
         chains, forms = list(zip(self.chain_columns, self.tagsets, encoded.given)), encoded.words.inputs[0]
