@@ -133,5 +133,7 @@ def _predict(model: Any, folder: Path, choices: list[dict[str, Any]]) -> None:
         q = plait.belief_propagation(sharp := graph._with(graph.factors, noise), 3)
         for structure in sharp.structures:
             alone = structure._under(noise.get(structure.all_variables))
-            alone.solution, alone.argmax, q.decode(structure), q.log_partition
+            alone.solution, q.decode(structure), q.log_partition
+            if isinstance(alone, plait.Chain):
+                _ = alone.argmax
             alone.solve(alone.state_scores, np.ones(len(alone.row_items)), "log_marginals")
