@@ -71,7 +71,7 @@ class Fertility(Structure):
     def __new__(cls, links: Any = None, *arguments: Any, **named: Any) -> Any:
         if isinstance(links, Indicators):
             return counter(links, *cls._fixed, *arguments, **named)
-        return Structure.__new__(cls, links, *arguments, **named)
+        return Structure.__new__(cls, *(links, *arguments), **named)
 
     @cached_property
     def _lines(self) -> counting.Lines:
