@@ -53,6 +53,7 @@ _SLOT_TEMPLATES = ["word[-3]", "word[3]", "word[-2] word[-1]", "word[1] word[2]"
 _INTENT_TEMPLATES = ["word[0]", "word[-1] word[0]", "word[-1] word[1]", "start3[0]", "start4[0]", "start5[0]"]
 _INTENT_TEMPLATES += ["grams3", "grams4"]
 _EPOCHS_WITHOUT_SLOTS = 10
+_MORE_MARGIN, _FEW_QUERIES = 6.0, 400
 # The slots' probabilities leave out an intent that is less likely than this.
 _UNLIKELY = 1e-4
 
@@ -196,7 +197,10 @@ class IntentModel(IntentSettings, SpanLabeller):
             encoded.given[head] = LabelConstraints(codes, np.vstack([best.allowed, allowed]))
 
     def costs(self, encoded: EncodedWords) -> list[Floats]:
-        of_intents = class_costs(encoded.given[_INTENT])
+        # In a small corpus the slots are learnt by heart, and give the intent away. Its own features must still learn.
+        has_slots = bool(self.coupled_pairs) and len(self.tagsets[_SLOTS]) > 1 and not self.is_trained
+        more = _MORE_MARGIN * min(_FEW_QUERIES / len(encoded.docs), 1.0) ** 2 if has_slots else 0.0
+        of_intents = class_costs(encoded.given[_INTENT], more)
         return [*super().costs(encoded), np.zeros_like(of_intents) if self.miss_cost == 0 else of_intents]
 
     def further_gold(self, encoded: EncodedWords) -> Sequence[Sequence[Span]]:

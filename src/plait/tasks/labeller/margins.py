@@ -28,11 +28,11 @@ def tag_costs(gold: LabelConstraints, margin: float, miss_cost: float) -> Floats
     return costs
 
 
-def class_costs(right: LabelConstraints) -> Floats:
+def class_costs(right: LabelConstraints, more: float = 0.0) -> Floats:
     """[answer, rival]: the margin by which a whole text's class must win. A rare one must win by more."""
     shares = right.allowed / right.allowed.sum(axis=1, keepdims=True)
     log_counts = np.log(np.maximum(np.bincount(right.codes) @ shares, 1.0))
-    return np.where(right.allowed, 0.0, 3.0 + (log_counts - (shares @ log_counts)[:, None]) / 2)
+    return np.where(right.allowed, 0.0, 3.0 + more + (log_counts - (shares @ log_counts)[:, None]) / 2)
 
 
 def miss_cost_by_new_words(gold: LabelConstraints, words: Words) -> float:
