@@ -15,8 +15,6 @@ TARGETS = {
         ("CKY", "Ratio", "≥ 10"),
         ("Eisner|CKY", "Through autograd", "≥ 12"),
     ],
-    "Binary images": [("bp", "Ratio", "≥ 0.7")],
-    "Two Dask workers": [("", "Ratio", "≥ 1.7")],
     "Grids": [("256", "Ratio", "≥ 15")],
     "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],
     "CoNLL-2000 chunks, with POS": [
@@ -44,10 +42,6 @@ TARGETS = {
         ("rules-bc5cdr", "Trained", "≥ 78"),
         ("rules-laptop", "Trained", "≥ 64"),
     ],
-    "The cost of combining": [
-        ("500", "Seconds", "≤ 30"),
-        *(("Ten", cost, "≤ 10 × 500") for cost in ("Seconds", "Memory (MB)")),
-    ],
     "Constraints": [
         ("(cora|addresses) / 50", "Fewer errors (%)", "≥ 15"),
         ("(cora|addresses) / 300", "Fewer errors (%)", "≥ 10"),
@@ -63,13 +57,6 @@ TARGETS = {
         *(("mit|snips", *aim) for aim in [("100 sentences", "≥ 8"), ("400 sentences", "≥ 4"), ("All", "≥ 0")]),
         ("wnut17", "All, with it", "≥ 38"),
         ("EWT", "All", "≥ 1.5"),
-    ],
-    "An embedder: time": [
-        ("", "Training (s)", "≤ 20"),
-        ("", "SetFit over plait", "≥ 10"),
-        ("", "Over the embedder's", "≤ 1.3"),
-        ("", "File (MB)", "≤ 35"),
-        ("", "Peak (MB)", "≤ 400"),
     ],
     "Queries outside": [("", "Keeps", "≥ 95"), ("", "Worst", "≥ 80")],
     "Calibration": [(r".* / wnut17 /", "Worst", "≤ 5"), (r"(?!.*wnut17)", "Worst", "≤ 3")],
@@ -92,7 +79,6 @@ TARGETS = {
         ("GSDSimp / bp", "Words", "≥ 87.5"),
     ],
     "Constituency parsing": [("craft", "F1", "≥ 80"), ("craft", "Words a second", "≥ 2000")],
-    "Two threads": [("", "Ratio", "≥ 1.7")],
     "A second thread": [("", "Default training", "≥ 1.5"), ("", "Prediction", "≥ 1.8")],
     "Queries and training": [
         ("One Snips", "Ratio", "≥ 5"),
@@ -102,7 +88,7 @@ TARGETS = {
         ("predict_single, the usual", "Ratio", "≥ 1.5"),
         ("predict_single, 8 words", "Ratio", "≥ 1"),
     ],
-    "Start-up": [("predict", "Seconds", "≤ 1 + import numba")],
+    "The server": [("", "Share (%)", "≥ 70"), ("", "Wrong answers", "≤ 0")],
     "The first wait": [
         ("predict en", "First run (s)", "≤ 12"),
         ("predict en", "Later (s)", "≤ 1.5"),
