@@ -1,6 +1,8 @@
 """The expected calibration error of every kind of probability, with default settings."""
 
 import harness  # isort: skip
+import gzip
+
 from harness import table
 
 from plait.tasks import HMM, Aligner, EntityRecognizer, IntentModel, Parser, Pipeline, Tagger
@@ -31,6 +33,14 @@ def row(task, corpus, plain, reports):
     return [task.task, corpus, names, *cells, f"{max(report[kind] for report in reports for kind in kinds):.1f}"]
 
 
+def link_rows(language, text, gold, test):
+    for name, paths in [("in its text", (text, test)), ("new text", (text,))]:
+        lines = (line for path in paths for line in gzip.decompress(path.read_bytes()).decode().splitlines())
+        pairs = [line.split("\t")[:2] for line in lines]
+        models = Aligner().fit_text(pairs), Aligner().fit(gold, text=pairs)
+        yield row(Aligner, f"xl-wa {language}, {name}", "link", [model.evaluate(test) for model in models])
+
+
 def calibration(data, scratch):
     paths, rows = corpora(data), []
     for task, names, plain in [
@@ -49,8 +59,7 @@ def calibration(data, scratch):
     for language in ("es", "hu", "ru"):
         # The links of these training files are automatic, so the gold to learn from is the dev file.
         text, gold, test = (data / f"xl-wa/{language}/{part}.tsv.gz" for part in ("train", "dev", "test"))
-        models = Aligner().fit_text(text), Aligner().fit(gold, text=text)
-        rows.append(row(Aligner, f"xl-wa {language}", "link", [model.evaluate(test) for model in models]))
+        rows += link_rows(language, text, gold, test)
     table("Calibration error", HEADER, rows)
 
 

@@ -54,3 +54,9 @@ def test_scores_find_the_pairs_that_are_no_translations_and_a_lexicon_the_words_
     entries = [line.split("\t") for line in command("lexicon", "m", "text", "--min-count", 5).splitlines()]
     truth = {source[i]: target[k] for source, target, links in pairs for i, k in links}
     assert {source: target for source, target, *_ in entries if source in truth} == truth
+
+
+def test_words_and_plain_tags_with_a_space_between(command, tmp_path):
+    for name, text in [("tagged.txt", "the DET\ndog NOUN\n"), ("fr.txt", "le chien\n"), ("links.txt", "0-0 1-1\n")]:
+        (tmp_path / name).write_text(text)
+    assert command("project", "tagged.txt", "fr.txt", "--links", "links.txt").split() == ["le", "DET", "chien", "NOUN"]

@@ -241,7 +241,9 @@ def _format_by_content(source: Source, options: ReadOptions, named: str | None) 
     if layer == "dependencies" or (layer == "text" and options.gold):
         return "conllu"
     if layer == "text" or layer is None:
-        has_columns = named is not None or (layer is None and _WORD_AND_LABELS.fullmatch(first))
+        has_columns = (
+            named is not None or options.expect_columns or (layer is None and _WORD_AND_LABELS.fullmatch(first))
+        )
         return "columns" if has_columns else "text"
     if options.gold and layer in ("intent", "tree"):
         return "jsonl" if layer == "intent" else "trees"

@@ -26,6 +26,7 @@ class ReadOptions(NamedTuple):
         expect_conllu: half of its fields are enough to know CoNLL-U by, so that a damaged row is reported as such.
         predicted: a spreadsheet's `predicted_intent` and the like are read in place of the gold's column beside them.
         combine: makes one doc of those that several annotators gave for a text. Without it, each stays.
+        expect_columns: lines of no other format are a word and its labels, and not texts.
         format: its name, if the file is not to be known by its ending and its first line.
     """
 
@@ -38,6 +39,7 @@ class ReadOptions(NamedTuple):
     whole: bool = False
     is_one_column: OneColumn | None = None
     expect_conllu: bool = False
+    expect_columns: bool = False
     target_text: Any = None
     links: Any = None
     link_base: int | None = None

@@ -30,6 +30,8 @@ _Part = TypeVar("_Part")
 
 # With no gold there is nothing to hold out. This map is fitted to the dev links of six language pairs.
 WITHOUT_GOLD = Platt(slope=0.25, bias=1.36, doubt=6.15)
+# Maps are fitted on text that the model has read. It wavers over a new word, which says little of a pair's other links.
+_DOUBT_IF_NEW = 1 / 3
 # A map is fitted to the links that are chosen, and says nothing of marginals far below the first, or above the second.
 _LOWEST_CHOSEN, _HIGHEST = 0.4, 1 - 5e-5
 
@@ -65,10 +67,10 @@ class PairTask(Task):
         blank = replace(encoded, docs=list(map(self.without_gold, encoded.docs)))
         return list(zip(encoded.docs, self.decode(blank.docs, blank, Options())))
 
-    def annotate_links(self, batch: TaskBatch, marginals: Floats, chosen: Bools) -> None:
-        """From padded grids. With `keep`, the given links stay and are certain."""
+    def annotate_links(self, batch: TaskBatch, marginals: Floats, chosen: Bools, is_new: Any = False) -> None:
+        """From padded grids. With `keep`, the given links stay and are certain. `is_new` marks pairs with new words."""
         wanted = batch.options.probabilities
-        probabilities = calibrated(marginals, self.calibrations["links"]) if wanted else marginals
+        probabilities = calibrated(marginals, self.calibrations["links"], is_new) if wanted else marginals
         for pair, *grids in zip(batch.docs, chosen, marginals, probabilities):
             for link in pair.sure if batch.options.keep else ():
                 for grid in grids:
@@ -155,11 +157,12 @@ def links_of(chosen: Bools) -> list[Link]:
     return list(zip(*(axis.tolist() for axis in np.nonzero(chosen))))
 
 
-def calibrated(marginals: Floats, platt: Platt) -> Floats:
+def calibrated(marginals: Floats, platt: Platt, is_new: Bools | bool = False) -> Floats:
     """For grids (B, n, m). Unlikely links are only scaled down, so that the order of a pair's links is kept."""
     if platt == Platt():
         return marginals
-    doubts, likely = hesitation(marginals), np.nonzero(marginals > _LOWEST_CHOSEN)
+    doubts = hesitation(marginals) * np.where(is_new, _DOUBT_IF_NEW, 1.0)
+    likely = np.nonzero(marginals > _LOWEST_CHOSEN)
     scales = np.minimum(platt(np.full(doubts.shape, _LOWEST_CHOSEN), doubts) / _LOWEST_CHOSEN, 1.0).astype(
         marginals.dtype
     )

@@ -50,7 +50,7 @@ def project(
     outputs.check_not_input(output, labelled, target_text, links, aligner)
     if links is not None and aligner is not None:
         raise InputError("give links or an aligner, not both")
-    sources = [doc for doc in read(labelled, ReadOptions()) if not doc.is_filler]
+    sources = [doc for doc in read(labelled, ReadOptions(expect_columns=True)) if not doc.is_filler]
     if not sources or sources[0].location.format == "text" or sources[0].location.width == 1:
         cause = "there are no labels here; expected a word and its tag a line, CoNLL-U, or JSON"
         raise InputError(cause, source_name(labelled))
