@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from plait.kernels import Floats, Ints
+from plait.caching import cached_property
+from plait.kernels import Bools, Floats, Ints
 from plait.tasks.aligner.features import LinkFeatures
 from plait.tasks.aligner.hmm import Hmm
 from plait.tasks.aligner.text import Corpus
@@ -27,6 +28,10 @@ class EncodedPairs(Encoded):
     hmms: Sequence[Hmm]
     tags: Corpus | None = None
     cosines: Sequence[Floats] = ()
+
+    @cached_property
+    def have_new_words(self) -> Bools:
+        return self.hmms[0].lexicon.has_new_words(self.words)
 
     def among(self, items: Ints) -> "EncodedPairs":
         docs, hmms, cosines = (_among(values, items) for values in (self.docs, self.hmms, self.cosines))

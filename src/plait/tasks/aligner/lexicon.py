@@ -47,8 +47,8 @@ class Lexicon(NamedTuple):
         """For each pair. If it has, it was not in the training text."""
         counts = np.zeros(len(corpus.cells))
         for side, words in zip(corpus, self.words):
-            is_new = words.of(side.stems(0))[side.words, 0] == 0
-            counts += np.bincount(np.repeat(np.arange(len(counts)), side.lengths), is_new, len(counts))
+            so_far = np.append(0, np.cumsum(words.of(side.stems(0))[side.words, 0] == 0))
+            counts += so_far[side.starts + side.lengths] - so_far[side.starts]
         return counts > 0
 
     def frequencies(self, batch: PairBatch) -> list[Floats]:

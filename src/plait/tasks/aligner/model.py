@@ -241,7 +241,7 @@ class Aligner(AlignerSettings, PairTask):
         marginals, options = posterior.marginals("links"), batch.options
         gains = marginals - (self.threshold if options.threshold is None else options.threshold)
         chosen = np.array(list(map(best_matching, gains))) if options.decode == "matching" else gains > 0
-        is_new = options.probabilities and self.hmm.lexicon.has_new_words(batch.encoded.words.among(batch.items))
+        is_new = options.probabilities and batch.encoded.have_new_words[batch.items]
         self.annotate_links(batch, marginals, chosen, is_new)
 
     def metrics(self, options: Options) -> LinkMetric:
