@@ -91,7 +91,7 @@ def load(data, scratch):
             wrong += sum(client.result() for client in running)
             memory.append(megabytes(process))
     header = ["", "Requests a second", "With an empty handler", "Share (%)", "Wrong answers", "Memory (MB)"]
-    row = [f"{full:,.0f}", f"{empty:,.0f}", round(100 * full / empty), wrong, f"{memory[1]}, then {memory[-1]}"]
+    row = [f"{full:,.0f}", f"{empty:,.0f}", round(100 * full / empty), wrong, ", ".join(map(str, memory[1::2]))]
     table("The server", header, [["Snips", *row]], "1 worker")
 
 

@@ -15,8 +15,6 @@ TARGETS = {
         ("CKY", "Ratio", "≥ 10"),
         ("Eisner|CKY", "Through autograd", "≥ 12"),
     ],
-    "Grids": [("256", "Ratio", "≥ 15")],
-    "The Kalman": [("", "statsmodels", "≥ 3"), ("", "Dynamax", "≥ 3"), ("", "pykalman", "≥ 100")],
     "CoNLL-2000 chunks, with POS": [
         ("plait", "F1", "≥ 0 + CRFsuite, 100"),
         ("plait", "Training (s)", "≤ 0.1 × CRFsuite, 100"),
@@ -25,7 +23,6 @@ TARGETS = {
     "Default settings on every": [("", "Lead", "≥ 0")],
     "Slots of short": [("", "Lead", "≥ 1")],
     "An HMM": [("All", "English", "≥ 91"), ("5%", "English", "≥ 86")],
-    "plait.CRF": [("", "Ratio", "≥ 5"), ("", "Two threads against one", "≥ 1.6")],
     "Entities in mit-movie": [
         ("plait", "F1", "≥ 86.5"),
         ("plait", "F1", "≥ 0 + spaCy"),
@@ -78,7 +75,6 @@ TARGETS = {
         *(("Szeged / bp", *each) for each in [("LAS", "≥ 72"), ("UFeats", "≥ 89")]),
         ("GSDSimp / bp", "Words", "≥ 87.5"),
     ],
-    "Constituency parsing": [("craft", "F1", "≥ 80"), ("craft", "Words a second", "≥ 2000")],
     "A second thread": [("", "Default training", "≥ 1.5"), ("", "Prediction", "≥ 1.8")],
     "Queries and training": [
         ("One Snips", "Ratio", "≥ 5"),

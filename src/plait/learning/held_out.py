@@ -85,7 +85,7 @@ def quick_run(training: Training, examples: int, has_dev: bool) -> Training:
     if training.optimizer == "lbfgs":
         return replace(training, epochs=min(training.epochs, _QUICK_ITERATIONS))
     epochs = max(training.epochs // 2, 1) if has_dev else training.epochs
-    batch_size = max(
-        training.batch_size, min(examples // _FEWEST_BATCHES, examples * epochs // _FEWEST_STEPS, _QUICK_BATCH)
-    )
+    # After far fewer steps than the model takes, a run is far less sure of itself.
+    largest = max(examples * epochs // _FEWEST_STEPS, 3 * training.batch_size)
+    batch_size = max(training.batch_size, min(examples // _FEWEST_BATCHES, largest, _QUICK_BATCH))
     return replace(training, epochs=epochs, batch_size=batch_size)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 # Of the requests that wait, and of their texts' characters. Past either, a client should try again later.
@@ -28,6 +29,7 @@ class Batcher:
 
     def __init__(self, on_batch: Callable[[int], None]) -> None:
         self.on_batch, self.waiting, self.characters = on_batch, list[_Request](), 0
+        self._thread = ThreadPoolExecutor(1)
         self._running: asyncio.Task[None] | None = None
 
     async def __call__(self, work: Work, inputs: list[Any], characters: int) -> Sequence[Any]:
@@ -45,7 +47,8 @@ class Batcher:
         while self.waiting:
             batch = self._next_batch()
             self.on_batch(sum(len(request.inputs) for request in batch))
-            for request, outcome in zip(batch, await asyncio.to_thread(_outcomes, batch)):
+            outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, _outcomes, batch)
+            for request, outcome in zip(batch, outcomes):
                 if request.answer.cancelled():
                     continue
                 if isinstance(outcome, Exception):

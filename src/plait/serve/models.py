@@ -1,9 +1,11 @@
 """The models that a server holds, each of which follows its file."""
 
 import asyncio
+import gc
 import logging
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ from plait.store.packages import model_path
 
 # Between looks at a file, in seconds.
 _PAUSE = 0.5
+# Each thread has a heap of its own. With one, a new model takes the room that an earlier one left.
+_LOADER = ThreadPoolExecutor(1)
 
 # From a path to a model of text whose kernels are warm.
 Loader = Callable[[Path], Any]
@@ -49,10 +53,12 @@ class ServedModel:
     async def _reload(self) -> str:
         log = logging.getLogger("plait")
         try:
-            self.model, self.version = await asyncio.to_thread(self._loaded)
+            self.model, self.version = await asyncio.get_running_loop().run_in_executor(_LOADER, self._loaded)
         except Exception as error:
             log.warning("%s; %s goes on serving", printable(str(error)), self.version)
             return "refused"
+        # The old model is in reference cycles, and the collector would come late.
+        gc.collect()
         log.info("now serving %s", self.version)
         return "loaded"
 
