@@ -36,7 +36,7 @@ def compile_kernels(
     ] = None,
     features: options.Features = None,
 ) -> None:
-    """Compile the kernels now and keep them, as for a container image. For all tasks it takes several minutes."""
+    """Compile the kernels now and keep them, as for a container image. For all tasks it takes a minute or two."""
     from plait.kernels.compiler.ahead import compile_ahead
 
     if model is not None:
