@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import logging
 import os
 import signal
 import sys
@@ -17,7 +16,7 @@ from plait.errors import InputError, InputWarning, MissingExtra
 
 def main() -> None:
     from plait.cli.commands import app
-    from plait.cli.display import NoteHandler, note
+    from plait.cli.display import log_as_notes, note
     from plait.display.showing import printable
 
     # A corpus is millions of small lists with no cycles, which the collector would walk again and again.
@@ -27,8 +26,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A report must not fail for a label that the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.getLogger("plait").setLevel(logging.INFO)
-    logging.getLogger("plait").handlers = [NoteHandler()]
+    log_as_notes()
     try:
         with warnings.catch_warnings(), _signals_as_interrupts():
             warnings.simplefilter("default", InputWarning)

@@ -38,6 +38,11 @@ class NoteHandler(logging.Handler):
         note(f"plait: {record.getMessage()}")
 
 
+def log_as_notes() -> None:
+    logging.getLogger("plait").setLevel(logging.INFO)
+    logging.getLogger("plait").handlers = [NoteHandler()]
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and a line for each finished epoch everywhere."""

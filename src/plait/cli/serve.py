@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import logging
 import os
 import socket
 import warnings
@@ -15,7 +14,7 @@ from typer import Argument, Option
 import plait
 from plait.cli import options
 from plait.cli.compile import warm_up
-from plait.cli.display import NoteHandler, note
+from plait.cli.display import log_as_notes, note
 from plait.errors import InputError, InputWarning, require
 
 # How the command tells its workers what to serve.
@@ -49,9 +48,16 @@ def serve(
     listener = _bound(host, port)
     if token is None and not no_token and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         raise InputError(f"others can reach {host}, so set PLAIT_TOKEN or --token; or give --no-token to go without")
-    settings = {"models": models, "token": token, "hosts": [host, *(allow_host or ())], "features": features}
+    hosts = [host, *(allow_host or ())]
+    settings: dict[str, Any] = {
+        "models": models,
+        "token": token,
+        "hosts": hosts,
+        "features": features,
+        "threads": threads,
+    }
     # With several workers too, so that a bad file gets one message, and the kernels are compiled once.
-    app = _app(**settings, threads=threads)
+    app = _app(**settings)
     listener.listen(2048)
     note(f"serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     # An access log would hold the texts of GET requests, and their tokens.
@@ -61,7 +67,7 @@ def serve(
         return
     del app
     with TemporaryDirectory() as folder:
-        os.environ |= {_SETTINGS: json.dumps(settings | {"threads": threads}), METRICS_FOLDER: folder}
+        os.environ |= {_SETTINGS: json.dumps(settings), METRICS_FOLDER: folder}
         uvicorn.run(f"{__name__}:worker_app", factory=True, fd=listener.fileno(), workers=workers, **how)
 
 
@@ -79,8 +85,7 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 def worker_app() -> Any:
-    logging.getLogger("plait").setLevel(logging.INFO)
-    logging.getLogger("plait").handlers = [NoteHandler()]
+    log_as_notes()
     return _app(**json.loads(os.environ[_SETTINGS]))
 
 
