@@ -37,5 +37,19 @@ def found_constraints(data, scratch):
     table("Constraints", header, rows)
 
 
+def elsewhere(data, scratch):
+    """On the dev data of other corpora, where they should do no harm, from at most 400 training texts."""
+    corpora = dict.fromkeys(("atis", "top-navigation"), (IntentModel, "train", "dev"))
+    corpora["mit-movie"] = EntityRecognizer, "train.txt.gz", "dev.txt.gz"
+    corpora["wnut17"] = EntityRecognizer, "wnut17train.conll.gz", "emerging.dev.conll.gz"
+    rows = []
+    for name, (task, train, dev) in corpora.items():
+        docs = list(plait.read(data / name / train))
+        sample = random.Random(0).sample(docs, min(400, len(docs)))
+        before, after = (task(constraints=on).fit(sample).evaluate(data / name / dev)["f1"] for on in (False, True))
+        rows.append([name, before, after, f"{after - before:+.2f}"])
+    table("Constraints elsewhere: F1", ["Corpus", "Without", "With", "Change"], rows)
+
+
 if __name__ == "__main__":
-    harness.main(found_constraints)
+    harness.main(found_constraints, elsewhere)
