@@ -8,10 +8,9 @@ import numpy as np
 from plait.graph.arrays import sum_by_item
 from plait.graph.variables import Block, Variables
 from plait.kernels import Bools, Floats, Ints, kernel
-from plait.kernels.compiler.memory import flat
 from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import first_largest
+from plait.kernels.logspace import exponentiate, first_largest
 
 # For each block, the rows of some of its variables.
 Selection = dict[Block, Ints]
@@ -139,9 +138,7 @@ def _softmax_rows(scores: Floats, rows: Ints, out: Floats) -> Floats:
             log_z[first + i] = top = largest(scores[row])
             for k in range(size):
                 weights[i, k] = scores[row, k] - (top if top > -np.inf else 0.0)
-        cells = flat(weights[: len(run)])
-        for i in range(len(cells)):
-            cells[i] = exp(cells[i])
+        exponentiate(weights[: len(run)])
         for i, row in enumerate(run):
             total = 0.0
             for k in range(size):

@@ -102,8 +102,16 @@ def copy_into(source: Floats, target: Floats) -> None:
         to_flat[i] = from_flat[i]
 
 
+@inline
+def exponentiate(scores: Floats) -> None:
+    cells = flat(scores)
+    for i in range(len(cells)):
+        cells[i] = exp(cells[i])
+
+
 @kernel
 def exp_into(source: Floats, target: Floats) -> None:
+    """For two arrays. If they were one, the loop would use no vector instructions."""
     from_flat, to_flat = flat(source), flat(target)
     for i in range(len(from_flat)):
         to_flat[i] = exp(from_flat[i])

@@ -4,7 +4,8 @@
     Z = Σ_j α_T(j)                                    P(y_t = j) = α_t(j) β_t(j) / Z
 
 Both write each item's `log_z` and `marginals` (as logs if asked), and add `weights[item]` times its transition
-marginals to `counts`. They skip an output that is empty. `filtered` gets log α, which sees no later position.
+marginals to `counts`. They skip an output that is empty. `filtered` gets α, which sees no later position:
+as it is from the fast path, and from the safe one as log α - 1, which is negative.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from plait.kernels.compiler.memory import as_rows, flat
 from plait.kernels.compiler.products import ROWS, matrix_product
 from plait.kernels.compiler.reductions import largest
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import LOG_TINY, TINY, copy_into, log_sum
+from plait.kernels.logspace import LOG_TINY, TINY, exponentiate, log_sum
 
 # A longer item goes alone, since those beside it would be padded to its length.
 _MOST_CELLS = 2**18
@@ -55,7 +56,7 @@ def scaled(
         for row, item in enumerate(group[: len(group) if len(filtered) > 0 else 0]):
             for t in range(lengths[item]):
                 for k in range(states):
-                    filtered[item, t, k] = log(alpha[t, row, k])
+                    filtered[item, t, k] = alpha[t, row, k]
         if len(marginals) > 0:
             _backward(lengths, group, steps, first, strides[1], emission, alpha, ahead, log_z, marginals)
             _finish(lengths, group, logs, log_z, marginals)
@@ -107,9 +108,7 @@ def _emit(scores: Floats, lengths: Ints, group: Ints, emission: Floats, log_z: F
                 emission[t, row, k] = shifted = scores[item, t, k] - shift if is_live else -np.inf
                 lost |= (shifted < LOG_TINY) & (shifted > -np.inf)
         log_z[item] = np.nan if lost else total
-    cells = flat(emission)
-    for i in range(len(cells)):
-        cells[i] = exp(cells[i])
+    exponentiate(emission)
 
 
 @inline
@@ -259,8 +258,9 @@ def in_log_space(
     for item in items:
         length, first, step = lengths[item], item * strides[0], strides[1]
         log_z[item] = log_forward(scores[item, :length], transitions, first, step, alpha)
-        if len(filtered) > 0:
-            copy_into(alpha[:length], filtered[item])
+        for t in range(length if len(filtered) > 0 else 0):
+            for k in range(states):
+                filtered[item, t, k] = min(alpha[t, k], 0.0) - 1.0
         if len(marginals) == 0:
             continue
         if log_z[item] == -np.inf:
@@ -295,7 +295,7 @@ def stretches(
     marginals: Floats,
     filtered: Floats,
     lengths: Ints,
-    transitions: Floats,
+    transposed: Floats,
     strides: tuple[int, int],
     tags: Ints,
     continues: Bools,
@@ -311,9 +311,13 @@ def stretches(
         for t in range(lengths[item]):
             tag, matrix = tags[item, t], item * strides[0] + (t - 1) * strides[1]
             if t > 0 and continues[tag] and marginals[item, t, tag] > 0.0:
+                count, of_given = 0, -np.inf
                 for k in range(len(terms)):
-                    terms[k] = filtered[item, t - 1, k] + transitions[matrix, k, tag]
-                so_far *= exp(_share(terms[tags[item, t - 1]], log_sum(terms)))
+                    if transposed[matrix, tag, k] > -np.inf:
+                        alpha = filtered[item, t - 1, k]
+                        terms[count] = transposed[matrix, tag, k] + (log(alpha) if alpha >= 0.0 else alpha + 1.0)
+                        of_given, count = terms[count] if k == tags[item, t - 1] else of_given, count + 1
+                so_far *= exp(_share(of_given, log_sum(terms[:count])))
             else:
                 so_far = 1.0
             out[item, t] = so_far * marginals[item, t, tag]

@@ -171,7 +171,7 @@ class Chain(Structure):
 
     @cached_property
     def _sums(self) -> tuple[Floats, Floats, Floats]:
-        """Under its own scores: log Z, the marginals and log α. That is all that decoding asks, and has no counts."""
+        """Under its own scores: log Z, the marginals and α. That is all that decoding asks, and has no counts."""
         scores = self._with_ends(self.state_scores)
         log_z, marginals, filtered = np.empty(len(scores)), np.empty(scores.shape), np.empty(scores.shape)
         # No weight is read without counts.
@@ -182,7 +182,7 @@ class Chain(Structure):
     def _stretches(self, tags: Ints, continues: Bools) -> Floats:
         """(B, T): the probability of all `tags` from each position back to the last one that no tag `continues`."""
         out, (_, marginals, filtered) = np.zeros(tags.shape), self._sums
-        model = self.lengths, self._steps.stack, self._strides
+        model = self.lengths, self._steps.transposed, self._strides
         forward_backward.stretches(marginals, filtered, *model, tags, continues, out)
         return out
 
@@ -191,7 +191,7 @@ class Chain(Structure):
         return Transitions(self.transition)
 
     def _run(self, incoming: Floats, items: Ints, weights: Floats, logs: bool, *out: Floats) -> None:
-        """`out` is log Z, the marginals, the counts and log α."""
+        """`out` is log Z, the marginals, the counts and α."""
         if len(items) > ROWS:
             # Items that go in step should be of one length.
             items = items[self.lengths[items].argsort(kind="stable")]

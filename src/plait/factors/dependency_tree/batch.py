@@ -8,7 +8,7 @@ from plait.factors.dependency_tree import eisner, escape, matrix_tree
 from plait.factors.dependency_tree.arcs import is_tree, read_pairs, write_log_pairs, write_pairs
 from plait.factors.dependency_tree.spanning import best_tree
 from plait.kernels import Floats, Ints, inline, kernel
-from plait.kernels.logspace import draw, exp_into
+from plait.kernels.logspace import draw, exponentiate
 
 
 @inline
@@ -82,7 +82,7 @@ def sum_carefully(
         if lengths[item] > 0 and log_z[item] > -np.inf:
             log_z[item] += escape.log_marginals(arcs, single_root, marginals)
         if not logs:
-            exp_into(marginals, marginals)
+            exponentiate(marginals)
         _write(marginals, log_z[item], logs, out[item])
 
 
