@@ -3,11 +3,13 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import Enumeration, all_states
+from oracle import Enumeration, all_states, path_score
 
 import plait
-from plait.inference.constrained.product import UNLIMITED, Limits, risks
+from plait.inference.constrained.product import UNLIMITED, Limits, add_mixture_risks, risks
 from plait.inference.constrained.segmentation import Constrained, ConstrainedChains, Lattice
+from plait.tasks.labeller.fields import Constraint, FieldConstraints
+from plait.tasks.labeller.tagset import Tagset
 
 
 def random_limits(rng):
@@ -154,3 +156,23 @@ def test_constraints_that_make_no_sense_are_refused():
     for second in (tags.equals(0), tags[:, ::-1].equals(1)):
         with pytest.raises(ValueError, match="different states of the same variables"):
             plait.Precedes(tags.equals(0), second)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_risk_of_span_tags_bounds_the_chance_of_a_clash(seed):
+    rng = np.random.default_rng(seed)
+    tagset = Tagset(["O", *(f"{role}-{kind}" for kind in "ab" for role in "BIES")], "BIOES")
+    rules = [Constraint("at_most", "a", weight=-1.0), Constraint("before", "a", others=("b",), weight=-1.0)]
+    limits = FieldConstraints(found=rules).limits(tagset.opened)
+    scores = 2 * rng.normal(size=(1, 3, 9))
+    if seed == 0:
+        # One span for sure, which begins at either of two words.
+        scores[:] = -30.0
+        scores[0, 0, [0, 1]] = scores[0, 1, [1, 2]] = scores[0, 2, 3] = 0.0
+    chain, total, one = tagset.chain(scores, 0.0, np.array([3])), np.zeros(1), np.zeros(1, np.int64)
+    truth = Enumeration(all_states(9, 9, 9), lambda y: path_score(y, scores[0], tagset.transition))
+    broken = truth.mean(lambda y: float(penalty(limits, y) < 0))
+    add_mixture_risks(
+        one, np.ones(1), chain.marginals, one, np.zeros((1, 3), np.int64), tagset.continued, limits, total
+    )
+    assert broken - 1e-5 <= total[0] <= (1e-5 if seed == 0 else 3)

@@ -154,3 +154,43 @@ def test_a_planned_tensor_follows_its_optimiser_and_gets_gradients(rng):
     assert_allclose(transition.grad, built.transition_marginals, rtol=1e-6)
     assert_allclose(scores.grad, built.marginals)
     assert_array_equal(chain.transition, 0)
+
+
+def conditioned_chain(rng, states=4, cases=3):
+    transition = rng.normal(size=(states, states))
+    transition[rng.random(transition.shape) < 0.3] = -np.inf
+    selector, chain = plait.Variables(np.zeros((1, 1, cases))), plait.Chain(np.zeros((1, 1, states)), transition)
+    table = plait.Table(3 * rng.normal(size=(cases, states)), selector, chain.variables)
+    return plait.plan(plait.FactorGraph(chain, table)), selector, chain, table
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_plan_solves_a_conditioned_chain_as_its_graph_would(seed):
+    rng = np.random.default_rng(seed)
+    plan, selector, chain, table = conditioned_chain(rng)
+    scale, negligible = (1, 3, 400, 1)[seed % 4], (0.0, 1e-3, 0.3)[seed % 3]
+    scores = {chain: scale * rng.normal(size=(5, 6, 4)), selector: 4 * rng.normal(size=(5, 1, 3)).astype(np.float32)}
+    scores[chain][rng.random((5, 6, 4)) < (0.3 if seed % 4 == 3 else 0.0)] = -np.inf
+    lengths = rng.integers(0, 7, size=5)
+    truth = plait.exact(graph := plan(scores, lengths), negligible=negligible)
+    q = plan.exact(scores, lengths, negligible)
+    if seed % 4 < 3 and np.isfinite(truth.log_partition).all():
+        assert (q._cases is None) == (scale == 400)
+    # What is asked later must still be about the scores as they were.
+    scores[chain][:] = 0.0
+    assert_allclose(q.log_partition, truth.log_partition, atol=1e-12)
+    for part in (selector, chain, table, chain.variables[:, :1]):
+        assert_allclose(q.marginals(part), truth.marginals(graph[part]), atol=1e-12)
+    assert_allclose(q.marginals(chain, "transition"), truth.marginals(graph[chain], "transition"), atol=1e-12)
+    assert_array_equal(q.decode(chain), truth.decode(graph[chain]))
+    assert_array_equal(q.decode([selector, chain])[0], truth.decode(graph[selector]))
+
+
+@pytest.mark.parametrize(
+    ("score", "lengths", "cases", "message"),
+    [(np.nan, [2], 3, "is nan"), (np.inf, [2], 3, "is inf"), (0, [3], 3, "outside the range"), (0, [2], 2, "shape")],
+)
+def test_a_plan_refuses_to_solve_what_a_graph_refuses(rng, score, lengths, cases, message):
+    plan, selector, chain, _ = conditioned_chain(rng)
+    with pytest.raises(ValueError, match=message):
+        plan.exact({chain: np.full((1, 2, 4), float(score)), selector: np.zeros((1, 1, cases))}, lengths)

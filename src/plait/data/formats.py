@@ -23,6 +23,7 @@ from plait.data.parallel.links import write_links
 from plait.data.parallel.reading import PAIR_LAYERS, read_pairs
 from plait.data.parallel.treebanks import write_tree_rows
 from plait.data.records import json_array, opens_json
+from plait.data.tokens import are_strings
 from plait.data.treebanks import brackets, columns, conllu
 from plait.data.views import as_record
 from plait.display.pages import PAGE_OPENING
@@ -253,6 +254,8 @@ def _format_by_content(source: Source, options: ReadOptions, named: str | None) 
 def _given(source: Any, options: ReadOptions) -> Iterator[Any]:
     """Docs are copied, so that a task may annotate them. Anything else is read as the first item suggests."""
     layer, of_texts = options.layer, options.layer in ("spans", "intent", "text", None)
+    if layer in ("spans", "intent") and not options.gold and are_strings(source):
+        return texts.given_strings(source, options.text_noun)
     items = iter(as_inputs(source, ("queries" if options.of_queries else "texts") if of_texts else "sentences"))
     opening = list(itertools.islice(items, 1))
     items = itertools.chain(opening, items)

@@ -106,6 +106,8 @@ def read_spans(tags: Sequence[str], strict: Scheme | None = None) -> list[Span]:
     """The spans as conlleval sees them, where I-X with no B-X starts one. `strict` drops the ill-formed ones."""
     spans, start, open_type = [], 0, None
     for position, tag in enumerate(tags):
+        if open_type is None and tag == OUTSIDE:
+            continue
         role, span_type = parse_tag(tag)
         if open_type is not None and (role in "BSO" or span_type != open_type):
             spans.append(Span(start, position, open_type))

@@ -1,5 +1,6 @@
 """Taking a stream of records in chunks: large for speed, but never waiting on a pipe while there is work in hand."""
 
+import itertools
 import os
 import queue
 import threading
@@ -17,10 +18,10 @@ def chunks(
     records: Iterable[_Record], size_of: Callable[[_Record], int], source: object = None
 ) -> Iterator[list[_Record]]:
     """Consecutive lists of about 20,000 words. `source` is where the records come from, which may be a file."""
-    may_stall = isinstance(source, str | os.PathLike) and not Path(source).is_file()
+    may_stall = type(source) is not list and isinstance(source, str | os.PathLike) and not Path(source).is_file()
     chunk: list[_Record] = []
     size = 0
-    for record, more_is_ready in _read_ahead(records) if may_stall else ((record, True) for record in records):
+    for record, more_is_ready in _read_ahead(records) if may_stall else zip(records, itertools.repeat(True)):
         chunk.append(record)
         size += size_of(record) + 1
         if size >= _CHUNK or not more_is_ready:

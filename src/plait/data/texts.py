@@ -45,6 +45,11 @@ def given_texts(texts: Iterable[Any], options: ReadOptions) -> Iterator[Doc]:
     return of_records(records, options._replace(tag_names=tag_names))
 
 
+def given_strings(texts: Iterable[str], noun: str) -> Iterator[Doc]:
+    for number, text in enumerate(texts, 1):
+        yield Doc(text, None, None, SourceLocation(f"{noun} {number}", None, "text"))
+
+
 def read_json(source: Source, options: ReadOptions) -> Iterator[Doc]:
     tag_names = options.tag_names or _names_beside(source.path)
     return of_records(parse_json(source.lines(), source.name), options._replace(tag_names=tag_names))

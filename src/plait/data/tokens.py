@@ -59,8 +59,9 @@ def split_on_spaces(line: str) -> list[str]:
 
 def by_kind(text: str) -> Offsets:
     """A cut wherever the kind of character changes, so that a span can be any part of `Adele's`, `$20` or `7pm`."""
-    pattern: Any = _PLAIN_TOKEN if text.isascii() and text.isprintable() else _TOKEN
-    return [match.span() for match in pattern.finditer(text)]
+    if text.isascii() and text.isprintable():
+        return list(map(re.Match.span, _PLAIN_TOKEN.finditer(text)))
+    return [match.span() for match in _TOKEN.finditer(text)]
 
 
 def at_ends(text: str) -> Offsets:

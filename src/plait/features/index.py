@@ -95,6 +95,10 @@ def find_row(buckets: Buckets, key: np.uint64) -> int:
 def find_rows(buckets: Buckets, hashes: Hashes, rows: Ints) -> None:
     """Both reads of a look-up usually miss the cache, so each is asked for well ahead."""
     (keys, starts, shift), last = buckets, len(hashes) - 1
+    for key in hashes[: 2 * _AHEAD]:
+        prefetch(starts, np.int64(key >> shift))
+    for key in hashes[:_AHEAD]:
+        prefetch(keys, starts[key >> shift])
     for i, key in enumerate(hashes):
         prefetch(starts, np.int64(hashes[min(i + 2 * _AHEAD, last)] >> shift))
         prefetch(keys, starts[hashes[min(i + _AHEAD, last)] >> shift])

@@ -56,11 +56,14 @@ class Words:
     def __init__(
         self, columns: Sequence[Sequence[str]], lengths: Ints, named: Mapping[str, Sequence[str]] | None = None
     ) -> None:
-        self.inputs, self.lengths = columns, lengths
-        self._columns = {f"input{number}": column for number, column in enumerate(columns, 1)} | dict(named or {})
+        self.inputs, self.lengths, self._named = columns, lengths, named or {}
         self.starts = np.add.accumulate(lengths) - lengths
         self._forms = Strings.of(columns[0])
         self.looked_up: dict[str, LookedUp] = {}
+
+    @cached_property
+    def _columns(self) -> dict[str, Sequence[str]]:
+        return {f"input{number}": column for number, column in enumerate(self.inputs, 1)} | dict(self._named)
 
     def sentence(self, number: int) -> list[Sequence[str]]:
         return [column[self.starts[number] : self.starts[number] + self.lengths[number]] for column in self.inputs]
@@ -100,7 +103,7 @@ class Words:
     def attribute(self, name: str) -> Hashes:
         if name in self.looked_up:
             return self.looked_up[name].hashes
-        if name in self._columns:
+        if name in self._named or name.startswith("input"):
             return Strings.of(self._columns[name]).whole()
         if name == "word":
             return self._word_hashes

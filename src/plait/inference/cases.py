@@ -31,6 +31,13 @@ _SLACK = 1.0
 _MOST_CELLS = 2**21
 
 
+def margin_of(negligible: float) -> float:
+    """In nats."""
+    if not 0 <= negligible <= 1:
+        raise ValueError(f"negligible must be from 0 to 1, not {negligible}")
+    return -math.log(negligible) if negligible else math.inf
+
+
 class Cases:
     """The cases are the states of the `selector`, a block with one variable for each item."""
 
@@ -40,7 +47,7 @@ class Cases:
         self.priors, self.scores = graph.unary[self.selector], graph.unary.by_item(block)
         self.live = block.live.reshape(graph.items, block.per_item)
         self.added = np.ascontiguousarray(table.scores.T) if slot else table.scores
-        self.margin = -math.log(negligible) if negligible else math.inf
+        self.margin = margin_of(negligible)
 
     @classmethod
     def of(cls, graph: FactorGraph, factors: tuple[Factor, ...], negligible: float) -> "Cases | None":
@@ -64,7 +71,7 @@ class Cases:
         """log Z and the selector's marginals; and the items, cases and shares of the rows that are not negligible."""
         by_case = self._search(_log_z, self.margin)
         log_z, rows, shares = np.empty(len(by_case)), np.empty((2, by_case.size), np.int64), np.empty(by_case.size)
-        used = _likely_cases(by_case, self.margin, log_z, rows, shares)
+        used = likely_cases(by_case, self.margin, log_z, rows, shares)
         return log_z, by_case, rows[0, :used], rows[1, :used], shares[:used]
 
     @property
@@ -87,7 +94,7 @@ class Cases:
             else:
                 given_case = rows._sums[1]
             given_case = given_case.reshape(len(given_case), *self.scores.shape[1:])
-            _mix(items[part], cases[part], shares[part], weights, self.live, given_case, out, of_table)
+            mix(items[part], cases[part], shares[part], weights, self.live, given_case, out, of_table)
         gradients = {self.structure: of_structure, self.table: {"scores": of_table.T if self.slot else of_table}}
         return Estimate(log_z, gradients)
 
@@ -115,8 +122,8 @@ class Cases:
         (count, size), by_case = self.priors.shape, np.empty(self.priors.shape)
         items, cases = np.empty((2, count * (size + 1)), dtype=np.int64)
         with_envelopes = np.empty((size + count, self.added.shape[1]))
-        first = _first_rows(self.priors, self.added, margin + _SLACK, items, cases, with_envelopes)
-        if more := _bound(self.priors, measured(first, with_envelopes), margin, items, cases, by_case):
+        first = first_rows(self.priors, self.added, margin, items, cases, with_envelopes)
+        if more := bound(self.priors, measured(first, with_envelopes), margin, items, cases, by_case):
             places = items[:more], cases[:more]
             by_case[places] = self.priors[places] + measured(more, self.added)
         return by_case
@@ -128,7 +135,7 @@ class Cases:
     def _rows(self, items: Ints, cases: Ints, added: Floats) -> Any:
         block = self.structure.all_variables.block
         incoming = np.empty((len(items), *block.shape[1:], block.states))
-        _add_cases(self.scores, self.live, items, cases, added, incoming.reshape(len(items), *self.scores.shape[1:]))
+        add_cases(self.scores, self.live, items, cases, added, incoming.reshape(len(items), *self.scores.shape[1:]))
         return self.structure._repeated(items, incoming)
 
 
@@ -137,12 +144,12 @@ def _log_z(rows: Any) -> Floats:
 
 
 @kernel
-def _first_rows(priors: Floats, table: Floats, reach: float, items: Ints, cases: Ints, added: Floats) -> int:
-    """List the cases whose priors are within `reach` of the best, and then each item's envelope of the others.
+def first_rows(priors: Floats, table: Floats, margin: float, items: Ints, cases: Ints, added: Floats) -> int:
+    """List the cases whose priors are nearly within `margin` of the best, and then each item's envelope of the others.
 
     `added` gets the table, and one more row for each item, which is that envelope. That row's number is its case.
     """
-    (count, size), used = priors.shape, 0
+    (count, size), used, reach = priors.shape, 0, margin + _SLACK
     copy_into(table, added)
     for item in range(count):
         floor, envelope, has_others = largest(priors[item]) - reach, added[size + item], False
@@ -159,7 +166,7 @@ def _first_rows(priors: Floats, table: Floats, reach: float, items: Ints, cases:
 
 
 @kernel
-def _bound(priors: Floats, measures: Floats, margin: float, items: Ints, cases: Ints, by_case: Floats) -> int:
+def bound(priors: Floats, measures: Floats, margin: float, items: Ints, cases: Ints, by_case: Floats) -> int:
     """Fill `by_case` from the first rows. The cases whose bounds leave them a chance take those rows' places."""
     size, used = priors.shape[1], 0
     is_open, by_case[:] = np.zeros(priors.shape, dtype=np.bool_), -np.inf
@@ -182,7 +189,7 @@ def _bound(priors: Floats, measures: Floats, margin: float, items: Ints, cases: 
 
 
 @kernel
-def _likely_cases(by_case: Floats, margin: float, log_z: Floats, rows: Ints, shares: Floats) -> int:
+def likely_cases(by_case: Floats, margin: float, log_z: Floats, rows: Ints, shares: Floats) -> int:
     """List the cases within `margin` of the best, and normalise `by_case`. An infeasible item has one, of share 0."""
     used = 0
     for item in range(len(by_case)):
@@ -197,7 +204,7 @@ def _likely_cases(by_case: Floats, margin: float, log_z: Floats, rows: Ints, sha
 
 
 @kernel
-def _add_cases(scores: Floats, live: Bools, items: Ints, cases: Ints, added: Floats, incoming: Floats) -> None:
+def add_cases(scores: Floats, live: Bools, items: Ints, cases: Ints, added: Floats, incoming: Floats) -> None:
     for row in range(len(items)):
         item, case = items[row], cases[row]
         for i in range(scores.shape[1]):
@@ -207,7 +214,7 @@ def _add_cases(scores: Floats, live: Bools, items: Ints, cases: Ints, added: Flo
 
 
 @kernel
-def _mix(
+def mix(
     items: Ints,
     cases: Ints,
     shares: Floats,

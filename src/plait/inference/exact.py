@@ -13,7 +13,7 @@ from plait.graph.posterior import Assignment, Estimate, Posterior
 from plait.graph.structure import Structure, Wanted
 from plait.graph.values import Selection, Values
 from plait.inference.alone import Alone
-from plait.inference.cases import Cases
+from plait.inference.cases import Cases, margin_of
 from plait.inference.conditioning import NEGLIGIBLE, Conditioning
 from plait.inference.junction_tree import JunctionTree
 from plait.inference.least_risk import decode_together
@@ -43,8 +43,7 @@ def exact(graph: FactorGraph, memory_limit: int = 2**30, negligible: float = NEG
         >>> plait.exact(pair).marginals(y)[0, :, 0].round(2)
         array([0.7, 0.4])
     """
-    if not 0 <= negligible <= 1:
-        raise ValueError(f"negligible must be from 0 to 1, not {negligible}")
+    margin_of(negligible)
     given = as_graph(graph)
     graph, solvers = _solvers(given, memory_limit, negligible)
     singles = untouched(graph, solvers)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait.caching import cached_property
 from plait.factors.all_on import AllOn
 from plait.factors.automaton import Automaton
 from plait.factors.chain import Chain
@@ -15,9 +16,15 @@ from plait.factors.potts import Potts
 from plait.factors.table import Table
 from plait.graph.factor import Factor, LocalFactor
 from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Mixture, Posterior
 from plait.graph.structure import Structure
+from plait.graph.tensors import plain
 from plait.graph.variables import Block, Booleans, Indicators, Kind, Variables
-from plait.kernels import Bools
+from plait.inference.cases import Cases, margin_of
+from plait.inference.chain_cases import ChainCases
+from plait.inference.conditioning import NEGLIGIBLE
+from plait.inference.exact import exact
+from plait.kernels import Bools, Floats, Ints
 
 _Factor = TypeVar("_Factor", bound=Factor)
 _UNKNOWN = object()
@@ -54,6 +61,11 @@ class Plan:
         self.structures = sorted(graph.structures, key=lambda structure: not structure.made_variables)
         self.arguments = {structure: _arguments_of(structure) for structure in self.structures}
         self.makers = {part.all_variables.block: part for part in self.structures if part.made_variables}
+        self.cases = _chain_and_selector(graph)
+        # By part and by name: 0 for the chain of the `cases`, and 1 for their selector.
+        parts = (self.cases.structure, self.cases.table.scope[self.cases.slot]) if self.cases else ()
+        self.roles: dict[Any, int] = {part: role for role, part in enumerate(parts)}
+        self.roles |= {name: self.roles[part] for name, part in graph.parts.items() if part in self.roles}
 
     def __call__(self, scores: Mapping[Any, Any], lengths: ArrayLike | None = None) -> FactorGraph:
         """A graph for any algorithm, in which `graph[part]` stands for a part of the planned one, or a view of it.
@@ -77,6 +89,78 @@ class Plan:
             for structure in padded:
                 batch.changes.setdefault(structure, {}).setdefault("lengths", lengths)
         return batch.rebuilt() if batch.changes or not batch.keeps_shapes else batch.rescored()
+
+    def exact(
+        self, scores: Mapping[Any, Any], lengths: ArrayLike | None = None, negligible: float = NEGLIGIBLE
+    ) -> "PlannedPosterior":
+        """`plait.exact` of the graph that the plan makes of these. The result takes the planned parts or their names.
+
+        A chain that a table joins to one variable of each item is solved by one kernel, with no graph.
+        """
+        margin, given = margin_of(negligible), dict(zip(map(self.roles.get, scores), scores.values()))
+        if self.cases and given.keys() == {0, 1} and len(scores) == 2:
+            # These are copies, since the graph may be made later.
+            arrays = _as_arrays(given[0], given[1], lengths, *self.cases.added.shape)
+            if arrays and (cases := ChainCases.of(self.cases.structure, self.cases.added, *arrays, margin)):
+                scores = {key: arrays[self.roles[key]] for key in scores}
+                return PlannedPosterior(self, (scores, arrays[2]), negligible, cases)
+        return PlannedPosterior(self, (scores, lengths), negligible)
+
+
+class PlannedPosterior:
+    """`log_partition`, `marginals` and `decode`, as a `Posterior` has them."""
+
+    def __init__(self, plan: Plan, given: tuple[Any, Any], negligible: float, cases: ChainCases | None = None) -> None:
+        self._plan, self._given, self._negligible, self._cases = plan, given, negligible, cases
+        if cases is None:
+            _ = self._in_graph
+
+    @cached_property
+    def _in_graph(self) -> tuple[FactorGraph, Posterior]:
+        return (graph := self._plan(*self._given)), exact(graph, negligible=self._negligible)
+
+    @property
+    def log_partition(self) -> Floats:
+        return self._cases.log_z.copy() if self._cases else self._in_graph[1].log_partition
+
+    def marginals(self, part: Any, name: str = "scores") -> Floats:
+        if self._cases and name == "scores" and (role := self._plan.roles.get(part)) is not None:
+            return (self._cases.by_case[:, None] if role else self._cases.marginals).copy()
+        graph, posterior = self._in_graph
+        return posterior.marginals(graph[part], name)
+
+    def decode(self, part: Any, threshold: float = 0.5) -> Any:
+        if self._cases and not isinstance(part, list) and self._plan.roles.get(part) == 0:
+            return self._cases.states.copy()
+        graph, posterior = self._in_graph
+        return posterior.decode(
+            [graph[one] for one in part] if isinstance(part, list | tuple) else graph[part], threshold
+        )
+
+    def _mixture(self, part: Any) -> Mixture | None:
+        if self._cases:
+            return self._cases.mixture
+        graph, posterior = self._in_graph
+        return posterior._mixtures.get(graph[part])
+
+
+def _chain_and_selector(graph: FactorGraph) -> Cases | None:
+    """If that is all of the graph, and `ChainCases` can take it."""
+    cases = Cases.of(graph, graph.factors, NEGLIGIBLE) if len(graph.blocks) == 2 and not graph.has_tensors else None
+    if not cases or type(chain := cases.structure) is not Chain or not chain.made_variables:
+        return None
+    is_plain = chain.transition.ndim == 2 and not chain._ends and not cases.selector.boolean
+    return cases if is_plain and cases.table.scope[cases.slot].is_whole and cases.added.min() > -np.inf else None
+
+
+def _as_arrays(scores: Any, priors: Any, lengths: Any, cases: int, states: int) -> tuple[Floats, Floats, Ints] | None:
+    """None for tensors and for shapes that do not fit, which are left to a graph."""
+    if not type(scores) is type(priors) is np.ndarray or scores.shape[2:] != (states,) or not scores.size:
+        return None
+    lengths = np.full(len(scores), scores.shape[1]) if lengths is None else np.array(plain(lengths))
+    if (priors.shape, lengths.shape, lengths.dtype) != ((len(scores), 1, cases), (len(scores),), np.int64):
+        return None
+    return scores.astype(np.float64, order="C"), priors.astype(np.float64, order="C"), lengths
 
 
 class _Batch:

@@ -9,12 +9,14 @@ new: that share is its novelty. Within a text the map rises with the marginal, s
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.kernels import Bools, Floats, inline, kernel
+from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels.logspace import first_largest
 
 # The prior's precision, which holds the map near the identity where the held-out answers are few.
 _PRECISION = np.array([4.0, 1.0, 0.5])
@@ -54,6 +56,11 @@ class Platt(NamedTuple):
         _calibrate(shares.reshape(-1), by_answer.reshape(-1), *map(float, self))
         return shares
 
+    def likeliest(self, marginals: Floats, novelty: Floats) -> tuple[list[int], list[float]]:
+        """For each row, its likeliest column and that one's probability, rounded."""
+        best, shares = _calibrate_best(np.ascontiguousarray(marginals), novelty, *map(float, self))
+        return best.tolist(), list(map(rounded, shares.tolist()))
+
     def ranking(self, marginals: ArrayLike, novelty: float = 0.0) -> Floats:
         """For rival answers, the likeliest first. That one is calibrated, and the others share what it leaves."""
         shares = np.array(marginals, dtype=np.float64)
@@ -76,6 +83,15 @@ def calibrated(marginal: float, novelty: float, slope: float, bias: float, doubt
 def _calibrate(shares: Floats, novelty: Floats, slope: float, bias: float, doubt: float) -> None:
     for i in range(len(shares)):
         shares[i] = calibrated(shares[i], novelty[i], slope, bias, doubt)
+
+
+@kernel
+def _calibrate_best(marginals: Floats, novelty: Floats, slope: float, bias: float, doubt: float) -> tuple[Ints, Floats]:
+    best, shares = np.empty(len(marginals), dtype=np.int64), np.empty(len(marginals))
+    for row in range(len(marginals)):
+        best[row] = first_largest(marginals[row])
+        shares[row] = calibrated(marginals[row, best[row]], novelty[row], slope, bias, doubt)
+    return best, shares
 
 
 class Outcomes(defaultdict[str, list[tuple[float, bool, float]]]):
@@ -121,7 +137,7 @@ class Calibration(dict[str, Platt]):
 
     def under(self, prefix: str) -> "Calibration":
         """The kinds that begin with a prefix, without it."""
-        return Calibration({kind.removeprefix(prefix): self[kind] for kind in self if kind.startswith(prefix)})
+        return _under(prefix, *self.items())
 
     def to_json(self) -> dict[str, Any]:
         return dict(self)
@@ -134,9 +150,14 @@ class Calibration(dict[str, Platt]):
         return maps
 
 
+@lru_cache(maxsize=64)
+def _under(prefix: str, *maps: tuple[str, Platt]) -> Calibration:
+    return Calibration({kind.removeprefix(prefix): platt for kind, platt in maps if kind.startswith(prefix)})
+
+
 def rounded(probability: float) -> float:
     """To 4 places, or to 2 digits if it is smaller than that."""
-    return round(min(float(probability), 1.0), 4) if probability > 1e-3 else float(f"{probability:.2g}")
+    return round(min(float(probability), 1.0) * 1e4) / 1e4 if probability > 1e-3 else float(f"{probability:.2g}")
 
 
 def _logit(probabilities: Floats) -> Floats:

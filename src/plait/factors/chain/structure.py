@@ -84,7 +84,7 @@ class Chain(Structure):
             self.set_parameter("transition", transition, read)
         # The step from position t of an item uses matrix item * strides[0] + t * strides[1].
         self._strides = (leading[1] if leading[0] != 1 else 0, 1 if leading[1] != 1 else 0)
-        self._item_cost = longest * states * (states + 20)
+        self._item_cost = _cost(longest, states)
         # For `start` and `end`, if they are given: the items that are not empty, and their positions.
         self._ends: dict[str, tuple[Ints, Ints]] = {}
         if start is not None:
@@ -203,9 +203,13 @@ class Chain(Structure):
     def _repeated(self, items: Ints, scores: Floats) -> Any:
         if self._strides[0] or self._ends or type(self) is not Chain:
             return super()._repeated(items, scores)
+        return self._rows(self.lengths[items], scores)
+
+    def _rows(self, lengths: Ints, scores: Floats) -> "Chain":
+        """Other items under these shared transitions. They are not checked, and have no variables."""
         rows = object.__new__(Chain)
         rows.transition, rows._steps, rows._strides, rows._ends = self.transition, self._steps, self._strides, {}
-        rows.lengths, rows.row_items, rows._item_cost = self.lengths[items], np.arange(len(items)), self._item_cost
+        rows.lengths, rows.row_items, rows._item_cost = lengths, np.arange(len(lengths)), _cost(*scores.shape[1:])
         rows.state_scores = scores
         return rows
 
@@ -265,3 +269,7 @@ class Chain(Structure):
             score[items] += np.where(tags < 0, 0.0, of_tags)
             gradients[name] = self._end_counts(name, tags[:, None] == np.arange(end_scores.shape[-1]), weights)
         return Summary(score, gradients)
+
+
+def _cost(longest: int, states: int) -> int:
+    return longest * states * (states + 20)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels import Bools, Floats, Ints, inline, kernel, subroutine
+from plait.kernels.compiler.memory import flat
 from plait.kernels.elementary import exp
 from plait.kernels.logspace import log_add
 
@@ -65,22 +66,21 @@ class Product(NamedTuple):
 def _backward(segments: Segments) -> tuple[Floats, float]:
     """log β of each segment, and log Z."""
     starts, ends, labels, scores, opens, transition = segments
-    from_start = np.full((len(opens), len(transition)), -np.inf)
-    from_start[-1, 0] = 0.0
-    known_at, after_label, beta = np.zeros(len(transition), np.int64), np.empty(len(transition)), np.empty(len(ends))
+    # For each position, a list of the segments that start there.
+    first_from, next_from, beta = np.full(len(opens), -1), np.empty(len(ends), np.int64), np.empty(len(ends))
+    known_at, after_label = np.zeros(len(transition), np.int64), np.empty(len(transition))
     for segment in range(len(ends) - 1, -1, -1):
         start, end, label = starts[segment], ends[segment], labels[segment]
         if known_at[label] != end:
-            known_at[label], after_label[label] = end, -np.inf
-            for following in range(len(transition)):
-                if from_start[end, following] > -np.inf:
-                    step = 0.0 if opens[end] else transition[label, following]
-                    after_label[label] = log_add(after_label[label], step + from_start[end, following])
-        beta[segment] = after_label[label]
-        from_start[start, label] = log_add(from_start[start, label], scores[segment] + beta[segment])
-    log_z = -np.inf
-    for label in range(len(transition)):
-        log_z = log_add(log_z, from_start[0, label])
+            total, following = 0.0 if end + 1 == len(opens) else -np.inf, first_from[end]
+            while following >= 0:
+                step = 0.0 if opens[end] else transition[label, labels[following]]
+                total, following = log_add(total, step + scores[following] + beta[following]), next_from[following]
+            known_at[label], after_label[label] = end, total
+        beta[segment], next_from[segment], first_from[start] = after_label[label], first_from[start], segment
+    log_z, segment = 0.0 if len(opens) == 1 else -np.inf, first_from[0]
+    while segment >= 0:
+        log_z, segment = log_add(log_z, scores[segment] + beta[segment]), next_from[segment]
     return beta, log_z
 
 
@@ -180,28 +180,99 @@ def multiply(
 @kernel
 def risks(marginals: Floats, rows: Ints, limits: Limits) -> Floats:
     """For some rows of a lattice's marginals (B, T, D, K), a bound on the probability that any score applies."""
-    out, size = np.zeros(len(rows)), len(limits.caps)
-    here, so_far, likeliest = np.zeros(size), np.zeros(size), np.zeros(size)
-    for place in range(len(rows)):
-        so_far[:], likeliest[:] = 0.0, 0.0
-        for start in range(marginals.shape[1]):
-            here[:] = 0.0
-            for more in range(marginals.shape[2]):
-                for label in range(marginals.shape[3]):
-                    if limits.fields[label] >= 0:
-                        here[limits.fields[label]] += marginals[rows[place], start, more, label]
-            for field in range(len(here)):
-                if here[field] > 1e-6:
-                    is_barred = limits.each[field] < 0 or limits.most[field] == 0
-                    clash = 1.0 if is_barred else so_far[field] / limits.most[field]
-                    for earlier in range(len(here)):
-                        clash += so_far[earlier] if limits.after[field, earlier] < 0 else 0.0
-                    out[place] += min(here[field], clash)
-            for field in range(len(here)):
-                so_far[field], likeliest[field] = so_far[field] + here[field], max(likeliest[field], here[field])
-        for field in range(len(here)):
-            out[place] += max(limits.least[field] - likeliest[field], 0.0)
+    out, (_, length, longest, _) = np.empty(len(rows)), marginals.shape
+    for place, row in enumerate(rows):
+        starting, going_on = np.zeros((length, len(limits.caps))), np.zeros((length + longest, len(limits.caps)))
+        for start in range(length):
+            for more in range(longest):
+                _add_by_field(marginals[row, start, more], limits.fields, starting[start])
+                for later in range(start + 1, start + more + 1):
+                    _add_by_field(marginals[row, start, more], limits.fields, going_on[later])
+        out[place] = _risk(starting, going_on, limits)
     return out
+
+
+@kernel
+def add_mixture_risks(
+    owners: Ints,
+    weights: Floats,
+    marginals: Floats,
+    rows: Ints,
+    states: Ints,
+    continued: Ints,
+    limits: Limits,
+    totals: Floats,
+) -> None:
+    """For some `rows` of a mixture of chains, add to their owners' `totals`. A state may have `continued` a field.
+
+    The likeliest row adds 1 or more if its owner's `states` break a limit. Any `marginals` add their share of `risks`.
+    """
+    shape = states.shape[1], len(limits.caps)
+    for row in rows:
+        item, is_likeliest, first = owners[row], True, row
+        while first > 0 and owners[first - 1] == item:
+            first -= 1
+        while first < len(owners) and owners[first] == item:
+            is_likeliest, first = is_likeliest and weights[first] <= weights[row], first + 1
+        starting, going_on = np.zeros(shape), np.zeros(shape)
+        if is_likeliest:
+            for t, state in enumerate(states[item]):
+                if state >= 0 and limits.fields[state] >= 0:
+                    starting[t, limits.fields[state]] = 1.0
+            totals[item] += _risk(starting, going_on, limits)
+        if len(marginals):
+            flat(starting)[:] = 0.0
+            for t in range(len(starting)):
+                _add_by_field(marginals[row, t], limits.fields, starting[t])
+                _add_by_field(marginals[row, t], continued, going_on[t])
+            totals[item] += weights[row] * _risk(starting, going_on, limits)
+
+
+@inline
+def _add_by_field(by_label: Floats, fields: Ints, by_field: Floats) -> None:
+    for label, field in enumerate(fields):
+        if field >= 0:
+            by_field[field] += by_label[label]
+
+
+@subroutine
+def _risk(starting: Floats, going_on: Floats, limits: Limits) -> float:
+    """From the probabilities (T, F) that an occurrence starts at a position, and that an earlier one goes on there.
+
+    One that starts can clash only with those that are over. Doubt about where a span begins is thus no risk.
+    """
+    risk, size = 0.0, starting.shape[1]
+    so_far, likeliest = np.zeros(size), np.zeros(size)
+    for t in range(len(starting)):
+        for field in range(size):
+            if starting[t, field] > 1e-6:
+                is_barred = limits.each[field] < 0 or limits.most[field] == 0
+                clash = 1.0 if is_barred else (so_far[field] - going_on[t, field]) / limits.most[field]
+                for earlier in range(0 if is_barred else size):
+                    clash += so_far[earlier] - going_on[t, earlier] if limits.after[field, earlier] < 0 else 0.0
+                risk += min(starting[t, field], clash)
+        for field in range(size):
+            here = starting[t, field]
+            so_far[field], likeliest[field] = so_far[field] + here, max(likeliest[field], here)
+    for field in range(size):
+        risk += max(limits.least[field] - likeliest[field], 0.0)
+    return risk
+
+
+@kernel
+def likely_segments(scores: Floats, marginals: Floats, labels: Ints, first: int, floor: float) -> tuple:
+    """The first four fields of `Segments` for a lattice (T, D, K) from position `first`, and the marginals left out."""
+    count, left_out = 0, 0.0
+    for marginal in flat(marginals):
+        count, left_out = count + (1 if marginal > floor else 0), left_out + (0.0 if marginal > floor else marginal)
+    places, kept, count = np.empty((3, count), dtype=np.int64), np.empty(count), 0
+    for last in range(len(marginals)):
+        for more in range(min(last + 1, marginals.shape[1]) - 1, -1, -1):
+            for label in range(marginals.shape[2]):
+                if marginals[last - more, more, label] > floor:
+                    places[0, count], places[1, count] = first + last - more, first + last + 1
+                    places[2, count], kept[count], count = labels[label], scores[last - more, more, label], count + 1
+    return (places[0, :count], places[1, :count], places[2, :count], kept[:count]), left_out
 
 
 @kernel

@@ -6,7 +6,6 @@ multiplier for each field. Those steer a beam, whose paths all obey the constrai
 """
 
 import heapq
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,16 @@ import numpy as np
 
 from plait.caching import cached_property
 from plait.factors.chain import Chain
-from plait.inference.constrained.product import UNLIMITED, Limits, Product, Segments, multiply, runs, viterbi
+from plait.inference.constrained.product import (
+    UNLIMITED,
+    Limits,
+    Product,
+    Segments,
+    likely_segments,
+    multiply,
+    runs,
+    viterbi,
+)
 from plait.kernels import Bools, Floats, Ints
 
 # A bound on the error of a probability that is not worth more work. The error itself is mostly far less.
@@ -68,21 +76,20 @@ class Constrained:
 
     def _segments(self, floor: float) -> tuple[Segments, float]:
         """Those with a marginal above the floor, and the sum of the others' marginals."""
-        parts, left_out = [], 0.0
-        bounds = [0, *itertools.accumulate(len(lattice.scores) for lattice in self._lattices)]
-        for first, (scores, marginals, labels) in zip(bounds, self._lattices):
-            start, more, label = place = (marginals > floor).nonzero()
-            parts.append((first + start, first + 1 + start + more, labels[label], scores[place]))
-            left_out += marginals[marginals <= floor].sum()
-        columns: Any = parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts)))
-        order, opens = columns[1].argsort(kind="stable"), np.zeros(bounds[-1] + 1, dtype=bool)
-        opens[bounds] = True
-        starts, ends, labels, scores = (column[order] for column in columns)
+        parts, left_out, bounds = [], 0.0, [0]
+        for scores, marginals, labels in self._lattices:
+            part, lost = likely_segments(*map(np.ascontiguousarray, (scores, marginals)), labels, bounds[-1], floor)
+            parts.append(part)
+            bounds.append(bounds[-1] + len(scores))
+            left_out += lost
+        opens = np.zeros(bounds[-1] + 1, dtype=bool)
+        opens.put(bounds, True)
+        starts, ends, labels, scores = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
         return Segments(starts, ends, labels, scores, opens, self._transition), left_out
 
     def _multiply(self, limits: Limits, multipliers: Floats, floor: float) -> Product:
         segments = self.segments
-        if multipliers.any():
+        if np.count_nonzero(multipliers):
             segments = segments._replace(
                 scores=segments.scores + np.append(multipliers, 0)[limits.fields[segments.labels]]
             )
@@ -122,7 +129,7 @@ class Constrained:
         """The likeliest answer; or of those that obey the hard limits, the one whose segments gain most."""
         edges, weights, shares, *_ = self.product
         if gains is not None:
-            weights = np.where(shares > _IMPLAUSIBLE, np.append(gains, 0.0)[edges[:, 2]], -1e6)
+            weights = np.where(shares > _IMPLAUSIBLE, np.concatenate((gains, [0.0]))[edges[:, 2]], -1e6)
         return viterbi(edges, weights)[1]
 
     def ranked(self) -> Iterator[tuple[Ints, float]]:

@@ -1,6 +1,6 @@
 """What passes between a task's methods: its docs as arrays, a batch of them, their graph, and what is inferred."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 from plait.caching import cached_property
 from plait.graph.factor import Factor
 from plait.graph.factor_graph import FactorGraph
-from plait.graph.posterior import Posterior
+from plait.graph.posterior import Mixture, Posterior
 from plait.graph.structure import Structure
 from plait.graph.variables import Variables
+from plait.inference.plans import PlannedPosterior
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference, Lesson, Source
 from plait.tasks.base.options import Options
@@ -52,7 +53,7 @@ class TaskBatch(NamedTuple):
 
     @property
     def docs(self) -> list[Any]:
-        return [self.encoded.docs[item] for item in self.items.tolist()]
+        return list(map(self.encoded.docs.__getitem__, self.items.tolist()))
 
 
 @dataclass(eq=False)
@@ -118,9 +119,41 @@ class TaskPosterior:
         """With the least risk."""
         return self.result.decode(self.graph[name], threshold)
 
+    def mixture(self, name: str) -> Mixture | None:
+        """The cases of a structure that was summed over the states of one other variable."""
+        return self.result._mixtures.get(self.graph[name])
+
     def structure(self, name: str) -> Any:
         """A structure under all that the graph says of it, with its `argmax`, `top_k` and `marginals`."""
         parts = self.graph.parts.values()
         if not self.graph.factors and all(part.made_variables for part in parts if isinstance(part, Structure)):
             return self.graph.alone(name)
         return self.graph[name]._under(self.result._incoming(self.graph[name]))
+
+
+class FromPlan(TaskPosterior):
+    """The same from a plan, whose parts have the same names. The graph is built only for what the plan cannot tell."""
+
+    def __init__(self, answer: PlannedPosterior, in_graph: Callable[[], TaskPosterior]) -> None:
+        self._answer, self._in_graph = answer, in_graph
+
+    @cached_property
+    def _whole(self) -> TaskPosterior:
+        return self._in_graph()
+
+    @property
+    def graph(self) -> Any:  # type: ignore[override]
+        return self._whole.graph
+
+    @property
+    def result(self) -> Posterior:  # type: ignore[override]
+        return self._whole.result
+
+    def marginals(self, name: str) -> Floats:
+        return self._answer.marginals(name)
+
+    def decode(self, name: str, threshold: float = 0.5) -> Ints:
+        return self._answer.decode(name, threshold)
+
+    def mixture(self, name: str) -> Mixture | None:
+        return self._answer._mixture(name)

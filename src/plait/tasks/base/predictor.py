@@ -4,6 +4,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -69,9 +70,8 @@ class Predictor(TaskSettings, Model):
 
     def read(self, source: Any, options: Options, gold: bool = False) -> Iterable[Any]:
         """Lazily, docs that the task may change: to predict on, or with their `gold`."""
-        chosen = {name: getattr(options, name) for name in ("keep", "column", "target_text", "links", "link_base")}
-        chosen |= {"tag_names": options.labels, "marks": options.marks, "whole": options.document}
-        return read(source, ReadOptions(self.layer, gold, combine=combined, **chosen))
+        is_usual = options is _DEFAULTS
+        return read(source, _usual_reading(self.layer, gold) if is_usual else _reading(self.layer, gold, options))
 
     def without_gold(self, doc: Any) -> Any:
         """A copy with only what `predict` would have been given."""
@@ -217,6 +217,15 @@ class Predictor(TaskSettings, Model):
         if options.decode not in (None, *self.decodings):
             raise InputError(f"decode must be one of {', '.join(self.decodings)}, not {options.decode!r}")
         return options
+
+
+def _reading(layer: str, gold: bool, options: Options = _DEFAULTS) -> ReadOptions:
+    chosen = {name: getattr(options, name) for name in ("keep", "column", "target_text", "links", "link_base")}
+    chosen |= {"tag_names": options.labels, "marks": options.marks, "whole": options.document}
+    return ReadOptions(layer, gold, combine=combined, **chosen)
+
+
+_usual_reading = cache(_reading)
 
 
 def _as_path(inputs: Any) -> Any:

@@ -22,7 +22,7 @@ from plait.tasks.base.options import Options
 _LBFGS = {"epochs": 100, "l2": 0.5}
 _BATCHES, MOST_EPOCHS = 250, 30
 # An intent that is this much less likely than the best is left out of the slots' marginals, or of their gradients.
-_UNLIKELY, _UNLIKELY_IN_TRAINING = 1e-3, 1e-2
+UNLIKELY_CASE, _UNLIKELY_IN_TRAINING = 1e-3, 1e-2
 
 
 class TrainingData(list[Any]):
@@ -93,4 +93,4 @@ def engine(inference: str, iterations: int) -> Inference:
 
 
 def _exact_among_likely_cases(graph: FactorGraph) -> Posterior:
-    return exact(graph, negligible=_UNLIKELY_IN_TRAINING if graph._is_for_learning else _UNLIKELY)
+    return exact(graph, negligible=_UNLIKELY_IN_TRAINING if graph._is_for_learning else UNLIKELY_CASE)

@@ -74,7 +74,7 @@ class EncodedWords(Encoded):
     @cached_property
     def joins(self) -> Ints | None:
         """1 for each word that is of the same token as the one before. None if there is no such word."""
-        if all(len(set(owners)) == len(owners) for owners in self.owners.values()):
+        if not self.owners or all(len(set(owners)) == len(owners) for owners in self.owners.values()):
             return None
         joins, starts = np.zeros(len(self.words.inputs[0]), dtype=np.int64), self.words.starts.tolist()
         for item, owners in self.owners.items():
@@ -207,6 +207,8 @@ class WordTask(Task):
         return {**self.scorer.describe(), "strongest_features": self.scorer.strongest()}
 
     def _matched(self, encoded: EncodedWords) -> Words:
+        if not self.resources.patterns:
+            return encoded.words
         return self.resources.matched(encoded.words, map(encoded.text_of, range(len(encoded.docs))))
 
     @property

@@ -1,7 +1,7 @@
 """Query understanding: one intent variable, coupled to every position of a chain of slot tags (Jeong and Lee 2008)."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,25 +13,28 @@ from plait.data.doc import Doc
 from plait.data.marks import Marks
 from plait.data.spans import OUTSIDE, AnnotatedSpan, Span, read_spans
 from plait.errors import InputError
-from plait.factors.chain import Chain
+from plait.factors.chain.transitions import Transitions
 from plait.features.embedding.embedder import text_vectors
 from plait.features.normalizer import Normalizer
 from plait.features.scorer import Head
 from plait.features.templates import Templates
-from plait.features.words import Words
+from plait.features.words import Batch, Words
 from plait.graph.factor_graph import FactorGraph
+from plait.graph.posterior import Mixture
+from plait.inference.conditioning import NEGLIGIBLE
 from plait.inference.exact import exact
+from plait.inference.plans import Plan, plan
 from plait.kernels import Floats, Ints
 from plait.learning.likelihood import Inference
 from plait.learning.settings import Training
 from plait.metrics.report import Metric
 from plait.metrics.texts import IntentMetric
-from plait.tasks.base.batch import TaskBatch, TaskPosterior
+from plait.tasks.base.batch import FromPlan, TaskBatch, TaskGraph, TaskPosterior
 from plait.tasks.base.options import MOST_STATES, Options, check_share
 from plait.tasks.base.settings import learnt
-from plait.tasks.base.training import TrainingData, default_training
+from plait.tasks.base.training import UNLIKELY_CASE, TrainingData, default_training
 from plait.tasks.base.words import EncodedWords
-from plait.tasks.calibration import Outcomes, rounded
+from plait.tasks.calibration import Outcomes
 from plait.tasks.intent.names import add_names
 from plait.tasks.intent.prototypes import THRESHOLD_BY_MEANING, Prototypes
 from plait.tasks.intent.scope import THRESHOLD, OutOfScopeDetector
@@ -90,6 +93,8 @@ class IntentModel(IntentSettings, SpanLabeller):
     threshold: float = learnt(THRESHOLD)
     # While it trains, how many of the last queries a first model has labelled.
     guessed: int = learnt(0, saved=False)
+    # With the transitions and the couplings that it was made of.
+    last_plan: tuple[Transitions, bytes, Plan] | None = learnt(saved=False)
 
     @property
     def coupled_pairs(self) -> Sequence[tuple[int, int]]:
@@ -144,7 +149,8 @@ class IntentModel(IntentSettings, SpanLabeller):
         return encoded
 
     def read_words(self, docs: Sequence[Doc], options: Options, normalizer: Normalizer | None = None) -> EncodedWords:
-        forms, lengths, owners = list[str](), list[int](), {}
+        forms: list[str] = []
+        lengths, owners = [], {}
         for item, doc in enumerate(docs):
             if options.keep:
                 self.tokenizer.add_tags(doc, options.tokenized, keep=True)
@@ -212,48 +218,61 @@ class IntentModel(IntentSettings, SpanLabeller):
                     queries[Span(first + start, first + end, kind)] = doc
         return deal(list(queries), lambda slot, cause: queries[slot].location.fault(cause))
 
+    def infer(self, batch: TaskBatch) -> TaskPosterior:
+        if batch.options.keep or self.inference != "exact":
+            return super().infer(batch)
+        words, tagset = Batch.of(batch.encoded.words, batch.items), self.tagsets[_SLOTS]
+        of_tags, of_intents = batch.encoded.score(words)
+        scores = tagset.with_ends(self.with_word_constraints(of_tags.scores, tagset, batch, words), words.lengths)
+        negligible = NEGLIGIBLE if self.training.optimizer == "lbfgs" else UNLIKELY_CASE
+        answer = self._plan(batch).exact({"tags": scores, "intent": of_intents.scores}, words.lengths, negligible)
+        return FromPlan(answer, partial(super().infer, batch))
+
+    def _plan(self, batch: TaskBatch) -> Plan:
+        steps, couplings = self.tagsets[_SLOTS].steps(self.transitions[0].values), self.couplings[0].values.tobytes()
+        if (last := self.last_plan) is None or last[0] is not steps or last[1] != couplings:
+            graph = self.build(batch._replace(items=batch.items[:1]))
+            self.last_plan = last = steps, couplings, plan(graph.factor_graph._named(graph.parts))
+        return last[2]
+
     def annotate(self, batch: TaskBatch, posterior: TaskPosterior) -> None:
         by_intent, novelty = posterior.marginals("intent")[:, 0], batch.encoded.novelty[batch.items]
-        beliefs = self._beliefs(posterior, by_intent, batch.options.n_best, novelty)
+        beliefs, intents = self._beliefs(posterior, by_intent, batch.options.n_best, novelty), self.tagsets[_INTENT]
         taggings = beliefs.taggings(self.tagsets[_SLOTS], states := posterior.decode("tags"), batch.options.n_best)
         self.write_taggings(batch, _SLOTS, taggings)
         constraints = self.field_constraints
-        if (
-            constraints
-            and (revision := self.constrain(batch, beliefs.rivals or beliefs, states))
-            and constraints.stated
-        ):
+        revision = constraints and self.constrain(batch, beliefs.rivals or beliefs, states)
+        if constraints and revision and constraints.stated:
             by_intent, now = by_intent.copy(), revision.beliefs
             by_intent[revision.items] = 0.0
-            by_intent[revision.items[now.owners], list(map(self.tagsets[_INTENT].states.index, now.intents))] = (
-                now.weights
-            )
-        shares, names = self.calibrations["intents"](by_intent.max(axis=1), novelty), self.tagsets[_INTENT].states
-        for doc, best, share, row in zip(batch.docs, by_intent.argmax(axis=1).tolist(), shares.tolist(), by_intent):
-            doc.intent, doc.intent_probability, doc.intent_marginals = names[best], rounded(share), (names, row)
+            by_intent[revision.items[now.owners], [intents.numbers[name] for name in now.intents]] = now.weights
+        names, answers = intents.states, self.calibrations["intents"].likeliest(by_intent, novelty)
+        for item, (doc, best, share) in enumerate(zip(batch.docs, *answers)):
+            doc.intent, doc.intent_probability, doc.intent_marginals = names[best], share, (names, by_intent[item])
             doc.annotate("intent")
 
     def _beliefs(self, posterior: TaskPosterior, by_intent: Floats, n_best: int, novelty: Floats) -> ChainBeliefs:
         """Given its intent, a query's slots are one exact chain. This is their mixture, which `exact` has made."""
-        graph, calibration = posterior.graph, self.calibrations.under(f"{_SLOTS}.")
+        if (mixture := posterior.mixture("tags")) is None:
+            return self._mixed(self._mixture_by(by_intent, posterior.graph, n_best), novelty)
+        if n_best <= 1:
+            return self._mixed(mixture, novelty)
+        of_all = exact((graph := posterior.graph).factor_graph).marginals(graph["intent"])[:, 0]
+        return self._mixed(mixture, novelty, self._mixed(self._mixture_by(of_all, graph, n_best), novelty))
 
-        def mixed(items: Ints, intents: Ints, shares: Floats, rows: Callable[[], Chain]) -> ChainBeliefs:
-            names = [self.tagsets[_INTENT].states[intent] for intent in intents.tolist()]
-            return ChainBeliefs(rows(), items, shares, calibration, novelty, names)
+    def _mixed(self, mixture: Mixture, novelty: Floats, rivals: ChainBeliefs | None = None) -> ChainBeliefs:
+        names = list(map(self.tagsets[_INTENT].states.__getitem__, mixture.cases.tolist()))
+        calibration = self.calibrations.under(f"{_SLOTS}.")
+        return ChainBeliefs(mixture.rows(), mixture.items, mixture.shares, calibration, novelty, names, rivals)
 
-        def by_marginals(by_intent: Floats) -> ChainBeliefs:
-            is_counted, chain = by_intent > _UNLIKELY, graph.alone("tags")
-            if n_best:
-                is_counted |= (np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best) & (by_intent > 0)
-            items, intents = np.nonzero(is_counted)
-            scores = chain.state_scores[items] + (self.couplings[0].values[intents, None] if self.couplings else 0.0)
-            shares = by_intent[items, intents] / np.bincount(items, by_intent[items, intents])[items]
-            return mixed(items, intents, shares, lambda: chain._repeated(items, scores))
-
-        if (mixture := posterior.result._mixtures.get(graph["tags"])) is None:
-            return by_marginals(by_intent)
-        rivals = by_marginals(exact(graph.factor_graph).marginals(graph["intent"])[:, 0]) if n_best > 1 else None
-        return mixed(*mixture)._replace(rivals=rivals)
+    def _mixture_by(self, by_intent: Floats, graph: TaskGraph, n_best: int) -> Mixture:
+        is_counted, chain = by_intent > _UNLIKELY, graph.alone("tags")
+        if n_best:
+            is_counted |= (np.argsort(np.argsort(-by_intent, axis=1), axis=1) < n_best) & (by_intent > 0)
+        items, intents = np.nonzero(is_counted)
+        scores = chain.state_scores[items] + (self.couplings[0].values[intents, None] if self.couplings else 0.0)
+        shares = by_intent[items, intents] / np.bincount(items, by_intent[items, intents])[items]
+        return Mixture(items, intents, shares, lambda: chain._repeated(items, scores))
 
     def finish(self, docs: list[Doc], encoded: Any, options: Options) -> None:
         """From the tags to slots, with those of further layers; and whether each query is in scope."""
@@ -281,10 +300,12 @@ class IntentModel(IntentSettings, SpanLabeller):
         if self.prototypes and (embedder := self.resources.embedder):
             return self.prototypes.typicality(text_vectors(embedder.of(encoded.words), embedder.width))
         assert self.scope
-        tags = ((doc.column("tags"), encoded.owners_of(item)) for item, doc in enumerate(encoded.docs))
-        is_outside = np.array([of_doc[token] == OUTSIDE for of_doc, owners in tags for token in owners], dtype=bool)
-        intents = np.array([self.tagsets[_INTENT].states.index(doc.intent) for doc in encoded.docs])
-        return self.scope.typicality(encoded.words, is_outside, intents)
+        tags: list[str] = []
+        for item, doc in enumerate(encoded.docs):
+            of_doc = doc.column("tags")
+            tags += map(of_doc.__getitem__, encoded.owners[item]) if item in encoded.owners else of_doc
+        is_outside, numbers = np.fromiter(map(OUTSIDE.__eq__, tags), bool, len(tags)), self.tagsets[_INTENT].numbers
+        return self.scope.typicality(encoded.words, is_outside, np.array([numbers[doc.intent] for doc in encoded.docs]))
 
     def add_outcomes(self, outcomes: Outcomes, gold: list[Doc], options: Options) -> None:
         super().add_outcomes(outcomes, [self.tokenizer.add_tags(doc.replace()) for doc in gold], options)

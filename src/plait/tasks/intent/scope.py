@@ -18,11 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.features.hashing import ODD, Hashes
-from plait.features.index import Buckets, FeatureIndex, find_row
+from plait.features.index import Buckets, FeatureIndex, find_rows
 from plait.features.matrix import conjoin, conjoined
 from plait.features.words import BEYOND_THE_SENTENCE, Words
-from plait.kernels import Bools, Floats, Ints, inline, kernel
+from plait.kernels import Bools, Floats, Ints, inline, inline_in_order, kernel
+from plait.kernels.compiler.memory import flat
 from plait.kernels.compiler.reductions import largest
+from plait.kernels.elementary import log
 from plait.tasks.base.saving import require_shape
 from plait.tasks.intent.evidence import Evidence
 
@@ -41,17 +43,11 @@ class _Terms(NamedTuple):
     kinds: Ints
     queries: Ints
 
-    @classmethod
-    def of(cls, words: Words, is_outside: Bools) -> "_Terms":
-        hashes = np.empty(3 * len(is_outside) + len(words.lengths), dtype=np.uint64)
-        kinds, queries = np.empty((2, len(hashes)), dtype=np.int64)
-        count = _list_terms(words.attribute("word"), words.lengths, is_outside, hashes, kinds, queries)
-        return cls(hashes[:count], kinds[:count], queries[:count])
-
 
 @kernel
-def _list_terms(forms: Hashes, lengths: Ints, is_outside: Bools, hashes: Hashes, kinds: Ints, queries: Ints) -> int:
-    start = count = 0
+def _list_terms(forms: Hashes, lengths: Ints, is_outside: Bools) -> _Terms:
+    hashes, start, count = np.empty(3 * len(is_outside) + len(lengths), dtype=np.uint64), 0, 0
+    kinds, queries = np.empty(len(hashes), dtype=np.int64), np.empty(len(hashes), dtype=np.int64)
     for query, length in enumerate(lengths):
         before = BEYOND_THE_SENTENCE
         for word in range(start, start + length + 1):
@@ -63,7 +59,7 @@ def _list_terms(forms: Hashes, lengths: Ints, is_outside: Bools, hashes: Hashes,
                     kinds[count], queries[count], count = kind, query, count + 1
             before = form
         start += length
-    return count
+    return _Terms(hashes[:count], kinds[:count], queries[:count])
 
 
 class OutOfScopeDetector(NamedTuple):
@@ -81,7 +77,7 @@ class OutOfScopeDetector(NamedTuple):
         cls, words: Words, is_outside: Bools, allowed: Bools, earlier: "OutOfScopeDetector | None"
     ) -> "OutOfScopeDetector":
         """`allowed` is (queries, intents). A few more queries add their counts, but cannot tell the ranks."""
-        terms, intents = _Terms.of(words, is_outside), allowed.argmax(axis=1)
+        terms, intents = _list_terms(words.attribute("word"), words.lengths, is_outside), allowed.argmax(axis=1)
         once = np.unique(conjoin(terms.hashes, terms.queries), return_index=True)[1]
         keys = np.concatenate(
             [_keys(terms.hashes[once], under) for under in (intents[terms.queries[once]], _ANY_INTENT)]
@@ -97,25 +93,22 @@ class OutOfScopeDetector(NamedTuple):
         scope = cls(FeatureIndex(keys), np.bincount(rows, amounts).astype(np.float32), by_intent, evidence)
         if earlier:
             return scope._replace(scales=earlier.scales, quantiles=earlier.quantiles)
-        signs, _ = scope._signs(terms, intents, left_out=1)
+        signs = scope._measure(words, is_outside, intents, left_out=1)[0]
         scales = (1 / np.maximum(signs.std(axis=0), 0.05)).astype(np.float32)
         quantiles = np.quantile(signs @ scales, np.linspace(0, 1, _QUANTILES))
         return scope._replace(scales=scales, quantiles=quantiles.astype(np.float32))
 
     def typicality(self, words: Words, is_outside: Bools, intents: Ints) -> Floats:
         """For each query, the share of training queries that are less typical."""
-        signs, has_new = self._signs(_Terms.of(words, is_outside), intents, left_out=0)
-        is_credible = words.lengths > 0
+        _, has_new, shares = self._measure(words, is_outside, intents, left_out=0)
         if self.evidence is not None and np.count_nonzero(has_new):
-            is_credible &= self.evidence.found_in(words, is_outside, intents) | ~has_new
-        ranks = self.quantiles.searchsorted((signs * self.scales).sum(axis=1) + 1e-4)
-        return np.where(is_credible, ranks / _QUANTILES, 0.0)
+            shares[has_new > self.evidence.found_in(words, is_outside, intents)] = 0.0
+        return shares
 
-    def _signs(self, terms: _Terms, intents: Ints, left_out: int) -> tuple[Floats, Bools]:
-        """(queries, signs), and which queries have a new word. `left_out` is what each added to the counts itself."""
-        signs, has_new = np.empty((len(intents), _SIGNS)), np.zeros(len(intents), dtype=bool)
-        _measure(self.terms.buckets, self.counts, self.by_intent, *terms, intents, left_out, signs, has_new)
-        return signs, has_new
+    def _measure(self, words: Words, is_outside: Bools, intents: Ints, left_out: int) -> tuple[Floats, Bools, Floats]:
+        """`left_out` is what each query added to the counts itself."""
+        model = self.terms.buckets, self.counts, self.by_intent, self.scales, self.quantiles
+        return _measure(*model, words.attribute("word"), words.lengths, is_outside, intents, left_out)
 
     def check(self, intents: int) -> None:
         for amounts, size in [(self.counts, max(len(self.terms), 1)), (self.by_intent, intents), (self.scales, _SIGNS)]:
@@ -128,9 +121,17 @@ def _keys(hashes: Hashes, intents: Ints | int) -> Hashes:
 
 
 @inline
-def _count(index: Buckets, counts: Floats, term: np.uint64, intent: int) -> float:
-    row = find_row(index, conjoined(term, intent + 1) * ODD)
-    return np.float64(counts[row]) if row >= 0 else 0.0
+def _counts_of(index: Buckets, counts: Floats, terms: _Terms, intents: int) -> Floats:
+    """(terms, 1 + intents): under any intent, and under each. Looking them up together hides the wait for memory."""
+    keys = np.empty(len(terms.hashes) * (1 + intents), dtype=np.uint64)
+    rows, found = np.empty(len(keys), dtype=np.int32), np.empty((len(terms.hashes), 1 + intents))
+    for term, hashed in enumerate(terms.hashes):
+        for column in range(1 + intents):
+            keys[term * (1 + intents) + column] = conjoined(hashed, column) * ODD
+    find_rows(index, keys, rows)
+    for i, row in enumerate(rows):
+        flat(found)[i] = counts[row] if row >= 0 else 0.0
+    return found
 
 
 @kernel
@@ -138,37 +139,52 @@ def _measure(
     index: Buckets,
     counts: Floats,
     by_intent: Floats,
-    hashes: Hashes,
-    kinds: Ints,
-    queries: Ints,
+    scales: Floats,
+    quantiles: Floats,
+    forms: Hashes,
+    lengths: Ints,
+    is_outside: Bools,
     intents: Ints,
     left_out: int,
-    signs: Floats,
-    has_new: Bools,
-) -> None:
-    bayes, total, term = np.empty(len(by_intent)), 0.0, 0
-    sizes, novelty = np.empty(3), np.empty(3)
+) -> tuple[Floats, Bools, Floats]:
+    """For each query: its signs, whether it has a new word, and the share of the `quantiles` that are below it."""
+    signs, has_new, shares = np.empty((len(intents), _SIGNS)), np.zeros(len(intents), np.bool_), np.zeros(len(intents))
+    bayes, sizes, novelty, total, end = np.empty(len(by_intent)), np.empty(3), np.empty(3), 0.0, 0
     for count in by_intent:
         total += count
     for query, intent in enumerate(intents):
+        start, end = end, end + lengths[query]
+        terms = _list_terms(forms[start:end], lengths[query : query + 1], is_outside[start:end])
+        found = _counts_of(index, counts, terms, len(by_intent))
         sizes[:], novelty[:], of_pairs, of_outside = 0.0, 0.0, 0.0, 0.0
         for rival, count in enumerate(by_intent):
-            bayes[rival] = math.log1p(np.float64(count))
-        while term < len(queries) and queries[term] == query:
-            kind, anywhere = kinds[term], _count(index, counts, hashes[term], _ANY_INTENT) - left_out
+            bayes[rival] = log(1.0 + count)
+        for term, kind in enumerate(terms.kinds):
+            anywhere = found[term, 0] - left_out
             sizes[kind], novelty[kind] = sizes[kind] + 1, novelty[kind] + 1 / (1 + anywhere)
             has_new[query] |= kind == _WORD and anywhere == 0
             if kind == _OUTSIDE:
-                of_outside += math.log1p(_count(index, counts, hashes[term], intent) - left_out)
+                of_outside += log(1.0 + found[term, 1 + intent] - left_out)
             elif kind == _PAIR:
-                of_pairs += math.log1p(anywhere)
+                of_pairs += log(1.0 + anywhere)
             for rival in range(len(by_intent) if anywhere > 0 and kind != _OUTSIDE else 0):
                 itself = left_out if rival == intent else 0
-                smoothed = _count(index, counts, hashes[term], rival) - itself + _PRIOR * anywhere / total
-                bayes[rival] += math.log(smoothed / (by_intent[rival] - itself + _PRIOR))
-            term += 1
+                smoothed = found[term, 1 + rival] - itself + _PRIOR * anywhere / total
+                bayes[rival] += log(smoothed / (by_intent[rival] - itself + _PRIOR))
         chosen, bayes[intent] = bayes[intent], -np.inf
         lead = chosen - largest(bayes) if len(bayes) > 1 else 0.0
         signs[query, 0], signs[query, 1] = -novelty[_WORD] / math.sqrt(sizes[_PAIR]), -novelty[_OUTSIDE]
         signs[query, 2], signs[query, 3] = of_outside / max(sizes[_OUTSIDE], 1), of_pairs / sizes[_PAIR]
         signs[query, 4] = math.copysign(math.sqrt(abs(lead)), lead)
+        score, rank = 1e-4, 0
+        for sign, scale in enumerate(scales):
+            score += signs[query, sign] * scale
+        for quantile in quantiles:
+            rank += 1 if quantile < score else 0
+        shares[query] = _share(rank) if end > start else 0.0
+    return signs, has_new, shares
+
+
+@inline_in_order
+def _share(rank: int) -> float:
+    return rank / _QUANTILES

@@ -1,5 +1,6 @@
 """How sure a model is of its tags, of its whole spans and of the next best taggings."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from plait.data.doc import Predicted
 from plait.data.spans import OUTSIDE, read_spans
 from plait.factors.chain import Chain
-from plait.kernels import Bools, Floats, Ints, kernel
+from plait.kernels import Bools, Floats, Ints, inline_in_order, kernel
 from plait.tasks.calibration import Calibration, Outcomes, calibrated, rounded
 from plait.tasks.labeller.tagset import Tagset
 
@@ -33,17 +34,18 @@ class ChainBeliefs(NamedTuple):
 
     def taggings(self, tagset: Tagset, states: Ints, n_best: int = 0) -> list[Tagging]:
         """For each sentence, the tags of `states` (B, T) with their probabilities and those of their spans."""
-        chain, lengths, rates = self.chain, np.empty(len(states), dtype=np.int64), np.zeros((2, *states.shape))
-        lengths[self.owners] = chain.lengths
-        rows = self.owners, self.weights, chain._sums[1], chain._stretches(states[self.owners], tagset.continues)
+        chain, maps = self.chain, self.calibration
+        stretches = chain._stretches(states.take(self.owners, axis=0), tagset.continues)
+        rows = self.owners, self.weights, chain.lengths, chain._sums[1], stretches
         # The miss cost tilts O and the other tags apart, so each has a map of its own.
-        maps = np.array([self.calibration[kind] for kind in ("outside", "tags", "spans")], dtype=np.float64)
-        _rate(*rows, states, lengths, tagset.same_tag, tagset.continues, bool(tagset.scheme), maps, self.novelty, rates)
-        tags, ranked = tagset.tags(states, lengths), (self.rivals or self)._ranked(tagset, n_best) if n_best else None
-        taggings = []
-        for item, (sentence, of_tags, at_ends) in enumerate(zip(tags, rates[0].round(4).tolist(), rates[1].tolist())):
-            of_spans = [rounded(share) for share in at_ends[: len(sentence)] if share >= 0] if tagset.scheme else None
-            taggings.append((sentence, Predicted(of_tags[: len(sentence)], of_spans, ranked[item] if ranked else None)))
+        numbers = np.array([*maps["outside"], *maps["tags"], *maps["spans"]], dtype=np.float64)
+        of_tagset = tagset.same_tag, tagset.continues, bool(tagset.scheme)
+        lengths, of_tags, of_spans, ends = _rate(*rows, states, *of_tagset, numbers, self.novelty)
+        ranked = (self.rivals or self)._ranked(tagset, n_best) if n_best else itertools.repeat(None)
+        shares, first, taggings = list(map(rounded, of_spans.tolist())), 0, []
+        for tags, by_word, end, best in zip(tagset.tags(states, lengths), of_tags.tolist(), ends.tolist(), ranked):
+            taggings.append((tags, Predicted(by_word[: len(tags)], shares[first:end] if tagset.scheme else None, best)))
+            first = end
         return taggings
 
     def _ranked(self, tagset: Tagset, count: int) -> list[list[dict[str, Any]]]:
@@ -67,37 +69,49 @@ class ChainBeliefs(NamedTuple):
 def _rate(
     owners: Ints,
     weights: Floats,
+    row_lengths: Ints,
     marginals: Floats,
     stretches: Floats,
     states: Ints,
-    lengths: Ints,
     same_tag: Floats,
     continues: Bools,
     has_spans: bool,
     maps: Floats,
     novelty: Floats,
-    rates: Floats,
-) -> None:
-    """Mix the rows and calibrate. `rates` gets each tag's probability, and each span's at its last word or else -1."""
+) -> tuple[Ints, Floats, Floats, Ints]:
+    """Mix the rows and calibrate. Returns the lengths, each tag's probability, each span's, and where an item's end."""
+    lengths, ends = np.zeros(len(states), dtype=np.int64), np.empty(len(states), dtype=np.int64)
+    of_tags, so_far, of_spans, used = np.zeros(states.shape), np.zeros(states.shape), np.empty(states.size), 0
     for row, item in enumerate(owners):
+        lengths[item] = row_lengths[row]
         for t in range(lengths[item]):
             of_tag, alike = 0.0, same_tag[states[item, t]]
             for k in range(len(alike)):
                 of_tag += marginals[row, t, k] * alike[k]
-            rates[0, item, t] += weights[row] * of_tag
-            rates[1, item, t] += weights[row] * stretches[row, t]
+            of_tags[item, t] += weights[row] * of_tag
+            so_far[item, t] += weights[row] * stretches[row, t]
     for item, length in enumerate(lengths):
-        of_span = 0.0
-        for t in range(length - 1, -1, -1):
-            kind = 0 if has_spans and states[item, t] == 0 else 1
-            of_tag = calibrated(rates[0, item, t], novelty[item], maps[kind, 0], maps[kind, 1], maps[kind, 2])
-            in_span = has_spans and states[item, t] != 0
-            is_last = in_span and (t + 1 == length or not continues[states[item, t + 1]])
-            if is_last:
-                of_span = calibrated(rates[1, item, t], novelty[item], maps[2, 0], maps[2, 1], maps[2, 2])
-            # Where a span is right, so are its tags.
-            rates[0, item, t] = max(of_tag, of_span) if in_span else of_tag
-            rates[1, item, t] = of_span if is_last else -1.0
+        first = 0
+        for t in range(length):
+            at = 0 if has_spans and states[item, t] == 0 else 3
+            of_tags[item, t] = calibrated(of_tags[item, t], novelty[item], maps[at], maps[at + 1], maps[at + 2])
+            if t + 1 < length and continues[states[item, t + 1]]:
+                continue
+            if has_spans and states[item, t] != 0:
+                of_spans[used], used = calibrated(so_far[item, t], novelty[item], maps[6], maps[7], maps[8]), used + 1
+                for word in range(first, t + 1):
+                    # Where a span is right, so are its tags.
+                    of_tags[item, word] = max(of_tags[item, word], of_spans[used - 1])
+            first = t + 1
+        for t in range(length):
+            of_tags[item, t] = _to_four_places(of_tags[item, t])
+        ends[item] = used
+    return lengths, of_tags, of_spans[:used], ends
+
+
+@inline_in_order
+def _to_four_places(share: float) -> float:
+    return np.rint(share * 1e4) / 1e4
 
 
 def add_tagging(

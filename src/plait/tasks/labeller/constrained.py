@@ -1,7 +1,8 @@
 """A chain's answers under the constraints. Those that would obey them anyway are left as they are."""
 
+import math
+import sys
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from plait.data.doc import Doc
 from plait.errors import warn
 from plait.factors.chain import Chain
-from plait.inference.constrained.product import Limits, risks
+from plait.inference.constrained.product import Limits, add_mixture_risks
 from plait.inference.constrained.segmentation import TOLERANCE, ConstrainedChains
 from plait.kernels import Floats, Ints
 from plait.tasks.base.batch import TaskBatch
@@ -21,6 +22,7 @@ from plait.tasks.labeller.tagset import Tagset
 FOR_LISTS = 1e-12
 # The weight of a row that hardly changes the mixture.
 _UNLIKELY = 0.01
+_NO_MARGINALS = np.empty((0, 0, 0))
 
 
 class Revision(NamedTuple):
@@ -41,54 +43,52 @@ def revised(
     """
     owners, chain = beliefs.owners, beliefs.chain
     is_list = batch.options.n_best > (0 if constraints.stated else 1)
-    intents: Sequence[str | None] = beliefs.intents or [None] * len(owners)
-    is_open = _risks(constraints, tagset, beliefs, states, is_rated) > (-1 if is_list else TOLERANCE)
-    if not is_open.any():
+    risks, limit = _risks(constraints, tagset, beliefs, states, is_rated), -1 if is_list else TOLERANCE
+    if max(risks.tolist()) <= limit:
         return None
-    least = 0.0 if constraints.stated or is_list else min(_UNLIKELY, 0.5 / np.bincount(owners).max())
-    if not len(rows := np.flatnonzero(is_open[owners] & (chain.lengths > 0) & (beliefs.weights > least))):
+    least = 0.0 if constraints.stated or is_list else min(_UNLIKELY, 0.5 / max(np.bincount(owners).tolist()))
+    rows = ((risks > limit)[owners] & (chain.lengths > 0) & (beliefs.weights > least)).nonzero()[0]
+    if not len(rows):
         return None
-    docs = batch.docs
+    docs, names = batch.docs, [beliefs.intents[row] for row in rows.tolist()] if beliefs.intents else ()
+    by_item = defaultdict(list)
+    for place, item in enumerate(owners[rows].tolist()):
+        by_item[item].append(place)
     limits = [
-        constraints.limits(tagset.opened, constraints.is_usual(docs[owners[r]].text), intents[r]) for r in rows.tolist()
+        constraints.limits(tagset.opened, constraints.is_usual(docs[item].text), names[place] if names else None)
+        for item, places in by_item.items()
+        for place in places
     ]
-    chains = ConstrainedChains(chain, rows, limits, FOR_LISTS if is_list else TOLERANCE)
-    items, numbers = np.unique(owners[rows], return_inverse=True)
-    logs, answers = (
-        np.log(beliefs.weights[rows]) + [row.log_kept if constraints.stated else 0 for row in chains.rows],
-        [],
-    )
-    for number, item in enumerate(items):
-        best = (of_item := np.flatnonzero(numbers == number))[logs[of_item].argmax()]
+    chains, weights = ConstrainedChains(chain, rows, limits, FOR_LISTS if is_list else TOLERANCE), beliefs.weights[rows]
+    logs = [math.log(w) + (row.log_kept if constraints.stated else 0) for w, row in zip(weights.tolist(), chains.rows)]
+    numbers, answers = np.empty_like(rows), np.empty((len(by_item), states.shape[1]), dtype=states.dtype)
+    for number, (item, places) in enumerate(by_item.items()):
+        best = max(places, key=logs.__getitem__)
         require_feasible(logs[best], docs[item])
         # As without constraints, slots have the least risk, and a tagger's tags are the likeliest.
-        gains = chains.rows[best].marginals if beliefs.intents else None
-        answers.append(chains.states(best, chains.rows[best].best(gains)))
-        check_room(answers[-1][: chains.lengths[best]], limits[best], docs[item])
-        logs[of_item] -= np.logaddexp.reduce(logs[of_item])
-    names = [beliefs.intents[row] for row in rows.tolist()] if beliefs.intents else ()
-    weights = np.exp(logs).clip(np.finfo(np.float64).tiny)
+        answers[number] = chains.states(best, chains.rows[best].best(chains.rows[best].marginals if names else None))
+        if constraints.stated:
+            check_room(answers[number, : chains.lengths[best]], limits[best], docs[item])
+        total = sum(math.exp(logs[place] - logs[best]) for place in places)
+        for place in places:
+            numbers[place], weights[place] = number, max(math.exp(logs[place] - logs[best]) / total, sys.float_info.min)
+    items = np.array(list(by_item))
     now = ChainBeliefs(cast(Chain, chains), numbers, weights, beliefs.calibration, beliefs.novelty[items], names)
-    return Revision(items, now, np.array(answers))
+    return Revision(items, now, answers)
 
 
 def _risks(
     constraints: FieldConstraints, tagset: Tagset, beliefs: ChainBeliefs, states: Ints, is_rated: bool
 ) -> Floats:
     """For each item: 1 or more if its `states` break a constraint, and if it `is_rated` a bound on all that do."""
-    owners, weights = beliefs.owners, beliefs.weights
-    answers = (states[:, :, None, None] == np.arange(len(tagset))).astype(np.float64)
-    by_intent, total = defaultdict[str | None, list[int]](list), np.zeros(len(states))
-    for row, name in enumerate(beliefs.intents):
+    mixture = beliefs.owners, beliefs.weights, beliefs.chain._sums[1] if is_rated else _NO_MARGINALS
+    by_intent, totals = defaultdict(list), np.zeros(len(states))
+    for row, name in enumerate(beliefs.intents or [None] * len(beliefs.owners)):
         by_intent[name].append(row)
-    is_likeliest = weights == np.maximum.reduceat(weights, owners.searchsorted(np.arange(len(states))))[owners]
-    for intent, listed in by_intent.items() or [(None, range(len(owners)))]:
-        rows, limits = np.array(listed), constraints.limits(tagset.opened, True, intent)
-        of_rows = np.where(is_likeliest[rows], risks(answers, owners[rows], limits), 0.0)
-        if is_rated:
-            of_rows += weights[rows] * risks(beliefs.chain._sums[1][:, :, None], rows, limits)
-        total[owners[rows]] += of_rows
-    return total
+    for intent, rows in by_intent.items():
+        limits = constraints.limits(tagset.opened, True, intent)
+        add_mixture_risks(*mixture, np.array(rows), states, tagset.continued, limits, totals)
+    return totals
 
 
 def require_feasible(log_z: float, doc: Doc) -> None:

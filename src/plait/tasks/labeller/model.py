@@ -257,10 +257,7 @@ class Labeller(WordTask):
                 continue
             scores = traced.scores + encoded.costs[head][codes[head]] if batch.is_training else traced.scores
             if head < len(self.transitions):
-                if encoded.by_role is not None:
-                    scores = scores + encoded.by_role[words.positions] @ tagset.roles
-                if encoded.joins is not None and not batch.is_training:
-                    scores = scores + tagset.without_boundaries(words.take(encoded.joins) == 1)
+                scores = self.with_word_constraints(scores, tagset, batch, words)
                 parts[head] = tagset.chain(scores, self.transitions[head].values, words.lengths)
                 sources.append((self.transitions[head], parts[head], "transition"))
             else:
@@ -275,6 +272,13 @@ class Labeller(WordTask):
         labels = {name: tagset.states for name, tagset in zip(names, self.tagsets)}
         named = {names[head]: part for head, part in parts.items()}
         return LabelGraph(named, [*sources, *tables.items()], list(tables.values()), labels, codes)
+
+    def with_word_constraints(self, scores: Floats, tagset: Tagset, batch: TaskBatch, words: Batch) -> Floats:
+        if batch.encoded.by_role is not None:
+            scores = scores + batch.encoded.by_role[words.positions] @ tagset.roles
+        if not batch.is_training and batch.encoded.joins is not None:
+            scores = scores + tagset.without_boundaries(words.take(batch.encoded.joins) == 1)
+        return scores
 
     def observe(self, graph: Any, batch: TaskBatch) -> Evidence:
         evidence = {}

@@ -22,7 +22,7 @@ class Tagset:
     Knowing where a span ends is worth a few tenths of F1, and one set of constraints then keeps every scheme valid.
     """
 
-    _last: tuple[bytes, Transitions] | None = None
+    _last: tuple[bytearray, Transitions] | None = None
 
     def __init__(self, states: Sequence[str], scheme: str | None) -> None:
         if not states or not all(isinstance(state, str) for state in states):
@@ -75,6 +75,12 @@ class Tagset:
         return [kind if role in "BS" else None for role, kind in map(parse_tag, self.states)]
 
     @cached_property
+    def continued(self) -> Ints:
+        """For each state, the place among the `types` of the span that it goes on with, or -1."""
+        places = {kind: place for place, kind in enumerate(self.types)}
+        return np.array([places[kind] if role in "IE" else -1 for role, kind in map(parse_tag, self.states)])
+
+    @cached_property
     def roles(self) -> Floats:
         """(3, K): 1 for the states that are outside, that begin a span, and that end one."""
         return np.array([[parse_tag(state)[0] in roles for state in self.states] for roles in ("O", "BS", "ES")], float)
@@ -86,15 +92,19 @@ class Tagset:
 
     def chain(self, scores: Floats, transition: Floats | float, lengths: Ints) -> Chain:
         """A chain in which only valid spans are possible. It changes `scores`."""
+        return Chain(self.with_ends(scores, lengths), self.steps(transition), lengths)
+
+    def with_ends(self, scores: Floats, lengths: Ints) -> Floats:
         if self.scheme:
             _add_at_ends(scores, lengths, self.first, self.last)
-        return Chain(scores, self._constrained(transition), lengths)
+        return scores
 
-    def _constrained(self, transition: Floats | float) -> Transitions:
+    def steps(self, transition: Floats | float) -> Transitions:
         """Out of training the scores stay the same, and comparing them costs less than preparing them again."""
-        given, last = np.asarray(transition).tobytes(), self._last
+        given, last = np.ascontiguousarray(transition).data, self._last
         if last is None or last[0] != given:
-            self._last = last = given, Transitions(clean_scores(transition + self.transition, "transition", None))
+            constrained = clean_scores(transition + self.transition, "transition", None)
+            self._last = last = bytearray(given), Transitions(constrained)
         return last[1]
 
     def without_boundaries(self, joins: Bools) -> Floats:
@@ -113,14 +123,21 @@ class Tagset:
 
     def tags(self, states: Ints, lengths: Ints) -> list[list[str]]:
         """The tags of a padded batch of states (B, T)."""
-        context = np.zeros_like(states)
         if self.scheme and (self.scheme.after_same_type or self.scheme.before_same_type):
+            context = np.zeros_like(states)
             same = (self._types[states[:, 1:]] == self._types[states[:, :-1]]) & (states[:, 1:] >= 0)
             if self.scheme.after_same_type:
                 context[:, 1:][same] = 1
             else:
                 context[:, :-1][same] = 2
-        return [row[:length] for row, length in zip(self._written[context, states].tolist(), lengths.tolist())]
+            tags = self._written[context, states]
+        else:
+            tags = self._written[0].take(states)
+        return [row[:length] for row, length in zip(tags.tolist(), lengths.tolist())]
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {state: number for number, state in enumerate(self.states)}
 
     @cached_property
     def continues(self) -> Bools:
