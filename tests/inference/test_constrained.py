@@ -171,7 +171,9 @@ def test_the_risk_of_span_tags_bounds_the_chance_of_a_clash(seed):
         scores[0, 0, [0, 1]] = scores[0, 1, [1, 2]] = scores[0, 2, 3] = 0.0
     chain, total, one = tagset.chain(scores, 0.0, np.array([3])), np.zeros(1), np.zeros(1, np.int64)
     truth = Enumeration(all_states(9, 9, 9), lambda y: path_score(y, scores[0], tagset.transition))
-    broken = truth.mean(lambda y: float(penalty(limits, y) < 0))
+    broken = truth.mean(
+        lambda y: any(rule.is_broken_by([*filter(None, np.take(tagset.opened, y))], None) for rule in rules)
+    )
     add_mixture_risks(
         one, np.ones(1), chain.marginals, one, np.zeros((1, 3), np.int64), tagset.continued, limits, total
     )

@@ -84,9 +84,8 @@ def test_the_features_of_parts_have_names():
 
 
 def test_dropout_hides_a_rare_feature_more_often_than_a_common_one():
-    rows = np.array([0] * 99 + [1, -1])
-    dropout = FeatureDropout(rows, size=2, rate=0.2, sentences=50, seed=0)
-    kept = np.array([dropout(rows) for _ in range(4_000)])
+    kept = np.tile([0] * 99 + [1, -1], (4_000, 1))
+    FeatureDropout(np.array([99, 1, 0]), rate=0.2, sentences=50, seed=0).hide(kept)
     assert (kept[:, 0] == 0).mean() == pytest.approx(0.8 * 99 / 100, abs=0.02)
     assert (kept[:, 99] == 1).mean() == pytest.approx(0.8 / 2, abs=0.02)
     assert (kept[:, 100] == -1).all()

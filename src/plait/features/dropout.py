@@ -17,22 +17,27 @@ _FEW_SENTENCES = 100
 
 
 class FeatureDropout:
-    def __init__(self, rows: Ints, size: int, rate: float, sentences: int | None, seed: int) -> None:
-        """`rows` are those of all the training data in a table of `size`. Rarity counts only with `sentences`."""
-        counts = np.bincount(rows[rows >= 0], minlength=size + 1).clip(min=1)
+    def __init__(self, counts: Ints, rate: float, sentences: int | None, seed: int) -> None:
+        """`counts` has each row's occurrences, and a last entry for none. Rarity counts only with `sentences`."""
+        counts = counts.clip(min=1)
         alpha = min(_FEW_SENTENCES / sentences, 1.0) if sentences else 0.0
         self.chance_kept = ((1 - rate) * counts / (counts + alpha)).astype(np.float32)
+        self.least_chance = self.chance_kept.min()
         self.rng = np.random.default_rng(seed)
 
-    def __call__(self, rows: Ints) -> Ints:
-        kept = rows.copy()
-        _drop(kept.reshape(-1), self.chance_kept, np.uint64(self.rng.bit_generator.random_raw()))
-        return kept
+    def hide(self, rows: Ints) -> None:
+        """Put -1 in the place of some."""
+        _drop(rows.reshape(-1), self.chance_kept, self.least_chance, np.uint64(self.rng.bit_generator.random_raw()))
 
 
 @kernel
-def _drop(rows: Ints, chance_kept: Floats, seed: np.uint64) -> None:
-    """Each draw is a hash of its place, which costs a third of what NumPy's generator does."""
+def _drop(rows: Ints, chance_kept: Floats, least_chance: float, seed: np.uint64) -> None:
+    """Each draw is a hash of its place, which costs a third of what NumPy's generator does. Few need a closer look."""
+    places, draws, count = np.empty(len(rows), np.int32), np.empty(len(rows), np.int32), 0
+    floor = np.int32(least_chance * 2**24)
     for i in range(len(rows)):
-        draw = np.float32(np.int32(mix(mix(seed, np.uint64(i)), seed) >> np.uint64(40))) / np.float32(2**24)
-        rows[i] = rows[i] if draw < chance_kept[rows[i]] else -1
+        draws[i] = np.int32(mix(mix(seed, np.uint64(i)), seed) >> np.uint64(40))
+    for i in range(len(rows)):
+        places[np.uint64(count)], count = i, count + (1 if draws[i] >= floor else 0)
+    for i in places[:count]:
+        rows[i] = rows[i] if np.float32(draws[i]) / np.float32(2**24) < chance_kept[rows[i]] else -1

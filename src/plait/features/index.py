@@ -1,13 +1,15 @@
 """The features that a model knows, and the row of its weights that each one has."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from plait.features.hashing import ABSENT, Hashes
+from plait.features.hashing import ABSENT, ODD, Hashes
 from plait.features.weights import move_rows
 from plait.kernels import Ints, inline, kernel
-from plait.kernels.compiler.memory import prefetch
+from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.threads import map_all, slices
-from plait.learning.weights import Weights
+from plait.learning.weights import Weights, row_sizes
 
 _AHEAD, _LOOK_UP_COST = 16, 100
 # For a kernel: the keys, where each bucket of them starts, and the shift from a key to its bucket.
@@ -28,11 +30,7 @@ class FeatureIndex:
 
     @classmethod
     def of(cls, hashes: Hashes, most: int, fewest: int = 1) -> "FeatureIndex":
-        """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
-        keys, counts = np.unique(hashes, return_counts=True)
-        counts[keys == ABSENT] = 0
-        too_rare = np.partition(counts, -most - 1)[-most - 1] if len(keys) > most else 0
-        return cls(keys[counts > max(too_rare, fewest - 1)])
+        return Tally.of(hashes).index(most, fewest)
 
     def joined(self, earlier: "FeatureIndex", *weights: Weights) -> "FeatureIndex":
         """With an earlier model's features too. Its weights move to their new rows."""
@@ -46,7 +44,7 @@ class FeatureIndex:
 
         With `least`, a feature stays only if one of its weights is that large.
         """
-        sizes = np.max([np.maximum(table.values.max(axis=1), -table.values.min(axis=1)) for table in weights], axis=0)
+        sizes = np.max([row_sizes(table.values) for table in weights], axis=0)
         kept = sizes >= (min(0.04, sizes.max(initial=0.0) / 100) if least is None else least)
         for table in weights:
             move_rows(table, kept, slice(None), int(kept.sum()))
@@ -57,9 +55,62 @@ class FeatureIndex:
 
     def rows(self, hashes: Hashes) -> Ints:
         """Row numbers in the shape of `hashes`, and -1 for a feature that is not known."""
-        flat, rows = hashes.reshape(-1), np.empty(hashes.size, dtype=np.int32)
-        map_all(lambda part: find_rows(self.buckets, flat[part], rows[part]), slices(len(rows), _LOOK_UP_COST))
+        every, rows = hashes.reshape(-1), np.empty(hashes.size, dtype=np.int32)
+        map_all(lambda part: find_rows(self.buckets, every[part], rows[part]), slices(len(rows), _LOOK_UP_COST))
         return rows.reshape(hashes.shape)
+
+
+class Tally(NamedTuple):
+    """The distinct features of a corpus in the order of their first use, and each occurrence's number among them."""
+
+    keys: Hashes
+    counts: Ints
+    numbers: Ints
+
+    @classmethod
+    def of(cls, hashes: Hashes) -> "Tally":
+        numbers = np.empty(hashes.shape, dtype=np.int32)
+        return cls(*_tally(hashes.ravel(), numbers.reshape(-1)), numbers)
+
+    def index(self, most: int, fewest: int = 1) -> FeatureIndex:
+        """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
+        counts = np.where(self.keys == ABSENT, 0, self.counts)
+        too_rare = np.partition(counts, -most - 1)[-most - 1] if len(counts) > most else 0
+        return FeatureIndex(np.sort(self.keys[counts > max(too_rare, fewest - 1)]))
+
+
+@kernel
+def _tally(hashes: Hashes, numbers: Ints) -> tuple[Hashes, Ints]:
+    """By open addressing, in a table that doubles when it is half full."""
+    keys, counts, slots, used, shift = np.empty(1, np.uint64), np.empty(1, np.int32), np.full(2, -1, np.int32), 0, 63
+    for i, key in enumerate(hashes):
+        if used == len(keys):
+            keys, counts = np.concatenate((keys, keys)), np.concatenate((counts, counts))
+            slots, shift = np.full(2 * len(keys), -1, np.int32), shift - 1
+            for number in range(used):
+                slots[_slot_of(keys[number], keys, slots, shift)] = number
+        prefetch(slots, _home(hashes[min(i + 2 * _AHEAD, len(hashes) - 1)], shift))
+        prefetch(keys, slots[_home(hashes[min(i + _AHEAD, len(hashes) - 1)], shift)])
+        slot = _slot_of(key, keys, slots, shift)
+        if slots[slot] < 0:
+            slots[slot], keys[used], counts[used], used = used, key, 0, used + 1
+        numbers[i] = slots[slot]
+        counts[slots[slot]] += 1
+    return keys[:used].copy(), counts[:used].copy()
+
+
+@inline
+def _home(key: np.uint64, shift: int) -> int:
+    """A program's own keys may be small numbers, which their leading bits would not spread."""
+    return np.int64(key * ODD >> np.uint64(shift))
+
+
+@inline
+def _slot_of(key: np.uint64, keys: Hashes, slots: Ints, shift: int) -> int:
+    slot = _home(key, shift)
+    while slots[slot] >= 0 and keys[slots[slot]] != key:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
 
 
 @kernel
@@ -70,11 +121,19 @@ def by_first_use(rows: Ints, count: int) -> Ints:
     """
     places, taken = np.full(count + 1, -1, dtype=np.int32), 0
     for i in range(len(rows) + count):
-        prefetch(places, rows[min(i + _AHEAD, len(rows) - 1)] if len(rows) else 0)
         row = rows[i] if i < len(rows) else i - len(rows)
         if row >= 0 and places[row] < 0:
             places[row], taken = taken, taken + 1
     return places
+
+
+@kernel
+def renumbered(numbers: Ints, new: Ints) -> Ints:
+    """`new[numbers]` in place. NumPy would first widen every number to 64 bits."""
+    every = flat(numbers)
+    for i in range(len(every)):
+        every[i] = new[every[i]]
+    return numbers
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.features.dropout import FeatureDropout
 from plait.features.hashing import ABSENT, ODD
-from plait.features.index import FeatureIndex, by_first_use
+from plait.features.index import FeatureIndex, Tally, by_first_use, renumbered
 from plait.features.matrix import FeatureMatrix
 from plait.features.scorer import Head, Reasons, Scorer, Scoring
 from plait.features.tf_idf import TfIdf
@@ -65,7 +65,8 @@ class LinearScorer(Scorer[FeatureMatrix]):
 
         def scoring(batch: Batch) -> list[Linear]:
             chosen, values, scores = batch.take(rows), None if strengths is None else batch.take(strengths), []
-            chosen = dropout(chosen) if dropout else chosen
+            if dropout:
+                dropout.hide(chosen)
             for head, pooled in enumerate(is_pooled):
                 shape = (len(chosen), 1, -1) if pooled else chosen.shape
                 scores.append(
@@ -145,7 +146,7 @@ class IndexedScorer(LinearScorer):
         """Its weights are then in another order, and may have columns for groups."""
         return self._places is not None or bool(self._groups)
 
-    def grow(self, heads: Sequence[Head], features: FeatureMatrix, fewest: int = 1, most: int = MOST_WEIGHTS) -> None:
+    def grow(self, heads: Sequence[Head], features: FeatureMatrix, fewest: int = 1, most: int = MOST_WEIGHTS) -> Tally:
         """Make room for the labels, and for features that occur `fewest` times, as far as `most` weights allow."""
         earlier, self.heads = self._weights or [zeros(0, 0)] * len(heads), heads
         self._weights = [widened(old, len(old.values), len(head.labels)) for head, old in zip(heads, earlier)]
@@ -154,9 +155,11 @@ class IndexedScorer(LinearScorer):
                 self._groups[number] = head.groups.astype(np.float32)
                 add_shared_columns(self._weights[number], len(head.groups))
         width = sum(table.values.shape[1] for table in self._weights)
-        index = FeatureIndex.of(features.keys, most // width, fewest).joined(self.index, *self._weights)
+        tally = Tally.of(features.keys)
+        index = tally.index(most // width, fewest).joined(self.index, *self._weights)
         self.tf_idf, self.index = self.tf_idf and self.tf_idf.extended(self.index, index), index
         self._has_strengths, self._to_name = features.strengths is not None, features if features.spell else None
+        return tally
 
     def prepare(
         self,
@@ -167,22 +170,26 @@ class IndexedScorer(LinearScorer):
         most: int = MOST_WEIGHTS,
     ) -> Scoring:
         is_new = not self._weights
-        self.grow(heads, inputs, fewest, most)
-        rows = self.index.rows(inputs.keys)
+        keys, counts, numbers = self.grow(heads, inputs, fewest, most)
+        of_keys, strengths = self.index.rows(keys), inputs.strengths
         for head in heads:
             if is_new and head.classes is not None:
-                self.tf_idf = TfIdf.fit(rows, np.repeat(head.classes, np.asarray(inputs.lengths)), len(self.index))
-        self._places = by_first_use(rows.reshape(-1), len(self.index))
+                classes = np.repeat(head.classes, np.asarray(inputs.lengths))
+                self.tf_idf = TfIdf.fit(of_keys[numbers], classes, len(self.index))
+        if self.tf_idf:
+            strengths = self._strengths(inputs, of_keys[numbers])
+        self._places = by_first_use(of_keys, len(self.index))
         for table in self._weights:
             move_rows(table, slice(None), self._places[:-1], len(table.values))
-        rows, strengths = self._placed(inputs, rows)
+        places = self._places[of_keys]
+        rows = renumbered(numbers, places)
         if not (training and training.dropout) or inputs.lengths is None or any(head.pooled for head in heads):
             return self._scoring(rows, strengths)
         # A few more sentences cannot tell which features are rare.
         sentences = len(inputs.lengths) if is_new else None
-        return self._scoring(
-            rows, strengths, FeatureDropout(rows, len(self.index), training.dropout, sentences, training.seed)
-        )
+        by_row = np.zeros(len(self.index) + 1, dtype=np.int64)
+        by_row[places[places >= 0]] = counts[places >= 0]
+        return self._scoring(rows, strengths, FeatureDropout(by_row, training.dropout, sentences, training.seed))
 
     @contextmanager
     def learning(self) -> Iterator[None]:
@@ -235,14 +242,14 @@ class IndexedScorer(LinearScorer):
         )
 
     def _look_up(self, features: FeatureMatrix) -> tuple[Ints, Floats | None]:
-        return self._placed(features, self.index.rows(features.keys))
+        rows = self.index.rows(features.keys)
+        return rows if self._places is None else self._places[rows], self._strengths(features, rows)
 
-    def _placed(self, features: FeatureMatrix, rows: Ints) -> tuple[Ints, Floats | None]:
-        strengths = features.strengths
-        if self.tf_idf:
-            by_rarity = self.tf_idf.strengths(features.keys, rows, np.asarray(features.lengths), self.text_norm)
-            strengths = by_rarity if strengths is None else by_rarity * strengths
-        return rows if self._places is None else self._places[rows], strengths
+    def _strengths(self, features: FeatureMatrix, rows: Ints) -> Floats | None:
+        if not self.tf_idf:
+            return features.strengths
+        by_rarity = self.tf_idf.strengths(features.keys, rows, np.asarray(features.lengths), self.text_norm)
+        return by_rarity if features.strengths is None else by_rarity * features.strengths
 
     def _select(self, head: int, rows: Ints, strengths: Floats | None) -> Linear:
         if head in self._groups:

@@ -72,14 +72,25 @@ class FeatureMatrix(NamedTuple):
 
     def names(self, keys: Hashes) -> dict[str, str]:
         """The text of those of these sorted hashes that occur, under each in hexadecimal."""
-        rows = FeatureIndex(keys).rows(self.keys).reshape(-1)
-        places = np.full(len(keys), -1)
-        places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+        # Their leading bits rule out nearly all features at a tenth of the cost of a look-up.
+        may_occur, every = np.zeros(2**16, dtype=bool), self.keys.reshape(-1)
+        may_occur[keys >> np.uint64(48)] = True
+        likely = _places_among(every, may_occur)
+        rows, places = FeatureIndex(keys).rows(every[likely]), np.full(len(keys), -1)
+        places[rows[rows >= 0]] = likely[rows >= 0]
         occurring = zip(keys[places >= 0].tolist(), places[places >= 0].tolist())
         return {f"{key:x}": self.spelled(*divmod(place, self.keys.shape[-1])) for key, place in occurring}
 
     def _values(self) -> Floats:
         return np.ones(self.keys.shape, dtype=np.float32) if self.strengths is None else self.strengths
+
+
+@kernel
+def _places_among(keys: Hashes, by_leading_bits: Bools) -> Ints:
+    places, count = np.empty(len(keys), dtype=np.int64), 0
+    for place, key in enumerate(keys):
+        places[np.uint64(count)], count = place, count + (1 if by_leading_bits[key >> np.uint64(48)] else 0)
+    return places[:count]
 
 
 def conjoin(*keys: Hashes | Ints | Bools) -> Hashes:

@@ -9,9 +9,9 @@ from plait.features.tf_idf import normalised
 from plait.features.words import Batch, Words
 from plait.kernels import Floats, Ints, kernel
 from plait.kernels.compiler.memory import flat, prefetch
-from plait.kernels.compiler.products import add_multiple
+from plait.kernels.compiler.products import sum_gathered
 
-_NO_RARITY, _AHEAD = np.empty(0, dtype=np.float32), 12
+_NO_RARITY = np.empty(0, dtype=np.float32)
 
 
 def score_sentences(program: Program, text: Text, words: Words, batch: Batch, scorer: IndexedScorer) -> Floats | None:
@@ -60,11 +60,15 @@ def _score(
         strengths = np.empty(0, dtype=np.float32)
         if len(rarity):
             strengths = flat(normalised(rarity, hashes, rows, lengths[sentence : sentence + 1], norm))
-        for t in range(length):
-            place = (item * scores.shape[1] + t * step) * labels
-            for i in range(t * width, (t + 1) * width):
-                prefetch(matrix, features[min(i + _AHEAD, len(features) - 1)])
-                if features[i] >= 0:
-                    strength = strengths[i] if len(rarity) else np.float32(1.0)
-                    add_multiple(scores, place, matrix, features[i] * labels, labels, strength)
+        places, values = np.empty(len(features), dtype=np.int64), np.empty(len(features), dtype=matrix.dtype)
+        run = width if step else len(features)
+        for i in range(min(width, len(features))):
+            prefetch(matrix, features[i])
+        for t in range(length if step else min(length, 1)):
+            count = 0
+            for i in range(t * run, (t + 1) * run):
+                prefetch(matrix, features[min(i + width, len(features) - 1)])
+                places[count], values[count] = features[i] * labels, strengths[i] if len(rarity) else 1.0
+                count += 1 if features[i] >= 0 else 0
+            sum_gathered(values[:count], flat(matrix), scores[item, t], places[:count])
     return True

@@ -25,8 +25,7 @@ class TfIdf(NamedTuple):
     def fit(cls, rows: Ints, classes: Ints, features: int) -> "TfIdf":
         """From the rows (words, M) of some words' features, and each word's class or -1."""
         count = int(classes.max(initial=0)) + 1
-        pairs = np.unique((rows.astype(np.int64) * count + classes[:, None])[(rows >= 0) & (classes[:, None] >= 0)])
-        with_feature = np.bincount(pairs // count, minlength=features + 1)
+        with_feature = _count_classes(rows, classes, classes.argsort(), features)
         return cls((1 + np.log((1 + count) / (1 + with_feature))).astype(np.float32))
 
     def extended(self, earlier: FeatureIndex, index: FeatureIndex) -> "TfIdf":
@@ -42,6 +41,16 @@ class TfIdf(NamedTuple):
     @classmethod
     def from_saved(cls, saved: ModelState, name: str, features: int) -> "TfIdf":
         return cls(saved.numbers(name, (features + 1,), least=0.0))
+
+
+@kernel
+def _count_classes(rows: Ints, classes: Ints, by_class: Ints, features: int) -> Ints:
+    counts, last_class = np.zeros(features + 1, dtype=np.int64), np.full(features, -1)
+    for word in by_class:
+        for row in rows[word]:
+            if row >= 0 and last_class[row] < classes[word]:
+                counts[row], last_class[row] = counts[row] + 1, classes[word]
+    return counts
 
 
 @kernel

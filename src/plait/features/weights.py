@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from plait.kernels import Bools, Floats, Ints
+from plait.kernels import Bools, Floats, Ints, kernel
 from plait.learning.weights import Weights
 from plait.store.model_file import ModelState
 
@@ -68,9 +68,16 @@ def coarsen(weights: Weights) -> None:
     A constant in a row changes no choice, so each row loses its median. Then all are rounded to a small step.
     """
     if step := _step_for(values := weights.values):
-        for rows in (values[at : at + 4_096] for at in range(0, len(values), 4_096)):
-            steps = np.rint((rows - np.sort(rows, axis=1)[:, rows.shape[1] // 2, None]) / step)
-            rows[...] = np.where(np.abs(steps) > 1, steps * step, 0.0)
+        for rows in (values[at : at + 1_024] for at in range(0, len(values), 1_024)):
+            _round_about(rows, np.sort(rows, axis=1)[:, rows.shape[1] // 2].copy(), np.float32(step))
+
+
+@kernel
+def _round_about(rows: Floats, medians: Floats, step: float) -> None:
+    for row, median in enumerate(medians):
+        for k in range(rows.shape[1]):
+            steps = np.rint((rows[row, k] - median) / step)
+            rows[row, k] = steps * step if abs(steps) > 1 else 0.0
 
 
 def round_off(weights: Weights, step: float = 0.0) -> None:
@@ -98,7 +105,7 @@ def move_rows(weights: Weights, source: Ints | Bools | slice, target: Ints | sli
     """Make these `size` rows long, with the rows `source` at `target` and zeros elsewhere."""
 
     def moved(array: Floats) -> Floats:
-        if isinstance(target, slice) and len(rows := array[source]) == size:
+        if isinstance(target, slice) and len(rows := array.take(np.arange(len(array))[source], axis=0)) == size:
             return rows
         result = np.zeros((size, *array.shape[1:]), dtype=array.dtype)
         # Untouched zeros cost no memory, and new weights are all zeros.

@@ -13,7 +13,7 @@ from plait.kernels import Floats, Ints, kernel
 from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.compiler.products import add_multiple
 from plait.learning.likelihood import Loss
-from plait.learning.weights import Weights
+from plait.learning.weights import Weights, row_sizes
 
 # Places where the model is already right to within this are skipped. After the first pass that is most of them.
 NEGLIGIBLE = 1e-3
@@ -54,7 +54,7 @@ class AdaGrad:
 
     def finish(self) -> None:
         if self.weights.squared_gradients is not None:
-            self.weights.squared_gradients = self.squares.max(axis=1, keepdims=True)
+            self.weights.squared_gradients = row_sizes(self.squares)[:, None]
 
 
 @kernel

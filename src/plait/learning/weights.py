@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from plait.graph.arrays import require_range, require_shape, sum_to_shape
 from plait.kernels import Floats, Ints, inline, kernel
 from plait.kernels.compiler.memory import flat, prefetch
-from plait.kernels.compiler.products import add_multiple
+from plait.kernels.compiler.products import add_multiple, sum_gathered
+from plait.kernels.compiler.reductions import largest
 from plait.kernels.threads import map_all, slices
 
 _NO_STRENGTHS = np.empty((0, 0), dtype=np.float32)
@@ -74,7 +75,7 @@ class Linear:
     @property
     def scores(self) -> Floats:
         matrix = self.weights.matrix
-        scores = np.zeros((len(self.features), matrix.shape[1]), dtype=matrix.dtype)
+        scores = np.empty((len(self.features), matrix.shape[1]), dtype=matrix.dtype)
         # Nearly every row that is read comes from main memory.
         cost = self.features.shape[1] * (matrix.shape[1] + 20)
         add_up = _sum_numbers if matrix.shape[1] == 1 and not len(self.strengths) else _sum_rows
@@ -178,15 +179,15 @@ def _within(features: Ints, count: int) -> bool:
 
 @kernel
 def _sum_rows(matrix: Floats, features: Ints, strengths: Floats, scores: Floats) -> None:
-    width = matrix.shape[1]
+    starts, values = np.empty(features.shape[1], dtype=np.int64), np.empty(features.shape[1], dtype=matrix.dtype)
     for place in range(len(features)):
-        ahead = min(place + 1, len(features) - 1)
+        ahead, count = min(place + 1, len(features) - 1), 0
         for m in range(features.shape[1]):
             prefetch(matrix, features[ahead, m])
-            row = features[place, m]
-            if row >= 0:
-                strength = strengths[place, m] if len(strengths) else np.float32(1.0)
-                add_multiple(scores, place * width, matrix, row * width, width, strength)
+            starts[count] = features[place, m] * matrix.shape[1]
+            values[count] = strengths[place, m] if len(strengths) else 1.0
+            count += 1 if features[place, m] >= 0 else 0
+        sum_gathered(values[:count], flat(matrix), scores[place], starts[:count])
 
 
 @kernel
@@ -223,3 +224,14 @@ def _add_numbers(gradient: Floats, features: Ints, strengths: Floats, total: Flo
         for m in range(features.shape[1]):
             if features[place, m] >= 0:
                 total[features[place, m], 0] += gradient[place, 0]
+
+
+@kernel
+def row_sizes(matrix: Floats) -> Floats:
+    """The largest magnitude in each row. NumPy is slow along a short axis."""
+    sizes, magnitudes = np.empty(len(matrix), dtype=matrix.dtype), np.empty(matrix.shape[1], dtype=matrix.dtype)
+    for row in range(len(matrix)):
+        for k in range(len(magnitudes)):
+            magnitudes[k] = abs(matrix[row, k])
+        sizes[row] = largest(magnitudes)
+    return sizes

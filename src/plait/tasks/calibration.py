@@ -44,6 +44,8 @@ class Platt(NamedTuple):
             curvature = (inputs.T * shares * (1 - shares)) @ inputs + np.diag(_PRECISION)
             step = np.linalg.solve(curvature, gradient)
             weights -= step / max(np.abs(inputs @ step).max(initial=0.0) / 2, 1.0)
+            if np.abs(step).max() < 1e-10:
+                break
         if weights[2] < 0 and novelty.any():
             # New words must never make a model surer.
             return cls.fit(marginals, right, np.zeros(len(right)))

@@ -34,7 +34,10 @@ def matrix_product(left: Floats, right: Floats, out: Floats) -> None:
 
 
 def sum_gathered(vector: Floats, source: Floats, out: Floats, places: Ints) -> None:
-    """`sum_product` with the matrix whose rows start at `places` in `source`. The last three are contiguous."""
+    """`sum_product` with the matrix whose rows start at `places` in `source`. The last three are contiguous.
+
+    All may be float32.
+    """
     out[:] = vector @ source[places.astype(np.int64)[:, None] + np.arange(len(out))]
 
 
@@ -56,6 +59,7 @@ def _broadcast(builder: Any, lanes: Any, value: Any) -> Any:
 # pace, and not the cache; without AVX-512 they have registers for one vector each.
 ROWS = 4
 _TILES = [(4, 8), (3, 8), (2, 8), (1, 8), (1, 4), (1, 1)]
+_SINGLE_TILES = [(8, 8), (4, 8), (2, 8), (1, 8), (1, 4), (1, 1)]
 _WIDE_TILES = [(3, 8), (2, 8), (1, 8)]
 
 
@@ -70,6 +74,8 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
         left, right, out = (context.make_array(kind)(context, builder, value) for kind, value in arrays)
         number, column = cgutils.intp_t, cgutils.alloca_once_value(builder, cgutils.intp_t(0))
         depth, size = (cgutils.unpack_tuple(builder, array.shape)[-1] for array in (left, out))
+        real = context.get_value_type(signature.args[0].dtype)
+        size_of_real = context.get_abi_sizeof(real)
         is_gathered = isinstance(signature.args[3], types.Array)
         rows = [builder.add(number(0) if is_gathered else arguments[3], number(row)) for row in range(height)]
 
@@ -78,31 +84,32 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
             if is_gathered and array is right:
                 places = context.make_array(signature.args[3])(context, builder, arguments[3]).data
                 at = builder.add(at, builder.zext(builder.load(builder.gep(places, [row])), number))
-            offset = builder.mul(at, strides[-1] if array is left else number(8))
+            offset = builder.mul(at, strides[-1] if array is left else number(size_of_real))
             offset = builder.add(offset, builder.mul(row, strides[0])) if len(strides) == 2 else offset
             in_bytes = builder.bitcast(array.data, cgutils.voidptr_t)
             return builder.bitcast(builder.gep(in_bytes, [offset]), kind.as_pointer())
 
         def fill(count: int, width: int) -> None:
-            lanes = ir.VectorType(ir.DoubleType(), width)
+            lanes = ir.VectorType(real, width)
             first, last = builder.load(column), builder.sub(size, number(width))
             # A last vector that would stick out is moved left instead, and computes a few columns again.
             places = [builder.add(first, number(vector * width)) for vector in range(count)]
             places[-1] = builder.select(builder.icmp_signed("<", places[-1], last), places[-1], last)
             totals = [[cgutils.alloca_once_value(builder, lanes([start] * width)) for _ in places] for _ in rows]
             with cgutils.for_range(builder, depth) as loop:
-                shared = [builder.load(address(right, lanes, loop.index, at), align=8) for at in places]
+                shared = [builder.load(address(right, lanes, loop.index, at), align=4) for at in places]
                 for row, row_totals in zip(rows, totals):
-                    spread = _broadcast(builder, lanes, builder.load(address(left, ir.DoubleType(), row, loop.index)))
+                    spread = _broadcast(builder, lanes, builder.load(address(left, real, row, loop.index)))
                     for total, vector in zip(row_totals, shared):
                         builder.store(step(builder, builder.load(total), spread, vector), total)
             for row, row_totals in zip(rows, totals):
                 for total, at in zip(row_totals, places):
-                    builder.store(builder.load(total), address(out, lanes, row, at), align=8)
+                    builder.store(builder.load(total), address(out, lanes, row, at), align=4)
             builder.store(builder.add(first, number(count * width)), column)
 
         is_wide = "+avx512f" in context.codegen().magic_tuple()[2]
-        for count, width in _TILES if height == 1 else _WIDE_TILES[0 if is_wide else -1 :]:
+        of_one_row = _TILES if size_of_real == 8 else _SINGLE_TILES
+        for count, width in of_one_row if height == 1 else _WIDE_TILES[0 if is_wide else -1 :]:
             left_over = builder.sub(size, builder.load(column))
             vectors = builder.sdiv(builder.add(left_over, number(width - 1)), number(width))
             fits = builder.icmp_signed(">=", size, number(width))
@@ -111,7 +118,7 @@ def _tiled(height: int, start: float, step: Callable[..., Any]) -> Any:
 
     @intrinsic
     def tiles(_: Any, left: Any, right: Any, out: Any, row: Any) -> Any:
-        if right.layout == out.layout == "C" and left.dtype == right.dtype == out.dtype == types.float64:
+        if right.layout == out.layout == "C" and left.dtype == right.dtype == out.dtype in types.real_domain:
             return types.void(left, right, out, row if isinstance(row, types.Array) else types.intp), generate
         return None
 

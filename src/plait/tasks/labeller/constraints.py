@@ -202,15 +202,22 @@ def _scheme(sentences: Sentences, tags: Counter[str], marks: Marks, fault: Fault
 
 def _named_states(sentences: Sentences, marks: Marks, scheme: str | None) -> tuple[Ints, list[frozenset[str]]]:
     """For each word, a code for the set of states that it may take, which is empty if it may take any."""
-    if scheme:
-        keys: list = [window for tags in sentences for window in zip([OUTSIDE, *tags], tags, [*tags[1:], OUTSIDE])]
-        options = {key: _span_states(SCHEMES[scheme], *map(marks.options, key)) for key in dict.fromkeys(keys)}
-    else:
-        keys = list(itertools.chain.from_iterable(sentences))
-        options = {key: frozenset(marks.options(key)) for key in dict.fromkeys(keys)}
-    numbers = {states: number for number, states in enumerate(dict.fromkeys(options.values()))}
-    codes = {key: numbers[states] for key, states in options.items()}
-    return np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys)), list(numbers)
+    labels = list(itertools.chain.from_iterable(sentences))
+    numbers = {label: number for number, label in enumerate(dict.fromkeys([OUTSIDE, *labels]))}
+    keys, size = np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels)), len(numbers)
+    if scheme and labels:
+        # A word's key then has its neighbours' labels too, with O beyond the sentence.
+        ends = np.fromiter(map(len, sentences), np.int64, len(sentences)).cumsum()
+        before, after = np.roll(keys, 1), np.roll(keys, -1)
+        before[ends % len(keys)] = after[ends - 1] = 0
+        keys = (before * size + keys) * size + after
+    distinct, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    options, codes, names = list(map(marks.options, numbers)), np.empty_like(distinct), dict[frozenset[str], int]()
+    for place in firsts.argsort().tolist():
+        window = [options[number] for number in np.unravel_index(distinct[place], (size,) * (3 if scheme else 1))]
+        states = _span_states(SCHEMES[scheme], *window) if scheme else frozenset(*window)
+        codes[place] = names.setdefault(states, len(names))
+    return codes[places], list(names)
 
 
 def _span_states(scheme: Scheme, before: Sequence[str], tags: Sequence[str], after: Sequence[str]) -> frozenset[str]:

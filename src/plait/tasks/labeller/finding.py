@@ -18,7 +18,7 @@ from plait.data.location import SourceLocation
 from plait.errors import warn
 from plait.features.rules import Rules
 from plait.features.words import Words
-from plait.kernels import Bools, Ints
+from plait.kernels import Bools, Ints, kernel
 from plait.tasks.base.words import EncodedWords
 from plait.tasks.labeller.fields import Constraint, FieldConstraints, is_word, joined_words
 
@@ -175,16 +175,29 @@ def _counts(records: Sequence[Record], are_forms: bool) -> Iterator[Constraint]:
 
 
 def _orders(records: Sequence[Record]) -> Iterator[Constraint]:
-    both, late = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for types, count in Counter(tuple(record.types) for record in records).items():
-        last = {kind: place for place, kind in enumerate(types)}
-        first = {kind: types.index(kind) for kind in last}
-        for pair in itertools.permutations(last, 2):
-            both[pair] += count
-            late[pair] += count if first[pair[1]] < last[pair[0]] else 0
-    for pair, count in both.items():
-        if weight := _weight(late[pair], count, _SHARE_OF_ORDER):
-            yield Constraint("before", pair[0], others=pair[1:], weight=weight)
+    kinds = {kind: number for number, kind in enumerate({kind for record in records for kind in record.types})}
+    both, late = np.zeros((2, len(kinds), len(kinds)), dtype=np.int64)
+    spans = np.array([kinds[kind] for record in records for kind in record.types], dtype=np.int64)
+    _count_orders(spans, np.array([len(record.types) for record in records]), both, late)
+    for (earlier, later), (a, b) in zip(itertools.permutations(kinds, 2), itertools.permutations(kinds.values(), 2)):
+        if both[a, b] and (weight := _weight(int(late[a, b]), int(both[a, b]), _SHARE_OF_ORDER)):
+            yield Constraint("before", earlier, others=(later,), weight=weight)
+
+
+@kernel
+def _count_orders(spans: Ints, sizes: Ints, both: Ints, late: Ints) -> None:
+    """For each two types: how many texts have both, and in how many the first comes after the second."""
+    first, last, present = np.full(len(both), -1), np.full(len(both), -1), np.empty(len(both), dtype=np.int64)
+    end = 0
+    for size in sizes:
+        start, end, count = end, end + size, 0
+        for place in range(start, end):
+            if last[spans[place]] < start:
+                first[spans[place]], present[count], count = place, spans[place], count + 1
+            last[spans[place]] = place
+        for a in present[:count]:
+            for b in present[:count]:
+                both[a, b], late[a, b] = both[a, b] + 1, late[a, b] + (1 if first[b] < last[a] else 0)
 
 
 def _intents(records: Sequence[Record]) -> Iterator[Constraint]:
