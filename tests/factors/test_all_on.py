@@ -25,6 +25,22 @@ def test_agrees_with_its_own_table(seed, arity, scale, forbidden):
         assert_allclose(ours.marginals(all_on), theirs.marginals(table).reshape(12, -1)[:, -1], atol=1e-7)
 
 
+@given(seeds, strategies.sampled_from([1.0, 300.0]), strategies.sampled_from(["sequential", "parallel"]))
+def test_many_moderate_pairs_of_sharp_and_certain_booleans_send_what_a_table_does(seed, scale, schedule):
+    rng = np.random.default_rng(seed)
+    flags, scores = plait.Booleans(random_scores(rng, (2, 40), scale, 0.1)), rng.normal(size=600) * 3
+    items, first = rng.integers(0, 2, 600), rng.integers(0, 40, 600)
+    views = flags[items, first], flags[items, (first + rng.integers(1, 40, 600)) % 40]
+    all_on, table = plait.AllOn(scores, *views), plait.Table(scores[:, None, None] * [[0, 0], [0, 1]], *views)
+    evidence = np.where((rng.random((2, 40)) < 0.2) & (flags.block.scores.reshape(2, 40, 2)[..., 1] > -np.inf), 1, -1)
+    graphs = (plait.FactorGraph(factor).observe(flags, evidence) for factor in (all_on, table))
+    ours, theirs = (plait.belief_propagation(graph, 3, 0, schedule=schedule) for graph in graphs)
+    assert all_on._pair_weights is not None
+    assert_allclose(ours.log_partition, theirs.log_partition, atol=1e-7)
+    assert_allclose(ours.marginals(flags), theirs.marginals(flags), atol=1e-9)
+    assert_allclose(ours.marginals(all_on), theirs.marginals(table)[:, 1, 1], atol=1e-9)
+
+
 def test_one_score_for_all_rows_sums_their_marginals(rng):
     flags = plait.Booleans(rng.normal(size=(2, 4)))
     shared, separate = (plait.AllOn(scores, flags[:, :-1], flags[:, 1:]) for scores in (0.7, np.full((2, 3), 0.7)))

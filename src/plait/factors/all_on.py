@@ -1,6 +1,7 @@
 """A score that counts only when several Booleans are all on."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from plait.graph.values import Values
 from plait.graph.variables import Indicators, Variables
 from plait.kernels import Floats, Ints, inline, kernel, subroutine
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import log_add
+from plait.kernels.logspace import exponentiate, log_add
 from plait.kernels.threads import spread
 
 _ROW_COST = 100
-# Log-odds and scores up to this size can be exponentiated, and three of them multiplied, within float64.
-_MODERATE = 200.0
+_RUN = 256
+# In nats. Pairs are moderate if no score is beyond the first, and those of no Boolean add up to more than the second.
+# Log-odds can then be cut off at the third, which leaves a Boolean certain and every product within float64.
+_MOST_SCORE, _MOST_INFLUENCE, _CERTAIN = 30.0, 200.0, 320.0
 
 
 class _Rows(NamedTuple):
@@ -67,8 +70,10 @@ class AllOn(LocalFactor):
         return self.scores.reshape(-1)[self._row_entries]
 
     @cached_property
-    def _row_weights(self) -> Floats:
-        return np.exp(np.clip(self._row_scores, -_MODERATE, _MODERATE))
+    def _pair_weights(self) -> Floats | None:
+        """exp(score) for each row, if the rows are moderate pairs."""
+        is_moderate = len(self.scope) == 2 and _are_moderate(self._row_scores, self.members)
+        return np.exp(self._row_scores) if is_moderate else None
 
     def _layout(self, values: Values) -> _Rows:
         return _Rows(self._row_scores, self.members, values.offsets(self.scope))
@@ -82,13 +87,14 @@ class AllOn(LocalFactor):
 
     def send(self, source: Values, beliefs: Values, messages: Floats, rows: Ints, damping: float) -> None:
         layout, state = self._layout(beliefs), (source.flat, beliefs.flat, messages, damping)
-        weights = self._row_weights
-        spread(lambda shard: _send(layout, weights, shard, *state), rows, _ROW_COST, self.row_items)
+        send = _send if self._pair_weights is None else partial(_send_pairs, self._pair_weights, source is beliefs)
+        spread(lambda shard: send(layout, shard, *state), rows, _ROW_COST, self.row_items)
 
     def bethe_terms(self, beliefs: Values, messages: Floats, weights: Floats) -> Summary:
         layout, (log_z, all_on) = self._layout(beliefs), np.zeros((2, len(self.row_items)))
         state = beliefs.flat, messages, log_z, all_on
-        spread(lambda rows: _bethe_terms(layout, rows, *state), self.rows_of(weights != 0), _ROW_COST)
+        terms = _bethe_terms if self._pair_weights is None else partial(_terms_of_pairs, self._pair_weights)
+        spread(lambda rows: terms(layout, rows, *state), self.rows_of(weights != 0), _ROW_COST)
         return Summary(log_z, {"scores": self._gradient(self._row_entries, all_on * weights[self.row_items])})
 
     def add_expected_scores(self, marginals: Values, fields: Values, slot: int, rows: Ints) -> None:
@@ -108,7 +114,7 @@ class AllOn(LocalFactor):
 @inline
 def _off(layout: _Rows, slot: int, row: int) -> int:
     """Where a row's Boolean has its "off" entry in the flat values. "On" is the next."""
-    return layout.offsets[slot] + 2 * layout.members[slot, row]
+    return layout.offsets[slot] + 2 * layout.members[slot, np.uint64(row)]
 
 
 @subroutine
@@ -124,61 +130,81 @@ def _split(layout: _Rows, row: int, left_out: int, beliefs: Floats, messages: Fl
     return some_off, all_on
 
 
-@inline
-def _incoming_log_odds(layout: _Rows, slot: int, row: int, beliefs: Floats, messages: Floats) -> float:
-    """NaN or infinite for a Boolean that has lost a state, which the callers leave to `_split`."""
-    off = _off(layout, slot, row)
-    return beliefs[off + 1] - beliefs[off] - messages[row, slot] if beliefs[off] > -np.inf else np.inf
-
-
-@inline
-def _to_other(weight: float, log_odds: float) -> float:
-    odds = exp(log_odds)
-    return log((1.0 + weight * odds) / (1.0 + odds))
+@kernel
+def _send(layout: _Rows, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float) -> None:
+    outgoing = np.empty(len(layout.offsets))
+    for row in rows:
+        for slot in range(len(outgoing)):
+            some_off, all_on = _split(layout, row, slot, source, messages)
+            total = log_add(some_off, all_on)
+            weighted = all_on - total + layout.scores[row]
+            outgoing[slot] = log_add(some_off - total, weighted) if total > -np.inf else 0.0
+        for slot in range(len(outgoing)):
+            change = (1.0 - damping) * (outgoing[slot] - messages[row, slot])
+            beliefs[_off(layout, slot, row) + 1] += change
+            if change > -np.inf:
+                messages[row, slot] += change
 
 
 @kernel
-def _send(
-    layout: _Rows, weights: Floats, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
-) -> None:
-    outgoing, done = np.empty(len(layout.offsets)), 0
-    while done < len(rows):
-        if len(outgoing) == 2:
-            done += _send_pairs(layout, weights, rows[done:], source, beliefs, messages, damping)
-        if done < len(rows):
-            row, done = rows[done], done + 1
-            for slot in range(len(outgoing)):
-                some_off, all_on = _split(layout, row, slot, source, messages)
-                total = log_add(some_off, all_on)
-                weighted = all_on - total + layout.scores[row]
-                outgoing[slot] = log_add(some_off - total, weighted) if total > -np.inf else 0.0
-            for slot in range(len(outgoing)):
-                change = (1.0 - damping) * (outgoing[slot] - messages[row, slot])
-                beliefs[_off(layout, slot, row) + 1] += change
-                if change > -np.inf:
-                    messages[row, slot] += change
+def _are_moderate(scores: Floats, members: Ints) -> bool:
+    influence = np.zeros(members.max() + 1 if len(scores) else 0)
+    for row, score in enumerate(scores):
+        a, b = np.uint64(members[0, row]), np.uint64(members[1, row])
+        influence[a], influence[b] = influence[a] + abs(score), influence[b] + abs(score)
+        if abs(score) > _MOST_SCORE or max(influence[a], influence[b]) > _MOST_INFLUENCE:
+            return False
+    return True
 
 
 @inline
+def _odds_at(off: int, beliefs: Floats, odds: Floats) -> float:
+    """`odds` has them for the Booleans that were asked for before, and otherwise 0."""
+    if odds[np.uint64(off >> 1)] == 0.0:
+        difference = max(beliefs[off + 1], -1e300) - max(beliefs[off], -1e300)
+        odds[np.uint64(off >> 1)] = exp(min(max(difference, -_CERTAIN), _CERTAIN))
+    return odds[np.uint64(off >> 1)]
+
+
+@kernel
 def _send_pairs(
-    layout: _Rows, weights: Floats, rows: Ints, source: Floats, beliefs: Floats, messages: Floats, damping: float
-) -> int:
-    """For rows of two Booleans, as far as all is moderate. Returns how many that is."""
-    scores, members, offsets = layout
-    for done in range(len(rows)):
-        row = np.uint64(rows[done])
-        a, b = np.uint64(offsets[0] + 2 * members[0, row]), np.uint64(offsets[1] + 2 * members[1, row])
-        on_a, on_b, to_a, to_b = a + np.uint64(1), b + np.uint64(1), messages[row, 0], messages[row, 1]
-        # One that cannot be off has log-odds that are infinite or NaN.
-        from_a, from_b = source[on_a] - source[a] - to_a, source[on_b] - source[b] - to_b
-        if not (from_a < _MODERATE and from_b < _MODERATE and abs(scores[row]) < _MODERATE):
-            return done
-        change_a = (1.0 - damping) * (_to_other(weights[row], from_b) - to_a)
-        change_b = (1.0 - damping) * (_to_other(weights[row], from_a) - to_b)
-        messages[row, 0], messages[row, 1] = to_a + change_a, to_b + change_b
-        beliefs[on_a] += change_a
-        beliefs[on_b] += change_b
-    return len(rows)
+    weights: Floats,
+    is_sequential: bool,
+    layout: _Rows,
+    rows: Ints,
+    source: Floats,
+    beliefs: Floats,
+    messages: Floats,
+    damping: float,
+) -> None:
+    """As ratios, so that a row waits for no exp or log. Those are taken for a run of rows at once.
+
+    m_{→a} = (1 + weight · r) / (1 + r)            where r = odds_b / m_{→b}
+    """
+    odds, ratios = np.zeros(len(source) // 2), np.empty(2 * _RUN)
+    for first in range(0, len(rows), _RUN):
+        run = rows[first : first + _RUN]
+        for i, row in enumerate(run):
+            ratios[2 * i], ratios[2 * i + 1] = messages[np.uint64(row), 0], messages[np.uint64(row), 1]
+        exponentiate(ratios[: 2 * len(run)])
+        for i, row in enumerate(run):
+            a, b, weight = _off(layout, 0, row), _off(layout, 1, row), weights[np.uint64(row)]
+            to_a, odds_a = ratios[2 * i], _odds_at(a, source, odds)
+            to_b, odds_b = ratios[2 * i + 1], _odds_at(b, source, odds)
+            change_a = (to_b + weight * odds_b) / ((to_b + odds_b) * to_a)
+            change_b = (to_a + weight * odds_a) / ((to_a + odds_a) * to_b)
+            if damping:
+                change_a, change_b = exp((1.0 - damping) * log(change_a)), exp((1.0 - damping) * log(change_b))
+            ratios[2 * i], ratios[2 * i + 1] = change_a, change_b
+            if is_sequential:
+                odds[np.uint64(a >> 1)] *= change_a
+                odds[np.uint64(b >> 1)] *= change_b
+        for i in range(2 * len(run)):
+            ratios[i] = log(ratios[i])
+        for i, row in enumerate(run):
+            for slot in range(2):
+                messages[np.uint64(row), slot] += ratios[2 * i + slot]
+                beliefs[np.uint64(_off(layout, slot, row) + 1)] += ratios[2 * i + slot]
 
 
 @kernel
@@ -186,21 +212,35 @@ def _bethe_terms(
     layout: _Rows, rows: Ints, beliefs: Floats, messages: Floats, log_z: Floats, marginals: Floats
 ) -> None:
     for row in rows:
-        score = layout.scores[row]
-        first = second = np.inf
-        if len(layout.offsets) == 2:
-            first = _incoming_log_odds(layout, 0, row, beliefs, messages)
-            second = _incoming_log_odds(layout, 1, row, beliefs, messages)
-        if first < _MODERATE and second < _MODERATE and score < _MODERATE:
-            both = exp(score + first + second)
-            total = 1.0 + exp(first) + exp(second) + both
-            log_z[row] = beliefs[_off(layout, 0, row)] + beliefs[_off(layout, 1, row)] + log(total)
-            marginals[row] = both / total
-        else:
-            some_off, all_on = _split(layout, row, -1, beliefs, messages)
-            log_z[row] = log_add(some_off, all_on + score)
-            if log_z[row] > -np.inf:
-                marginals[row] = math.exp(all_on + score - log_z[row])
+        some_off, all_on = _split(layout, row, -1, beliefs, messages)
+        log_z[row] = log_add(some_off, all_on + layout.scores[row])
+        if log_z[row] > -np.inf:
+            marginals[row] = math.exp(all_on + layout.scores[row] - log_z[row])
+
+
+@kernel
+def _terms_of_pairs(
+    weights: Floats, layout: _Rows, rows: Ints, beliefs: Floats, messages: Floats, log_z: Floats, marginals: Floats
+) -> None:
+    """Each Boolean's incoming weights are scaled so that the larger is 1."""
+    scaled, totals = np.empty((_RUN, 4)), np.empty(_RUN)
+    for first in range(0, len(rows), _RUN):
+        run = rows[first : first + _RUN]
+        for i, row in enumerate(run):
+            for slot in range(2):
+                place = _off(layout, slot, row)
+                off, on = beliefs[place], beliefs[place + 1] - messages[row, slot]
+                top = max(off, on, -1e300)
+                scaled[i, 2 * slot], scaled[i, 2 * slot + 1], log_z[row] = off - top, on - top, log_z[row] + top
+        exponentiate(scaled[: len(run)])
+        for i, row in enumerate(run):
+            both = weights[row] * scaled[i, 1] * scaled[i, 3]
+            totals[i] = both + scaled[i, 0] * (scaled[i, 2] + scaled[i, 3]) + scaled[i, 1] * scaled[i, 2]
+            marginals[row] = both / totals[i] if both else 0.0
+        for i in range(len(run)):
+            totals[i] = log(totals[i])
+        for i, row in enumerate(run):
+            log_z[row] += totals[i]
 
 
 @inline

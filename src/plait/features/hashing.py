@@ -1,5 +1,6 @@
 """Hashes of words and of their parts. Saved models depend on these exact values."""
 
+import sys
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
@@ -21,15 +22,18 @@ def mix(state: np.uint64, value: np.uint64) -> np.uint64:
     return (product ^ (product >> np.uint64(32))) + ODD
 
 
-class _Translation(dict[int, str]):
-    """A table for `str.translate` that works out each character when it first meets it."""
+class _Translation:
+    """Works out each character when it first meets it. Beyond ASCII, `str.translate` takes ten times as long."""
 
     def __init__(self, translate: Callable[[str], str]) -> None:
-        self.translate = translate
+        self.translate, self.table = translate, np.zeros(sys.maxunicode + 1, dtype=np.uint32)
 
-    def __missing__(self, code: int) -> str:
-        self[code] = self.translate(chr(code))
-        return self[code]
+    def __call__(self, codes: Ints) -> Ints:
+        if np.count_nonzero(translated := self.table.take(codes)) == len(codes):
+            return translated
+        for code in np.unique(codes[translated == 0]).tolist():
+            self.table[code] = ord(self.translate(chr(code)))
+        return self.table.take(codes)
 
 
 def _fold(character: str) -> str:
@@ -48,24 +52,24 @@ _FOLD, _SHAPE = _Translation(_fold), _Translation(_shape)
 class Strings:
     """Many strings end to end, so that one kernel call hashes them all."""
 
-    def __init__(self, text: str, ends: Ints) -> None:
-        self.text, self.ends = text, ends
-        self.codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype=np.uint32)
+    def __init__(self, codes: Ints, ends: Ints) -> None:
+        self.codes, self.ends = codes, ends
 
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Strings":
-        return cls("".join(strings), np.fromiter(accumulate(map(len, strings)), np.int64, len(strings)))
+        codes = np.frombuffer(bytearray("".join(strings), "utf-32-le", "surrogatepass"), dtype=np.uint32)
+        return cls(codes, np.fromiter(accumulate(map(len, strings)), np.int64, len(strings)))
 
     def __getitem__(self, number: int) -> str:
-        return self.text[self.ends[number - 1] if number else 0 : self.ends[number]]
+        return "".join(map(chr, self.codes[self.ends[number - 1] if number else 0 : self.ends[number]].tolist()))
 
     def folded(self) -> "Strings":
         """In lower case, with every digit as 0."""
-        return Strings(self.text.translate(_FOLD), self.ends)
+        return Strings(_FOLD(self.codes), self.ends)
 
     def shaped(self) -> "Strings":
         """Each character as its kind: "McCoy-3" is "XxXxx-0"."""
-        return Strings(self.text.translate(_SHAPE), self.ends)
+        return Strings(_SHAPE(self.codes), self.ends)
 
     def whole(self, skip_repeats: bool = False) -> Hashes:
         return self._hashes(0, skip_repeats, False)

@@ -9,6 +9,7 @@ vector operations.
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from plait.learning.likelihood import Derived
 
 # For each fact of a code, most significant first, how many values it has.
 Code = Mapping[str, int]
+# A row of entries for each word and code in each role, and then one of zeros; and where each of those starts.
+_Entries = tuple[Ints, Ints]
 _AHEAD = 512
 
 
@@ -67,29 +70,26 @@ class PartTemplates:
         seeds = np.array([zlib.crc32(f"{role} {text}".encode()) for text in self.texts], dtype=np.uint64)
         return np.array([term[1:] for term in terms], dtype=np.uint32).reshape(-1, 2), seeds
 
-    def _entries(self, attributes: Hashes, parts: Ints) -> tuple[Ints, Ints]:
-        """A row of entries for each word and code in each role, and then zeros; and (P, roles) each part's rows."""
-        firsts = np.cumsum([0, *[len(attributes)] * len(self._word_roles), *self._code_sizes])
-        entries = np.empty((firsts[-1] + 1, len(self.texts)), dtype=np.uint32)
+    def _entries(self, attributes: Hashes) -> _Entries:
+        firsts = [*accumulate([*[len(attributes)] * len(self._word_roles), *self._code_sizes], initial=0)]
+        table = np.empty((firsts[-1] + 1, len(self.texts)), dtype=np.uint32)
         for first, terms in zip(firsts, self._word_terms):
-            _hash_role(attributes, *terms, entries[first : first + len(attributes)])
-        entries[firsts[len(self._word_roles)] :] = self._code_entries
-        return entries, np.add(parts, firsts[:-1], order="C")
+            _hash_role(attributes, *terms, table[first : first + len(attributes)])
+        table[firsts[len(self._word_roles)] :] = self._code_entries
+        return table, np.array(firsts)
 
     def scores(self, scorer: HashedScorer, attributes: Hashes, parts: Ints) -> Derived:
         """(P,), for parts of two to four roles: words, then codes. Only a gradient needs a table of their features."""
         assert 2 <= parts.shape[1] <= 4
-        (entries, fillers), sums = self._entries(attributes, parts), np.empty(len(parts), dtype=np.float32)
-        _sum_weights(entries, fillers, scorer.table.values, sums)
-        return Derived(
-            sums, lambda gradient: [(scorer.scores(FeatureMatrix(_rows(entries, fillers, len(scorer)))), gradient)]
-        )
+        entries, sums = self._entries(attributes), np.empty(len(parts), dtype=np.float32)
+        _sum_weights(*entries, parts := np.ascontiguousarray(parts), scorer.table.values, sums)
+        return Derived(sums, lambda gradient: [(scorer.table.select(_rows(entries, parts, len(scorer))), gradient)])
 
     def features(
         self, attributes: Hashes, parts: Ints, size: int | None = None, words: Words | None = None
     ) -> FeatureMatrix:
         """For a `HashedScorer` of this `size`, or else for an index. With the `words` themselves, they have names."""
-        rows = _rows(*self._entries(attributes, parts), size or 2**31)
+        rows = _rows(self._entries(attributes), np.ascontiguousarray(parts), size or 2**31)
         spell = None if words is None else lambda part, column: self.spelled(column, words, parts[part])
         return FeatureMatrix(rows if size else rows.astype(np.uint64) << np.uint64(33), None, spell)
 
@@ -107,10 +107,10 @@ class PartTemplates:
         return " ".join(terms)
 
 
-def _rows(entries: Ints, fillers: Ints, size: int) -> Ints:
+def _rows(entries: _Entries, parts: Ints, size: int) -> Ints:
     """(P, templates) numbers below `size`, a power of 2."""
-    rows = np.zeros((len(fillers), entries.shape[1]), dtype=np.uint32)
-    _combine(entries, fillers, size, rows)
+    rows = np.empty((len(parts), entries[0].shape[1]), dtype=np.uint32)
+    _combine(*entries, parts, size, rows)
     return rows.view(np.int32)
 
 
@@ -128,25 +128,36 @@ def _hash_role(attributes: Hashes, terms: Ints, seeds: Hashes, entries: Ints) ->
             entries[row, template] = states[template] >> np.uint64(33)
 
 
-@kernel
-def _combine(entries: Ints, fillers: Ints, size: int, rows: Ints) -> None:
-    for part in range(len(fillers)):
-        for role in range(fillers.shape[1]):
-            filler = fillers[part, role]
-            for template in range(rows.shape[1]):
-                rows[part, template] ^= entries[filler, template] & np.uint32(size - 1)
+@inline
+def _four_fillers(firsts: Ints, parts: Ints, part: int, role: int) -> tuple[np.uint64, ...]:
+    """The rows of entries for a part's roles from this one on. Any that it lacks get the zeros."""
+    roles, zeros = parts.shape[1], firsts[-1]
+    return (
+        np.uint64(firsts[role] + parts[part, role]),
+        np.uint64(firsts[role + 1] + parts[part, role + 1] if role + 1 < roles else zeros),
+        np.uint64(firsts[role + 2] + parts[part, role + 2] if role + 2 < roles else zeros),
+        np.uint64(firsts[role + 3] + parts[part, role + 3] if role + 3 < roles else zeros),
+    )
 
 
 @kernel
-def _sum_weights(entries: Ints, fillers: Ints, weights: Floats, sums: Floats) -> None:
+def _combine(entries: Ints, firsts: Ints, parts: Ints, size: int, rows: Ints) -> None:
+    mask = np.uint32(size - 1)
+    for part in range(len(parts)):
+        for role in range(0, parts.shape[1], 4):
+            a, b, c, d = _four_fillers(firsts, parts, part, role)
+            for i in range(rows.shape[1]):
+                more = (entries[a, i] ^ entries[b, i] ^ entries[c, i] ^ entries[d, i]) & mask
+                rows[part, i] = rows[part, i] ^ more if role else more
+
+
+@kernel
+def _sum_weights(entries: Ints, firsts: Ints, parts: Ints, weights: Floats, sums: Floats) -> None:
     """Most weights come from main memory, so each is asked for some parts before it is added."""
-    parts, roles = fillers.shape
-    lead, mask, zeros = _AHEAD // entries.shape[1] + 1, np.uint32(len(weights) - 1), len(entries) - 1
+    lead, mask = _AHEAD // entries.shape[1] + 1, np.uint32(len(weights) - 1)
     waiting, slot = np.zeros((lead, entries.shape[1]), dtype=np.uint32), 0
-    for step in range(parts + lead if parts else 0):
-        part, total = min(step, parts - 1), np.float32(0)
-        a, b = fillers[part, 0], fillers[part, 1]
-        c, d = fillers[part, 2] if roles > 2 else zeros, fillers[part, 3] if roles > 3 else zeros
+    for step in range(len(parts) + lead if len(parts) else 0):
+        total, (a, b, c, d) = np.float32(0), _four_fillers(firsts, parts, min(step, len(parts) - 1), 0)
         for i in range(entries.shape[1]):
             total += weights[waiting[slot, i]]
             waiting[slot, i] = row = (entries[a, i] ^ entries[b, i] ^ entries[c, i] ^ entries[d, i]) & mask

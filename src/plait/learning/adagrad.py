@@ -33,19 +33,22 @@ class AdaGrad:
             self.squares += weights.squared_gradients
         # For each row, side by side so that they share a cache line: its slot in this step, and when it last moved.
         self.marks = np.tile(np.array([_NO_SLOT, 0], dtype=np.int32), (len(self.squares), 1))
-        self.steps = 0
+        # Each slot's gradient, which is 0 between steps.
+        self.sums = self.squares[:0]
+        # Numba compiles a kernel apart for None, and so knows when a row is one number.
+        self.steps, self.is_scalar = 0, self.squares.shape[1] == 1 or None
 
     def step(self, loss: Loss) -> None:
         gradients = [(linear, gradient) for linear, gradient in loss.gradients if linear.weights is self.weights]
-        most = min(sum(linear.features.size for linear, _ in gradients), len(self.marks))
-        rows, sums = np.empty(most, dtype=np.int32), np.empty((most, self.squares.shape[1]), dtype=self.squares.dtype)
-        used = 0
+        most, used = min(sum(linear.features.size for linear, _ in gradients), len(self.marks)) + 1, 0
+        if most > len(self.sums):
+            self.sums = np.zeros((most, self.sums.shape[1]), dtype=self.sums.dtype)
+        rows, sums = np.empty(most, dtype=np.int32), self.sums
         for linear, gradient in gradients:
-            by_row, features, strengths = linear.by_row(gradient)
-            used = _collect(by_row, features, strengths, self.negligible, self.marks, rows, sums, used)
+            used = _collect(self.is_scalar, *linear.by_row(gradient), self.negligible, self.marks, rows, sums, used)
         self.steps += 1
         state = self.weights.matrix, self.prior_mean, self.squares, self.marks
-        _update(*state, rows[:used], sums, self.steps, self.rate, self.decay)
+        _update(self.is_scalar, *state, rows[:used], sums, self.steps, self.rate, self.decay)
 
     def shrink(self, l1: float) -> None:
         """The proximal step of an L1 penalty: each weight moves towards 0, and stops there."""
@@ -59,13 +62,21 @@ class AdaGrad:
 
 @kernel
 def _collect(
-    gradient: Floats, features: Ints, strengths: Floats, least: float, marks: Ints, rows: Ints, sums: Floats, used: int
+    is_scalar: bool | None,
+    gradient: Floats,
+    features: Ints,
+    strengths: Floats,
+    least: float,
+    marks: Ints,
+    rows: Ints,
+    sums: Floats,
+    used: int,
 ) -> int:
     """Sum the gradient of each feature that occurs into its own slot of `sums`. Returns the number of slots in use."""
-    places, count, width = np.empty(len(features), dtype=np.int64), 0, sums.shape[1]
+    places, count, width = np.empty(len(features), dtype=np.int64), 0, sums.shape[1] if is_scalar is None else 1
     for place in range(len(features)):
         matters = False
-        for k in range(sums.shape[1]):
+        for k in range(width):
             matters |= abs(gradient[place, k]) > np.float32(least)
         if matters:
             places[count], count = place, count + 1
@@ -77,17 +88,18 @@ def _collect(
             if row < 0:
                 continue
             strength = strengths[place, m] if len(strengths) else np.float32(1.0)
-            slot = marks[row, 0]
-            if slot == _NO_SLOT:
-                slot, marks[row, 0], rows[used] = used, used, row
-                sums[slot, :] = 0.0
-                used += 1
+            # Whether a row is new cannot be predicted, so no branch depends on it.
+            slot = marks[np.uint32(row), 0]
+            is_new, rows[used] = slot == _NO_SLOT, row
+            marks[np.uint32(row), 0] = slot = used if is_new else slot
+            used += 1 if is_new else 0
             add_multiple(sums, slot * width, gradient, place * width, width, strength)
     return used
 
 
 @kernel
 def _update(
+    is_scalar: bool | None,
     matrix: Floats,
     prior_mean: Floats,
     squares: Floats,
@@ -99,18 +111,20 @@ def _update(
     decay: float,
 ) -> None:
     """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot."""
-    for slot, row in enumerate(rows):
+    width = matrix.shape[1] if is_scalar is None else 1
+    for slot in range(len(rows)):
+        row = np.uint32(rows[slot])
         ahead = rows[min(slot + _AHEAD, len(rows) - 1)]
         prefetch(matrix, ahead)
         prefetch(squares, ahead)
         prefetch(flat(marks), 2 * ahead)
         owed = np.float32(decay * (step - marks[row, 1]))
         marks[row, 0], marks[row, 1] = _NO_SLOT, step
-        for k in range(matrix.shape[1]):
-            gradient = sums[slot, k]
+        for k in range(width):
+            gradient, sums[slot, k] = sums[slot, k], 0.0
             squares[row, k] += gradient * gradient
             inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) * np.float32(1 / rate)
             matrix[row, k] = (inverse_rate * matrix[row, k] - gradient) / (inverse_rate + owed)
-        for k in range(matrix.shape[1] if len(prior_mean) else 0):
+        for k in range(width if len(prior_mean) else 0):
             inverse_rate = math.sqrt(squares[row, k] + np.float32(_EPSILON)) / np.float32(rate)
             matrix[row, k] += prior_mean[row, k] * owed / (inverse_rate + owed)

@@ -171,10 +171,10 @@ class RowGradient(NamedTuple):
 
 @kernel
 def _within(features: Ints, count: int) -> bool:
-    stray = False
-    for row in flat(features):
-        stray |= (row < -1) | (row >= count)
-    return not stray
+    rows, least, most = flat(features), np.int32(-1), np.int32(-1)
+    for i in range(len(rows)):
+        least, most = min(least, rows[i]), max(most, rows[i])
+    return least >= -1 and most < count
 
 
 @kernel

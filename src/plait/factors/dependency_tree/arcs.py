@@ -70,6 +70,23 @@ def write_pairs(marginals: Floats, pairs: Floats) -> None:
 
 
 @subroutine
+def write_logs_of_pairs(marginals: Floats, pairs: Floats) -> None:
+    """For marginals of full relative precision. An arc above 0.6 is "off" by the sum of its rivals."""
+    size = len(marginals)
+    unlikely = np.zeros(size)
+    for head in range(size):
+        for word in range(size):
+            unlikely[word] += marginals[head, word] if marginals[head, word] <= 0.6 else 0.0
+    for head in range(size):
+        row = flat(pairs[head])
+        for word in range(size):
+            on = marginals[head, word]
+            row[2 * word], row[2 * word + 1] = 1.0 - on if on <= 0.6 else unlikely[word], on
+        for k in range(2 * size):
+            row[k] = log(row[k])
+
+
+@subroutine
 def write_log_pairs(log_marginals: Floats, pairs: Floats) -> None:
     size = len(log_marginals)
     likeliest, best, runner_up = np.zeros(size, dtype=np.int64), np.full(size, -np.inf), np.full(size, -np.inf)

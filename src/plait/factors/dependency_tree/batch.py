@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from plait.factors.dependency_tree import eisner, escape, matrix_tree
-from plait.factors.dependency_tree.arcs import is_tree, read_pairs, write_log_pairs, write_pairs
+from plait.factors.dependency_tree.arcs import is_tree, read_pairs, write_log_pairs, write_logs_of_pairs, write_pairs
 from plait.factors.dependency_tree.spanning import best_tree
 from plait.kernels import Floats, Ints, inline, kernel
-from plait.kernels.logspace import draw, exponentiate
+from plait.kernels.logspace import draw, exponentiate, log_into
 
 
 @inline
@@ -78,12 +78,17 @@ def sum_carefully(
 ) -> None:
     for item in items:
         arcs, log_z[item] = _arcs_of(pairs[item], lengths[item])
-        marginals = np.full(arcs.shape, -np.inf)
+        marginals, are_logs = np.zeros(arcs.shape), False
         if lengths[item] > 0 and log_z[item] > -np.inf:
-            log_z[item] += escape.log_marginals(arcs, single_root, marginals)
-        if not logs:
+            total = escape.marginals(arcs, single_root, marginals)
+            are_logs = math.isnan(total)
+            log_z[item] += escape.log_marginals(arcs, single_root, marginals) if are_logs else total
+        if are_logs and not logs:
             exponentiate(marginals)
-        _write(marginals, log_z[item], logs, out[item])
+        if logs and not are_logs and log_z[item] > -np.inf:
+            write_logs_of_pairs(marginals, out[item])
+        else:
+            _write(marginals, log_z[item], logs, out[item])
 
 
 @inline
@@ -129,11 +134,16 @@ def sample_spanning(
     """Each word's head in turn, given those before. Random walks would be cheaper, but sharp cycles trap them."""
     for item in items:
         arcs, constant = _arcs_of(pairs[item], lengths[item])
-        marginals = np.empty(arcs.shape)
+        plain, marginals = np.empty(arcs.shape), np.empty(arcs.shape)
         for tree in range(heads.shape[1] if constant > -np.inf else 0):
             given = arcs.copy()
             for word in range(1, len(arcs)):
-                if escape.log_marginals(given, single_root, marginals) == -np.inf:
+                log_z = escape.marginals(given, single_root, plain)
+                if math.isnan(log_z):
+                    log_z = escape.log_marginals(given, single_root, marginals)
+                else:
+                    log_into(plain, marginals)
+                if log_z == -np.inf:
                     break
                 heads[item, tree, word] = head = draw(marginals[:, word].copy(), uniforms[item, tree, word])
                 given[:, word] = -np.inf

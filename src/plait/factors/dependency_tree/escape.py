@@ -14,35 +14,40 @@ from plait.kernels import Floats, inline, subroutine
 from plait.kernels.charts import LOG_SUM, SUM, certain, impossible, is_precise, plus, times, weights_of
 from plait.kernels.compiler.products import sum_product
 from plait.kernels.elementary import exp, log
-from plait.kernels.logspace import copy_into, log_into, log_sum
+from plait.kernels.logspace import copy_into, log_sum
+
+
+@subroutine
+def marginals(arcs: Floats, single_root: bool, out: Floats) -> float:
+    """Write the marginals, and return log Z; or NaN if some are so small that they need `log_marginals`."""
+    size = len(arcs)
+    weights, totals = weights_of(arcs, SUM), np.zeros(size)
+    log_z = _escape(weights, single_root, SUM, out) if is_precise(weights) else np.nan
+    if log_z > -np.inf:
+        for head in range(size):
+            out[head, 0] = 0.0
+            for word in range(size):
+                out[head, word] *= weights[head, word]
+                totals[word] += out[head, word]
+        for word in range(1, size):
+            totals[word] = 1.0 / totals[word]
+        for head in range(size):
+            for word in range(size):
+                out[head, word] *= totals[word]
+    return log_z
 
 
 @subroutine
 def log_marginals(arcs: Floats, single_root: bool, out: Floats) -> float:
     """Write the log marginals, and return log Z."""
-    size = len(arcs)
-    weights, chances, log_z = weights_of(arcs, SUM), np.zeros((size, size)), np.nan
-    if is_precise(weights):
-        log_z = _escape(weights, single_root, SUM, chances)
-        log_into(chances, out)
-    if math.isnan(log_z):
-        log_z = _escape(arcs, single_root, LOG_SUM, out)
+    log_z = _escape(arcs, single_root, LOG_SUM, out)
     if log_z > -np.inf:
-        top, totals = np.full(size, -np.inf), np.zeros(size)
-        for head in range(size):
-            for word in range(1, size):
-                out[head, word] += arcs[head, word]
-                top[word] = max(top[word], out[head, word])
-        for head in range(size):
-            for word in range(1, size):
-                out[head, word] -= top[word]
-                totals[word] += exp(out[head, word])
-        for word in range(size):
-            totals[word] = log(totals[word])
-        for head in range(size):
-            for word in range(1, size):
-                out[head, word] -= totals[word]
-            out[head, 0] = -np.inf
+        for word in range(1, len(arcs)):
+            column = out[:, word] + arcs[:, word]
+            total = log_sum(column)
+            for head in range(len(arcs)):
+                out[head, word] = column[head] - total
+        out[:, 0] = -np.inf
     return log_z
 
 
@@ -86,9 +91,10 @@ def _escape(weights: Floats, single_root: bool, semiring: int, chances: Floats) 
                 continue
         backwards = halves_done[depth] == 1
         kept = count // 2 if backwards else count - count // 2
-        log_pivots, takes_over[depth] = _reduce(
-            frame, count, frames[depth + 1][0], kept, backwards, root_is_small[depth], semiring
-        )
+        if backwards:
+            _reverse(frame[0], count)
+        reduced = frames[depth + 1][0]
+        log_pivots, takes_over[depth] = _reduce(frame, count, reduced, kept, root_is_small[depth], semiring)
         if not log_pivots > -np.inf:
             return log_pivots
         if leaves == 0:
@@ -101,10 +107,17 @@ def _escape(weights: Floats, single_root: bool, semiring: int, chances: Floats) 
     return log_z
 
 
-@inline
-def _place(word: int, count: int, backwards: bool) -> int:
+@subroutine
+def _reverse(weights: Floats, count: int) -> None:
     """The second half is handled as the first, with the words in reverse order."""
-    return count + 1 - word if backwards and word > 0 else word
+    for word in range(1, count // 2 + 1):
+        one, other = weights[word], weights[count + 1 - word]
+        for k in range(count + 1):
+            one[k], other[k] = other[k], one[k]
+    for head in range(count + 1):
+        for word in range(np.uint64(1), np.uint64(count // 2 + 1)):
+            mirror = np.uint64(count + 1) - word
+            weights[head, word], weights[head, mirror] = weights[head, mirror], weights[head, word]
 
 
 @inline
@@ -131,7 +144,7 @@ def _log_product(vector: Floats, matrix: Floats, out: Floats) -> None:
 
 @subroutine
 def _reduce(
-    frame: Floats, count: int, reduced: Floats, kept: int, backwards: bool, root_is_small: bool, semiring: int
+    frame: Floats, count: int, reduced: Floats, kept: int, root_is_small: bool, semiring: int
 ) -> tuple[float, int]:
     """Eliminate all but `kept` words. Returns the sum of the log pivots, and the word that takes over from the root.
 
@@ -141,15 +154,13 @@ def _reduce(
     weights, shares, outgoing = frame[0], frame[2], frame[3]
     log_pivots, takes_over, nothing = 0.0, 0, impossible(semiring)
     for k in range(count, kept, -1):
-        step, word = count - k, _place(k, count, backwards)
+        step = count - k
         _product(outgoing[:step, k], shares, shares[step, :k], semiring)
         _product(shares[:step, k], outgoing, outgoing[step, :k], semiring)
-        for other in range(int(takes_over > 0), k):
-            shares[step, other] = plus(shares[step, other], weights[_place(other, count, backwards), word], semiring)
-        for other in range(1, k):
-            outgoing[step, other] = plus(
-                outgoing[step, other], weights[word, _place(other, count, backwards)], semiring
-            )
+        for other in range(np.uint64(takes_over > 0), np.uint64(k)):
+            shares[step, other] = plus(shares[step, other], weights[other, k], semiring)
+        for other in range(k):
+            outgoing[step, other] = plus(outgoing[step, other], weights[k, other], semiring)
         outgoing[step, 0] = nothing
         heads = shares[step, int(root_is_small and takes_over == 0) : k]
         pivot = heads.sum() if semiring == SUM else log_sum(heads)
@@ -165,9 +176,8 @@ def _reduce(
     for head in range(kept + 1):
         _product(shares[: count - kept, head], outgoing, reduced[head, : kept + 1], semiring)
         if head > 0 or takes_over == 0:
-            row = weights[_place(head, count, backwards)]
             for word in range(1, kept + 1):
-                reduced[head, word] = plus(reduced[head, word], row[_place(word, count, backwards)], semiring)
+                reduced[head, word] = plus(reduced[head, word], weights[head, word], semiring)
         reduced[head, head] = nothing
     if semiring == SUM and not (_are_precise(frame, count - kept) and is_precise(reduced)):
         return np.nan, 0
@@ -193,7 +203,7 @@ def _substitute(
         if k == takes_over:
             saved[0, :] = impossible(semiring)
     for head in range(count + 1):
-        row = chances[_place(head, count, backwards)]
+        row = chances[count + 1 - head if backwards and head else head]
         for word in range(1, kept + 1):
-            row[_place(word, count, backwards)] = saved[head, word]
+            row[np.uint64(count + 1 - word if backwards else word)] = saved[head, word]
     return semiring != SUM or is_precise(saved[: count + 1])

@@ -1,8 +1,9 @@
 """Lemmas: from a dictionary for a word that training had with these tags, and otherwise by a learnt choice of edit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -63,10 +64,14 @@ class Dictionary:
 
     def __post_init__(self) -> None:
         self.known = {(form, upos, tags): valid_text(lemma) for form, upos, tags, lemma in self.entries}
-        self._templates, self._by_ending = Templates(self.templates, 3), dict[tuple[str, str], list[Edit]]()
+        self._templates, self._by_ending = Templates(self.templates, 3), dict[str, dict[str, list[Edit]]]()
         self._templates.check([])
         for upos, *parts in self.edits:
-            self._by_ending.setdefault((upos, Edit(*parts).ending), []).append(Edit(*parts))
+            by_ending, edit = self._by_ending.setdefault(upos, {}), Edit(*parts)
+            # The shorter endings are listed too, so that a search can stop at the first that is not.
+            for start in range(len(edit.ending) + 1):
+                by_ending.setdefault(edit.ending[start:], [])
+            by_ending[edit.ending].append(edit)
         self._in_any_case = {(form.lower(), upos, tags): lemma for (form, upos, tags), lemma in self.known.items()}
         self._with_any_tags = {(form, upos): lemma for (form, upos, _), lemma in self._in_any_case.items()}
         self._lemmas = Counter(self.known.values())
@@ -88,13 +93,14 @@ class Dictionary:
         return alike or {lemma: ("keep", _COPY)}
 
     def candidates(self, form: str, upos: str) -> Candidates:
-        lower, edits = form.lower(), [_COPY]
-        if lower != form.upper() or any(map(str.isalpha, form)):
-            for size in range(min(len(lower) - 1, _LONGEST_ENDING), -1, -1):
-                fitting = self._by_ending.get((upos, lower[len(lower) - size :]), ())
-                edits += (
-                    edit for edit in fitting if lower.startswith(edit.start) and len(edit.start) + size < len(lower)
-                )
+        lower, edits, by_ending = form.lower(), [_COPY], self._by_ending.get(upos, {})
+        is_spelled = lower != form.upper() or any(map(str.isalpha, form))
+        for size in range(min(len(lower), _LONGEST_ENDING + 1) if is_spelled else 0):
+            if (fitting := by_ending.get(lower[len(lower) - size :])) is None:
+                break
+            if fitting:
+                stem = lower[: len(lower) - size - 1]
+                edits[1:1] = [edit for edit in fitting if stem.startswith(edit.start)]
         cases = ["lower"] if form == lower else ["lower", "keep", "capital"] if len(lower) == len(form) else ["keep"]
         candidates: Candidates = {}
         for edit in edits[:_MOST_CANDIDATES]:
@@ -106,19 +112,23 @@ class Dictionary:
         """A word of training is treated as new: its own entry does not count."""
         columns = [[key[column] for key in words] for column in range(3)]
         features = self._templates.hashes(Words(columns, np.ones(len(words), dtype=np.int64)))
-
-        def familiarity(key: Key, lemma: str, edit: Edit) -> str:
-            itself = 1 if self.known.get(key) == lemma else 0
-            seen = min(self._lemmas[lemma] - itself, 2), self._pairs[key[0].lower(), lemma] > itself
-            return f"{seen} {edit == _COPY} {min(len(lemma), 4)}"
-
-        edits = [["\t".join(edit) for _, edit in lemmas.values()] for lemmas in words.values()]
-        cases = [[case for case, _ in lemmas.values()] for lemmas in words.values()]
-        familiar = [[familiarity(key, lemma, how[1]) for lemma, how in lemmas.items()] for key, lemmas in words.items()]
-        endings = [[f"…{lemma[-3:]}" for lemma in lemmas] for lemmas in words.values()]
+        names = []
+        for key, lemmas in words.items():
+            own, lower = self.known.get(key), key[0].lower()
+            for lemma, (case, edit) in lemmas.items():
+                count, itself = self._lemmas.get(lemma, 0), lemma == own
+                has_pair = count > 0 and self._pairs.get((lower, lemma), 0) > itself
+                familiar = _familiarity(min(count - itself, 2), has_pair, edit == _COPY, min(len(lemma), 4))
+                names += "\t".join(edit), case, familiar, f"…{lemma[-3:]}"
         general = features[:, : len(_FOR_ALL)]
-        groups = (features, edits), (features[:, :6], cases), (general, familiar), (general[:, :2], endings)
-        return Choices.of(list(words.items()), *groups)
+        with_names = features, features[:, :6], general, general[:, :2]
+        groups = ((part, names[group :: len(with_names)]) for group, part in enumerate(with_names))
+        return Choices.of(list(words.items()), list(map(len, words.values())), *groups)
+
+
+@cache
+def _familiarity(count: int, has_pair: bool, is_copy: bool, size: int) -> str:
+    return f"{count, has_pair} {is_copy} {size}"
 
 
 @dataclass(eq=False)
@@ -158,6 +168,6 @@ class Lemmatizer(Chooser):
             )
 
 
-def _keys(doc: Doc, spelled: Callable[[Any], Any] = tuple) -> Iterator[Key]:
-    for form, (upos, xpos, feats) in zip(doc.forms, map(spelled, triples_of([doc]))):
-        yield form.replace("’", "'"), upos, f"{xpos} {feats}"
+def _keys(doc: Doc, spelled: Callable[[Any], Any] = tuple) -> list[Key]:
+    pairs = zip(doc.forms, map(spelled, triples_of([doc])))
+    return [(form.replace("’", "'"), upos, f"{xpos} {feats}") for form, (upos, xpos, feats) in pairs]

@@ -64,8 +64,9 @@ class Rules:
         words = Words([normalizer.words(tokens if places else [])], lengths)
         owners = (np.searchsorted(words.starts, places, "right") - 1).tolist()
         items = [(owner, place - words.starts[owner], fitting[tokens[place]]) for owner, place in zip(owners, places)]
-        names = [[f"whole {rules[0].token}", *map(repr, rules)] for _, _, rules in items]
-        return Choices.of(items, (self._templates.hashes(words)[places], names))
+        names = [name for _, _, rules in items for name in (f"whole {rules[0].token}", *map(repr, rules))]
+        counts = [1 + len(rules) for _, _, rules in items]
+        return Choices.of(items, counts, (self._templates.hashes(words)[places], names))
 
     def _fitting(self, key: str) -> list[Rule]:
         around = (

@@ -54,19 +54,14 @@ class Choices(Encoded):
         self.starts = self.counts.cumsum() - self.counts
 
     @classmethod
-    def of(cls, items: Sequence[Any], *groups: tuple[Hashes, Sequence[Sequence[str]]]) -> "Choices":
-        """From pairs of the items' features (items, F) and, for each item, a name for each of its candidates.
+    def of(cls, items: Sequence[Any], counts: Sequence[int], *groups: tuple[Hashes, Sequence[str]]) -> "Choices":
+        """From pairs of the items' rows of features and a name for each of their candidates, end to end.
 
         A candidate's feature is one of its names with one feature of its item.
         """
-        counts = np.array(list(map(len, groups[0][1])), dtype=np.int64)
-        keys = [
-            conjoin(
-                features.repeat(counts, axis=0), Strings.of([name for item in names for name in item]).whole()[:, None]
-            )
-            for features, names in groups
-        ]
-        return cls(items, np.ones_like(counts), np.hstack(keys), counts, np.zeros_like(counts))
+        sizes = np.array(counts, dtype=np.int64)
+        keys = [conjoin(rows.repeat(sizes, axis=0), Strings.of(names).whole()[:, None]) for rows, names in groups]
+        return cls(items, np.ones_like(sizes), np.hstack(keys), sizes, np.zeros_like(sizes))
 
 
 @dataclass(eq=False)
