@@ -13,7 +13,7 @@ from plait.store.model_file import ModelState
 MOST_WEIGHTS = 60_000_000
 # A file has one byte for a row's squared gradients, on a log scale from this up, with this many steps to a doubling.
 _LEAST_SQUARES, _STEPS = 0.01, 8
-_STEP = 1 / 64
+_STEP, _BLOCK_ROWS = 1 / 64, 2**16
 
 
 def zeros(*shape: int) -> Weights:
@@ -35,9 +35,14 @@ def to_arrays(named: Mapping[str, Weights]) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {name: table.values for name, table in named.items()}
     for name, table in named.items():
         if table.squared_gradients is not None:
-            steps = _STEPS * np.log2(1 + table.squared_gradients.max(axis=1) / _LEAST_SQUARES)
-            arrays[f"{name}.squares"] = np.minimum(np.ceil(steps - 1e-3), 255).astype(np.uint8)
+            parts = np.array_split(table.squared_gradients, len(table.values) // _BLOCK_ROWS + 1)
+            arrays[f"{name}.squares"] = np.concatenate(list(map(_as_bytes, parts)))
     return arrays
+
+
+def _as_bytes(squared_gradients: Floats) -> np.ndarray:
+    steps = _STEPS * np.log2(1 + squared_gradients.max(axis=1) / _LEAST_SQUARES)
+    return np.minimum(np.ceil(steps - 1e-3), 255).astype(np.uint8)
 
 
 def saved_weights(saved: ModelState, name: str, *shape: int) -> Weights:

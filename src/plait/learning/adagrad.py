@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from plait.kernels import Floats, Ints, kernel
-from plait.kernels.compiler.memory import flat, prefetch
+from plait.kernels.compiler.memory import prefetch
 from plait.kernels.compiler.products import add_multiple
 from plait.learning.likelihood import Loss
 from plait.learning.weights import Weights, row_sizes
@@ -19,7 +19,7 @@ from plait.learning.weights import Weights, row_sizes
 NEGLIGIBLE = 1e-3
 # Added to the sum of squared gradients. Without it, the first step is full size however small its gradient.
 _EPSILON = 1e-2
-_NO_SLOT, _AHEAD = -1, 16
+_AHEAD = 16
 
 
 class AdaGrad:
@@ -31,8 +31,8 @@ class AdaGrad:
         self.prior_mean: Floats = weights.matrix.copy() if weights.is_continued else weights.matrix[:0]
         if weights.is_continued and weights.squared_gradients is not None:
             self.squares += weights.squared_gradients
-        # For each row, side by side so that they share a cache line: its slot in this step, and when it last moved.
-        self.marks = np.tile(np.array([_NO_SLOT, 0], dtype=np.int32), (len(self.squares), 1))
+        # For each row: the step in which it last moved or, while it has a slot in this one, ~slot.
+        self.marks = np.zeros(len(self.squares), dtype=np.int32)
         # Each slot's gradient, which is 0 between steps.
         self.sums = self.squares[:0]
         # Numba compiles a kernel apart for None, and so knows when a row is one number.
@@ -43,7 +43,7 @@ class AdaGrad:
         most, used = min(sum(linear.features.size for linear, _ in gradients), len(self.marks)) + 1, 0
         if most > len(self.sums):
             self.sums = np.zeros((most, self.sums.shape[1]), dtype=self.sums.dtype)
-        rows, sums = np.empty(most, dtype=np.int32), self.sums
+        rows, sums = np.empty((most, 2), dtype=np.int32), self.sums
         for linear, gradient in gradients:
             used = _collect(self.is_scalar, *linear.by_row(gradient), self.negligible, self.marks, rows, sums, used)
         self.steps += 1
@@ -57,7 +57,7 @@ class AdaGrad:
 
     def finish(self) -> None:
         if self.weights.squared_gradients is not None:
-            self.weights.squared_gradients = row_sizes(self.squares)[:, None]
+            self.weights.squared_gradients = self.squares if self.is_scalar else row_sizes(self.squares)[:, None]
 
 
 @kernel
@@ -72,7 +72,10 @@ def _collect(
     sums: Floats,
     used: int,
 ) -> int:
-    """Sum the gradient of each feature that occurs into its own slot of `sums`. Returns the number of slots in use."""
+    """Sum the gradient of each feature that occurs into its own slot of `sums`. Returns the number of slots in use.
+
+    `rows` gets each slot's row, and the step in which that last moved.
+    """
     places, count, width = np.empty(len(features), dtype=np.int64), 0, sums.shape[1] if is_scalar is None else 1
     for place in range(len(features)):
         matters = False
@@ -83,16 +86,15 @@ def _collect(
     for number in range(count):
         place, ahead = places[number], places[min(number + 1, count - 1)]
         for m in range(features.shape[1]):
-            prefetch(flat(marks), 2 * features[ahead, m])
+            prefetch(marks, features[ahead, m])
             row = features[place, m]
             if row < 0:
                 continue
             strength = strengths[place, m] if len(strengths) else np.float32(1.0)
             # Whether a row is new cannot be predicted, so no branch depends on it.
-            slot = marks[np.uint32(row), 0]
-            is_new, rows[used] = slot == _NO_SLOT, row
-            marks[np.uint32(row), 0] = slot = used if is_new else slot
-            used += 1 if is_new else 0
+            mark = marks[np.uint32(row)]
+            rows[used, 0], rows[used, 1], slot = row, mark, used if mark >= 0 else ~mark
+            marks[np.uint32(row)], used = ~slot, used + (1 if mark >= 0 else 0)
             add_multiple(sums, slot * width, gradient, place * width, width, strength)
     return used
 
@@ -113,13 +115,10 @@ def _update(
     """A row pays the prior for all the steps since it last moved, by a proximal step, which cannot overshoot."""
     width = matrix.shape[1] if is_scalar is None else 1
     for slot in range(len(rows)):
-        row = np.uint32(rows[slot])
-        ahead = rows[min(slot + _AHEAD, len(rows) - 1)]
+        row, ahead = np.uint32(rows[slot, 0]), rows[min(slot + _AHEAD, len(rows) - 1), 0]
         prefetch(matrix, ahead)
         prefetch(squares, ahead)
-        prefetch(flat(marks), 2 * ahead)
-        owed = np.float32(decay * (step - marks[row, 1]))
-        marks[row, 0], marks[row, 1] = _NO_SLOT, step
+        owed, marks[row] = np.float32(decay * (step - rows[slot, 1])), step
         for k in range(width):
             gradient, sums[slot, k] = sums[slot, k], 0.0
             squares[row, k] += gradient * gradient

@@ -1,6 +1,8 @@
 """What Numba does not offer about memory: a free flat view, aligned arrays, and asking for a row ahead of its use."""
 
+import ctypes
 import math
+import platform
 from functools import reduce
 from typing import Any
 
@@ -20,6 +22,12 @@ _MOST_BYTES = 512
 # glibc hands freed memory back to the system until it has seen a block this large freed. Till then, each batch would
 # spend longer on page faults than on its sums. The block is never touched, so it costs nothing.
 np.empty(24 * 2**20, dtype=np.uint8)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps the gaps in its heap, though the next stage of training may have arrays too large for them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def aligned(*shape: int) -> Floats:

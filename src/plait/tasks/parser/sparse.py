@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.features.embedding.dense import REASON, with_reasons
+from plait.features.hashing import ABSENT
 from plait.features.linear import HashedScorer, IndexedScorer
 from plait.features.matrix import FeatureMatrix, conjoin
 from plait.features.parts import PartTemplates, attributes_in
@@ -160,22 +161,24 @@ class SparseScorer(TreeScorer):
             keys[item, word] = features.keys
             return keys
 
-        keys, strengths = sentences.gather(keys_of)[known], None
+        # The words with no relation stay, with no features, since a copy without them would set the peak of memory.
+        keys, strengths = sentences.gather(keys_of), None
+        keys[gold.relations < 0] = ABSENT
         if (user := sentences.user_features) and user.strengths is not None:
-            of_templates = np.ones((len(known), len(self.templates["labels"])), dtype=np.float32)
-            strengths = np.hstack([of_templates, user.strengths[known]])
+            strengths = np.hstack([np.ones((len(keys), len(self.templates["labels"])), np.float32), user.strengths])
         heads = [Head(labels, is_choice=True)]
-        score = self.labeller.prepare(heads, FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2)
+        scorings = [(self.labeller.prepare(heads, FeatureMatrix(keys, strengths), most=MOST_WEIGHTS // 2), known)]
+        weights = list(self.labeller.weights)
         del keys
-        scorings, weights = [score], list(self.labeller.weights)
         if self.embedded:
             item = np.arange(len(sentences.lengths)).repeat(sentences.lengths + 1)[known]
             positions = np.stack([item, gold.given_heads[known], known - sentences.starts[item]])
-            scorings.append(self.embedded.relations.prepare([Head(labels)], ends(sentences, positions)))
+            of_vectors = self.embedded.relations.prepare([Head(labels)], ends(sentences, positions))
+            scorings.append((of_vectors, np.arange(len(known))))
             weights += self.embedded.relations.weights
 
         def lesson(arcs: Ints) -> Lesson:
-            scores = summed(*(scoring(Batch.of_words(arcs))[0] for scoring in scorings))
+            scores = summed(*(scoring(Batch.of_words(rows[arcs]))[0] for scoring, rows in scorings))
             relations = gold.relations[known[arcs]]
             choice = Variables(scores.scores + np.where(gold.label_sets[relations], 0.0, _LABEL_MARGIN))
             right: Any = gold.observed(relations)
@@ -184,6 +187,8 @@ class SparseScorer(TreeScorer):
         with self.labeller.learning():
             if len(known):
                 learn(weights, lesson, len(known), training=training, progress=progress)
+            # Their rows make room for the copies of the weights that follow.
+            scorings.clear()
 
     def _fit_pruner(self, gold: GoldTrees, training: Training, progress: OnProgress) -> None:
         """And leave its candidates in the `gold`. They are found without it."""

@@ -49,7 +49,7 @@ class Lattice(NamedTuple):
         return Chain(self.scores, self.steps[:, 1:], lengths + 1)
 
     def pruned(self, marginals: Floats, most: int, ratio: float) -> "Lattice":
-        """A corpus's lattice in the order of these marginals, without those that are `ratio` times below the best."""
+        """For sentences end to end: in the order of these marginals, without any `ratio` times below the best."""
         order = np.argsort(-marginals, axis=1, kind="stable")[:, :most]
         tags, shares, scores = (np.take_along_axis(rows, order, axis=1) for rows in (self.tags, marginals, self.scores))
         is_kept = (shares * ratio >= shares[:, :1]) & (tags >= 0)

@@ -18,6 +18,7 @@ from plait.features.words import Words
 from plait.graph.factor_graph import FactorGraph
 from plait.graph.variables import Variables
 from plait.kernels import Ints
+from plait.kernels.compiler.memory import return_freed_memory
 from plait.learning.likelihood import Inference
 from plait.learning.weights import Weights
 from plait.metrics.running_text import UDMetric
@@ -30,7 +31,7 @@ from plait.tasks.calibration import Outcomes
 from plait.tasks.parser.decoding import open_to_doubt
 from plait.tasks.parser.explanation import PRUNED, explained_arcs, in_context
 from plait.tasks.parser.neural import NeuralScorer
-from plait.tasks.parser.sentences import column_of, common_features
+from plait.tasks.parser.sentences import Sentences, column_of, common_features
 from plait.tasks.parser.sparse import SparseScorer
 from plait.tasks.parser.task import ITERATIONS, TreeData, TreeTask
 from plait.tasks.pipeline.inputs import read_texts, warn_of_invalid_labels, whole_text
@@ -115,25 +116,30 @@ class Pipeline(PipelineSettings, TreeTask):
         check_labels(docs, "upos", self.tags.upos_names if self.is_trained else ())
         self.add_labels(docs, fallback="dep")
         warn_of_invalid_labels(docs)
-        triples, seed = triples_of(docs), self.training.seed
         if self.is_trained:
-            self._check_new_tags(triples, docs.name)
+            self._check_new_tags(triples_of(docs), docs.name)
         else:
-            self.normalizer, self.tags = Normalizer.fit(column_of(docs, "form")), Tags.fit(triples)
-        words, gold = self._words(docs), self.tags.numbers(triples)
+            self.normalizer, self.tags = Normalizer.fit(column_of(docs, "form")), Tags.fit(triples_of(docs))
+        sentences, known, gold_tags = self._train_before_trees(docs)
+        # Their text serves only explanations.
+        sentences.words = None
+        return_freed_memory()
+        return TaggedData(**vars(self.gold_data(docs, sentences, projective=None)), known=known, gold_tags=gold_tags)
+
+    def _train_before_trees(self, docs: TrainingData) -> tuple[Sentences, Any, Ints]:
+        """Returns what the coupler reads, and each word's and root's gold tag. Tags need most memory, so go first."""
+        words, gold, seed = self._words(docs), self.tags.numbers(triples_of(docs)), self.training.seed
         self.read_resources(words.inputs[0])
-        for stage in (self.segmenter, self.multiwords, self.lemmatizer):
-            stage.train_within(docs, self.normalizer, seed)
         if not self.is_trained:
-            self._make_scorers(words, common_features(feats for _, _, feats in triples))
+            self._make_scorers(words, common_features(column_of(docs, "feats")))
         if isinstance(self.coupler, SparseCoupler):
             proposed = self.coupler.tagger.fit(words, gold, self.examples, seed, docs.progress)
-            sentences, known = self.coupler.with_proposals(words, proposed)
-            del proposed
+            read = self.coupler.with_proposals(words, proposed)
         else:
-            sentences, known = self.coupler.read(words, np.full((len(gold), len(COLUMNS)), -1))
-        trees = self.gold_data(docs, sentences, projective=None)
-        return TaggedData(**vars(trees), known=known, gold_tags=np.insert(gold, words.starts, len(self.tags)))
+            read = self.coupler.read(words, np.full((len(gold), len(COLUMNS)), -1))
+        for stage in (self.segmenter, self.multiwords, self.lemmatizer):
+            stage.train_within(docs, self.normalizer, seed)
+        return *read, np.insert(gold, words.starts, len(self.tags))
 
     def _check_new_tags(self, triples: Sequence[tuple[str, str, str]], name: str) -> None:
         """Features know a tag by its number, so a model that goes on keeps those that it has."""

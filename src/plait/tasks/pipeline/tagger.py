@@ -196,20 +196,17 @@ class CascadeTagger:
     def rescore(self, rooted: Words, lattice: Lattice, most: int) -> Lattice:
         """The lattice with the chain's scores, pruned by its marginals."""
         corpus = self._attributes.encode(rooted, lattice.tags[:, 0])
-        scored = lattice._replace(scores=lattice.scores.copy(), steps=lattice.steps.copy())
-        marginals = np.zeros(lattice.scores.shape)
+        kept = Lattice(*(np.empty((len(whole), *[most] * (whole.ndim - 1)), whole.dtype) for whole in lattice))
 
         def solve(chosen: Ints) -> None:
             (chain, part, _), places = self._chain(corpus, lattice, chosen), corpus.places(chosen)
-            for whole, padded in [
-                (marginals, chain.marginals),
-                (scored.scores, part.scores),
-                (scored.steps, part.steps),
-            ]:
-                whole[places[places >= 0]] = padded[places >= 0]
+            is_live = places >= 0
+            pruned = Lattice(*(padded[is_live] for padded in part)).pruned(chain.marginals[is_live], most, _RATIO)
+            for whole, values in zip(kept, pruned):
+                whole[places[is_live]] = values
 
         list(ordered_map(solve, batches.by_size(corpus.lengths + 1, 2_000)))
-        return scored.pruned(marginals, most, _RATIO)
+        return kept
 
     def rooted(self, words: Words) -> Words:
         return self.proposer.resources.look_up(Words([with_roots(words.inputs[0], words)], words.lengths + 1))
