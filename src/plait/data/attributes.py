@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, reduce
-from itertools import compress, repeat
-from operator import iadd
+from functools import lru_cache
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,14 +85,14 @@ def flat_features(words: list[Any]) -> tuple[list[str], bytes, list[str], list[f
     """
     if (kinds := set(map(type, words))) != _DICTS and kinds != _LISTS:
         return None
-    keys: list[Any] = reduce(iadd, words, [])
+    keys: list[Any] = [*chain.from_iterable(words)]
     try:
         all_keys = "\0".join(keys)
     except TypeError:
         return None
     if kinds == _LISTS:
         return keys, bytes(len(keys)), [], [1.0] * len(keys), all_keys, ""
-    values: list[Any] = reduce(iadd, map(dict.values, words), [])
+    values: list[Any] = [*chain.from_iterable(map(dict.values, words))]
     try:
         return keys, b"\1" * len(keys), values, [], all_keys, "\0".join(values)
     except TypeError:

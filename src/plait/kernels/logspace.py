@@ -19,11 +19,11 @@ LOG_TINY = math.log(TINY)
 @inline
 def first_largest(values: Floats) -> int:
     """The lowest index that holds the maximum."""
-    best = 0
-    for k in range(1, len(values)):
-        if values[k] > values[best]:
-            best = k
-    return best
+    top = largest(values)
+    for k in range(len(values)):
+        if values[k] == top:
+            return k
+    return 0
 
 
 @inline

@@ -174,7 +174,8 @@ class CRF(BaseEstimator):
         words = xseq if type(xseq) is list else words_of(xseq, 0)
         if (states := self._fitted().decoder.best_states(words)) is None:
             states = self._chain(words).argmax[0, : len(words)].tolist()
-        return list(map(self.classes_.__getitem__, states))
+        classes = self.classes_
+        return [classes[state] for state in states]
 
     def predict_marginals_single(self, xseq: Sequence[Any]) -> list[dict[Any, float]]:
         chain = self._chain(xseq)
