@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import finite_difference
 
 import plait
-from plait.learning.likelihood import negative_log_likelihood
+from plait.learning.adagrad import AdaGrad
+from plait.learning.likelihood import Loss, negative_log_likelihood
 from plait.learning.weights import TiedLinear, untied
 
 
@@ -241,3 +242,20 @@ def test_a_long_pass_overlaps_its_steps_and_learns_the_same_on_any_threads(rng):
     assert (one == two).all() and (one != in_turn).any() and readers == {threading.main_thread()}
     assert (one.argmax(axis=1) == in_turn.argmax(axis=1)).mean() > 0.9
     assert one == pytest.approx(in_turn, abs=0.2)
+
+
+@pytest.mark.parametrize("row_shape", [(), (1,), (11,)])
+def test_adagrad_follows_its_equation_however_often_a_feature_occurs(rng, row_shape):
+    weights, rate, decay = plait.Weights(rng.normal(size=(9, *row_shape))), 0.5, 0.25
+    optimiser, wanted = AdaGrad(weights, rate, decay, negligible=0.0), weights.matrix.copy()
+    squares, last_moved = np.zeros_like(wanted), np.zeros((9, 1))
+    for step, places in enumerate([1, 2, 0, 40, 1, 3], 1):
+        features, upstream = rng.integers(-1, 9, size=(2, places, 2)), rng.normal(size=(2, places, *row_shape))
+        optimiser.step(Loss(0.0, list(zip(map(weights.select, features), upstream))))
+        occurs = (features[..., None] == np.arange(9)).sum(axis=2).reshape(-1, 9)
+        gradient, moves = occurs.T @ upstream.reshape(len(occurs), wanted.shape[1]), occurs.any(axis=0)
+        squares += gradient**2
+        inverse_rate = np.sqrt(squares + 0.01) / rate
+        wanted[moves] = ((inverse_rate * wanted - gradient) / (inverse_rate + decay * (step - last_moved)))[moves]
+        last_moved[moves] = step
+        np.testing.assert_allclose(weights.matrix, wanted, atol=1e-6)

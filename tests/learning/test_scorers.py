@@ -1,11 +1,15 @@
 """What every scorer promises: scores that its reasons add up to, gradients that reach it, and a state that loads."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import plait
 from plait.features.attributes import Attributes, Numbering
 from plait.features.dropout import FeatureDropout
+from plait.features.hashing import Strings
+from plait.features.index import Tally
 from plait.features.linear import HashedScorer, IndexedScorer
 from plait.features.matrix import FeatureMatrix
 from plait.features.pairs import PairScorer, PairWeights
@@ -89,6 +93,22 @@ def test_dropout_hides_a_rare_feature_more_often_than_a_common_one():
     assert (kept[:, 0] == 0).mean() == pytest.approx(0.8 * 99 / 100, abs=0.02)
     assert (kept[:, 99] == 1).mean() == pytest.approx(0.8 / 2, abs=0.02)
     assert (kept[:, 100] == -1).all()
+
+
+@pytest.mark.parametrize(("distinct", "size"), [(1, 0), (1, 5), (3, 50), (700, 1_000), (2**62, 3_000)])
+def test_a_tally_numbers_features_in_the_order_of_their_first_use(rng, distinct, size):
+    hashes = rng.integers(distinct, size=(size, 2)).astype(np.uint64)
+    tally, counts = Tally.of(hashes), Counter(hashes.ravel().tolist())
+    assert list(zip(tally.keys.tolist(), tally.counts.tolist())) == list(counts.items())
+    assert np.array_equal(tally.keys[tally.numbers], hashes)
+    assert tally.commonest(10**6, fewest=2).keys.tolist() == sorted(key for key in counts if key and counts[key] > 1)
+
+
+def test_any_character_is_folded_and_shaped_the_first_time_and_again():
+    for _ in range(2):
+        strings = Strings.of(["İstanbul-3", "", "\0ŐΣ٣", "\ud800中\U0010ffff"])
+        assert [strings.folded()[word] for word in range(4)] == ["istanbul-0", "", "\0őσ0", "\ud800中\U0010ffff"]
+        assert [strings.shaped()[word] for word in range(4)] == ["Xxxxxxxx-0", "", "\0XX0", "*c*"]
 
 
 def test_one_kernel_scores_sentences_as_their_table_of_features_does(rng):

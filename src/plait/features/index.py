@@ -1,6 +1,6 @@
 """The features that a model knows, and the row of its weights that each one has."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class FeatureIndex:
 
     @classmethod
     def of(cls, hashes: Hashes, most: int, fewest: int = 1) -> "FeatureIndex":
-        return Tally.of(hashes).index(most, fewest)
+        return Tally.of(hashes).commonest(most, fewest)
 
     def joined(self, earlier: "FeatureIndex", *weights: Weights) -> "FeatureIndex":
         """With an earlier model's features too. Its weights move to their new rows."""
@@ -72,7 +72,7 @@ class Tally(NamedTuple):
         numbers = np.empty(hashes.shape, dtype=np.int32)
         return cls(*_tally(hashes.ravel(), numbers.reshape(-1)), numbers)
 
-    def index(self, most: int, fewest: int = 1) -> FeatureIndex:
+    def commonest(self, most: int, fewest: int = 1) -> FeatureIndex:
         """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
         counts = np.where(self.keys == ABSENT, 0, self.counts)
         too_rare = np.partition(counts, -most - 1)[-most - 1] if len(counts) > most else 0
@@ -100,7 +100,7 @@ def _tally(hashes: Hashes, numbers: Ints) -> tuple[Hashes, Ints]:
 
 
 @inline
-def _home(key: np.uint64, shift: int) -> int:
+def _home(key: np.uint64, shift: int) -> Any:
     """A program's own keys may be small numbers, which their leading bits would not spread."""
     return np.int64(key * ODD >> np.uint64(shift))
 

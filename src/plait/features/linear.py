@@ -156,7 +156,7 @@ class IndexedScorer(LinearScorer):
                 add_shared_columns(self._weights[number], len(head.groups))
         width = sum(table.values.shape[1] for table in self._weights)
         tally = Tally.of(features.keys)
-        index = tally.index(most // width, fewest).joined(self.index, *self._weights)
+        index = tally.commonest(most // width, fewest).joined(self.index, *self._weights)
         self.tf_idf, self.index = self.tf_idf and self.tf_idf.extended(self.index, index), index
         self._has_strengths, self._to_name = features.strengths is not None, features if features.spell else None
         return tally

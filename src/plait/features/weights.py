@@ -78,7 +78,7 @@ def coarsen(weights: Weights) -> None:
 
 
 @kernel
-def _round_about(rows: Floats, medians: Floats, step: float) -> None:
+def _round_about(rows: Floats, medians: Floats, step: np.float32) -> None:
     for row, median in enumerate(medians):
         for k in range(rows.shape[1]):
             steps = np.rint((rows[row, k] - median) / step)

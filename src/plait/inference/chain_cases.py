@@ -101,9 +101,9 @@ def _solve(
 
 @inline
 def _is_clean(scores: Floats) -> bool:
-    is_clean = True
-    for score in flat(scores):
-        is_clean &= score < np.inf
+    is_clean, cells = True, flat(scores)
+    for i in range(len(cells)):
+        is_clean &= cells[i] < np.inf
     return is_clean
 
 

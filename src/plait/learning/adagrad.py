@@ -13,7 +13,7 @@ from plait.kernels import Floats, Ints, kernel
 from plait.kernels.compiler.memory import prefetch
 from plait.kernels.compiler.products import add_multiple
 from plait.learning.likelihood import Loss
-from plait.learning.weights import Weights, row_sizes
+from plait.learning.weights import RowGradient, Weights, row_sizes
 
 # Places where the model is already right to within this are skipped. After the first pass that is most of them.
 NEGLIGIBLE = 1e-3
@@ -36,7 +36,7 @@ class AdaGrad:
         # Each slot's gradient, which is 0 between steps.
         self.sums = self.squares[:0]
         # Numba compiles a kernel apart for None, and so knows when a row is one number.
-        self.steps, self.is_scalar = 0, self.squares.shape[1] == 1 or None
+        self.steps, self.is_scalar = 0, weights.matrix.shape[1] == 1 or None
 
     def step(self, loss: Loss) -> None:
         gradients = [(linear, gradient) for linear, gradient in loss.gradients if linear.weights is self.weights]
@@ -45,7 +45,8 @@ class AdaGrad:
             self.sums = np.zeros((most, self.sums.shape[1]), dtype=self.sums.dtype)
         rows, sums = np.empty((most, 2), dtype=np.int32), self.sums
         for linear, gradient in gradients:
-            used = _collect(self.is_scalar, *linear.by_row(gradient), self.negligible, self.marks, rows, sums, used)
+            by_row: RowGradient = linear.by_row(gradient)
+            used = _collect(self.is_scalar, *by_row, self.negligible, self.marks, rows, sums, used)
         self.steps += 1
         state = self.weights.matrix, self.prior_mean, self.squares, self.marks
         _update(self.is_scalar, *state, rows[:used], sums, self.steps, self.rate, self.decay)

@@ -174,7 +174,7 @@ def _within(features: Ints, count: int) -> bool:
     rows, least, most = flat(features), np.int32(-1), np.int32(-1)
     for i in range(len(rows)):
         least, most = min(least, rows[i]), max(most, rows[i])
-    return least >= -1 and most < count
+    return bool(least >= -1 and most < count)
 
 
 @kernel

@@ -262,9 +262,9 @@ def _risk(starting: Floats, going_on: Floats, limits: Limits) -> float:
 @kernel
 def likely_segments(scores: Floats, marginals: Floats, labels: Ints, first: int, floor: float) -> tuple:
     """The first four fields of `Segments` for a lattice (T, D, K) from position `first`, and the marginals left out."""
-    count, left_out = 0, 0.0
-    for marginal in flat(marginals):
-        count, left_out = count + (1 if marginal > floor else 0), left_out + (0.0 if marginal > floor else marginal)
+    count, left_out, cells = 0, 0.0, flat(marginals)
+    for i in range(len(cells)):
+        count, left_out = count + (1 if cells[i] > floor else 0), left_out + (0.0 if cells[i] > floor else cells[i])
     places, kept, count = np.empty((3, count), dtype=np.int64), np.empty(count), 0
     for last in range(len(marginals)):
         for more in range(min(last + 1, marginals.shape[1]) - 1, -1, -1):

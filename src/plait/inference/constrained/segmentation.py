@@ -78,7 +78,8 @@ class Constrained:
         """Those with a marginal above the floor, and the sum of the others' marginals."""
         parts, left_out, bounds = [], 0.0, [0]
         for scores, marginals, labels in self._lattices:
-            part, lost = likely_segments(*map(np.ascontiguousarray, (scores, marginals)), labels, bounds[-1], floor)
+            lattice = np.ascontiguousarray(scores), np.ascontiguousarray(marginals), labels
+            part, lost = likely_segments(*lattice, bounds[-1], floor)
             parts.append(part)
             bounds.append(bounds[-1] + len(scores))
             left_out += lost

@@ -142,11 +142,11 @@ class FromPlan(TaskPosterior):
         return self._in_graph()
 
     @property
-    def graph(self) -> Any:  # type: ignore[override]
+    def graph(self) -> Any:
         return self._whole.graph
 
     @property
-    def result(self) -> Posterior:  # type: ignore[override]
+    def result(self) -> Posterior:
         return self._whole.result
 
     def marginals(self, name: str) -> Floats:

@@ -112,7 +112,7 @@ class Dictionary:
         """A word of training is treated as new: its own entry does not count."""
         columns = [[key[column] for key in words] for column in range(3)]
         features = self._templates.hashes(Words(columns, np.ones(len(words), dtype=np.int64)))
-        names = []
+        names: list[str] = []
         for key, lemmas in words.items():
             own, lower = self.known.get(key), key[0].lower()
             for lemma, (case, edit) in lemmas.items():

@@ -196,12 +196,12 @@ class CascadeTagger:
     def rescore(self, rooted: Words, lattice: Lattice, most: int) -> Lattice:
         """The lattice with the chain's scores, pruned by its marginals."""
         corpus = self._attributes.encode(rooted, lattice.tags[:, 0])
-        kept = Lattice(*(np.empty((len(whole), *[most] * (whole.ndim - 1)), whole.dtype) for whole in lattice))
+        kept = Lattice._make(np.empty((len(whole), *[most] * (whole.ndim - 1)), whole.dtype) for whole in lattice)
 
         def solve(chosen: Ints) -> None:
             (chain, part, _), places = self._chain(corpus, lattice, chosen), corpus.places(chosen)
             is_live = places >= 0
-            pruned = Lattice(*(padded[is_live] for padded in part)).pruned(chain.marginals[is_live], most, _RATIO)
+            pruned = Lattice._make(padded[is_live] for padded in part).pruned(chain.marginals[is_live], most, _RATIO)
             for whole, values in zip(kept, pruned):
                 whole[places[is_live]] = values
 
