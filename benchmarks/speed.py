@@ -85,7 +85,7 @@ def against_release(data, scratch):
         return map(min, zip(*([ask(worker, work) for worker in (ours, theirs)] for _ in range(rounds))))
 
     with start(harness.HERE.parent / "src") as ours, start(release_source(scratch)) as theirs:
-        training = [(f"Training the {name} (s)", *best(name, 1)) for name in TASKS]
+        training = [(f"Training the {name} (s)", *best(name, 3)) for name in TASKS]
         names = {"alone": "One Snips query (ms)", "bulk": "Snips queries in bulk (ms each)"}
         queries = [(name, *(1e3 * seconds for seconds in best(work, 9))) for work, name in names.items()]
         return [*queries, *training, ("The Snips model's file (MB)", *best("file", 1))]

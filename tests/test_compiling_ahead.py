@@ -56,6 +56,7 @@ def test_a_helper_fills_the_cache_if_there_is_a_spare_thread_and_something_to_co
 def test_the_drills_run(projective):
     """A helper fails in silence."""
     assert drills.chain_sums().sum() == drills.tree_sums(projective).sum().round(9) == 6
+    assert drills.chain_cases()._cases.marginals.sum().round(9) == 6
     assert drills.best_chains()[1].shape == (2, 3)
     assert drills.best_trees(projective).shape == (2, 4)
     assert drills.loops(projective).iterations > 1

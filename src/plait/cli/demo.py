@@ -27,7 +27,9 @@ def demo(
     from plait.kernels.compiler.ahead import compile_ahead
     from plait.tasks.base import drills
 
-    compile_ahead((drills.chain_sums,), (drills.best_chains,), (compile_task, "tagger"))
+    compile_ahead((drills.chain_sums,), (drills.chain_cases,), (compile_task, "tagger"))
+    # Its kernels are needed last. Compiling them first gives the other process time to finish its own.
+    drills.best_chains()
     note("Training on the bundled, model-labelled map queries.")
     with as_file(files("plait.cli") / "map_queries.jsonl") as path:
         # The kernels of constraints would lengthen a first run.

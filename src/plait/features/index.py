@@ -11,7 +11,7 @@ from plait.kernels.compiler.memory import flat, prefetch
 from plait.kernels.threads import map_all, slices
 from plait.learning.weights import Weights, row_sizes
 
-_AHEAD, _LOOK_UP_COST = 16, 100
+_AHEAD, _LOOK_UP_COST, _FIRST_ROOM = 16, 100, 1024
 # For a kernel: the keys, where each bucket of them starts, and the shift from a key to its bucket.
 Buckets = tuple[Hashes, Ints, np.uint64]
 
@@ -70,7 +70,13 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, hashes: Hashes) -> "Tally":
         numbers = np.empty(hashes.shape, dtype=np.int32)
-        return cls(*_tally(hashes.ravel(), numbers.reshape(-1)), numbers)
+        keys, counts, used, done = np.empty(0, np.uint64), np.empty(0, np.int32), 0, 0
+        while done < hashes.size:
+            room = max(len(keys), _FIRST_ROOM)
+            keys, counts = np.pad(keys, (0, room)), np.pad(counts, (0, room))
+            slots, shift = np.full(2 * len(keys), -1, np.int32), 64 - len(keys).bit_length()
+            used, done = _tally(hashes.ravel(), numbers.reshape(-1), keys, counts, slots, shift, used, done)
+        return cls(keys[:used], counts[:used], numbers)
 
     def commonest(self, most: int, fewest: int = 1) -> FeatureIndex:
         """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
@@ -80,23 +86,23 @@ class Tally(NamedTuple):
 
 
 @kernel
-def _tally(hashes: Hashes, numbers: Ints) -> tuple[Hashes, Ints]:
-    """By open addressing, in a table that doubles when it is half full."""
-    keys, counts, slots, used, shift = np.empty(1, np.uint64), np.empty(1, np.int32), np.full(2, -1, np.int32), 0, 63
-    for i, key in enumerate(hashes):
+def _tally(
+    hashes: Hashes, numbers: Ints, keys: Hashes, counts: Ints, slots: Ints, shift: int, used: int, done: int
+) -> tuple[int, int]:
+    """By open addressing, until `keys` is full. Returns how many keys are `used` and hashes `done`."""
+    for number in range(used):
+        slots[_slot_of(keys[number], keys, slots, shift)] = number
+    for i in range(done, len(hashes)):
         if used == len(keys):
-            keys, counts = np.concatenate((keys, keys)), np.concatenate((counts, counts))
-            slots, shift = np.full(2 * len(keys), -1, np.int32), shift - 1
-            for number in range(used):
-                slots[_slot_of(keys[number], keys, slots, shift)] = number
+            return used, i
         prefetch(slots, _home(hashes[min(i + 2 * _AHEAD, len(hashes) - 1)], shift))
         prefetch(keys, slots[_home(hashes[min(i + _AHEAD, len(hashes) - 1)], shift)])
-        slot = _slot_of(key, keys, slots, shift)
+        slot = _slot_of(hashes[i], keys, slots, shift)
         if slots[slot] < 0:
-            slots[slot], keys[used], counts[used], used = used, key, 0, used + 1
+            slots[slot], keys[used], used = used, hashes[i], used + 1
         numbers[i] = slots[slot]
         counts[slots[slot]] += 1
-    return keys[:used].copy(), counts[:used].copy()
+    return used, len(hashes)
 
 
 @inline

@@ -9,6 +9,12 @@ def chain_sums() -> object:
     return plait.Chain(np.zeros((2, 3, 2)), np.zeros((2, 2))).marginals
 
 
+def chain_cases() -> object:
+    chain, case = plait.Chain(np.zeros((1, 1, 2)), np.zeros((2, 2))), plait.Variables(np.zeros((1, 1, 3)))
+    plan = plait.plan(plait.FactorGraph(chain, plait.Table(np.zeros((3, 2)), case, chain.variables)))
+    return plan.exact({chain: np.zeros((2, 3, 2)), case: np.zeros((2, 1, 3))})
+
+
 def best_chains() -> object:
     chain = plait.Chain(np.zeros((2, 3, 2)), np.zeros((2, 2)))
     return chain.top_k(2), chain.argmax

@@ -106,9 +106,14 @@ class OutOfScopeDetector(NamedTuple):
         return shares
 
     def _measure(self, words: Words, is_outside: Bools, intents: Ints, left_out: int) -> tuple[Floats, Bools, Floats]:
-        """`left_out` is what each query added to the counts itself."""
+        """For each query: its signs, whether it has a new word, and the share of the `quantiles` that are below it.
+
+        `left_out` is what each query added to the counts itself.
+        """
+        out = np.empty((len(intents), _SIGNS)), np.zeros(len(intents), dtype=bool), np.empty(len(intents))
         model = self.terms.buckets, self.counts, self.by_intent, self.scales, self.quantiles
-        return _measure(*model, words.attribute("word"), words.lengths, is_outside, intents, left_out)
+        _measure(*model, words.attribute("word"), words.lengths, is_outside, intents, left_out, *out)
+        return out
 
     def check(self, intents: int) -> None:
         for amounts, size in [(self.counts, max(len(self.terms), 1)), (self.by_intent, intents), (self.scales, _SIGNS)]:
@@ -146,9 +151,10 @@ def _measure(
     is_outside: Bools,
     intents: Ints,
     left_out: int,
-) -> tuple[Floats, Bools, Floats]:
-    """For each query: its signs, whether it has a new word, and the share of the `quantiles` that are below it."""
-    signs, has_new, shares = np.empty((len(intents), _SIGNS)), np.zeros(len(intents), np.bool_), np.zeros(len(intents))
+    signs: Floats,
+    has_new: Bools,
+    shares: Floats,
+) -> None:
     bayes, sizes, novelty, total, end = np.empty(len(by_intent)), np.empty(3), np.empty(3), 0.0, 0
     for count in by_intent:
         total += count
@@ -182,7 +188,6 @@ def _measure(
         for quantile in quantiles:
             rank += 1 if quantile < score else 0
         shares[query] = _share(rank) if end > start else 0.0
-    return signs, has_new, shares
 
 
 @inline_in_order

@@ -40,9 +40,11 @@ class ChainBeliefs(NamedTuple):
         # The miss cost tilts O and the other tags apart, so each has a map of its own.
         numbers = np.array([*maps["outside"], *maps["tags"], *maps["spans"]], dtype=np.float64)
         of_tagset = tagset.same_tag, tagset.continues, bool(tagset.scheme)
-        lengths, of_tags, of_spans, ends = _rate(*rows, states, *of_tagset, numbers, self.novelty)
+        lengths, ends = np.zeros(len(states), dtype=np.int64), np.empty(len(states), dtype=np.int64)
+        of_tags, of_spans = np.zeros(states.shape), np.zeros(states.size)
+        used = _rate(*rows, states, *of_tagset, numbers, self.novelty, lengths, ends, of_tags, of_spans)
         ranked = (self.rivals or self)._ranked(tagset, n_best) if n_best else itertools.repeat(None)
-        shares, first, taggings = list(map(rounded, of_spans.tolist())), 0, []
+        shares, first, taggings = list(map(rounded, of_spans[:used].tolist())), 0, []
         for tags, by_word, end, best in zip(tagset.tags(states, lengths), of_tags.tolist(), ends.tolist(), ranked):
             taggings.append((tags, Predicted(by_word[: len(tags)], shares[first:end] if tagset.scheme else None, best)))
             first = end
@@ -78,10 +80,14 @@ def _rate(
     has_spans: bool,
     maps: Floats,
     novelty: Floats,
-) -> tuple[Ints, Floats, Floats, Ints]:
-    """Mix the rows and calibrate. Returns the lengths, each tag's probability, each span's, and where an item's end."""
-    lengths, ends = np.zeros(len(states), dtype=np.int64), np.empty(len(states), dtype=np.int64)
-    of_tags, so_far, of_spans, used = np.zeros(states.shape), np.zeros(states.shape), np.empty(states.size), 0
+    lengths: Ints,
+    ends: Ints,
+    of_tags: Floats,
+    of_spans: Floats,
+) -> int:
+    """Mix the rows and calibrate. Each item's spans stop at its place of `ends`. Returns how many there are in all."""
+    # Until it takes the spans, `of_spans` has the stretch up to each word. No span is ahead of its last word.
+    used, longest = 0, states.shape[1]
     for row, item in enumerate(owners):
         lengths[item] = row_lengths[row]
         for t in range(lengths[item]):
@@ -89,7 +95,7 @@ def _rate(
             for k in range(len(alike)):
                 of_tag += marginals[row, t, k] * alike[k]
             of_tags[item, t] += weights[row] * of_tag
-            so_far[item, t] += weights[row] * stretches[row, t]
+            of_spans[item * longest + t] += weights[row] * stretches[row, t]
     for item, length in enumerate(lengths):
         first = 0
         for t in range(length):
@@ -98,15 +104,16 @@ def _rate(
             if t + 1 < length and continues[states[item, t + 1]]:
                 continue
             if has_spans and states[item, t] != 0:
-                of_spans[used], used = calibrated(so_far[item, t], novelty[item], maps[6], maps[7], maps[8]), used + 1
+                of_span = calibrated(of_spans[item * longest + t], novelty[item], maps[6], maps[7], maps[8])
+                of_spans[used], used = of_span, used + 1
                 for word in range(first, t + 1):
                     # Where a span is right, so are its tags.
-                    of_tags[item, word] = max(of_tags[item, word], of_spans[used - 1])
+                    of_tags[item, word] = max(of_tags[item, word], of_span)
             first = t + 1
         for t in range(length):
             of_tags[item, t] = _to_four_places(of_tags[item, t])
         ends[item] = used
-    return lengths, of_tags, of_spans[:used], ends
+    return used
 
 
 @inline_in_order
