@@ -41,7 +41,8 @@ class ChainBeliefs(NamedTuple):
         numbers = np.array([*maps["outside"], *maps["tags"], *maps["spans"]], dtype=np.float64)
         of_tagset = tagset.same_tag, tagset.continues, bool(tagset.scheme)
         lengths, ends = np.zeros(len(states), dtype=np.int64), np.empty(len(states), dtype=np.int64)
-        of_tags, of_spans = np.zeros(states.shape), np.zeros(states.size)
+        of_tags: Floats = np.zeros(states.shape)
+        of_spans: Floats = np.zeros(states.size)
         used = _rate(*rows, states, *of_tagset, numbers, self.novelty, lengths, ends, of_tags, of_spans)
         ranked = (self.rivals or self)._ranked(tagset, n_best) if n_best else itertools.repeat(None)
         shares, first, taggings = list(map(rounded, of_spans[:used].tolist())), 0, []
