@@ -85,7 +85,8 @@ def cluster(data, scratch):
     (_, train, test), (_, treebank, trees) = corpora(data)["tagger"], corpora(data)["parser"]
     tagger, parser = tasks.Tagger(epochs=1).fit(test, calibrate=False), tasks.Parser(epochs=1).fit(trees)
     texts = {tagger: scratch / "words.txt", parser: scratch / "trees.conllu"}
-    for model, source, copies in [(tagger, train, 1), (parser, treebank, 2)]:
+    # Each file has about ten chunks. With two or three, one worker would wait for the other.
+    for model, source, copies in [(tagger, train, 1), (parser, treebank, 10)]:
         texts[model].write_text("".join(line.rstrip("\n") + "\n" for line in read_lines(source)) * copies, "utf-8")
 
     def predict(model, small, is_warm_up, start):
