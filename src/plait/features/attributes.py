@@ -7,7 +7,7 @@ import numpy as np
 
 from plait.data.attributes import Spelled, words_of
 from plait.data.streaming import chunks
-from plait.features.hashing import ODD, Hashes, Strings, mix
+from plait.features.hashing import ODD, Hashes, Strings, code_points, mix
 from plait.features.index import FeatureIndex
 from plait.kernels import Floats, Ints, kernel
 
@@ -75,8 +75,7 @@ class Attributes(NamedTuple):
 
 def _codes(strings: list[str]) -> Ints:
     """Code points, with a 0 between strings. That costs less than asking each for its length."""
-    text = "\0".join(strings)
-    codes = np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), dtype=np.uint32)
+    codes = code_points("\0".join(strings))
     if len(codes) - np.count_nonzero(codes) >= len(strings) > 0:
         codes[codes == 0] = _ESCAPE
         codes[np.cumsum([len(string) + 1 for string in strings[:-1]], dtype=np.int64) - 1] = 0

@@ -22,6 +22,10 @@ def mix(state: np.uint64, value: np.uint64) -> np.uint64:
     return (product ^ (product >> np.uint64(32))) + ODD
 
 
+def code_points(text: str) -> Ints:
+    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), dtype=np.uint32)
+
+
 class _Translation:
     """Works out each character when it first meets it. Beyond ASCII, `str.translate` takes ten times as long."""
 
@@ -57,8 +61,7 @@ class Strings:
 
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Strings":
-        codes = np.frombuffer(bytearray("".join(strings), "utf-32-le", "surrogatepass"), dtype=np.uint32)
-        return cls(codes, np.fromiter(accumulate(map(len, strings)), np.int64, len(strings)))
+        return cls(code_points("".join(strings)), np.fromiter(accumulate(map(len, strings)), np.int64, len(strings)))
 
     def __getitem__(self, number: int) -> str:
         return "".join(map(chr, self.codes[self.ends[number - 1] if number else 0 : self.ends[number]].tolist()))

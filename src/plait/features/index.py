@@ -69,14 +69,14 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, hashes: Hashes) -> "Tally":
-        numbers = np.empty(hashes.shape, dtype=np.int32)
+        every, numbers = hashes.ravel(), np.empty(hashes.size, dtype=np.int32)
         keys, counts, used, done = np.empty(0, np.uint64), np.empty(0, np.int32), 0, 0
         while done < hashes.size:
             room = max(len(keys), _FIRST_ROOM)
             keys, counts = np.pad(keys, (0, room)), np.pad(counts, (0, room))
             slots, shift = np.full(2 * len(keys), -1, np.int32), 64 - len(keys).bit_length()
-            used, done = _tally(hashes.ravel(), numbers.reshape(-1), keys, counts, slots, shift, used, done)
-        return cls(keys[:used], counts[:used], numbers)
+            used, done = _tally(every, numbers, keys, counts, slots, shift, used, done)
+        return cls(keys[:used], counts[:used], numbers.reshape(hashes.shape))
 
     def commonest(self, most: int, fewest: int = 1) -> FeatureIndex:
         """Every feature that occurs `fewest` times; or, if those are over `most`, the ones common enough to fit."""
